@@ -1,0 +1,56 @@
+cmake_minimum_required(VERSION 3.20)
+project(feedline LANGUAGES CXX)
+
+option(FEEDLINE_NATIVE_TESTS "Build native/tests under ASan and UBSan, and no Python module" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
+# The whole core is built once for each SIMD level, as a module of its own, so that the linker can
+# never hand AVX2 copies of shared inline functions to the plain build.
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set(default_levels plain avx2)
+else()
+  set(default_levels plain)
+endif()
+set(FEEDLINE_LEVELS "${default_levels}" CACHE STRING "SIMD levels to build")
+set(flags_avx2 -mavx2 -mbmi -mbmi2 -mf16c -mlzcnt -mmovbe)
+
+file(GLOB core_sources CONFIGURE_DEPENDS
+  native/*.cpp native/jpeg/*.cpp native/kernels/*.cpp native/ops/*.cpp native/records/*.cpp)
+file(GLOB binding_sources CONFIGURE_DEPENDS native/bindings/*.cpp)
+file(GLOB test_sources CONFIGURE_DEPENDS native/tests/*_test.cpp)
+
+if(FEEDLINE_NATIVE_TESTS)
+  enable_testing()
+  add_compile_options(-O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=address,undefined)
+else()
+  find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+  find_package(nanobind CONFIG REQUIRED)
+endif()
+
+foreach(level IN LISTS FEEDLINE_LEVELS)
+  add_library(core_${level} OBJECT ${core_sources})
+  target_include_directories(core_${level} PUBLIC native)
+  # No contraction: every level must round alike.
+  target_compile_options(core_${level} PUBLIC
+    ${flags_${level}} -ffp-contract=off -fno-math-errno -Wno-psabi PRIVATE -Wall -Wextra)
+
+  if(FEEDLINE_NATIVE_TESTS)
+    foreach(source IN LISTS test_sources)
+      cmake_path(GET source STEM name)
+      add_executable(${name}_${level} ${source})
+      target_link_libraries(${name}_${level} PRIVATE core_${level})
+      add_test(NAME ${name}_${level} COMMAND ${name}_${level} ${FEEDLINE_TEST_FILES})
+    endforeach()
+  else()
+    nanobind_add_module(_core_${level} NB_STATIC NB_DOMAIN feedline_${level} ${binding_sources})
+    target_compile_definitions(_core_${level} PRIVATE FEEDLINE_MODULE=_core_${level})
+    target_link_libraries(_core_${level} PRIVATE core_${level})
+    install(TARGETS _core_${level} LIBRARY DESTINATION feedline/_native)
+  endif()
+endforeach()

@@ -1,0 +1,19 @@
+#include <nanobind/nanobind.h>
+
+namespace {
+
+bool cpu_has_avx2() {
+#if defined(__x86_64__)
+  // Every processor with these two also has the other extensions of the AVX2 build.
+  return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2");
+#else
+  return false;
+#endif
+}
+
+}  // namespace
+
+// The extra step expands the name before NB_MODULE pastes it.
+#define DEFINE_MODULE(name) NB_MODULE(name, module)
+
+DEFINE_MODULE(FEEDLINE_MODULE) { module.def("cpu_has_avx2", &cpu_has_avx2); }

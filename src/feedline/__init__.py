@@ -1,0 +1,1 @@
+"""feedline turns stored images into training batches."""

@@ -1,0 +1,36 @@
+"""The only importer of the compiled core, which is built once for each SIMD level."""
+
+import importlib
+import importlib.util
+import os
+from typing import TYPE_CHECKING, Any
+
+from feedline.errors import ArgumentError
+
+
+def _load(level: str) -> Any:
+    return importlib.import_module(f"{__name__}._core_{level}")
+
+
+def levels() -> list[str]:
+    """The SIMD levels that this machine can run, best first."""
+    built = importlib.util.find_spec(f"{__name__}._core_avx2") is not None
+    return ["avx2", "plain"] if built and _load("plain").cpu_has_avx2() else ["plain"]
+
+
+def use_level(name: str) -> None:
+    """Run work that starts from now on at this SIMD level."""
+    global level
+    if name not in levels():
+        raise ArgumentError(f"SIMD level {name!r} is not one of this machine's: {levels()}")
+    level = name
+    globals()["core"] = _load(name)
+
+
+if TYPE_CHECKING:
+    from feedline._native import _core as core
+
+__all__ = ["core", "level", "levels", "use_level"]
+
+level: str
+use_level(os.environ.get("FEEDLINE_SIMD") or levels()[0])

@@ -1,0 +1,41 @@
+"""Every refusal is a FeedlineError, and also the built-in error that a caller would expect."""
+
+
+class FeedlineError(Exception):
+    """The base of every error that feedline raises on purpose."""
+
+
+class ArgumentError(FeedlineError, ValueError, TypeError):
+    """An argument has a wrong value or type, or contradicts another."""
+
+
+class SpecError(FeedlineError, ValueError):
+    """What one step gives is not what the next one takes."""
+
+
+class FormatError(FeedlineError, ValueError):
+    """A dataset's layout cannot be understood."""
+
+
+class NotFoundError(FeedlineError, FileNotFoundError):
+    """A path, pattern or dataset name matches nothing."""
+
+
+class OutOfRangeError(FeedlineError, IndexError):
+    """An index lies outside the dataset."""
+
+
+class MissingExtraError(FeedlineError, ImportError):
+    """An optional library is needed and not installed."""
+
+
+class StorageError(FeedlineError, OSError):
+    """The storage failed, which says nothing about the sample and is never skipped."""
+
+
+class ImageError(FeedlineError, ValueError, OSError):
+    """One image cannot be decoded. The message is the cause alone."""
+
+
+class SampleError(FeedlineError, ValueError, OSError):
+    """A sample of a dataset is bad. The message names the sample and the cause."""

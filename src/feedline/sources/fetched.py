@@ -1,0 +1,64 @@
+"""What a dataset hands to a worker for a slice of a batch."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Indices = NDArray[np.int64]
+
+
+class Arena:
+    """One worker's memory for file bytes, reused because page faults cost more than the read."""
+
+    #: A fetch stops early rather than hold more than this, but always serves one sample.
+    budget = 32 << 20
+
+    def __init__(self) -> None:
+        self._memory = np.empty(0, np.uint8)
+
+    def room(self, size: int = 0) -> NDArray[np.uint8]:
+        """At least `size` bytes and at least the budget, good until the next call."""
+        size = max(size, self.budget)
+        if len(self._memory) != size:  # Shrinks again after one huge file.
+            self._memory = np.empty(size, np.uint8)
+        return self._memory
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """Image files in memory: row `rows[i]` is `lengths[i]` bytes of `buffer` from `starts[i]`."""
+
+    rows: Indices
+    buffer: NDArray[np.uint8]
+    starts: Indices
+    lengths: Indices
+
+
+@dataclass(frozen=True)
+class Pixels:
+    """Decoded images: row `rows[i]` is `array[picks[i]]`.
+
+    `array` is uint8 or float32 [N, H, W, C] with any strides, so planar records need no copy.
+    """
+
+    rows: Indices
+    array: NDArray[Any]
+    picks: Indices
+
+
+@dataclass
+class Fetched:
+    """The first `count` of the samples asked for; a row is a position among them.
+
+    Each row is in exactly one of `images` and `errors`, which holds the cause of a bad sample.
+    `fields` has `count` rows of everything else, with filler in bad rows: an array where all
+    samples agree in shape, else a list. "mask" holds encoded bytes or integer [H, W] arrays,
+    "boxes" float32 [k, 4] arrays of (ymin, xmin, ymax, xmax) in 0..1, and "box_labels" int64 [k].
+    """
+
+    count: int
+    images: list[Encoded | Pixels]
+    fields: dict[str, NDArray[Any] | list[Any]] = field(default_factory=dict)
+    errors: dict[int, str] = field(default_factory=dict)
