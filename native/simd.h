@@ -135,7 +135,8 @@ inline i16x16 narrow(i32x8 a, i32x8 b) {
 
 inline u8x32 narrow(i16x16 a, i16x16 b) {
   u8x32 out;
-  for (int i = 0; i < 32; ++i) out[i] = std::clamp<int>((i & 8 ? b : a)[i / 16 * 8 + i % 8], 0, 255);
+  for (int i = 0; i < 32; ++i)
+    out[i] = std::clamp<int>((i & 8 ? b : a)[i / 16 * 8 + i % 8], 0, 255);
   return out;
 }
 

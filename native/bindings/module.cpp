@@ -1,5 +1,9 @@
 #include <nanobind/nanobind.h>
 
+namespace feedline {
+void bind_files(nanobind::module_& module);
+}  // namespace feedline
+
 namespace {
 
 bool cpu_has_avx2() {
@@ -16,4 +20,7 @@ bool cpu_has_avx2() {
 // The extra step expands the name before NB_MODULE pastes it.
 #define DEFINE_MODULE(name) NB_MODULE(name, module)
 
-DEFINE_MODULE(FEEDLINE_MODULE) { module.def("cpu_has_avx2", &cpu_has_avx2); }
+DEFINE_MODULE(FEEDLINE_MODULE) {
+  module.def("cpu_has_avx2", &cpu_has_avx2);
+  feedline::bind_files(module);
+}

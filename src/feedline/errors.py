@@ -9,6 +9,14 @@ class ArgumentError(FeedlineError, ValueError, TypeError):
     """An argument has a wrong value or type, or contradicts another."""
 
 
+class SplitError(ArgumentError):
+    """The data has several splits and none was chosen, or it lacks the one asked for."""
+
+    def __init__(self, message: str, splits: tuple[str, ...] = ()) -> None:
+        super().__init__(message)
+        self.splits = splits
+
+
 class SpecError(FeedlineError, ValueError):
     """What one step gives is not what the next one takes."""
 
@@ -39,3 +47,7 @@ class ImageError(FeedlineError, ValueError, OSError):
 
 class SampleError(FeedlineError, ValueError, OSError):
     """A sample of a dataset is bad. The message names the sample and the cause."""
+
+
+class DataWarning(UserWarning):
+    """A dataset opens, but perhaps not as its owner meant."""

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Indices = NDArray[np.int64]
+Column = NDArray[Any] | list[Any]
 
 
 class Arena:
@@ -15,8 +16,18 @@ class Arena:
     #: A fetch stops early rather than hold more than this, but always serves one sample.
     budget = 32 << 20
 
-    def __init__(self) -> None:
+    def __init__(self, budget: int | None = None) -> None:
+        if budget is not None:
+            self.budget = budget
         self._memory = np.empty(0, np.uint8)
+        self._parts: list[Arena] = []
+
+    def parts(self, count: int) -> list["Arena"]:
+        """Separate arenas that share this one's budget, for a fetch that spans several sources."""
+        if len(self._parts) != count:
+            share = max(self.budget // count, self.budget // 8)
+            self._parts = [Arena(share) for _ in range(count)]
+        return self._parts
 
     def room(self, size: int = 0) -> NDArray[np.uint8]:
         """At least `size` bytes and at least the budget, good until the next call."""
@@ -60,5 +71,5 @@ class Fetched:
 
     count: int
     images: list[Encoded | Pixels]
-    fields: dict[str, NDArray[Any] | list[Any]] = field(default_factory=dict)
+    fields: dict[str, Column] = field(default_factory=dict)
     errors: dict[int, str] = field(default_factory=dict)

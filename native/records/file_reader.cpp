@@ -1,0 +1,107 @@
+#include "records/file_reader.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <stdexcept>
+#include <string>
+
+namespace feedline {
+namespace {
+
+// Holds one file open at a time, so that neighbouring ranges of a shard share a handle.
+class OpenFile {
+ public:
+  explicit OpenFile(const PathTable& paths) : paths_(paths) {}
+  OpenFile(const OpenFile&) = delete;
+  OpenFile& operator=(const OpenFile&) = delete;
+  ~OpenFile() { close(); }
+
+  int64_t size() const { return size_; }
+
+  // Returns 0 or a fault, as does read().
+  int64_t switch_to(int64_t file) {
+    if (file != file_ || handle_ < 0) fault_ = open(file);
+    return fault_;
+  }
+
+  int64_t read(int64_t offset, std::span<uint8_t> into) const {
+    while (!into.empty()) {
+      const ssize_t got = pread(handle_, into.data(), into.size(), offset);
+      if (got == 0) return kCutShort;
+      if (got < 0 && errno == EINTR) continue;
+      if (got < 0) return errno;
+      into = into.subspan(got);
+      offset += got;
+    }
+    return 0;
+  }
+
+ private:
+  int64_t open(int64_t file) {
+    close();
+    if (file < 0 || static_cast<size_t>(file) + 1 >= paths_.bounds.size()) {
+      throw std::out_of_range("a file number lies outside the table of paths");
+    }
+    file_ = file;
+    const size_t from = paths_.bounds[file], to = paths_.bounds[file + 1];
+    path_.assign(paths_.root).append(paths_.names.substr(from, to - from));
+    do {
+      // Without O_NONBLOCK, opening a named pipe would wait for ever.
+      handle_ = ::open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    } while (handle_ < 0 && errno == EINTR);
+    struct stat status;
+    if (handle_ < 0 || fstat(handle_, &status) != 0) return errno;
+    size_ = status.st_size;
+    return S_ISREG(status.st_mode) ? int64_t{0} : kNotAFile;
+  }
+
+  void close() {
+    if (handle_ >= 0) ::close(handle_);
+    handle_ = -1;
+  }
+
+  const PathTable& paths_;
+  std::string path_;
+  int64_t file_ = -1, size_ = 0, fault_ = 0;
+  int handle_ = -1;
+};
+
+}  // namespace
+
+size_t read_files(const PathTable& paths, const ReadList& reads, int64_t size_limit,
+                  std::span<uint8_t> room, const ReadResults& results) {
+  const size_t count = reads.files.size();
+  const bool whole = reads.offsets.empty() && reads.lengths.empty();
+  if ((!whole && (reads.offsets.size() != count || reads.lengths.size() != count)) ||
+      results.starts.size() != count || results.lengths.size() != count ||
+      results.faults.size() != count) {
+    throw std::invalid_argument("the columns of a read list differ in length");
+  }
+
+  OpenFile file(paths);
+  size_t used = 0;
+  for (size_t i = 0; i < count; ++i) {
+    int64_t& fault = results.faults[i] = file.switch_to(reads.files[i]);
+    const int64_t offset = whole ? 0 : reads.offsets[i];
+    const int64_t length = !whole ? reads.lengths[i] : fault ? 0 : file.size();
+    results.starts[i] = used;
+    results.lengths[i] = length;
+    if (fault) continue;
+    if (offset < 0 || length < 0 || length > file.size() - offset) {
+      fault = kCutShort;
+    } else if (length > size_limit) {
+      fault = kTooLarge;
+    } else if (static_cast<size_t>(length) > room.size() - used) {
+      return i;
+    } else {
+      fault = file.read(offset, room.subspan(used, length));
+      if (!fault) used += length;
+    }
+  }
+  return count;
+}
+
+}  // namespace feedline

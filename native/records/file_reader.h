@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+namespace feedline {
+
+// Path i is `root` followed by the bytes of `names` from bounds[i] to bounds[i + 1].
+struct PathTable {
+  std::string_view root;
+  std::string_view names;
+  std::span<const int64_t> bounds;
+};
+
+// What to read: whole files, or where `offsets` and `lengths` are not empty, one range of each.
+struct ReadList {
+  std::span<const int64_t> files;
+  std::span<const int64_t> offsets;
+  std::span<const int64_t> lengths;
+};
+
+// One entry for each read. A failed read keeps the length it asked for, and takes no room.
+struct ReadResults {
+  std::span<int64_t> starts;
+  std::span<int64_t> lengths;
+  std::span<int64_t> faults;  // 0, an errno or a ReadFault.
+};
+
+enum ReadFault : int64_t { kTooLarge = -1, kCutShort = -2, kNotAFile = -3 };
+
+// Reads into `room` in order and returns how many reads were served, failed ones included. It stops
+// at the first that does not fit, and leaves that one's length in `results`.
+//
+// It uses pread, since a mapped file that shrinks or loses its server kills the process.
+size_t read_files(const PathTable& paths, const ReadList& reads, int64_t size_limit,
+                  std::span<uint8_t> room, const ReadResults& results);
+
+}  // namespace feedline

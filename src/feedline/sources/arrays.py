@@ -1,0 +1,181 @@
+"""`from_arrays`: a dataset from columns in memory."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline.errors import ArgumentError
+from feedline.sources.classes import ClassesArgument, class_names, labels_of
+from feedline.sources.dataset import Dataset
+from feedline.sources.fetched import Arena, Column, Encoded, Fetched, Indices, Pixels
+from feedline.sources.source import Source, digest, gather, take
+from feedline.spec import ENCODED, Spec, ValueRange
+
+_FINGERPRINTED_IMAGES = 16
+_MAX_CHANNELS = 4
+
+
+def from_arrays(
+    image: Any,
+    label: Any = None,
+    *,
+    classes: ClassesArgument | None = None,
+    value_range: ValueRange | None = None,
+    **columns: Any,
+) -> Dataset:
+    """A dataset of images in memory. Arrays are used in place, so leave them unchanged.
+
+    Args:
+        image: uint8 or float pixels as [N, H, W] or [N, H, W, C], a list of such images in any
+            sizes, or a list of encoded files as bytes.
+        label: Numbers, or class names, which are numbered in sorted order.
+        classes: The class names in label order.
+        value_range: What black and white are in float pixels, such as (0, 1).
+        columns: Anything else to put in the batch, such as `mask` or `boxes`.
+    """
+    images = _images(image)
+    names = None if classes is None else class_names(classes)
+    given = columns if label is None else {"label": label, **columns}
+    fields = {name: _column(name, values, len(images)) for name, values in given.items()}
+    if label is not None:
+        fields["label"], names = as_labels(fields["label"], names)
+    return Dataset(Arrays(images, fields, names, value_range))
+
+
+class Arrays(Source):
+    """`images` is [N, H, W, C] with any strides, or a list of [H, W, C] arrays or of bytes."""
+
+    def __init__(
+        self,
+        images: Column,
+        columns: dict[str, Column],
+        classes: tuple[str, ...] | None = None,
+        value_range: ValueRange | None = None,
+    ) -> None:
+        self.images, self.columns, self.classes = images, columns, classes
+        self.fields = tuple(columns)
+        self.spec = _spec(images, value_range)
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def fetch(self, indices: Indices, arena: Arena) -> Fetched:
+        groups: list[Encoded | Pixels]
+        if isinstance(self.images, list):
+            groups = image_groups({r: self.images[i] for r, i in enumerate(indices.tolist())})
+        else:
+            groups = [Pixels(np.arange(len(indices)), self.images, indices)]
+        fields = {name: take(column, indices) for name, column in self.columns.items()}
+        return Fetched(len(indices), groups, fields)
+
+    def column(self, name: str) -> Column:
+        return self.columns[name] if name in self.columns else list(map(str, range(len(self))))
+
+    def locate(self, index: int) -> str:
+        return str(self.columns["name"][index]) if "name" in self.columns else f"row {index:,}"
+
+    def fingerprint(self) -> str:
+        spaced = self.images[:: max(len(self) // _FINGERPRINTED_IMAGES, 1)]
+        return digest(len(self), spaced, self.classes, self.columns.get("label"))
+
+
+def image_groups(images: dict[int, bytes | NDArray[Any]]) -> list[Encoded | Pixels]:
+    """Separate Python objects, by row, in the form that a worker takes."""
+    groups: list[Encoded | Pixels] = [
+        Pixels(np.array([row]), image[None], np.zeros(1, np.int64))
+        for row, image in images.items()
+        if isinstance(image, np.ndarray)
+    ]
+    if files := {row: image for row, image in images.items() if isinstance(image, bytes)}:
+        lengths = np.array([len(file) for file in files.values()])
+        buffer = np.frombuffer(b"".join(files.values()), np.uint8)
+        groups.append(Encoded(np.array(list(files)), buffer, np.cumsum(lengths) - lengths, lengths))
+    return groups
+
+
+def as_pixels(values: Any, batched: bool) -> NDArray[Any]:
+    """uint8 or float32 pixels with the channels last, sharing memory where it can."""
+    pixels = np.asarray(values)
+    shape, axes = pixels.shape, "N, " if batched else ""
+    if pixels.ndim == 2 + batched:
+        pixels = pixels[..., None]
+    if pixels.ndim != 3 + batched or 0 in pixels.shape[-3:]:
+        raise ArgumentError(f"pixels are [{axes}H, W] or [{axes}H, W, C], not of shape {shape}")
+    if pixels.shape[-1] > _MAX_CHANNELS and pixels.shape[-3] in (1, 3):
+        raise ArgumentError(
+            f"pixels of shape {shape} seem to have their channels first. "
+            "np.moveaxis(image, -3, -1) puts them last, without a copy."
+        )
+    if pixels.dtype.kind == "f":
+        return pixels.astype(np.float32, copy=False)
+    if pixels.dtype != np.uint8:
+        raise ArgumentError(
+            f"pixels are uint8 or float, not {pixels.dtype}. Convert them with .astype()."
+        )
+    return pixels
+
+
+def as_labels(
+    labels: Column, classes: tuple[str, ...] | None
+) -> tuple[Column, tuple[str, ...] | None]:
+    """Whole numbers as int64, floats as they are, and names as their place among the classes."""
+    if isinstance(labels, np.ndarray):
+        return (labels if labels.dtype.kind == "f" else labels.astype(np.int64)), classes
+    if not labels or not all(isinstance(label, str) for label in labels):
+        return labels, classes
+    names = sorted(set(labels))
+    classes = classes or tuple(names)
+    numbers = dict(zip(names, labels_of("label=", names, classes), strict=True))
+    return np.array([numbers[label] for label in labels], np.int64), classes
+
+
+def _images(image: Any) -> Column:
+    if isinstance(image, np.ndarray) and image.dtype.kind in "OS":
+        if image.dtype.kind == "S":
+            raise ArgumentError("NumPy's bytes dtype drops trailing zeros: pass a list of bytes")
+        image = list(image)
+    if not isinstance(image, list | tuple):
+        return as_pixels(image, batched=True)
+    if all(isinstance(each, bytes | bytearray | memoryview) for each in image):
+        return [bytes(each) for each in image]
+    if isinstance(image[0], str):
+        raise ArgumentError("image= holds text. For a list of paths, use open(paths).")
+    return [as_pixels(each, batched=False) for each in image]
+
+
+def _column(name: str, values: Any, count: int) -> Column:
+    if name in ("index", "valid"):
+        raise ArgumentError(f"the loader fills in {name!r} itself: give that column another name")
+    if not isinstance(values, Sequence):
+        values = np.asarray(values)
+    if isinstance(values, str) or (isinstance(values, np.ndarray) and values.ndim == 0):
+        raise ArgumentError(f"{name}= takes one value for each image, not {values!r}")
+    if len(values) != count:
+        raise ArgumentError(f"there are {count:,} images, but {name}= has {len(values):,} values")
+    if name == "boxes":
+        return [as_boxes(boxes) for boxes in values]
+    if name == "box_labels":
+        return [np.asarray(labels, np.int64) for labels in values]
+    if not isinstance(values, np.ndarray):
+        return gather(values)
+    return values if values.dtype.kind in "biuf" else gather(values.tolist())
+
+
+def as_boxes(values: Any) -> NDArray[np.float32]:
+    boxes = np.asarray(values, np.float32)
+    if boxes.size and (boxes.ndim != 2 or boxes.shape[1] != 4):
+        raise ArgumentError(f"an image's boxes are [k, 4], not of shape {boxes.shape}")
+    return boxes.reshape(-1, 4)
+
+
+def _spec(images: Column, value_range: ValueRange | None) -> Spec:
+    if isinstance(images, np.ndarray):
+        return Spec(images.shape[1:], images.dtype, value_range)
+    if not images or isinstance(images[0], bytes):
+        return ENCODED
+    if len({image.dtype for image in images}) > 1:
+        raise ArgumentError("image= mixes uint8 and float pixels")
+    sides = zip(*{image.shape for image in images}, strict=True)
+    return Spec([s[0] if len(set(s)) == 1 else None for s in sides], images[0].dtype, value_range)

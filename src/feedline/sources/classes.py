@@ -1,0 +1,74 @@
+"""Class names: the `classes` argument, and turning names into labels."""
+
+import os
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from feedline.errors import ArgumentError, FormatError, NotFoundError
+from feedline.sources.wording import some, warn
+
+ClassesArgument = str | os.PathLike[str] | Iterable[str | int] | Mapping[str, int]
+
+
+def read_text(path: str) -> str:
+    try:
+        return Path(path).read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise FormatError(
+            f"{path} is not UTF-8 text (at byte {error.start:,}). Save it with the UTF-8 encoding."
+        ) from None
+
+
+def read_names(path: str) -> tuple[str, ...]:
+    """The names in a text file that has one on each line."""
+    return tuple(name for line in read_text(path).split("\n") if (name := line.strip()))
+
+
+def class_names(classes: ClassesArgument) -> tuple[str, ...]:
+    """The names in label order, from a list, a text file or a mapping of names to labels."""
+    if isinstance(classes, str | os.PathLike):
+        path = os.path.expanduser(classes)
+        if not os.path.isfile(path):
+            raise NotFoundError(f"classes= takes a list or a text file, and {path} is no file")
+        names = read_names(path)
+    elif isinstance(classes, Mapping):
+        if set(classes.values()) != set(range(len(classes))):
+            raise ArgumentError("classes= as a mapping must give each label from 0 up to one name")
+        names = tuple(str(name) for name in sorted(classes, key=classes.__getitem__))
+    elif isinstance(classes, Iterable) and not isinstance(classes, set | frozenset):
+        names = tuple(str(name) for name in classes)
+    else:
+        raise ArgumentError(f"classes= takes a list of names in label order, not {classes!r}")
+    if not names:
+        raise ArgumentError(f"classes={classes!r} holds no names")
+    return names
+
+
+def labels_of(where: str, names: Sequence[str], classes: Sequence[str]) -> list[int]:
+    """The label of each of some distinct names."""
+    # macOS stores an accent as a character of its own, and editors do not.
+    places: dict[str, list[int]] = {}
+    for label, name in enumerate(classes):
+        places.setdefault(unicodedata.normalize("NFC", name), []).append(label)
+    found = {name: places.get(unicodedata.normalize("NFC", name), []) for name in names}
+    if unknown := [name for name, labels in found.items() if not labels]:
+        raise FormatError(
+            f"{where} has classes that are not in the class list: {some(unknown)}. "
+            f"The list has {some(classes)}. Give classes= every name, spelled as in the data."
+        )
+    if repeated := [name for name, labels in found.items() if len(labels) > 1]:
+        raise FormatError(f"{where}: the class list names {some(repeated)} more than once")
+    return [found[name][0] for name in names]
+
+
+def warn_of_numbers_sorted_as_text(where: str, classes: Sequence[str]) -> None:
+    if not all(name.isascii() and name.isdigit() for name in classes):
+        return
+    if moved := [(name, label) for label, name in enumerate(classes) if int(name) != label]:
+        name, label = moved[-1]
+        warn(
+            f"{where}: the class names are numbers, but labels follow their order as text, so "
+            f"{name!r} gets label {label}. To keep the numbers, pass "
+            f"classes=range({max(map(int, classes)) + 1})."
+        )

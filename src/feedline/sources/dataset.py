@@ -1,0 +1,214 @@
+"""The public dataset: an immutable, random-access view of a source."""
+
+import operator
+from collections.abc import Iterable, Iterator
+from numbers import Integral, Real
+from typing import Any, SupportsIndex, overload
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from feedline.errors import ArgumentError, OutOfRangeError, SampleError
+from feedline.sources.fetched import Arena, Column, Encoded, Fetched, Indices
+from feedline.sources.source import Source
+from feedline.sources.views import Concatenation, Relabelled, Selection
+from feedline.sources.wording import some
+from feedline.spec import Spec
+
+_NOISE_STREAM, _SPLIT_STREAM = 1, 2
+
+
+class Dataset:
+    """Samples in a fixed order. Made by `open`, `from_arrays` and `from_sequence`."""
+
+    __slots__ = ("_fingerprint", "_source")
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._fingerprint: str | None = None
+
+    @property
+    def classes(self) -> list[str] | None:
+        """The name of each label, or None where the data has no names."""
+        return None if self._source.classes is None else list(self._source.classes)
+
+    @property
+    def spec(self) -> Spec:
+        """The type of the stored image: bytes, or the shape and dtype of its pixels."""
+        return self._source.spec
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        """What a sample has besides its image."""
+        return self._source.fields
+
+    def __len__(self) -> int:
+        return len(self._source)
+
+    def __repr__(self) -> str:
+        classes = f", {len(self.classes):,} classes" if self.classes else ""
+        contents = ", ".join([f"image {self.spec}", *self.fields])
+        return f"<Dataset of {len(self):,} samples{classes}: {contents}>"
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        return (self[index] for index in range(len(self)))
+
+    @overload
+    def __getitem__(self, key: SupportsIndex) -> dict[str, Any]: ...
+    @overload
+    def __getitem__(self, key: slice) -> "Dataset": ...
+    def __getitem__(self, key: SupportsIndex | slice) -> "dict[str, Any] | Dataset":
+        try:
+            if isinstance(key, slice):
+                return Dataset(Selection(self._source, np.arange(*key.indices(len(self)))))
+            index = operator.index(key)
+        except (TypeError, ValueError):
+            raise ArgumentError(
+                f"a dataset takes a whole number or a slice of them, not {key!r}. "
+                "See data.select(indices) and data.column(name)."
+            ) from None
+        if not -len(self) <= index < len(self):
+            raise self._out_of_range(index)
+        return self._sample(index % len(self))
+
+    def __add__(self, other: "Dataset") -> "Dataset":
+        if not isinstance(other, Dataset):
+            return NotImplemented
+        return Dataset(Concatenation([self._source, other._source]))
+
+    def column(self, name: str) -> Column:
+        """One field, or "name", for every sample: an array or a list. Decodes nothing."""
+        if name != "name" and name not in self.fields:
+            known = dict.fromkeys([*self.fields, "name"])
+            raise ArgumentError(f"the dataset has no column {name!r}. It has {some(known, 20)}.")
+        return self._source.column(name).copy()
+
+    def select(self, indices: ArrayLike | Iterable[int]) -> "Dataset":
+        """These samples, in this order. Takes indices, which may repeat, or a mask of booleans."""
+        picks = np.array(list(indices) if isinstance(indices, Iterator) else indices)
+        if picks.dtype == bool and picks.shape == (len(self),):
+            picks = np.flatnonzero(picks)
+        if picks.ndim != 1 or (picks.size and picks.dtype.kind not in "iu"):
+            raise ArgumentError(
+                f"select() takes a list of whole numbers or {len(self):,} booleans, "
+                f"not {picks.dtype} of shape {picks.shape}"
+            )
+        if (outside := picks[(picks < -len(self)) | (picks >= len(self))]).size:
+            raise self._out_of_range(int(outside[0]))
+        return Dataset(Selection(self._source, picks.astype(np.int64) % max(len(self), 1)))
+
+    def split(
+        self, fraction: float, seed: int = 0, *, stratify: bool | None = None
+    ) -> tuple["Dataset", "Dataset"]:
+        """A training set, and a validation set of `fraction` of the samples, both in file order.
+
+        Each class gives its share, to within one sample. `stratify` defaults to doing so wherever
+        each sample has one whole-number label.
+        """
+        if not isinstance(fraction, Real) or not 0 < float(fraction) < 1:
+            raise ArgumentError(f"split() takes a fraction between 0 and 1, not {fraction!r}")
+        wanted = round(fraction * len(self))
+        if not 0 < wanted < len(self):
+            raise ArgumentError(f"{fraction} of {len(self):,} samples leaves one side empty")
+        labels = self._class_labels() if stratify is not False else None
+        if stratify and labels is None:
+            raise ArgumentError("stratify=True needs one whole-number label for each sample")
+        groups = np.zeros(len(self), np.int64) if labels is None else labels
+        _, groups, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+        draws = _uniform(seed, _SPLIT_STREAM, len(self) + len(sizes))
+
+        # Seats go by largest remainder, except that a class's last sample is taken last.
+        shares, remainders = np.divmod(sizes * wanted, len(self))
+        by_claim = np.lexsort((draws[len(self) :], -remainders, shares + 1 == sizes))
+        shares[by_claim[: wanted - shares.sum()]] += 1
+        order = np.lexsort((draws[: len(self)], groups))
+        place_in_class = np.arange(len(self)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+        held_out = np.zeros(len(self), bool)
+        held_out[order] = place_in_class < np.repeat(shares, sizes)
+        return self.select(~held_out), self.select(held_out)
+
+    def with_label_offset(self, offset: int) -> "Dataset":
+        """Add `offset` to every label. `classes` moves along, with "unused" for new places."""
+        if not isinstance(offset, Integral):
+            raise ArgumentError(f"a label offset is a whole number, not {offset!r}")
+        if "label" not in self.fields:
+            raise ArgumentError("with_label_offset() needs labels, and this dataset has none")
+        offset, classes = int(offset), self._source.classes
+        if classes and offset:
+            labels = self._class_labels()
+            # Names given for 1-based labels start at label 1, so they are a place ahead already.
+            highest = 0 if labels is None else int(labels.max(initial=0))
+            shift = offset + max(highest + 1 - len(classes), 0)
+            classes = ("unused",) * shift + classes[max(-shift, 0) :]
+        return Dataset(Relabelled(self._source, offset, classes))
+
+    def with_label_noise(self, p: float, seed: int = 0) -> "Dataset":
+        """With probability `p`, give a sample a uniformly drawn class, which may be its own.
+
+        The noise is drawn once, so it is the same in every epoch. Negative labels stay.
+        """
+        if not isinstance(p, Real) or not 0 <= float(p) <= 1:
+            raise ArgumentError(f"with_label_noise() takes a probability from 0 to 1, not {p!r}")
+        labels, classes = self._class_labels(), self._source.classes
+        if labels is None:
+            raise ArgumentError("with_label_noise() needs one whole-number label for each sample")
+        choices = np.unique(labels[labels >= 0])
+        if classes and choices.max(initial=0) < len(classes):
+            choices = np.flatnonzero(np.array(classes) != "unused")
+        chance, pick = _uniform(seed, _NOISE_STREAM, 2 * len(self)).reshape(-1, 2).T
+        noisy, hit = labels.copy(), (chance < p) & (labels >= 0)
+        noisy[hit] = choices[(pick[hit] * len(choices)).astype(np.int64)]
+        return Dataset(Relabelled(self._source, noisy, classes))
+
+    def fetch(self, indices: Indices, arena: Arena) -> Fetched:
+        """For workers: the first few of these samples. Thread-safe; indices must be in range."""
+        if not len(indices):
+            return Fetched(0, [], {name: [] for name in self.fields})
+        return self._source.fetch(indices, arena)
+
+    def locate(self, index: int) -> str:
+        """Where a sample is stored: its file, with record number and offset if it has them."""
+        if not -len(self) <= index < len(self):
+            raise self._out_of_range(index)
+        return self._source.locate(int(index) % len(self))
+
+    def fingerprint(self) -> str:
+        """Identifies the samples and their order, wherever the data lies."""
+        if self._fingerprint is None:
+            self._fingerprint = self._source.fingerprint()
+        return self._fingerprint
+
+    def _sample(self, index: int) -> dict[str, Any]:
+        fetched = self._source.fetch(np.array([index]), Arena(budget=0))
+        if fetched.errors:
+            raise SampleError(f"sample {index:,} ({self.locate(index)}): {fetched.errors[0]}")
+        group = next(group for group in fetched.images if len(group.rows))
+        image: bytes | NDArray[Any]
+        if isinstance(group, Encoded):
+            image = group.buffer[group.starts[0] :][: group.lengths[0]].tobytes()
+        else:
+            image = group.array[group.picks[0]].copy()
+        return {"image": image, **{name: _own(fetched.fields[name][0]) for name in self.fields}}
+
+    def _class_labels(self) -> Indices | None:
+        labels = self._source.column("label") if "label" in self.fields else None
+        if isinstance(labels, np.ndarray) and labels.ndim == 1 and labels.dtype.kind in "iu":
+            return labels
+        return None
+
+    def _out_of_range(self, index: int) -> OutOfRangeError:
+        return OutOfRangeError(f"index {index:,} is outside a dataset of {len(self):,} samples")
+
+
+def _own(value: Any) -> Any:
+    """A value that the caller may keep and change."""
+    if isinstance(value, np.generic):
+        return value.item()
+    return value.copy() if isinstance(value, np.ndarray) else value
+
+
+def _uniform(seed: int, stream: int, count: int) -> NDArray[np.float64]:
+    if not isinstance(seed, Integral) or seed < 0:
+        raise ArgumentError(f"a seed is a whole number from 0 up, not {seed!r}")
+    # NumPy keeps a bit generator's raw output the same across versions, but not Generator's.
+    return (np.random.PCG64([stream, int(seed)]).random_raw(count) >> np.uint64(11)) / 2.0**53

@@ -1,0 +1,108 @@
+"""Reading whole files, or ranges of them, into a worker's arena."""
+
+import errno
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from feedline import _native
+from feedline.errors import StorageError
+from feedline.sources.fetched import Arena, Encoded, Indices
+from feedline.sources.texts import Texts
+
+MAX_SAMPLE_BYTES = 1 << 30
+
+# The values of ReadFault in native/records/file_reader.h.
+_TOO_LARGE, _CUT_SHORT, _NOT_A_FILE = -1, -2, -3
+# These say something about one file. Any other errno says that the storage is failing.
+_ERRNOS_OF_ONE_FILE = {errno.ENOENT, errno.EACCES, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG}
+_WHOLE = np.empty(0, np.int64)
+
+
+@dataclass(frozen=True)
+class Read:
+    """The first `count` reads. `data` has the rows that worked and `errors` the others' causes."""
+
+    count: int
+    data: Encoded
+    errors: dict[int, str]
+
+    def as_bytes(self) -> list[bytes]:
+        """A copy of each row, empty where the read failed."""
+        data, copies = self.data, [b""] * self.count
+        for row, start, length in zip(data.rows, data.starts, data.lengths, strict=True):
+            copies[row] = data.buffer[start : start + length].tobytes()
+        return copies
+
+
+@dataclass(frozen=True, eq=False)
+class FileTable:
+    """Files named relative to an absolute `root`. No handle outlives a call."""
+
+    root: str
+    names: Texts
+
+    @classmethod
+    def of(cls, paths: Iterable[str]) -> "FileTable":
+        """A table of these paths, rooted at the deepest folder that holds them all."""
+        full = [os.path.abspath(path) for path in paths]
+        root = (
+            os.path.commonpath(list({os.path.dirname(path) for path in full})) if full else os.sep
+        )
+        skipped = len(os.path.join(root, ""))
+        return cls(root, Texts.pack(path[skipped:] for path in full))
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def path(self, file: int) -> str:
+        return os.path.join(self.root, self.names[file])
+
+    def read_whole(self, files: Indices, arena: Arena) -> Read:
+        """Read files that each hold one sample, so a missing one is a bad sample."""
+        return self._read(files, _WHOLE, _WHOLE, arena)
+
+    def read_ranges(self, files: Indices, offsets: Indices, lengths: Indices, arena: Arena) -> Read:
+        """Read parts of files that hold many samples, so a missing one is a storage failure."""
+        return self._read(files, offsets, lengths, arena)
+
+    @cached_property
+    def _prefix(self) -> bytes:
+        return os.fsencode(os.path.join(self.root, ""))
+
+    def _read(self, files: Indices, offsets: Indices, lengths: Indices, arena: Arena) -> Read:
+        results = np.empty((3, len(files)), np.int64)
+        request = (self._prefix, self.names.blob, self.names.bounds, files, offsets, lengths)
+        room = arena.room()
+        while True:
+            count, failed = _native.core.read_files(*request, MAX_SAMPLE_BYTES, room, results)
+            if count or not len(files):
+                break
+            room = arena.room(int(results[1, 0]))
+
+        starts, sizes = results[0, :count], results[1, :count]
+        if not failed:
+            return Read(count, Encoded(np.arange(count), room, starts, sizes), {})
+        faults = results[2, :count]
+        errors = {
+            row: self._cause(int(faults[row]), int(files[row]), int(sizes[row]), offsets is _WHOLE)
+            for row in np.flatnonzero(faults).tolist()
+        }
+        good = np.flatnonzero(faults == 0)
+        return Read(count, Encoded(good, room, starts[good], sizes[good]), errors)
+
+    def _cause(self, fault: int, file: int, size: int, whole: bool) -> str:
+        if fault == _TOO_LARGE:
+            return f"it has {size:,} bytes, and the limit for one sample is {MAX_SAMPLE_BYTES:,}"
+        if fault == _CUT_SHORT:
+            return f"the file ends within the sample's {size:,} bytes"
+        if fault == _NOT_A_FILE:
+            return "it is not a regular file"
+        if not os.path.isdir(self.root):
+            raise StorageError(f"the dataset's folder {self.root} is gone. Is it still mounted?")
+        if whole and fault in _ERRNOS_OF_ONE_FILE:
+            return f"the file cannot be opened ({os.strerror(fault)})"
+        raise StorageError(fault, os.strerror(fault), self.path(file))

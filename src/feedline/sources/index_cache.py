@@ -1,0 +1,154 @@
+"""Indexes kept in the user's cache folder, so that a dataset is scanned once."""
+
+import contextlib
+import json
+import mmap
+import os
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline.sources.source import digest
+from feedline.sources.texts import Texts
+
+FORMAT_VERSION = 1
+_MAGIC = b"feedline index %d\n" % FORMAT_VERSION
+_ALIGNMENT = 64
+
+#: A builder calls this with each file or folder *before* it reads it.
+Watch = Callable[[str], None]
+
+
+@dataclass
+class Index:
+    """Arrays of numbers and texts, which come back memory-mapped, and small JSON facts."""
+
+    arrays: dict[str, NDArray[Any]] = field(default_factory=dict)
+    texts: dict[str, Texts] = field(default_factory=dict)
+    facts: dict[str, Any] = field(default_factory=dict)
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("FEEDLINE_CACHE_DIR"):
+        return Path(chosen).expanduser()
+    import platformdirs
+
+    return platformdirs.user_cache_path("feedline")
+
+
+def cached_index(kind: str, key: list[Any], build: Callable[[Watch], Index]) -> Index:
+    """The stored index for `key` if nothing that it watched has changed, else a new one.
+
+    `key` holds absolute paths and every argument that shapes the index. `kind` carries a version of
+    its own ("listing-1"). One process builds while the others wait. Where the cache folder cannot
+    be written, the index lives in memory.
+    """
+    path = cache_folder() / "indexes" / f"{kind}-{digest(key)}"
+    if found := _load(path):
+        return found
+    with locked(path):
+        if found := _load(path):
+            return found
+        stamps: dict[str, list[int]] = {}
+        index = build(lambda watched: stamps.update({watched: _settled_stamp(watched)}))
+        try:
+            with written_atomically(path) as file:
+                _write(file, index, stamps)
+        except OSError:
+            return index
+        # The mapped copy is shared with other processes, and the built one is not.
+        return _load(path) or index
+
+
+@contextlib.contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Keep other processes away from a cache entry, where the folder allows a lock."""
+    from filelock import FileLock
+
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError, NotImplementedError):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(FileLock(f"{path}.lock"))
+        yield
+
+
+@contextlib.contextmanager
+def written_atomically(path: Path) -> Iterator[IO[bytes]]:
+    """A file that appears under `path` complete or not at all."""
+    draft = path.with_name(f"{path.name}.{os.urandom(4).hex()}.part")
+    try:
+        with draft.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        with contextlib.suppress(OSError):
+            draft.unlink()
+
+
+def _stamp(path: str) -> list[int]:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return [0, 0, 0, 0]
+    # The change time catches tools that put the modification time back (rsync, tar, unzip).
+    return [status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_ino]
+
+
+def _settled_stamp(path: str) -> list[int]:
+    """Waits out the clock tick of the last change, in which another would leave no trace."""
+    stamp = _stamp(path)
+    tick = 0.012 if stamp[0] % 10**9 else 2.0  # Some file systems count whole seconds.
+    age = (time.time_ns() - stamp[0]) / 1e9
+    if 0 <= age < tick:
+        time.sleep(tick - age)
+    return stamp
+
+
+def _write(file: IO[bytes], index: Index, stamps: dict[str, list[int]]) -> None:
+    def put(array: NDArray[Any]) -> list[Any]:
+        file.write(bytes(-file.tell() % _ALIGNMENT))
+        place = [array.shape, array.dtype.str, file.tell()]
+        file.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+        return place
+
+    file.write(_MAGIC)
+    contents = {
+        "arrays": {name: put(array) for name, array in index.arrays.items()},
+        "texts": {name: [put(t.blob), put(t.bounds)] for name, t in index.texts.items()},
+        "facts": index.facts,
+        "stamps": stamps,
+    }
+    start = file.tell()
+    file.write(json.dumps(contents).encode())
+    file.write(start.to_bytes(8, "little"))
+
+
+def _load(path: Path) -> Index | None:
+    """None where the file is missing, damaged, of another version or stale."""
+    try:
+        with path.open("rb") as file:
+            memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        if memory[: len(_MAGIC)] != _MAGIC:
+            return None
+        contents = json.loads(memory[int.from_bytes(memory[-8:], "little") : -8])
+        if any(_stamp(watched) != stamp for watched, stamp in contents["stamps"].items()):
+            return None
+
+        def get(place: list[Any]) -> NDArray[Any]:
+            shape, dtype, offset = place
+            return np.ndarray(shape, dtype, memory, offset)
+
+        return Index(
+            {name: get(place) for name, place in contents["arrays"].items()},
+            {name: Texts(get(blob), get(ends)) for name, (blob, ends) in contents["texts"].items()},
+            contents["facts"],
+        )
+    except (OSError, ValueError, TypeError, KeyError):
+        return None

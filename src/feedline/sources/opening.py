@@ -1,0 +1,147 @@
+"""`open`: tell the format of stored data, and hand it to that format's module."""
+
+import importlib
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any, cast
+
+from feedline.errors import ArgumentError, FeedlineError, FormatError, NotFoundError, StorageError
+from feedline.sources.classes import ClassesArgument, class_names
+from feedline.sources.dataset import Dataset
+from feedline.sources.paths import expand_all
+from feedline.sources.request import Format, Match, Request
+from feedline.sources.splits import choose_split, split_kind
+from feedline.sources.wording import some
+
+PathArgument = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+
+#: Each value of `format`, and its module in this package. See `request.Format`.
+FORMATS = {
+    "folder": "folders",
+}
+_MAX_DESCENT = 4
+
+
+def open(
+    path: PathArgument | None = None,
+    split: str | None = None,
+    *,
+    format: str | None = None,
+    name: str | None = None,
+    classes: ClassesArgument | None = None,
+    image: str | None = None,
+    label: str | Sequence[str] | bool | None = None,
+    mask: str | None = None,
+    extra: str | Sequence[str] = (),
+    **options: Any,
+) -> Dataset:
+    """Open stored data where it lies, as a random-access dataset.
+
+    Args:
+        path: A file, folder, glob, brace pattern or list of these. A path that exists wins over a
+            pattern. With `name`, it defaults to TFDS's data folder.
+        split: Needed where the data has several.
+        format: One of `FORMATS`, where the content leaves it in doubt.
+        name: A TFDS dataset, such as "imagenet2012:5.*.*".
+        classes: The class names in label order: a list, a text file or a mapping to labels.
+        image, label, mask: Keys, columns or folders, where the usual ones do not apply.
+        extra: More keys or columns to put in the batch.
+        options: Arguments of one format; see docs/datasets.md.
+    """
+    if split is not None and not isinstance(split, str):
+        raise ArgumentError(f'split= takes a name such as "train", not {split!r}')
+    if path is None and name is not None:
+        path = os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets"
+    extras = (extra,) if isinstance(extra, str) else tuple(extra)
+    given = dict(options, name=name, image=image, label=label, mask=mask, extra=extras or None)
+    try:
+        request = make_request(path)
+        request = replace(
+            request,
+            split=split,
+            classes=None if classes is None else class_names(classes),
+            options={key: value for key, value in given.items() if value is not None},
+        )
+        chosen, request = choose_format(request, format)
+        module = _module(chosen)
+        if unknown := sorted(request.options.keys() - module.OPTIONS):
+            raise ArgumentError(
+                f"{request.where} is read as {chosen!r}, which does not take {some(unknown)}. "
+                f"It takes {some(['split', 'classes', *sorted(module.OPTIONS)], 20)}."
+            )
+        return Dataset(module.open_source(request))
+    except FeedlineError:
+        raise
+    except OSError as error:
+        kind = NotFoundError if isinstance(error, FileNotFoundError) else StorageError
+        raise kind(f"cannot read {error.filename or path}: {error.strerror or error}") from error
+
+
+def make_request(path: PathArgument | None) -> Request:
+    typed = [path] if isinstance(path, str | bytes) or not isinstance(path, Iterable) else path
+    try:
+        patterns = [os.fsdecode(cast(str, each)) for each in typed]
+    except TypeError:
+        raise ArgumentError(
+            f"open() takes a path or a list of paths, not {type(path).__name__}. "
+            "For data in memory, see from_arrays and from_sequence."
+        ) from None
+    if not patterns or not all(patterns):
+        raise NotFoundError("open() was given an empty path, or an empty list of them")
+    more = f" and {len(patterns) - 1:,} more" if len(patterns) > 1 else ""
+    return Request(patterns[0] + more, tuple(expand_all(patterns)))
+
+
+def choose_format(request: Request, named: str | None) -> tuple[str, Request]:
+    """The format, and the request moved down to the folder where that format's files lie."""
+    if named is not None and named not in FORMATS:
+        raise ArgumentError(f"format= is one of {some(FORMATS, 20)}, not {named!r}")
+    current: Request | None = request
+    for _ in range(_MAX_DESCENT):
+        if current is None:
+            break
+        if candidates := _candidates(current, [named] if named else list(FORMATS)):
+            if len(candidates) > 1:
+                raise FormatError(
+                    f"{current.where} can be read as {' or '.join(map(repr, candidates))}. "
+                    "Choose with format=, or name the files."
+                )
+            return candidates[0], current
+        current = _step_down(current)
+    if named:
+        return named, request
+    found = [*request.children.folders, *map(os.path.basename, request.files)]
+    raise FormatError(
+        f"{request.where} holds no images and no dataset that feedline knows "
+        f"({f'it has {some(found)}' if found else 'it is empty'}). "
+        f"The formats are {some(FORMATS, 20)}; format= shows why one does not fit."
+    )
+
+
+def _module(format: str) -> Format:
+    return cast(Format, importlib.import_module(f"{__package__}.{FORMATS[format]}"))
+
+
+def _candidates(request: Request, formats: list[str]) -> list[str]:
+    """The surest formats. One that takes every argument given beats one that does not."""
+    scores = {
+        format: (request.options.keys() <= _module(format).OPTIONS, match)
+        for format in formats
+        if (match := _module(format).recognises(request)) > Match.NO
+    }
+    return [format for format, score in scores.items() if score == max(scores.values())]
+
+
+def _step_down(request: Request) -> Request | None:
+    """Into the folder of the split asked for, or into the only folder, as archives unpack."""
+    folders, split = request.children.folders, request.split
+    splits = [folder for folder in folders if split_kind(folder) or folder == split]
+    if len(splits) > 1 or (splits and len(folders) > 1):
+        chosen, split = choose_split(request.where, splits, split), None
+    elif len(folders) == 1:
+        chosen = folders[0]
+    else:
+        return None
+    where, path = (os.path.join(parent, chosen) for parent in (request.where, request.paths[0]))
+    return replace(request, where=where, paths=(path,), split=split)

@@ -1,0 +1,80 @@
+"""What a format implements, and the helpers that all formats need for it."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from feedline.sources.fetched import Arena, Column, Fetched, Indices
+from feedline.sources.texts import Texts
+from feedline.spec import ENCODED, Spec
+
+
+class Source(ABC):
+    """Random access to stored samples. A source is immutable, picklable and thread-safe.
+
+    `Dataset` checks indices and column names before they get here.
+    """
+
+    #: The image as `fetch` gives it.
+    spec: Spec = ENCODED
+    #: The name of each label, where the data has names.
+    classes: tuple[str, ...] | None = None
+    #: The keys of `Fetched.fields`. Integer labels are int64.
+    fields: tuple[str, ...] = ()
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def fetch(self, indices: Indices, arena: Arena) -> Fetched:
+        """At least the first of these samples. There is at least one, and they may repeat."""
+
+    @abstractmethod
+    def column(self, name: str) -> Column:
+        """One of `fields` for every sample, or under "name" a list of what each is called."""
+
+    @abstractmethod
+    def locate(self, index: int) -> str:
+        """Where a sample is stored: its file, with record number and offset if it has them."""
+
+    @abstractmethod
+    def fingerprint(self) -> str:
+        """A `digest` of names, labels and sizes, free of absolute paths and file times."""
+
+
+def take(column: Column | Texts, indices: Indices) -> Column:
+    """Some rows of a column."""
+    if isinstance(column, list):
+        return [column[index] for index in indices.tolist()]
+    return column.take(indices) if isinstance(column, Texts) else column[indices]
+
+
+def gather(values: Sequence[Any]) -> Column:
+    """Per-sample values as a column: an array where they are numbers of one shape, else a list."""
+    if not values or any(isinstance(value, str | bytes | dict) for value in values):
+        return list(values)
+    try:
+        array = np.asarray(values)
+    except ValueError:  # The shapes differ.
+        return list(values)
+    return array if array.dtype.kind in "biuf" else list(values)
+
+
+def digest(*parts: Any) -> str:
+    """A hash of arrays, `Texts`, bytes, lists of these, and values with a stable repr."""
+    total = hashlib.sha256()
+    for part in parts:
+        if isinstance(part, Texts):
+            total.update(digest(part.blob, part.bounds).encode())
+        elif isinstance(part, list):
+            total.update(digest(*part).encode())
+        elif isinstance(part, np.ndarray):
+            total.update(f"{part.dtype}{part.shape}".encode())
+            total.update(np.ascontiguousarray(part).reshape(-1).view(np.uint8).data)
+        else:
+            total.update(part if isinstance(part, bytes) else ascii(part).encode())
+        total.update(b"\0")
+    return total.hexdigest()[:32]

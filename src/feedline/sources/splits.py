@@ -1,0 +1,81 @@
+"""Splits, as file and folder names show them."""
+
+import os
+import re
+from collections.abc import Collection, Sequence
+
+from feedline.errors import SplitError
+from feedline.sources.wording import some
+
+_KINDS = {
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["val", "valid", "validation", "validate", "dev", "eval"], "validation"),
+    **dict.fromkeys(["test", "testing"], "test"),
+    "trainval": "trainval",
+}
+
+
+def split_word(name: str) -> str | None:
+    """The last word of a file's or folder's name that names a split: "val" in "coco_val2017"."""
+    words = re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower())
+    return next((word for word in reversed(words) if word in _KINDS), None)
+
+
+def split_kind(name: str) -> str | None:
+    """The same, with the spellings of one split made equal: "val" gives "validation"."""
+    return _KINDS.get(split_word(name) or "")
+
+
+def without_split_word(name: str) -> str:
+    return name.lower().replace(split_word(name) or "", "")
+
+
+def is_plain_split_name(name: str) -> bool:
+    return name.lower() in _KINDS
+
+
+def choose_split(where: str, splits: Collection[str], wanted: str | None) -> str:
+    """The one of `splits` that the user means: "validation" finds "val", "train" "train2017"."""
+    names = tuple(splits)
+    if wanted is None:
+        if len(names) == 1:
+            return names[0]
+        raise SplitError(f"{where} has the splits {some(names)}. Choose one with split=.", names)
+    if wanted in names:
+        return wanted
+    alike = [name for name in names if name.lower() == wanted.lower()]
+    if not alike and is_plain_split_name(wanted):
+        alike = [name for name in names if split_kind(name) == split_kind(wanted)]
+    if len(alike) == 1:
+        return alike[0]
+    raise SplitError(f"{where} has no split {wanted!r}. It has {some(names)}.", names)
+
+
+def refuse_split(where: str, wanted: str | None) -> None:
+    """For data without splits, which may still be asked for the one in its own name."""
+    if wanted is None:
+        return
+    if is_plain_split_name(wanted) and split_kind(wanted) == split_kind(os.path.basename(where)):
+        return
+    raise SplitError(
+        f"{where} has no splits, so no {wanted!r}. Leave split= out; "
+        "data.split(0.1) sets a tenth aside for validation."
+    )
+
+
+def files_of_split(where: str, files: Sequence[str], wanted: str | None) -> list[str]:
+    """The files of one split, told from their names or else from their folders' names.
+
+    Files that name no split form the split "other" when they lie beside some that do.
+    """
+    groups: dict[str, list[str]] = {}
+    for file in files:
+        folder, name = os.path.split(file)
+        word = split_word(name)
+        if word is None and is_plain_split_name(parent := os.path.basename(folder)):
+            word = parent.lower()
+        groups.setdefault(word or "other", []).append(file)
+    if set(groups) <= {"other"}:
+        refuse_split(where, wanted)
+        return list(files)
+    return groups[choose_split(where, sorted(groups), wanted)]

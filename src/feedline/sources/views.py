@@ -1,0 +1,184 @@
+"""Sources made from other sources: a selection, a concatenation, other labels."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline.errors import ArgumentError
+from feedline.sources.fetched import Arena, Column, Encoded, Fetched, Indices, Pixels
+from feedline.sources.source import Source, digest, take
+from feedline.sources.wording import some, warn
+from feedline.spec import ENCODED, Spec
+
+
+class _View(Source):
+    """Behaves as `base` does, for a subclass to change one thing."""
+
+    def __init__(self, base: Source) -> None:
+        self.base = base
+        self.spec, self.classes, self.fields = base.spec, base.classes, base.fields
+
+    def __len__(self) -> int:
+        return len(self.base)
+
+    def locate(self, index: int) -> str:
+        return self.base.locate(index)
+
+
+class Selection(_View):
+    picks: Indices
+
+    def __init__(self, base: Source, picks: Indices) -> None:
+        if isinstance(base, Selection):
+            base, picks = base.base, base.picks[picks]
+        super().__init__(base)
+        self.picks = picks
+
+    def __len__(self) -> int:
+        return len(self.picks)
+
+    def fetch(self, indices: Indices, arena: Arena) -> Fetched:
+        return self.base.fetch(self.picks[indices], arena)
+
+    def column(self, name: str) -> Column:
+        return take(self.base.column(name), self.picks)
+
+    def locate(self, index: int) -> str:
+        return self.base.locate(int(self.picks[index]))
+
+    def fingerprint(self) -> str:
+        return digest(self.base.fingerprint(), self.picks)
+
+
+class Relabelled(_View):
+    """Other labels: `base`'s plus an offset, or an array in their place."""
+
+    def __init__(
+        self, base: Source, change: int | NDArray[Any], classes: tuple[str, ...] | None
+    ) -> None:
+        super().__init__(base)
+        self.change, self.classes = change, classes
+
+    def fetch(self, indices: Indices, arena: Arena) -> Fetched:
+        fetched = self.base.fetch(indices, arena)
+        labels = self._changed(fetched.fields["label"], indices[: fetched.count])
+        return replace(fetched, fields={**fetched.fields, "label": labels})
+
+    def column(self, name: str) -> Column:
+        column = self.base.column(name)
+        return self._changed(column, np.arange(len(self))) if name == "label" else column
+
+    def fingerprint(self) -> str:
+        return digest(self.base.fingerprint(), "relabelled", self.change)
+
+    def _changed(self, labels: Column, indices: Indices) -> Column:
+        if not isinstance(self.change, int):
+            return self.change[indices]
+        if isinstance(labels, list):
+            return [np.add(label, self.change) for label in labels]
+        return labels + self.change
+
+
+class Concatenation(Source):
+    def __init__(self, sources: Sequence[Source]) -> None:
+        first = sources[0]
+        for other in sources[1:]:
+            _require_same_targets(first, other)
+        self.parts: list[Source] = [
+            part
+            for source in sources
+            for part in (source.parts if isinstance(source, Concatenation) else [source])
+        ]
+        self.bounds = np.cumsum([0, *map(len, self.parts)])
+        self.spec = _common_spec([source.spec for source in sources])
+        self.classes = first.classes
+        self.fields = tuple(f for f in first.fields if all(f in s.fields for s in sources))
+        if dropped := sorted({f for s in sources for f in s.fields} - set(self.fields)):
+            warn(f"the joined dataset leaves out {some(dropped)}, which only some parts have")
+
+    def __len__(self) -> int:
+        return int(self.bounds[-1])
+
+    def fetch(self, indices: Indices, arena: Arena) -> Fetched:
+        owners = np.searchsorted(self.bounds, indices, "right") - 1
+        arenas = arena.parts(len(self.parts))
+        count, pieces = len(indices), []
+        for part in np.flatnonzero(np.bincount(owners)).tolist():
+            rows = np.flatnonzero(owners == part)
+            fetched = self.parts[part].fetch(indices[rows] - self.bounds[part], arenas[part])
+            if fetched.count < len(rows):
+                count = min(count, int(rows[fetched.count]))
+            pieces.append((rows[: fetched.count], fetched))
+
+        order = np.argsort(np.concatenate([rows for rows, _ in pieces]))[:count]
+        images = [_moved(group, rows, count) for rows, piece in pieces for group in piece.images]
+        return Fetched(
+            count,
+            [group for group in images if len(group.rows)],
+            {f: take(_chain([piece.fields[f] for _, piece in pieces]), order) for f in self.fields},
+            {
+                int(rows[row]): cause
+                for rows, piece in pieces
+                for row, cause in piece.errors.items()
+                if rows[row] < count
+            },
+        )
+
+    def column(self, name: str) -> Column:
+        return _chain([part.column(name) for part in self.parts])
+
+    def locate(self, index: int) -> str:
+        part = int(np.searchsorted(self.bounds, index, "right")) - 1
+        return self.parts[part].locate(index - int(self.bounds[part]))
+
+    def fingerprint(self) -> str:
+        return digest([part.fingerprint() for part in self.parts])
+
+
+def _require_same_targets(first: Source, other: Source) -> None:
+    if first.classes != other.classes:
+        ours, theirs = first.classes or (), other.classes or ()
+        pairs = enumerate(zip(ours, theirs, strict=False))
+        detail = next(
+            (f"label {n} is {a!r} in one and {b!r} in the other" for n, (a, b) in pairs if a != b),
+            f"one has {len(ours):,} class names and the other {len(theirs):,}",
+        )
+        raise ArgumentError(
+            f"these datasets have unequal classes: {detail}. Open both with the same classes=."
+        )
+    for target in ("label", "mask"):
+        if (target in first.fields) != (target in other.fields):
+            raise ArgumentError(f"these datasets cannot be joined: only one has a {target}")
+
+
+def _common_spec(specs: list[Spec]) -> Spec:
+    pixels = [spec for spec in specs if not spec.is_encoded]
+    kinds = {("uint8", (0, 255)) if s.is_encoded else (s.dtype, s.range) for s in specs}
+    if len(kinds) > 1:
+        shown = " and ".join(map(str, specs))
+        raise ArgumentError(f"these datasets' images ({shown}) differ in dtype or value range")
+    if len(pixels) < len(specs):
+        return ENCODED  # Decode passes the pixels through.
+    sides = zip(*(spec.shape for spec in specs), strict=True)
+    shape = [side[0] if len(set(side)) == 1 else None for side in sides]
+    return Spec(shape, specs[0].dtype, specs[0].range)
+
+
+def _moved(group: Encoded | Pixels, rows: Indices, count: int) -> Encoded | Pixels:
+    """A part's images at their rows in the whole, without those from `count` on."""
+    moved = rows[group.rows]
+    kept = moved < count
+    if isinstance(group, Pixels):
+        return Pixels(moved[kept], group.array, group.picks[kept])
+    return Encoded(moved[kept], group.buffer, group.starts[kept], group.lengths[kept])
+
+
+def _chain(columns: list[Column]) -> Column:
+    if all(isinstance(c, np.ndarray) for c in columns) and (
+        len({np.shape(column)[1:] for column in columns}) == 1
+    ):
+        return np.concatenate(columns)
+    return [value for column in columns for value in column]

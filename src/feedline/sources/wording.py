@@ -1,0 +1,25 @@
+"""Pieces of messages about datasets."""
+
+import inspect
+import os
+import warnings
+from collections.abc import Collection
+from itertools import islice
+from typing import Any
+
+from feedline.errors import DataWarning
+
+
+def some(values: Collection[Any], limit: int = 8) -> str:
+    """The first few values, quoted, and how many more there are."""
+    shown = ", ".join(repr(value) for value in islice(values, limit))
+    return f"{shown} and {len(values) - limit:,} more" if len(values) > limit else shown
+
+
+def warn(message: str) -> None:
+    """Warn at the line where the user called feedline."""
+    package = os.path.dirname(os.path.dirname(__file__)) + os.sep
+    frame, level = inspect.currentframe(), 1
+    while frame is not None and frame.f_code.co_filename.startswith(package):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, DataWarning, stacklevel=level)
