@@ -23,6 +23,7 @@ using u16x8 = uint16_t __attribute__((vector_size(16)));
 using u16x16 = uint16_t __attribute__((vector_size(32)));
 using i32x8 = int32_t __attribute__((vector_size(32)));
 using u32x8 = uint32_t __attribute__((vector_size(32)));
+using i64x4 = int64_t __attribute__((vector_size(32)));
 using u64x4 = uint64_t __attribute__((vector_size(32)));
 using f32x8 = float __attribute__((vector_size(32)));
 
@@ -94,6 +95,20 @@ inline u8x32 narrow(i16x16 a, i16x16 b) {
   return (u8x32)_mm256_packus_epi16((__m256i)a, (__m256i)b);
 }
 
+inline void store_halves(void* low, void* high, u8x32 value) {
+  _mm256_storeu2_m128i((__m128i*)high, (__m128i*)low, (__m256i)value);
+}
+
+// Bit i is the top bit of byte i.
+inline uint32_t top_bits(u8x32 bytes) { return _mm256_movemask_epi8((__m256i)bytes); }
+
+inline u16x16 magnitude(i16x16 a) { return (u16x16)_mm256_abs_epi16((__m256i)a); }
+
+// a * fraction / 2^15, with halves rounded up.
+inline i16x16 scale(i16x16 a, int16_t fraction) {
+  return (i16x16)_mm256_mulhrs_epi16((__m256i)a, _mm256_set1_epi16(fraction));
+}
+
 inline i16x16 widen16(const uint8_t* from) {
   return (i16x16)_mm256_cvtepu8_epi16(load<__m128i>(from));
 }
@@ -137,6 +152,30 @@ inline u8x32 narrow(i16x16 a, i16x16 b) {
   u8x32 out;
   for (int i = 0; i < 32; ++i)
     out[i] = std::clamp<int>((i & 8 ? b : a)[i / 16 * 8 + i % 8], 0, 255);
+  return out;
+}
+
+inline void store_halves(void* low, void* high, u8x32 value) {
+  std::memcpy(low, &value, 16);
+  std::memcpy(high, reinterpret_cast<const uint8_t*>(&value) + 16, 16);
+}
+
+inline uint32_t top_bits(u8x32 bytes) {
+  const u64x4 tops = (u64x4)bytes & 0x8080808080808080;
+  uint32_t bits = 0;
+  // The product gathers a word's eight top bits in its top byte.
+  for (int i = 0; i < 4; ++i) bits |= tops[i] * 0x0002040810204081 >> 56 << 8 * i;
+  return bits;
+}
+
+inline u16x16 magnitude(i16x16 a) {
+  const auto sign = (u16x16)(a >> 15);
+  return ((u16x16)a ^ sign) - sign;
+}
+
+inline i16x16 scale(i16x16 a, int16_t fraction) {
+  i16x16 out;
+  for (int i = 0; i < 16; ++i) out[i] = (a[i] * fraction + 16384) >> 15;
   return out;
 }
 

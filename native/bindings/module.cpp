@@ -2,6 +2,7 @@
 
 namespace feedline {
 void bind_files(nanobind::module_& module);
+void bind_jpeg(nanobind::module_& module);
 }  // namespace feedline
 
 namespace {
@@ -23,4 +24,5 @@ bool cpu_has_avx2() {
 DEFINE_MODULE(FEEDLINE_MODULE) {
   module.def("cpu_has_avx2", &cpu_has_avx2);
   feedline::bind_files(module);
+  feedline::bind_jpeg(module);
 }

@@ -2,6 +2,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 def cpu_has_avx2() -> bool: ...
+def probe_jpeg(file: bytes, /) -> list[int] | None: ...
+def decode_jpeg_windows(
+    requests: list[tuple[bytes, tuple[int, int, int, int]]], /
+) -> list[NDArray[np.uint8] | None]: ...
 def read_files(
     root: bytes,
     names: NDArray[np.uint8],

@@ -1,0 +1,55 @@
+#include "jpeg/bitstream.h"
+
+namespace feedline::jpeg {
+namespace {
+
+constexpr uint8_t kRestart0 = 0xD0, kEndOfImage = 0xD9;
+constexpr size_t kMaxBytes = (size_t{1} << 28) - 2 * Bitstream::kPadding;
+
+// Copies data, dropping the zero after each 0xFF, until `from` is at a marker or at the last byte.
+void copy_to_marker(const uint8_t*& from, const uint8_t* end, uint8_t*& to) {
+  const uint8_t* in = from;
+  uint8_t* out = to;
+  // One turn handles up to the first 0xFF of 64 bytes, without a branch on whether there is one.
+  while (end - in > 65) {
+    const auto low = simd::load<simd::u8x32>(in), high = simd::load<simd::u8x32>(in + 32);
+    simd::store(out, low);
+    simd::store(out + 32, high);
+    const uint64_t found = simd::top_bits((simd::u8x32)(low == 0xFF)) |
+                           uint64_t{simd::top_bits((simd::u8x32)(high == 0xFF))} << 32;
+    const size_t plain = std::countr_zero(found), stuffed = found != 0;
+    if (in[plain + 1] & -stuffed) break;
+    in += plain + 2 * stuffed;
+    out += plain + stuffed;
+  }
+  while (end - in > 1 && (in[0] != 0xFF || in[1] == 0)) {
+    *out++ = *in;
+    in += *in == 0xFF ? 2 : 1;
+  }
+  from = in;
+  to = out;
+}
+
+}  // namespace
+
+bool Bitstream::load(const Header& header) {
+  if (header.scan.size() > kMaxBytes) return false;
+  const size_t intervals = divide_up(header.mcus(), header.mcus_per_interval());
+  const uint8_t *from = header.scan.data(), *const end = from + header.scan.size();
+  uint8_t* const start = bytes_.reserve(header.scan.size() + kPadding);
+  uint8_t* to = start;
+  bounds_.assign(1, 0);
+  while (true) {
+    copy_to_marker(from, end, to);
+    if (end - from < 2) return false;
+    while (from + 1 < end && *from == 0xFF) ++from;
+    const uint8_t marker = *from++;
+    const size_t interval = bounds_.size() - 1;
+    bounds_.push_back(8 * (to - start));
+    // Some encoders also put a restart marker after the last interval.
+    if (marker == kEndOfImage) return interval + 1 >= intervals;
+    if (marker != kRestart0 + interval % 8 || interval >= intervals) return false;
+  }
+}
+
+}  // namespace feedline::jpeg

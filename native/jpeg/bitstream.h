@@ -1,0 +1,39 @@
+// The coded data of a scan as plain bits, without byte stuffing or markers.
+#pragma once
+
+#include <bit>
+#include <vector>
+
+#include "jpeg/header.h"
+#include "jpeg/scratch.h"
+#include "simd.h"
+
+namespace feedline::jpeg {
+
+using Position = uint32_t;  // Counts bits. The top one is always clear.
+
+// At least 57 bits from a position on, the first of them at the top.
+inline uint64_t peek(const uint8_t* data, size_t position) {
+  static_assert(std::endian::native == std::endian::little);
+  return __builtin_bswap64(simd::load<uint64_t>(data + position / 8)) << position % 8;
+}
+
+class Bitstream {
+ public:
+  // This many bytes past the end may be read, so that loops seldom have to check their position.
+  static constexpr size_t kPadding = 16 << 10;
+
+  // False unless the expected restart markers come in order and the end marker follows.
+  bool load(const Header& header);
+  void trim() { bytes_.trim(); }
+
+  const uint8_t* data() const { return bytes_.data(); }
+  Position begin(size_t interval) const { return bounds_[interval]; }
+  Position end(size_t interval) const { return bounds_[interval + 1]; }
+
+ private:
+  Scratch<uint8_t> bytes_;
+  std::vector<Position> bounds_;  // Of the restart intervals.
+};
+
+}  // namespace feedline::jpeg

@@ -1,0 +1,44 @@
+// Finds the places in the coded data from which a window can be decoded.
+#pragma once
+
+#include "geometry.h"
+#include "jpeg/skipper.h"
+
+namespace feedline::jpeg {
+
+// Neighbouring MCUs of one row, with all the state that decoding them needs.
+struct Run {
+  Position position;
+  std::array<uint16_t, kMaxComponents> dc;  // The sums so far, which wrap as libjpeg's do.
+  uint16_t row, column, count;              // In MCUs, from the window's corner.
+};
+
+class Locator {
+ public:
+  // `codes` must last until the next call.
+  void prepare(const Codes& codes);
+
+  // Covers a rectangle of MCUs, in the order of the file, with runs of at most `longest`. Empty if
+  // the data that leads there is damaged or ends early.
+  std::span<const Run> locate(const Header& header, const Bitstream& stream, Rect mcus,
+                              int longest);
+  void trim();
+
+ private:
+  static constexpr int kDcWidth = 9;
+
+  bool find_starts(const uint8_t* data, Position begin, Position end, size_t wanted, size_t total);
+  void extend(const uint8_t* data, Position length, int lanes);
+  bool join(const Skipper::Walk& walk);
+  size_t last_mcu() const;
+  bool add_dc(const uint8_t* data, int first, int last, Run& state) const;
+
+  const Codes* codes_ = nullptr;
+  Skipper skipper_;
+  std::array<std::array<Symbol, 1 << kDcWidth>, kMaxComponents> dc_symbols_;
+  Scratch<Position> guesses_;
+  std::vector<Position> starts_;  // Of the blocks of one restart interval.
+  std::vector<Run> runs_;
+};
+
+}  // namespace feedline::jpeg

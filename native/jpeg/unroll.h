@@ -1,0 +1,21 @@
+// Loops whose index is a constant in each turn, so that arrays of lanes can live in registers.
+#pragma once
+
+#include <utility>
+
+namespace feedline::jpeg {
+
+// Stops when `body` returns false, and says whether it never did.
+template <int kCount, class Body>
+[[gnu::always_inline]] inline bool unroll_while(Body body) {
+  return [&]<int... kIndex>(std::integer_sequence<int, kIndex...>) {
+    return (body(std::integral_constant<int, kIndex>{}) && ...);
+  }(std::make_integer_sequence<int, kCount>{});
+}
+
+template <int kCount, class Body>
+[[gnu::always_inline]] inline void unroll(Body body) {
+  unroll_while<kCount>([&](auto index) { return body(index), true; });
+}
+
+}  // namespace feedline::jpeg
