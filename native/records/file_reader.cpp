@@ -9,67 +9,46 @@
 #include <string>
 
 namespace feedline {
-namespace {
 
-// Holds one file open at a time, so that neighbouring ranges of a shard share a handle.
-class OpenFile {
- public:
-  explicit OpenFile(const PathTable& paths) : paths_(paths) {}
-  OpenFile(const OpenFile&) = delete;
-  OpenFile& operator=(const OpenFile&) = delete;
-  ~OpenFile() { close(); }
+int64_t OpenFile::switch_to(int64_t file) {
+  if (file != file_ || handle_ < 0) fault_ = open(file);
+  return fault_;
+}
 
-  int64_t size() const { return size_; }
-
-  // Returns 0 or a fault, as does read().
-  int64_t switch_to(int64_t file) {
-    if (file != file_ || handle_ < 0) fault_ = open(file);
-    return fault_;
+int64_t OpenFile::read(int64_t offset, std::span<uint8_t> into) const {
+  while (!into.empty()) {
+    const ssize_t got = pread(handle_, into.data(), into.size(), offset);
+    if (got == 0) return kCutShort;
+    if (got < 0 && errno == EINTR) continue;
+    if (got < 0) return errno;
+    into = into.subspan(got);
+    offset += got;
   }
+  return 0;
+}
 
-  int64_t read(int64_t offset, std::span<uint8_t> into) const {
-    while (!into.empty()) {
-      const ssize_t got = pread(handle_, into.data(), into.size(), offset);
-      if (got == 0) return kCutShort;
-      if (got < 0 && errno == EINTR) continue;
-      if (got < 0) return errno;
-      into = into.subspan(got);
-      offset += got;
-    }
-    return 0;
+int64_t OpenFile::open(int64_t file) {
+  close();
+  if (file < 0 || static_cast<size_t>(file) + 1 >= paths_.bounds.size()) {
+    throw std::out_of_range("a file number lies outside the table of paths");
   }
+  file_ = file;
+  const size_t from = paths_.bounds[file], to = paths_.bounds[file + 1];
+  path_.assign(paths_.root).append(paths_.names.substr(from, to - from));
+  do {
+    // Without O_NONBLOCK, opening a named pipe would wait for ever.
+    handle_ = ::open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  } while (handle_ < 0 && errno == EINTR);
+  struct stat status;
+  if (handle_ < 0 || fstat(handle_, &status) != 0) return errno;
+  size_ = status.st_size;
+  return S_ISREG(status.st_mode) ? int64_t{0} : kNotAFile;
+}
 
- private:
-  int64_t open(int64_t file) {
-    close();
-    if (file < 0 || static_cast<size_t>(file) + 1 >= paths_.bounds.size()) {
-      throw std::out_of_range("a file number lies outside the table of paths");
-    }
-    file_ = file;
-    const size_t from = paths_.bounds[file], to = paths_.bounds[file + 1];
-    path_.assign(paths_.root).append(paths_.names.substr(from, to - from));
-    do {
-      // Without O_NONBLOCK, opening a named pipe would wait for ever.
-      handle_ = ::open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    } while (handle_ < 0 && errno == EINTR);
-    struct stat status;
-    if (handle_ < 0 || fstat(handle_, &status) != 0) return errno;
-    size_ = status.st_size;
-    return S_ISREG(status.st_mode) ? int64_t{0} : kNotAFile;
-  }
-
-  void close() {
-    if (handle_ >= 0) ::close(handle_);
-    handle_ = -1;
-  }
-
-  const PathTable& paths_;
-  std::string path_;
-  int64_t file_ = -1, size_ = 0, fault_ = 0;
-  int handle_ = -1;
-};
-
-}  // namespace
+void OpenFile::close() {
+  if (handle_ >= 0) ::close(handle_);
+  handle_ = -1;
+}
 
 size_t read_files(const PathTable& paths, const ReadList& reads, int64_t size_limit,
                   std::span<uint8_t> room, const ReadResults& results) {

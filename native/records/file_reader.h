@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <span>
+#include <string>
 #include <string_view>
 
 namespace feedline {
@@ -28,6 +29,30 @@ struct ReadResults {
 };
 
 enum ReadFault : int64_t { kTooLarge = -1, kCutShort = -2, kNotAFile = -3 };
+
+// Holds one file open at a time, so that neighbouring ranges of a shard share a handle.
+class OpenFile {
+ public:
+  explicit OpenFile(const PathTable& paths) : paths_(paths) {}
+  OpenFile(const OpenFile&) = delete;
+  OpenFile& operator=(const OpenFile&) = delete;
+  ~OpenFile() { close(); }
+
+  int64_t size() const { return size_; }
+
+  // Both return 0 or a fault.
+  int64_t switch_to(int64_t file);
+  int64_t read(int64_t offset, std::span<uint8_t> into) const;
+
+ private:
+  int64_t open(int64_t file);
+  void close();
+
+  const PathTable& paths_;
+  std::string path_;
+  int64_t file_ = -1, size_ = 0, fault_ = 0;
+  int handle_ = -1;
+};
 
 // Reads into `room` in order and returns how many reads were served, failed ones included. It stops
 // at the first that does not fit, and leaves that one's length in `results`.

@@ -92,7 +92,7 @@ def written_atomically(path: Path) -> Iterator[IO[bytes]]:
             draft.unlink()
 
 
-def _stamp(path: str) -> list[int]:
+def stamp(path: str) -> list[int]:
     try:
         status = os.stat(path)
     except OSError:
@@ -103,12 +103,12 @@ def _stamp(path: str) -> list[int]:
 
 def _settled_stamp(path: str) -> list[int]:
     """Waits out the clock tick of the last change, in which another would leave no trace."""
-    stamp = _stamp(path)
-    tick = 0.012 if stamp[0] % 10**9 else 2.0  # Some file systems count whole seconds.
-    age = (time.time_ns() - stamp[0]) / 1e9
+    taken = stamp(path)
+    tick = 0.012 if taken[0] % 10**9 else 2.0  # Some file systems count whole seconds.
+    age = (time.time_ns() - taken[0]) / 1e9
     if 0 <= age < tick:
         time.sleep(tick - age)
-    return stamp
+    return taken
 
 
 def _write(file: IO[bytes], index: Index, stamps: dict[str, list[int]]) -> None:
@@ -138,7 +138,7 @@ def _load(path: Path) -> Index | None:
         if memory[: len(_MAGIC)] != _MAGIC:
             return None
         contents = json.loads(memory[int.from_bytes(memory[-8:], "little") : -8])
-        if any(_stamp(watched) != stamp for watched, stamp in contents["stamps"].items()):
+        if any(stamp(watched) != then for watched, then in contents["stamps"].items()):
             return None
 
         def get(place: list[Any]) -> NDArray[Any]:

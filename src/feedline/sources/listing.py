@@ -38,9 +38,13 @@ def first_bytes(path: str, count: int) -> bytes:
         return file.read(count)
 
 
+def is_image_start(data: bytes) -> bool:
+    return _IMAGE_START.match(data) is not None
+
+
 def starts_like_an_image(path: str) -> bool:
     try:
-        return _IMAGE_START.match(first_bytes(path, 16)) is not None
+        return is_image_start(first_bytes(path, 16))
     except PermissionError:
         return False
 

@@ -12,6 +12,7 @@ from feedline.sources.dataset import Dataset
 from feedline.sources.paths import expand_all
 from feedline.sources.request import Format, Match, Request
 from feedline.sources.splits import choose_split, split_kind
+from feedline.sources.tfds_lookup import require_data_dir
 from feedline.sources.wording import some
 
 PathArgument = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
@@ -19,6 +20,11 @@ PathArgument = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 #: Each value of `format`, and its module in this package. See `request.Format`.
 FORMATS = {
     "folder": "folders",
+    "tfrecord": "tfrecord",
+    "tfds": "tfds",
+    "array_record": "array_records",
+    "webdataset": "webdataset",
+    "parquet": "parquet",
 }
 _MAX_DESCENT = 4
 
@@ -53,6 +59,8 @@ def open(
         raise ArgumentError(f'split= takes a name such as "train", not {split!r}')
     if path is None and name is not None:
         path = os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets"
+    if name is not None and isinstance(path, str | os.PathLike):
+        require_data_dir(path, name)
     extras = (extra,) if isinstance(extra, str) else tuple(extra)
     given = dict(options, name=name, image=image, label=label, mask=mask, extra=extras or None)
     try:

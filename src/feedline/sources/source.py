@@ -52,6 +52,15 @@ def take(column: Column | Texts, indices: Indices) -> Column:
     return column.take(indices) if isinstance(column, Texts) else column[indices]
 
 
+def chain(columns: list[Column]) -> Column:
+    """Columns end to end."""
+    if all(isinstance(c, np.ndarray) for c in columns) and (
+        len({np.shape(column)[1:] for column in columns}) == 1
+    ):
+        return np.concatenate(columns)
+    return [value for column in columns for value in column]
+
+
 def gather(values: Sequence[Any]) -> Column:
     """Per-sample values as a column: an array where they are numbers of one shape, else a list."""
     if not values or any(isinstance(value, str | bytes | dict) for value in values):

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from feedline.errors import ArgumentError
 from feedline.sources.fetched import Arena, Column, Encoded, Fetched, Indices, Pixels
-from feedline.sources.source import Source, digest, take
+from feedline.sources.source import Source, chain, digest, take
 from feedline.sources.wording import some, warn
 from feedline.spec import ENCODED, Spec
 
@@ -118,7 +118,7 @@ class Concatenation(Source):
         return Fetched(
             count,
             [group for group in images if len(group.rows)],
-            {f: take(_chain([piece.fields[f] for _, piece in pieces]), order) for f in self.fields},
+            {f: take(chain([piece.fields[f] for _, piece in pieces]), order) for f in self.fields},
             {
                 int(rows[row]): cause
                 for rows, piece in pieces
@@ -128,7 +128,7 @@ class Concatenation(Source):
         )
 
     def column(self, name: str) -> Column:
-        return _chain([part.column(name) for part in self.parts])
+        return chain([part.column(name) for part in self.parts])
 
     def locate(self, index: int) -> str:
         part = int(np.searchsorted(self.bounds, index, "right")) - 1
@@ -174,11 +174,3 @@ def _moved(group: Encoded | Pixels, rows: Indices, count: int) -> Encoded | Pixe
     if isinstance(group, Pixels):
         return Pixels(moved[kept], group.array, group.picks[kept])
     return Encoded(moved[kept], group.buffer, group.starts[kept], group.lengths[kept])
-
-
-def _chain(columns: list[Column]) -> Column:
-    if all(isinstance(c, np.ndarray) for c in columns) and (
-        len({np.shape(column)[1:] for column in columns}) == 1
-    ):
-        return np.concatenate(columns)
-    return [value for column in columns for value in column]

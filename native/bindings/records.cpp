@@ -1,0 +1,159 @@
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <cstring>
+
+#include "records/example.h"
+#include "records/file_reader.h"
+#include "records/tar.h"
+#include "records/tfrecord.h"
+
+namespace nb = nanobind;
+
+namespace feedline {
+namespace {
+
+using namespace records;
+
+template <class T>
+using Input = nb::ndarray<const T, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+
+// How the bytes of one record are laid out. The numbers are those of sources/records/values.py.
+enum Framing { kExample, kTfRecord, kUncheckedTfRecord, kTar };
+
+Bytes bytes_of(const nb::bytes& bytes) {
+  return {static_cast<const uint8_t*>(bytes.data()), bytes.size()};
+}
+
+// Keys and names need not be UTF-8; this keeps their bytes, as os.fsdecode does.
+nb::object to_text(std::string_view text) {
+  return nb::steal(PyUnicode_DecodeUTF8(text.data(), text.size(), "surrogateescape"));
+}
+
+nb::object to_array(std::vector<int64_t>&& values) {
+  auto* kept = new std::vector<int64_t>(std::move(values));
+  nb::capsule owner(kept, [](void* p) noexcept { delete static_cast<std::vector<int64_t>*>(p); });
+  return nb::cast(nb::ndarray<nb::numpy, int64_t>(kept->data(), {kept->size()}, owner));
+}
+
+nb::tuple to_python(const Survey& survey) {
+  nb::dict keys;
+  for (const auto& [name, key] : survey.keys) {
+    keys[to_text(name)] =
+        nb::make_tuple(int(key.kind), key.records, key.fewest, key.most, key.first, key.varies);
+  }
+  return nb::make_tuple(survey.records, keys);
+}
+
+nb::object to_python(const std::vector<Range>& ranges) {
+  std::vector<int64_t> flat;
+  for (const Range range : ranges)
+    flat.insert(flat.end(), {int64_t(range.begin), int64_t(range.size())});
+  return to_array(std::move(flat));
+}
+
+std::vector<Range> ranges_in(size_t size, Input<int64_t> starts, Input<int64_t> lengths) {
+  if (starts.size() != lengths.size()) throw std::invalid_argument("unequal starts and lengths");
+  std::vector<Range> ranges;
+  for (size_t i = 0; i < starts.size(); ++i) {
+    const uint64_t start = starts(i), length = lengths(i);
+    if (start > size || length > size - start)
+      throw std::out_of_range("a record leaves its buffer");
+    ranges.push_back({start, start + length});
+  }
+  return ranges;
+}
+
+Range example_in(Window& data, Range record, int framing) {
+  return framing == kExample ? record : unframe(data, record, framing == kTfRecord);
+}
+
+nb::tuple scan(nb::bytes path, int framing) {
+  struct Fault {
+    int64_t code;
+  };
+  const int64_t bounds[] = {0, 0};
+  const PathTable paths{{path.c_str(), path.size()}, {}, bounds};
+  TarIndex index;
+  try {
+    nb::gil_scoped_release released;
+    OpenFile file(paths);
+    if (const int64_t fault = file.switch_to(0)) throw Fault{fault};
+    Window window(file.size(), [&](uint64_t offset, std::span<uint8_t> into) {
+      if (const int64_t fault = file.read(offset, into)) throw Fault{fault};
+    });
+    if (framing == kTar) {
+      index = scan_tar(window);
+    } else {
+      static_cast<Index&>(index) = scan_tfrecord(window, framing == kTfRecord);
+    }
+  } catch (Fault fault) {
+    errno = fault.code > 0 ? fault.code : EIO;
+    PyErr_SetFromErrno(PyExc_OSError);
+    throw nb::python_error();
+  }
+  return nb::make_tuple(to_python(index.records), to_python(index.survey),
+                        nb::bytes(index.names.data(), index.names.size()),
+                        to_text(index.scattered));
+}
+
+nb::tuple take(Input<uint8_t> buffer, Input<int64_t> starts, Input<int64_t> lengths, int framing,
+               const std::vector<std::pair<nb::bytes, int>>& wanted) {
+  std::vector<Request> requests;
+  for (const auto& [key, kind] : wanted)
+    requests.push_back({{key.c_str(), key.size()}, Kind(kind)});
+  Table table;
+  {
+    nb::gil_scoped_release released;
+    Window data({buffer.data(), buffer.size()});
+    const auto fill = [&](Range record, std::vector<Column>& columns) {
+      if (framing == kTar) return take_members(data, record, requests, columns);
+      take_features(data, example_in(data, record, framing), requests, columns);
+    };
+    table = tabulate(ranges_in(data.size(), starts, lengths), requests.size(), fill);
+  }
+  nb::list columns;
+  for (Column& column : table.columns) {
+    columns.append(
+        nb::make_tuple(to_array(std::move(column.counts)), to_array(std::move(column.values))));
+  }
+  nb::dict errors;
+  for (const auto& [row, cause] : table.errors) errors[nb::int_(row)] = to_text(cause);
+  return nb::make_tuple(columns, errors);
+}
+
+nb::tuple survey(Input<uint8_t> buffer, Input<int64_t> starts, Input<int64_t> lengths) {
+  Window data({buffer.data(), buffer.size()});
+  Survey found;
+  for (const Range record : ranges_in(data.size(), starts, lengths)) {
+    try {
+      found.add(list_features(data, record));
+    } catch (const Damage&) {
+      // Reading the record reports it.
+    }
+  }
+  return to_python(found);
+}
+
+nb::list members(nb::bytes sample) {
+  Window data(bytes_of(sample));
+  nb::list names;
+  for (const std::string& name : list_members(data, {0, data.size()})) names.append(to_text(name));
+  return names;
+}
+
+}  // namespace
+
+void bind_records(nb::module_& module) {
+  module.def("starts_tfrecord", [](nb::bytes head) { return starts_tfrecord(bytes_of(head)); });
+  module.def("starts_tar", [](nb::bytes head) { return starts_tar(bytes_of(head)); });
+  module.def("scan_records", &scan);
+  module.def("take_fields", &take);
+  module.def("survey_examples", &survey);
+  module.def("tar_members", &members);
+}
+
+}  // namespace feedline

@@ -1,0 +1,1 @@
+"""What the formats that pack many samples into one file have in common."""

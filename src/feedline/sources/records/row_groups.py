@@ -1,0 +1,174 @@
+"""Random access to a binary column of Parquet files.
+
+Parquet is read a row group at a time, which a shuffle would do again for every sample. So a row
+group is read once, when it is first needed, to note where in the file each value lies. Values that
+do not lie there as they are, because they are compressed, are copied to the cache folder.
+"""
+
+import contextlib
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from feedline.errors import FeedlineError, FormatError, MissingExtraError, StorageError
+from feedline.progress import progress
+from feedline.sources.fetched import Arena, Indices
+from feedline.sources.file_reader import FileTable, Read
+from feedline.sources.index_cache import Index, locked
+from feedline.sources.records.copies import copy_folder, new_copy, require_space
+from feedline.sources.records.shards import Shards, index_of_files
+from feedline.sources.source import digest
+
+_ROWS_AT_ONCE = 64
+_LENGTH_PREFIX = 4
+# Between two values there may be a page's header, statistics and null flags.
+_LONGEST_GAP = 1 << 16
+_IN_FILE, _IN_COPY = 0, 1
+
+
+@contextlib.contextmanager
+def parquet_file(path: str) -> Iterator[Any]:
+    """An open ParquetFile that reads page by page. Its errors become ours."""
+    try:
+        import pyarrow as pa
+        import pyarrow.parquet as pq
+    except ImportError as error:
+        raise MissingExtraError(
+            f"{path} is a Parquet file. To read it: pip install 'feedline[parquet]'"
+        ) from error
+    try:
+        options = {"buffer_size": 1 << 16, "pre_buffer": False, "page_checksum_verification": True}
+        with pa.OSFile(path) as source, pq.ParquetFile(source, **options) as file:
+            yield file
+    except (FeedlineError, MemoryError):
+        raise
+    except (pa.ArrowException, OSError) as error:
+        if getattr(error, "errno", None):
+            raise StorageError(f"cannot read {path}: {error}") from error
+        raise FormatError(f"{path} is damaged or cut short: {str(error).strip()}") from None
+
+
+def leaf_values(table: Any, column: str) -> Any:
+    """The array of a column, or of "column.member" within a struct."""
+    return table.column(column) if column in table.schema.names else table.column(0).flatten()[0]
+
+
+class ParquetCells(Shards):
+    def __init__(self, paths: Sequence[str], column: str) -> None:
+        index = index_of_files("row-groups-1", paths, column, lambda: _list_groups(paths, column))
+        #: For each row group: file, number in it, rows, the column's offset, and bytes to copy.
+        self._groups = index.arrays["groups"]
+        files, numbers, rows = self._groups.T[:3]
+        super().__init__(paths, np.bincount(files, rows, len(paths)))
+        self._column = column
+        self._group_bounds = np.concatenate([[0], rows.cumsum()])
+        folders = [copy_folder(path) for path in paths]
+        name = digest(column)
+        copies = (f"{folders[f]}/{name}-{n}" for f, n in zip(files, numbers, strict=True))
+        self._readable = FileTable.of([*paths, *copies])
+        # Filled as row groups are met. Two threads that race write the same numbers.
+        self._places = np.zeros((3, len(self)), np.int64)
+        self._known = np.zeros(len(self._groups), bool)
+        self._damage: dict[int, str] = {}
+        self._space_checked = False
+
+    def read(self, indices: Indices, arena: Arena) -> Read:
+        groups = self._group_bounds.searchsorted(indices, "right") - 1
+        for group in set(groups[~self._known[groups]].tolist()):
+            self._meet(group)
+        files, offsets, lengths = self._places.take(indices, axis=1)
+        read = self._readable.read_ranges(files, offsets, lengths, arena)
+        if not read.errors:
+            return read
+        # A missing value has a length of -1, which no read serves.
+        missing = "the row has no bytes. If it names a file instead, embed the images."
+        causes = {
+            row: self._damage.get(groups[row], missing) if lengths[row] < 0 else cause
+            for row, cause in read.errors.items()
+        }
+        return Read(read.count, read.data, causes)
+
+    def locate(self, index: int) -> str:
+        group = self._group_bounds.searchsorted(index, "right") - 1
+        _, number, _, offset, _ = self._groups[group]
+        return f"{super().locate(index)}, in row group {number} at offset {offset}"
+
+    def _copy(self, group: int) -> Path:
+        return Path(self._readable.path(len(self.paths) + group))
+
+    def _meet(self, group: int) -> None:
+        file, _, rows, _, _ = self._groups[group].tolist()
+        places = self._places[:, self._group_bounds[group] : self._group_bounds[group + 1]]
+        copy = self._copy(group)
+        try:
+            if not copy.exists():
+                with locked(copy):
+                    if not copy.exists():
+                        self._require_space()
+                        with new_copy(self.paths[file], copy) as out:
+                            out.write(self._find_values(group, out).tobytes())
+        except FormatError as error:
+            self._damage[group] = str(error)
+            places[0], places[2] = file, -1
+        else:
+            table = np.fromfile(copy, np.int64, offset=copy.stat().st_size - 24 * rows)
+            where, places[1], places[2] = table.reshape(rows, 3).T
+            places[0] = np.where(where == _IN_COPY, len(self.paths) + group, file)
+        self._known[group] = True
+
+    def _require_space(self) -> None:
+        """For all that is left, so that an epoch does not fail hours in."""
+        if not self._space_checked:
+            sizes = self._groups[:, 4].tolist()
+            if left := sum(s for g, s in enumerate(sizes) if s and not self._copy(g).exists()):
+                require_space(left, f"column {self._column!r} of {self.paths[0]}")
+            self._space_checked = True
+
+    def _find_values(self, group: int, copy: IO[bytes]) -> Indices:
+        file, number, rows, position, compressed = self._groups[group].tolist()
+        places = []
+        with parquet_file(self.paths[file]) as parquet, open(self.paths[file], "rb") as raw:
+            batches = parquet.iter_batches(_ROWS_AT_ONCE, [number], [self._column], False)
+            for batch in batches:
+                for value in leaf_values(batch, self._column).to_pylist():
+                    if value is None:
+                        places.append((_IN_FILE, 0, -1))
+                    elif not compressed and (found := _find(raw, position, value)) is not None:
+                        places.append((_IN_FILE, found, len(value)))
+                        position = found + len(value)
+                    else:
+                        places.append((_IN_COPY, copy.tell(), len(value)))
+                        copy.write(value)
+        if len(places) != rows:
+            raise FormatError(f"{self.paths[file]} is damaged: it has lost rows")
+        return np.array(places, np.int64)
+
+
+def _find(file: IO[bytes], start: int, value: bytes) -> int | None:
+    """Where these very bytes next lie in the file, if they do so soon."""
+    for gap in (_LENGTH_PREFIX, _LONGEST_GAP):
+        if (found := os.pread(file.fileno(), gap + len(value), start).find(value)) >= 0:
+            return start + found
+    return None
+
+
+def _list_groups(paths: Sequence[str], column: str) -> Index:
+    groups = []
+    with progress("Indexing", len(paths)) as advance:
+        for file, path in enumerate(paths):
+            with parquet_file(path) as parquet:
+                metadata = parquet.metadata
+                leaves = [metadata.schema.column(i).path for i in range(metadata.num_columns)]
+                if column not in leaves:
+                    raise FormatError(f"{path} lacks the column {column!r}, which {paths[0]} has")
+                for number in range(metadata.num_row_groups):
+                    group = metadata.row_group(number)
+                    chunk = group.column(leaves.index(column))
+                    start = chunk.dictionary_page_offset or chunk.data_page_offset
+                    copied = (chunk.compression != "UNCOMPRESSED") * chunk.total_uncompressed_size
+                    groups.append((file, number, group.num_rows, start, copied))
+            advance(1)
+    return Index({"groups": np.array(groups, np.int64).reshape(-1, 5)})

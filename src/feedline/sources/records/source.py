@@ -1,0 +1,61 @@
+"""A source over records of named values: tf.train.Examples, or the samples of a tar."""
+
+from collections.abc import Mapping
+
+from feedline.sources.fetched import Arena, Column, Fetched, Indices
+from feedline.sources.records.columns import StoredLabels, whole_column
+from feedline.sources.records.fields import EncodedImage, Field, RawPixels
+from feedline.sources.records.shards import Shards
+from feedline.sources.source import Source, digest
+from feedline.sources.texts import Texts
+from feedline.sources.wording import warn
+from feedline.spec import ENCODED, Spec
+
+
+class RecordSource(Source):
+    def __init__(
+        self,
+        shards: Shards,
+        image: EncodedImage | RawPixels,
+        fields: Mapping[str, Field],
+        names: Field | Texts | None,
+        classes: tuple[str, ...] | None,
+        spec: Spec = ENCODED,
+    ) -> None:
+        self.shards, self.image, self.builders, self.names = shards, image, dict(fields), names
+        self.fields, self.classes, self.spec = tuple(fields), classes, spec
+        wanted = [*image.wanted, *(key for field in fields.values() for key in field.wanted)]
+        self._wanted = list(dict.fromkeys(wanted))
+
+    def __len__(self) -> int:
+        return len(self.shards)
+
+    def fetch(self, indices: Indices, arena: Arena) -> Fetched:
+        taken = self.shards.take(indices, arena, self._wanted)
+        # The image comes first, so that its fault is the one reported for a sample with several.
+        places = self.image.places(taken)
+        fields = {name: builder.build(taken) for name, builder in self.builders.items()}
+        return Fetched(taken.count, self.image.groups(taken, places), fields, taken.errors)
+
+    def column(self, name: str) -> Column:
+        builder = self.builders.get(name, self.names)
+        if builder is None:
+            return self.shards.numbered_names()
+        if isinstance(builder, Texts):
+            return builder.tolist()
+        if isinstance(builder, StoredLabels):
+            column, bad = builder.labels, builder.bad
+        else:
+            column, bad = whole_column(self.shards, builder)
+        if bad.any():
+            warn(
+                f"column {name!r} holds -1 or nothing for {bad.sum():,} bad samples. "
+                f"The first is {self.locate(int(bad.argmax()))}."
+            )
+        return column
+
+    def locate(self, index: int) -> str:
+        return self.shards.locate(index)
+
+    def fingerprint(self) -> str:
+        return digest(self.shards.fingerprint(), self.image, self.builders, self.classes)

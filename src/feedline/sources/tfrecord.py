@@ -1,0 +1,36 @@
+"""TFRecord files of tf.train.Example: plain, GZIP or ZLIB."""
+
+import re
+from functools import partial
+
+from feedline.sources.records import examples
+from feedline.sources.records.finding import ShardFinder
+from feedline.sources.records.scanned import ScannedShards, starts_as
+from feedline.sources.records.values import Framing
+from feedline.sources.request import Match, Request
+from feedline.sources.source import Source
+
+OPTIONS = examples.OPTIONS | {"check_crc"}
+
+_FINDER = ShardFinder(
+    "TFRecord",
+    re.compile(
+        r"(\.(tfrecords?|tfrec|records?)(-\d+)?|\d-of-\d+)(\.(gz|zz|zlib))?$", re.IGNORECASE
+    ),
+    partial(starts_as, Framing.TFRECORD),
+)
+
+
+def recognises(request: Request) -> Match:
+    return _FINDER.recognises(request)
+
+
+def open_source(request: Request) -> Source:
+    files, framing = _FINDER.of_split(request), framing_for(request)
+    others = (ScannedShards(split, framing) for split in _FINDER.other_splits(request, files))
+    return examples.open_examples(request, ScannedShards(files, framing), others)
+
+
+def framing_for(request: Request) -> Framing:
+    checked = request.options.get("check_crc", True)
+    return Framing.TFRECORD if checked else Framing.UNCHECKED_TFRECORD
