@@ -1,5 +1,6 @@
 """`from_arrays`: a dataset from columns in memory."""
 
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from feedline.sources.classes import ClassesArgument, class_names, labels_of
 from feedline.sources.dataset import Dataset
 from feedline.sources.fetched import Arena, Column, Encoded, Fetched, Indices, Pixels
 from feedline.sources.source import Source, digest, gather, take
+from feedline.sources.texts import Texts
 from feedline.spec import ENCODED, Spec, ValueRange
 
 _FINGERPRINTED_IMAGES = 16
@@ -81,6 +83,34 @@ class Arrays(Source):
         return digest(len(self), spaced, self.classes, self.columns.get("label"))
 
 
+class StoredArrays(Arrays):
+    """Files that allow no random access, read whole. `counts` has each one's number of records."""
+
+    def __init__(
+        self,
+        images: NDArray[np.uint8],
+        columns: dict[str, Column],
+        classes: tuple[str, ...] | None,
+        counts: dict[str, int],
+        names: list[str] | None = None,
+    ) -> None:
+        super().__init__(images, columns, classes)
+        self.counts, self.names = counts, None if names is None else Texts.pack(names)
+
+    def column(self, name: str) -> Column:
+        if name in self.columns:
+            return self.columns[name]
+        if self.names is not None:
+            return self.names.tolist()
+        files = {os.path.basename(path): count for path, count in self.counts.items()}
+        return [f"{file}:{record}" for file, count in files.items() for record in range(count)]
+
+    def locate(self, index: int) -> str:
+        bounds = np.cumsum([0, *self.counts.values()])
+        file = int(bounds[1:].searchsorted(index, "right"))
+        return f"{list(self.counts)[file]}, record {index - bounds[file]:,}"
+
+
 def image_groups(images: dict[int, bytes | NDArray[Any]]) -> list[Encoded | Pixels]:
     """Separate Python objects, by row, in the form that a worker takes."""
     groups: list[Encoded | Pixels] = [
@@ -118,7 +148,7 @@ def as_pixels(values: Any, batched: bool) -> NDArray[Any]:
 
 
 def as_labels(
-    labels: Column, classes: tuple[str, ...] | None
+    labels: Column, classes: tuple[str, ...] | None, where: str = "label="
 ) -> tuple[Column, tuple[str, ...] | None]:
     """Whole numbers as int64, floats as they are, and names as their place among the classes."""
     if isinstance(labels, np.ndarray):
@@ -127,7 +157,7 @@ def as_labels(
         return labels, classes
     names = sorted(set(labels))
     classes = classes or tuple(names)
-    numbers = dict(zip(names, labels_of("label=", names, classes), strict=True))
+    numbers = dict(zip(names, labels_of(where, names, classes), strict=True))
     return np.array([numbers[label] for label in labels], np.int64), classes
 
 
@@ -136,11 +166,13 @@ def _images(image: Any) -> Column:
         if image.dtype.kind == "S":
             raise ArgumentError("NumPy's bytes dtype drops trailing zeros: pass a list of bytes")
         image = list(image)
+    if isinstance(image, str | os.PathLike):
+        image = [image]
     if not isinstance(image, list | tuple):
         return as_pixels(image, batched=True)
     if all(isinstance(each, bytes | bytearray | memoryview) for each in image):
         return [bytes(each) for each in image]
-    if isinstance(image[0], str):
+    if isinstance(image[0], str | os.PathLike):
         raise ArgumentError("image= holds text. For a list of paths, use open(paths).")
     return [as_pixels(each, batched=False) for each in image]
 

@@ -11,13 +11,19 @@ from feedline.sources.wording import some, warn
 ClassesArgument = str | os.PathLike[str] | Iterable[str | int] | Mapping[str, int]
 
 
-def read_text(path: str) -> str:
+def read_text(path: str, encoding: str | None = None, other_way: str = "") -> str:
+    """`other_way` is a remedy for a wrong encoding, besides saving the file again."""
     try:
-        return Path(path).read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
+        text = Path(path).read_text(encoding=encoding or "utf-8-sig")
+    except LookupError:
+        raise ArgumentError(f"there is no text encoding {encoding!r}") from None
+    except UnicodeError:
+        text = "\0"
+    if "\0" in text:
         raise FormatError(
-            f"{path} is not UTF-8 text (at byte {error.start:,}). Save it with the UTF-8 encoding."
-        ) from None
+            f"{path} is not {encoding or 'UTF-8'} text. Save it with the UTF-8 encoding{other_way}."
+        )
+    return text
 
 
 def read_names(path: str) -> tuple[str, ...]:

@@ -16,6 +16,7 @@ from feedline.sources.wording import some
 from feedline.spec import Spec
 
 _NOISE_STREAM, _SPLIT_STREAM = 1, 2
+_NO_CLASS = ("unused", "background", "dummy", "void")
 
 
 class Dataset:
@@ -134,12 +135,14 @@ class Dataset:
         if "label" not in self.fields:
             raise ArgumentError("with_label_offset() needs labels, and this dataset has none")
         offset, classes = int(offset), self._source.classes
-        if classes and offset:
+        if classes and offset > 0:
+            classes = ("unused",) * offset + classes
+        elif classes and offset < 0:
             labels = self._class_labels()
-            # Names given for 1-based labels start at label 1, so they are a place ahead already.
-            highest = 0 if labels is None else int(labels.max(initial=0))
-            shift = offset + max(highest + 1 - len(classes), 0)
-            classes = ("unused",) * shift + classes[max(-shift, 0) :]
+            vacant = all(name.strip("_").lower() in _NO_CLASS for name in classes[:-offset])
+            # Otherwise the labels start above 0, and the names were given for the moved ones.
+            if vacant or labels is None or ((labels >= 0) & (labels < -offset)).any():
+                classes = classes[-offset:]
         return Dataset(Relabelled(self._source, offset, classes))
 
     def with_label_noise(self, p: float, seed: int = 0) -> "Dataset":

@@ -1,10 +1,28 @@
 """Telling what the subfolders of an image dataset stand for."""
 
 import os
+import re
+from itertools import permutations
+from pathlib import Path
 
+import numpy as np
+
+from feedline.errors import FormatError
+from feedline.sources.classes import warn_of_numbers_sorted_as_text
 from feedline.sources.index_cache import Index, Watch, cached_index
-from feedline.sources.listing import children, holds_images
+from feedline.sources.listing import Tree, children, first_bytes, holds_images
 from feedline.sources.splits import is_plain_split_name, split_kind, without_split_word
+from feedline.sources.wording import some, warn
+
+_IMAGES = re.compile(
+    r"(\w+[-_ ])?(jpeg|png)?(images?|imgs?)([-_ ]dir)?|rgb|inputs?|frames|leftimg8bit", re.I
+)
+_MASKS = re.compile(
+    r"mask|segment|trimap|annotation|ground.?truth|gtfine|(^|[\W_])(labels?|segs?|gts?|ann)($|[\W_])",
+    re.I,
+)
+_NO_CLASS = re.compile(r"unknown|unlabel|unsorted|image|img|test|none|dummy|^all$|^data$", re.I)
+_MAX_FOLDERS_OF_A_PAIR = 8
 
 
 def split_folders(root: str, wanted: str | None = None) -> list[str]:
@@ -28,28 +46,106 @@ def split_folders(root: str, wanted: str | None = None) -> list[str]:
 
 
 def splits_beside(folder: str) -> list[str]:
-    """The splits of the dataset that a folder is one split of, itself included."""
+    """The paths of all splits of the dataset that a folder is one split of."""
     parent, name = os.path.split(folder)
+    if os.path.basename(parent) == name:
+        parent = os.path.dirname(parent)
     if not split_kind(name):
         return []
     try:
         named = [other for other in children(parent).folders if split_kind(other)]
+        # "cats_train" goes with "cats_val", but not with "dogs_val".
+        alike = [other for other in named if without_split_word(other) == without_split_word(name)]
+        return [unwrapped(os.path.join(parent, other)) for other in alike]
     except PermissionError:
         return []
-    # "cats_train" goes with "cats_val", but not with "dogs_val".
-    return [other for other in named if without_split_word(other) == without_split_word(name)]
+
+
+def unwrapped(split: str) -> str:
+    """Unpacking train.zip often gives train/train."""
+    name = os.path.basename(split)
+    doubled = os.path.isdir(os.path.join(split, name)) and children(split).folders == [name]
+    return os.path.join(split, name) if doubled else split
 
 
 def wrapper_folder(root: str) -> str | None:
-    """The only folder, if it is a level that an archive added above the splits or classes."""
+    """The only folder with images, if it is a level above the splits or classes."""
     inside = children(root)
-    if len(inside.folders) != 1 or inside.image_count:
+    if inside.image_count:
         return None
-    path = os.path.join(root, inside.folders[0])
-    return inside.folders[0] if _holds_only_folders(path) and holds_images(path) else None
+    filled = (name for name in inside.folders if holds_images(os.path.join(root, name)))
+    first = next(filled, None)
+    if first is None or not _holds_only_folders(os.path.join(root, first)):
+        return None
+    return first if next(filled, None) is None else None
 
 
-def class_folders(root: str) -> list[str]:
+def is_plain_image_folder(names: list[str]) -> bool:
+    """Whether the only subfolder is just called "images", which is no class."""
+    return len(names) == 1 and _IMAGES.fullmatch(names[0]) is not None
+
+
+def looks_like_masks(names: list[str]) -> bool:
+    """Whether folders are named like images and their masks."""
+    others = [name for name in names if not _MASKS.search(name)]
+    return len(others) < len(names) and any(map(_IMAGES.fullmatch, others))
+
+
+def mask_pair(root: str, tree: Tree) -> tuple[str, str] | None:
+    """The folders of images and of masks, where that is what the subfolders seem to be.
+
+    Equal file names do not show it, since classes often number their files from 0.
+    """
+    starts = tree.loose_count + np.cumsum(tree.counts) - tree.counts
+    spans = zip(tree.folders, starts.tolist(), tree.counts.tolist(), strict=True)
+    firsts = {name: (tree.names[start], count) for name, start, count in spans if count}
+    if len(firsts) > _MAX_FOLDERS_OF_A_PAIR:
+        return None
+    for images, masks in permutations(firsts, 2):
+        if looks_like_masks([images, masks]) and _MASKS.search(masks):
+            return images, masks
+        (image, count), (mask, mask_count) = firsts[images], firsts[masks]
+        alike = count == mask_count and Path(mask).stem.startswith(Path(image).stem)
+        if len(firsts) == 2 and alike and not _MASKS.search(images):
+            only_masks_are_flat = _is_flat_png(f"{root}/{mask}") > _is_flat_png(f"{root}/{image}")
+            if _MASKS.search(masks) or (only_masks_are_flat and count > 1):
+                return images, masks
+    return None
+
+
+def _is_flat_png(path: str) -> bool:
+    """Whether a file is a PNG with one channel, grey or from a palette."""
+    head = first_bytes(path, 26)
+    return head.startswith(b"\x89PNG") and head[25:] in (b"\x00", b"\x03")
+
+
+def classes_of_all_splits(
+    root: str, splits: list[str], where: str, own: list[str]
+) -> tuple[str, ...] | None:
+    """One class list for the split at `root` and the others. None for an unlabelled split."""
+    classes = set(own)
+    if root in splits:
+        found = {os.path.basename(s): set(own if s == root else _class_folders(s)) for s in splits}
+        main = max(found, key=lambda s: (bool(found[s]), split_kind(s) == "train", len(found[s])))
+        # A split that shares no class with the main one has folders of another meaning, such as
+        # test/unknown, or is a split by class, as in few-shot learning.
+        if classes & found[main]:
+            classes = classes.union(*(names for names in found.values() if names & found[main]))
+            if strays := sorted(classes - found[main]):
+                warn(f"{where}: other splits have classes that {main!r} lacks: {some(strays)}")
+        elif len(own) == 1 and _NO_CLASS.search(own[0]):
+            return None
+        else:
+            raise FormatError(
+                f"{where} has the folders {some(own)}, none of which is a class of {main!r}. "
+                "Pass classes= to number them, or label=False to open it without labels."
+            )
+    ordered = tuple(sorted(classes))
+    warn_of_numbers_sorted_as_text(where, ordered)
+    return ordered
+
+
+def _class_folders(root: str) -> list[str]:
     """The class folders of a split, found without listing its images."""
 
     def build(watch: Watch) -> Index:

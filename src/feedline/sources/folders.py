@@ -5,19 +5,23 @@ import os
 import numpy as np
 
 from feedline.errors import ArgumentError, FormatError
-from feedline.sources.classes import labels_of, warn_of_numbers_sorted_as_text
+from feedline.sources.classes import labels_of
 from feedline.sources.file_reader import FileTable
 from feedline.sources.folder_layout import (
-    class_folders,
+    classes_of_all_splits,
+    is_plain_image_folder,
+    looks_like_masks,
+    mask_pair,
     split_folders,
     splits_beside,
+    unwrapped,
     wrapper_folder,
 )
 from feedline.sources.image_files import ImageFiles
-from feedline.sources.listing import Tree, holds_images, list_tree, starts_like_an_image
+from feedline.sources.listing import Tree, children, holds_images, list_tree, starts_like_an_image
 from feedline.sources.request import Match, Request
 from feedline.sources.source import Source
-from feedline.sources.splits import choose_split, refuse_split, split_kind
+from feedline.sources.splits import choose_split, refuse_split
 from feedline.sources.texts import Texts
 from feedline.sources.wording import some, warn
 
@@ -29,7 +33,7 @@ def recognises(request: Request) -> Match:
     if root is None:
         return Match.NO
     if any(holds_images(os.path.join(root, name)) for name in request.children.folders):
-        return Match.YES
+        return Match.YES if isinstance(request.options.get("label", True), bool) else Match.MAYBE
     # A picture beside record files is a preview, not the dataset.
     loose = request.children.image_count or any(map(starts_like_an_image, request.files[:8]))
     return Match.MAYBE if loose else Match.NO
@@ -38,60 +42,58 @@ def recognises(request: Request) -> Match:
 def open_source(request: Request) -> Source:
     if request.folder is None:
         raise FormatError(f"{request.where} is not a folder")
-    if (label := request.options.get("label", True)) not in (True, False):
+    if not isinstance(label := request.options.get("label"), bool | None):
         raise ArgumentError(
             f"a folder's labels are its subfolders' names, so label={label!r} names nothing. "
             "label=False opens it without labels."
         )
-    root, where = _chosen_folder(request.folder, request.where, request.split)
+    root, where, splits = _chosen_folder(request.folder, request.where, request.split)
     tree = list_tree(root)
     if not len(tree.names):
         raise FormatError(f"{where} holds no image files")
-    if not label or tree.loose_count == len(tree.names):
-        return ImageFiles(FileTable(root, tree.names), {}, request.classes)
-
     used = [name for name, count in zip(tree.folders, tree.counts, strict=True) if count]
-    classes = request.classes or _classes_of_all_splits(root, where, tree.folders)
-    if classes is None:
-        return ImageFiles(FileTable(root, tree.names), {})
+    classes = request.classes
+    if label is None and classes is None:
+        _refuse_masks(where, root, tree)
+    labelled = label is not False and used and (label or not is_plain_image_folder(used))
+    if labelled and classes is None:
+        classes = classes_of_all_splits(root, splits, where, tree.folders)
+    if not labelled or classes is None:
+        if label:
+            raise FormatError(f"{where} has no class folders to take labels from")
+        if label is None:
+            _mention_tables(request)
+        return ImageFiles(FileTable(root, tree.names), {}, classes)
     labels = np.repeat(labels_of(where, used, classes), tree.counts[tree.counts > 0])
     return ImageFiles(FileTable(root, _without_loose(where, tree)), {"label": labels}, classes)
 
 
-def _chosen_folder(root: str, where: str, split: str | None) -> tuple[str, str]:
-    """The folder that holds the classes or the images, and its name for messages."""
+def _chosen_folder(root: str, where: str, split: str | None) -> tuple[str, str, list[str]]:
+    """The folder of classes or images, its name for messages, and the folders of all splits."""
     while True:
         if splits := split_folders(root, split):
             chosen = choose_split(where, splits, split)
-            return os.path.join(root, chosen), os.path.join(where, chosen)
-        wrapper = wrapper_folder(root)
-        if wrapper is None:
+            folders = [unwrapped(os.path.join(root, name)) for name in splits]
+            return folders[splits.index(chosen)], os.path.join(where, chosen), folders
+        if (wrapper := wrapper_folder(root)) is None:
+            if split and looks_like_masks(children(root).folders):
+                _refuse_masks(where, root, list_tree(root))
             refuse_split(where, split)
-            return root, where
+            return root, where, splits_beside(root)
         root, where = os.path.join(root, wrapper), os.path.join(where, wrapper)
 
 
-def _classes_of_all_splits(root: str, where: str, own: list[str]) -> tuple[str, ...] | None:
-    """One list for this split and those beside it. None for an unlabelled split."""
-    parent, name = os.path.split(root)
-    classes = set(own)
-    if name in (splits := splits_beside(root)):
-        found = {s: set(own if s == name else class_folders(f"{parent}/{s}")) for s in splits}
-        labelled = [split for split in splits if found[split]]
-        main = max(labelled, key=lambda split: (split_kind(split) == "train", len(found[split])))
-        # A split that shares no class with the main one has folders of another meaning, such as
-        # test/unknown, or is a split by class, as in few-shot learning.
-        if classes & found[main]:
-            classes = classes.union(*(names for names in found.values() if names & found[main]))
-            if strays := sorted(classes - found[main]):
-                warn(f"{parent}: {main!r} has no folder for the classes {some(strays)}")
-        elif len(own) == 1:
-            return None
-        else:
-            warn(f"{where} shares no class with {main!r}, so their labels mean different things")
-    ordered = tuple(sorted(classes))
-    warn_of_numbers_sorted_as_text(where, ordered)
-    return ordered
+def _refuse_masks(where: str, root: str, tree: Tree) -> None:
+    if pair := mask_pair(root, tree):
+        raise FormatError(
+            f"{where} seems to hold images and their masks, not classes. Open it with "
+            f"image={pair[0]!r}, mask={pair[1]!r}; or with label=True if they are classes."
+        )
+
+
+def _mention_tables(request: Request) -> None:
+    if tables := [f for f in request.children.other_files if f.lower().endswith((".csv", ".tsv"))]:
+        warn(f"{request.where} opens without labels. If {some(tables, 3)} has them, open that.")
 
 
 def _without_loose(where: str, tree: Tree) -> Texts:

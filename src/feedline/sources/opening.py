@@ -25,6 +25,12 @@ FORMATS = {
     "array_record": "array_records",
     "webdataset": "webdataset",
     "parquet": "parquet",
+    "files": "file_lists",
+    "pairs": "pairs",
+    "csv": "tables",
+    "cifar": "cifar",
+    "mnist": "mnist",
+    "records": "fixed_records",
 }
 _MAX_DESCENT = 4
 

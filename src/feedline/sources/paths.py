@@ -4,11 +4,10 @@ import glob
 import os
 import re
 from collections.abc import Iterable, Iterator
-from itertools import islice
 
 from feedline.errors import ArgumentError, NotFoundError
 
-MAX_BRACE_NAMES = 2_000_000
+MAX_GLOBS = 10_000
 
 _CLUTTER = {"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "$recycle.bin", "@eadir"}
 _CLUTTER |= {"lost+found", "system volume information", "icon\r"}
@@ -28,14 +27,14 @@ def expand(pattern: str) -> list[str]:
     if "://" in pattern:
         raise NotFoundError(f"{pattern} is a URL. Copy the data to this machine, or mount it.")
     folder, rest = _existing_start(pattern)
-    names = list(islice(_expand_braces(rest), MAX_BRACE_NAMES + 1))
-    if len(names) > MAX_BRACE_NAMES:
-        raise ArgumentError(f"{pattern} stands for more than {MAX_BRACE_NAMES:,} names")
     found: dict[str, None] = {}
-    for name in names:
+    globs = 0
+    for name in _expand_braces(rest):
         if os.path.exists(path := os.path.join(folder, name)):
             found[path] = None
         elif re.search(r"[*?[]", name):
+            if (globs := globs + 1) > MAX_GLOBS:
+                raise ArgumentError(f"{pattern} stands for more than {MAX_GLOBS:,} globs")
             found.update(dict.fromkeys(_glob(folder, name)))
         else:  # One shard missing from a numbered range must not pass unnoticed.
             raise NotFoundError(f"{path} does not exist")

@@ -8,8 +8,11 @@ from typing import Any
 import numpy as np
 
 from feedline.sources.fetched import Arena, Column, Fetched, Indices
+from feedline.sources.multi_hot import MultiHot
 from feedline.sources.texts import Texts
 from feedline.spec import ENCODED, Spec
+
+StoredColumn = Column | Texts | MultiHot
 
 
 class Source(ABC):
@@ -45,11 +48,11 @@ class Source(ABC):
         """A `digest` of names, labels and sizes, free of absolute paths and file times."""
 
 
-def take(column: Column | Texts, indices: Indices) -> Column:
+def take(column: StoredColumn, indices: Indices) -> Column:
     """Some rows of a column."""
     if isinstance(column, list):
         return [column[index] for index in indices.tolist()]
-    return column.take(indices) if isinstance(column, Texts) else column[indices]
+    return column[indices] if isinstance(column, np.ndarray) else column.take(indices)
 
 
 def chain(columns: list[Column]) -> Column:
@@ -76,8 +79,8 @@ def digest(*parts: Any) -> str:
     """A hash of arrays, `Texts`, bytes, lists of these, and values with a stable repr."""
     total = hashlib.sha256()
     for part in parts:
-        if isinstance(part, Texts):
-            total.update(digest(part.blob, part.bounds).encode())
+        if isinstance(part, Texts | MultiHot):
+            total.update(digest(*vars(part).values()).encode())
         elif isinstance(part, list):
             total.update(digest(*part).encode())
         elif isinstance(part, np.ndarray):

@@ -64,15 +64,17 @@ def refuse_split(where: str, wanted: str | None) -> None:
 
 
 def files_of_split(where: str, files: Sequence[str], wanted: str | None) -> list[str]:
-    """The files of one split, told from their names or else from their folders' names.
+    """The files of one split, told from a folder above them or else from their own names.
 
     Files that name no split form the split "other" when they lie beside some that do.
     """
     groups: dict[str, list[str]] = {}
+    common = os.path.commonpath([os.path.dirname(file) for file in files]) if files else ""
     for file in files:
-        folder, name = os.path.split(file)
-        word = split_word(name)
-        if word is None and is_plain_split_name(parent := os.path.basename(folder)):
+        *folders, name = file[len(common) :].split(os.sep)
+        word = next((folder.lower() for folder in folders if is_plain_split_name(folder)), None)
+        word = word or split_word(name)
+        if word is None and is_plain_split_name(parent := os.path.basename(common)):
             word = parent.lower()
         groups.setdefault(word or "other", []).append(file)
     if set(groups) <= {"other"}:

@@ -33,7 +33,7 @@ class Selection(_View):
 
     def __init__(self, base: Source, picks: Indices) -> None:
         if isinstance(base, Selection):
-            base, picks = base.base, base.picks[picks]
+            picks, base = base.picks[picks], base.base
         super().__init__(base)
         self.picks = picks
 

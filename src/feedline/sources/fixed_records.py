@@ -1,0 +1,184 @@
+"""Files of equal-sized records of raw pixels, in a layout that the user describes."""
+
+import math
+import os
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Literal
+
+import numpy as np
+
+from feedline.errors import ArgumentError, FormatError
+from feedline.sources.fetched import Arena, Column, Fetched, Indices, Pixels
+from feedline.sources.file_reader import FileTable
+from feedline.sources.index_cache import Index, Watch, cached_index
+from feedline.sources.request import Match, Request
+from feedline.sources.source import Source, digest
+from feedline.spec import Spec
+
+OPTIONS = frozenset({"record"})
+_SCAN_BYTES = 4 << 20
+
+
+@dataclass(frozen=True)
+class RecordLayout:
+    """Where a label and uint8 pixels lie in a record. Sizes and offsets are in bytes.
+
+    CIFAR-10 is `RecordLayout((32, 32, 3), axes="CHW")`.
+    """
+
+    #: Height, width and channels, whatever their stored order.
+    shape: tuple[int, ...]
+    #: The stored order, slowest axis first: "HWC" is interleaved, "CHW" planar.
+    axes: str = "HWC"
+    #: 0 for records without a label.
+    label_bytes: int = 1
+    label_offset: int = 0
+    byte_order: Literal["little", "big"] = "little"
+    #: By default 0 if the pixels fit before the label, and otherwise just after the label.
+    image_offset: int | None = None
+    #: By default a record ends with its last field.
+    record_bytes: int | None = None
+    #: What to skip at the start and the end of each file.
+    header_bytes: int = 0
+    footer_bytes: int = 0
+
+    def __post_init__(self) -> None:
+        shape = tuple(self.shape)
+        if len(shape) not in (2, 3) or not all(isinstance(n, Integral) and n > 0 for n in shape):
+            raise ArgumentError(f"shape is (height, width) or (height, width, channels): {shape}")
+        object.__setattr__(self, "shape", (*map(int, shape), 1)[:3])
+        if sorted(self.axes) != ["C", "H", "W"]:
+            raise ArgumentError(f'axes is an order of "HWC", such as "CHW", not {self.axes!r}')
+        if self.byte_order not in ("little", "big"):
+            raise ArgumentError(f'byte_order is "little" or "big", not {self.byte_order!r}')
+        if self.label_bytes not in (0, 1, 2, 4, 8):
+            raise ArgumentError(f"label_bytes is 0, 1, 2, 4 or 8, not {self.label_bytes!r}")
+        for name, value in vars(self).items():
+            is_size = name.endswith(("_bytes", "_offset")) and value is not None
+            if is_size and (not isinstance(value, Integral) or value < 0):
+                raise ArgumentError(f"{name} is a whole number from 0 up, not {value!r}")
+        image, label = self.image_span, self.label_span
+        if max(image.start, label.start) < min(image.stop, label.stop):
+            raise ArgumentError(f"the label, at offset {label.start}, overlaps the pixels")
+        if self.size < (needed := max(image.stop, label.stop)):
+            raise ArgumentError(f"record_bytes is {self.size}, but the fields need {needed}")
+
+    @property
+    def label_span(self) -> slice:
+        return slice(self.label_offset, self.label_offset + self.label_bytes)
+
+    @property
+    def image_span(self) -> slice:
+        length, start = math.prod(self.shape), self.image_offset
+        if start is None:
+            start = 0 if self.label_offset >= length else self.label_span.stop
+        return slice(start, start + length)
+
+    @property
+    def size(self) -> int:
+        needed: int = max(self.image_span.stop, self.label_span.stop)
+        return needed if self.record_bytes is None else self.record_bytes
+
+    def count_records(self, path: str) -> int:
+        size = os.path.getsize(path)
+        count, left = divmod(size - self.header_bytes - self.footer_bytes, self.size)
+        if left or count < 0:
+            whole = max(count, 0)
+            raise FormatError(
+                f"{path} has {size:,} bytes, which is not a whole number of {self.size:,}-byte "
+                f"records: record {whole:,}, at offset {self.header_bytes + whole * self.size:,}, "
+                "is incomplete. The file is cut off, or has another layout."
+            )
+        return count
+
+
+def recognises(request: Request) -> Match:
+    return Match.YES if "record" in request.options and request.files else Match.NO
+
+
+def open_source(request: Request) -> Source:
+    layout = request.options.get("record")
+    if not isinstance(layout, RecordLayout):
+        raise ArgumentError("fixed-length records need record=fl.RecordLayout(shape, ...)")
+    files = request.files
+    if request.folder:
+        files = [file for file in files if not file.lower().endswith((".txt", ".md", ".json"))]
+    files = request.files_of_split(files)
+    columns = {"label": read_labels(files, layout)} if layout.label_bytes else {}
+    return FixedRecords(files, layout, columns, request.classes)
+
+
+def read_labels(files: list[str], layout: RecordLayout) -> Indices:
+    """Every record's label. That takes a pass over the files, so it is cached."""
+    sign = "u" if layout.label_bytes < 4 else "i"
+    dtype = np.dtype(f"{sign}{layout.label_bytes}").newbyteorder(layout.byte_order)
+
+    def build(watch: Watch) -> Index:
+        pieces = [np.empty(0, np.int64)]
+        step = max(_SCAN_BYTES // layout.size, 1)
+        for path in files:
+            watch(path)
+            count = layout.count_records(path)
+            with open(path, "rb") as file:
+                file.seek(layout.header_bytes)
+                for start in range(0, count, step):
+                    block = file.read(min(step, count - start) * layout.size)
+                    records = np.frombuffer(block, np.uint8).reshape(-1, layout.size)
+                    labels = records[:, layout.label_span].copy().view(dtype)
+                    pieces.append(labels[:, 0].astype(np.int64))
+        return Index({"labels": np.concatenate(pieces)})
+
+    return cached_index("record-labels-1", [files, layout], build).arrays["labels"]
+
+
+class FixedRecords(Source):
+    def __init__(
+        self,
+        files: list[str],
+        layout: RecordLayout,
+        columns: dict[str, Indices],
+        classes: tuple[str, ...] | None,
+    ) -> None:
+        self.files, self.layout, self.columns = FileTable.of(files), layout, columns
+        self.spec, self.classes, self.fields = Spec(layout.shape, "uint8"), classes, tuple(columns)
+        self.bounds = np.cumsum([0, *map(layout.count_records, files)])
+        self._record_size, self._image_size = layout.size, math.prod(layout.shape)
+        first_image = layout.header_bytes + layout.image_span.start
+        self._origins = first_image - self.bounds * layout.size
+        self._stored_shape = [layout.shape["HWC".index(axis)] for axis in layout.axes]
+        self._to_hwc = [0, *(1 + layout.axes.index(axis) for axis in "HWC")]
+
+    def __len__(self) -> int:
+        return int(self.bounds[-1])
+
+    def fetch(self, indices: Indices, arena: Arena) -> Fetched:
+        indices = indices[: max(arena.budget // self._image_size, 1)]
+        rows = indices.argsort()  # In file order, each file is opened once.
+        records = indices[rows]
+        files = self.bounds[1:].searchsorted(records, "right")
+        offsets = self._origins[files] + records * self._record_size
+        read = self.files.read_ranges(files, offsets, np.full(len(rows), self._image_size), arena)
+        good = len(read.data.rows)
+        stored = read.data.buffer[: good * self._image_size].reshape(good, *self._stored_shape)
+        return Fetched(
+            len(indices),
+            [Pixels(rows[read.data.rows], stored.transpose(self._to_hwc), np.arange(good))],
+            {name: column[indices] for name, column in self.columns.items()},
+            {int(rows[row]): cause for row, cause in read.errors.items()},
+        )
+
+    def column(self, name: str) -> Column:
+        if name in self.columns:
+            return self.columns[name]
+        files = zip(self.files.names.tolist(), np.diff(self.bounds), strict=True)
+        return [f"{file}:{record}" for file, count in files for record in range(count)]
+
+    def locate(self, index: int) -> str:
+        file = int(self.bounds[1:].searchsorted(index, "right"))
+        record = index - int(self.bounds[file])
+        offset = self.layout.header_bytes + record * self._record_size
+        return f"{self.files.path(file)}, record {record:,}, offset {offset:,}"
+
+    def fingerprint(self) -> str:
+        return digest(self.files.names, self.bounds, self.layout, self.columns.get("label"))

@@ -1,0 +1,145 @@
+"""MNIST and its relatives: idx files of images and labels, plain or gzipped."""
+
+import gzip
+import io
+import math
+import os
+import re
+import zlib
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline.errors import FormatError
+from feedline.sources.arrays import StoredArrays
+from feedline.sources.fixed_records import FixedRecords, RecordLayout
+from feedline.sources.listing import first_bytes
+from feedline.sources.request import Match, Request
+from feedline.sources.source import Source
+from feedline.sources.splits import choose_split, split_word
+from feedline.sources.wording import some
+
+OPTIONS: frozenset[str] = frozenset()
+MAX_UNPACKED_BYTES = 8 << 30
+
+_DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4"}
+_PROBED_FILES = 16
+
+
+def recognises(request: Request) -> Match:
+    return Match.YES if any(map(_dimensions, request.files[:_PROBED_FILES])) else Match.NO
+
+
+def open_source(request: Request) -> Source:
+    images = _images_file(request)
+    with _open(images) as file:
+        dtype, shape = _header(images, file)
+    if dtype != "u1" or 0 in shape[1:]:
+        raise FormatError(f"{images} holds {np.dtype(dtype).name}{list(shape)}, not 8-bit images")
+    columns: dict[str, Any] = {}
+    if labels := _labels_file(request, images):
+        columns["label"] = _load(labels).astype(np.int64)
+        if (count := len(columns["label"])) != shape[0]:
+            raise FormatError(f"{images} has {shape[0]:,} images, but {labels} {count:,} labels")
+    if _is_gzip(images):
+        pixels = _load(images).reshape(*shape[:3], math.prod(shape[3:]))
+        return StoredArrays(pixels, columns, request.classes, {images: shape[0]})
+    layout = RecordLayout(shape[1:], label_bytes=0, header_bytes=4 + 4 * len(shape))
+    if (count := layout.count_records(images)) != shape[0]:
+        raise FormatError(f"{images} holds {count:,} images, but its header says {shape[0]:,}")
+    return FixedRecords([images], layout, columns, request.classes)
+
+
+def _images_file(request: Request) -> str:
+    files = _without_packed_twins([f for f in request.files if _dimensions(f) in (3, 4)])
+    if not files:
+        raise FormatError(f"{request.where} holds no idx file of images, only labels or nothing")
+    groups: dict[str, list[str]] = {}
+    for file in files:
+        name = os.path.basename(file).replace("t10k", "test")
+        groups.setdefault(split_word(name) or "other", []).append(file)
+    chosen = groups[choose_split(request.where, sorted(groups), request.split)]
+    if len(chosen) > 1:
+        names = [os.path.basename(file) for file in chosen]
+        raise FormatError(f"{request.where} holds several datasets: {some(names)}. Name one file.")
+    return chosen[0]
+
+
+def _labels_file(request: Request, images: str) -> str | None:
+    """The one named like the images, even if only they were named, or else the only one."""
+
+    def stem(path: str) -> str:
+        return re.sub(r"images?|labels?|[-._]idx\d.*|\.gz$", "", os.path.basename(path))
+
+    folder = os.path.dirname(images)
+    beside = [os.path.join(folder, name) for name in sorted(os.listdir(folder))]
+    alike = [f for f in [*request.files, *beside] if stem(f) == stem(images) and os.path.isfile(f)]
+    if found := [file for file in alike if "label" in os.path.basename(file) and file != images]:
+        return found[0]
+    if len(request.files) == 2:
+        return next((file for file in request.files if _dimensions(file) == 1), None)
+    return None
+
+
+def _without_packed_twins(files: list[str]) -> list[str]:
+    """Unpacking leaves "x-idx3-ubyte" or "x.idx3-ubyte" beside "x-idx3-ubyte.gz"."""
+    ordered = sorted(files, key=_is_gzip, reverse=True)
+    return list(
+        {file.removesuffix(".gz").replace(".idx", "-idx"): file for file in ordered}.values()
+    )
+
+
+def _is_gzip(path: str) -> bool:
+    return first_bytes(path, 2) == b"\x1f\x8b"
+
+
+def _open(path: str) -> io.BufferedIOBase:
+    return gzip.open(path) if _is_gzip(path) else open(path, "rb")
+
+
+def _dimensions(path: str) -> int:
+    """The number of axes of an idx file, and 0 for any other."""
+    if not os.path.isfile(path):
+        return 0
+    try:
+        with _open(path) as file:
+            return len(_header(path, file)[1])
+    except FormatError:
+        return 0
+
+
+def _read(path: str, file: io.BufferedIOBase, size: int) -> bytearray:
+    """In pieces, so that a header that lies takes no more memory than the file fills."""
+    data = bytearray()
+    try:
+        while len(data) < size and (piece := file.read(min(size - len(data), 1 << 22))):
+            data += piece
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise FormatError(f"{path} is a damaged or cut-off gzip file: {error}") from None
+    return data
+
+
+def _header(path: str, file: io.BufferedIOBase) -> tuple[str, tuple[int, ...]]:
+    magic = _read(path, file, 4)
+    if len(magic) == 4 and magic[:2] == b"\0\0" and magic[2] in _DTYPES and 1 <= magic[3] <= 4:
+        sizes = _read(path, file, 4 * magic[3])
+        if len(sizes) == 4 * magic[3]:
+            return _DTYPES[magic[2]], tuple(np.frombuffer(sizes, ">u4").tolist())
+    raise FormatError(f"{path} does not start with an idx header")
+
+
+def _load(path: str) -> NDArray[Any]:
+    with _open(path) as file:
+        dtype, shape = _header(path, file)
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        if size > MAX_UNPACKED_BYTES:
+            raise FormatError(
+                f"{path} claims {size:,} bytes, and at most {MAX_UNPACKED_BYTES:,} are unpacked "
+                "into memory. If it really is that large, gunzip it."
+            )
+        data = _read(path, file, size + 1)  # The extra byte makes gzip check its CRC.
+    if len(data) != size:
+        amount = "more" if len(data) > size else f"only {len(data):,}"
+        raise FormatError(f"{path}: its header promises {size:,} bytes, but it holds {amount}")
+    return np.frombuffer(data, dtype).reshape(shape)

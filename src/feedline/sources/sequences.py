@@ -1,0 +1,227 @@
+"""`from_sequence`: a dataset from any object with `__len__` and `__getitem__`."""
+
+import contextlib
+import errno
+import os
+import threading
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline.errors import ArgumentError, SampleError, StorageError
+from feedline.sources.arrays import as_boxes, as_labels, as_pixels, image_groups
+from feedline.sources.classes import ClassesArgument, class_names
+from feedline.sources.dataset import Dataset
+from feedline.sources.fetched import Arena, Column, Fetched, Indices
+from feedline.sources.source import Source, digest, gather
+from feedline.sources.wording import some
+from feedline.spec import ENCODED, Spec, ValueRange
+
+_PROBES = 8
+_STORAGE_ERRNOS = {errno.EIO, errno.ESTALE, errno.EMFILE, errno.ENFILE, errno.ENOMEM}
+
+
+def from_sequence(
+    items: Any,
+    *,
+    image: str | None = None,
+    label: str = "label",
+    classes: ClassesArgument | None = None,
+    value_range: ValueRange | None = None,
+    thread_safe: bool = False,
+) -> Dataset:
+    """A dataset over a list, a torch or Hugging Face dataset, or anything else with an index.
+
+    An item is an image, an (image, label) pair or a dict. An image is bytes, a path, a Pillow
+    image, a [H, W] or [H, W, C] array, or a [C, H, W] torch tensor.
+
+    Args:
+        image, label: The keys in a dict. Its other keys become fields of the batch.
+        classes: The class names; by default `items.classes`, if there is one.
+        value_range: What black and white are in float pixels, such as (0, 1).
+        thread_safe: Let several threads call `items[i]` at once. Otherwise they take turns.
+    """
+    if isinstance(items, str | bytes) or not all(
+        hasattr(items, method) for method in ("__len__", "__getitem__")
+    ):
+        raise ArgumentError(
+            f"from_sequence() needs __len__ and __getitem__, unlike {type(items).__name__}"
+        )
+    if classes is None and isinstance(own := getattr(items, "classes", None), list | tuple):
+        classes = own or None
+    names = None if classes is None else class_names(classes)
+    return Dataset(Items(items, image, label, names, value_range, thread_safe))
+
+
+class Items(Source):
+    def __init__(
+        self,
+        items: Any,
+        image_key: str | None,
+        label_key: str,
+        classes: tuple[str, ...] | None,
+        value_range: ValueRange | None,
+        thread_safe: bool,
+    ) -> None:
+        self.items, self.length, self.classes = items, len(items), classes
+        self.image_key, self.label_key = image_key, label_key
+        self._turn = contextlib.nullcontext() if thread_safe else _Lock()
+        self._columns: dict[str, Column] = {}
+        self._probes = self._probe(value_range) if self.length else []
+        if classes is None and self._probes and isinstance(self._probes[0].get("label"), str):
+            self.classes = as_labels(self._stored_column("label"), None)[1]
+
+    def __len__(self) -> int:
+        return self.length
+
+    def fetch(self, indices: Indices, arena: Arena) -> Fetched:
+        images, errors, samples, held = {}, {}, [], 0
+        for row, index in enumerate(indices.tolist()):
+            if row and held >= arena.budget:
+                break
+            try:
+                image, sample = self._load(index)
+                images[row] = self._conformed(image)
+                if missing := [name for name in self.fields if name not in sample]:
+                    raise ArgumentError(f"it lacks {some(missing)}")
+            except Exception as error:
+                images.pop(row, None)
+                errors[row], sample = _cause(index, error), self._probes[0]
+            else:
+                held += len(image) if isinstance(image, bytes) else image.nbytes
+            samples.append(sample)
+        fields = {name: self._typed(name, [s[name] for s in samples]) for name in self.fields}
+        return Fetched(len(samples), image_groups(images), fields, errors)
+
+    def column(self, name: str) -> Column:
+        if name not in self.fields:
+            return list(map(str, range(self.length)))
+        if name not in self._columns:
+            self._columns[name] = self._typed(name, self._stored_column(name))
+        return self._columns[name]
+
+    def locate(self, index: int) -> str:
+        return f"item {index:,} of the {type(self.items).__name__}"
+
+    def fingerprint(self) -> str:
+        # Not the pixels, which the object may augment at random.
+        labels = gather([probe.get("label") for probe in self._probes])
+        return digest(self.length, self.spec, self.classes, labels)
+
+    def _probe(self, value_range: ValueRange | None) -> list[dict[str, Any]]:
+        """Sets the spec and the fields from a few items, some of which may be bad."""
+        loaded, failures = [], []
+        for index in range(0, self.length, -(-self.length // _PROBES)):
+            try:
+                loaded.append(self._load(index))
+            except Exception as error:
+                failures.append(error)
+        if not loaded:
+            raise ArgumentError(f"{self.locate(0)}: {_cause(0, failures[0])}") from failures[0]
+        if arrays := [image for image, _ in loaded if isinstance(image, np.ndarray)]:
+            channels = max(image.shape[2] for image in arrays)
+            pixels = Spec([None, None, channels], arrays[0].dtype, value_range)
+            self.spec = pixels if len(arrays) == len(loaded) else ENCODED
+        self.fields = tuple(name for name in loaded[0][1] if name not in ("index", "valid"))
+        return [sample for _, sample in loaded]
+
+    def _item(self, index: int) -> dict[str, Any]:
+        item = self.items[index]
+        if isinstance(item, tuple | list):
+            if len(item) not in (1, 2):
+                raise ArgumentError(f"it has {len(item)} parts. Give (image, label), or a dict.")
+            return dict(zip(("image", "label"), item, strict=False))
+        if not isinstance(item, Mapping):
+            return {"image": item}
+        sample = dict(item)
+        key = self.image_key or ("img" if "image" not in sample and "img" in sample else "image")
+        for field, name in (("image", key), ("label", self.label_key)):
+            if name in sample:
+                sample[field] = sample.pop(name)
+            elif name != "label":
+                raise ArgumentError(f"it has {some(item)}, and no {name!r}. Set {field}=.")
+        return sample
+
+    def _load(self, index: int) -> tuple[bytes | NDArray[Any], dict[str, Any]]:
+        with self._turn:  # Also over the conversion, in which a lazy image reads its file.
+            sample = self._item(index)
+            image = _as_image(sample.pop("image"))
+            return image, {name: _as_value(name, value) for name, value in sample.items()}
+
+    def _stored_column(self, name: str) -> list[Any]:
+        values = []
+        for index in range(self.length):
+            try:
+                with self._turn:
+                    values.append(_as_value(name, self._item(index)[name]))
+            except Exception as error:
+                raise SampleError(f"{self.locate(index)}: {_cause(index, error)}") from error
+        return values
+
+    def _typed(self, name: str, values: list[Any]) -> Column:
+        if name in ("mask", "boxes", "box_labels"):
+            return values
+        return as_labels(gather(values), self.classes)[0] if name == "label" else gather(values)
+
+    def _conformed(self, image: bytes | NDArray[Any]) -> bytes | NDArray[Any]:
+        if self.spec.is_encoded and (isinstance(image, bytes) or image.dtype == np.uint8):
+            return image
+        if isinstance(image, np.ndarray) and image.dtype.name == self.spec.dtype:
+            channels = self.spec.shape[2] or 1
+            if image.shape[2] in (1, channels):
+                return np.broadcast_to(image, (*image.shape[:2], channels))
+        found = ENCODED if isinstance(image, bytes) else Spec(image.shape, image.dtype)
+        raise ArgumentError(f"its image is {found}, where other items have {self.spec}")
+
+
+class _Lock:
+    """A lock that can be pickled, and that a forked child does not inherit locked."""
+
+    def __init__(self) -> None:
+        self._locks: dict[int, threading.Lock] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Lock, ()
+
+    def __enter__(self) -> None:
+        self._locks.setdefault(os.getpid(), threading.Lock()).acquire()
+
+    def __exit__(self, *error: object) -> None:
+        self._locks[os.getpid()].release()
+
+
+def _cause(index: int, error: Exception) -> str:
+    if isinstance(error, ConnectionError | TimeoutError | StorageError) or (
+        isinstance(error, OSError) and error.errno in _STORAGE_ERRNOS
+    ):
+        raise StorageError(f"reading item {index:,} failed: {error}") from error
+    return str(error) if isinstance(error, ArgumentError) else f"{type(error).__name__}: {error}"
+
+
+def _as_image(image: Any) -> bytes | NDArray[Any]:
+    if isinstance(image, Mapping):  # Hugging Face's images, where decoding is turned off.
+        image = image.get("bytes") or image["path"]
+    if isinstance(image, bytes | bytearray | memoryview):
+        return bytes(image)
+    if isinstance(image, str | os.PathLike):
+        return Path(image).read_bytes()
+    if hasattr(image, "getbands"):
+        image = image.convert("L" if image.mode in ("1", "L", "LA") else "RGB")
+    if hasattr(image, "permute") and image.ndim == 3 and image.shape[0] in (1, 3, 4):
+        image = image.permute(1, 2, 0)
+    # A copy, since the object may fill the same array again for its next item.
+    return as_pixels(image, batched=False).copy()
+
+
+def _as_value(name: str, value: Any) -> Any:
+    if name == "boxes":
+        return as_boxes(value)
+    if name == "box_labels":
+        return np.array(value, np.int64)
+    if isinstance(value, str | bytes):
+        return value
+    is_array = hasattr(value, "__array__") or hasattr(value, "__array_interface__")
+    return np.asarray(value).copy()[()] if is_array else value

@@ -1,0 +1,89 @@
+"""CSV and TSV files that list images and their labels."""
+
+import os
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from feedline.errors import ArgumentError, FormatError
+from feedline.sources.file_reader import FileTable
+from feedline.sources.image_files import ImageFiles
+from feedline.sources.index_cache import cached_index
+from feedline.sources.listing import first_bytes, has_image_suffix
+from feedline.sources.mask_sizes import require_equal_sizes
+from feedline.sources.multi_hot import MultiHot
+from feedline.sources.request import Match, Request
+from feedline.sources.source import Source, StoredColumn
+from feedline.sources.table_index import TableReader
+from feedline.sources.wording import some, warn
+
+OPTIONS = frozenset(
+    {"image", "label", "mask", "extra", "sep", "label_sep", "decimal", "encoding", "missing"}
+)
+
+_TABLE_SUFFIXES = (".csv", ".tsv", ".tab")
+
+
+def recognises(request: Request) -> Match:
+    if request.folder is None:
+        files = request.files[:8]
+        if files and all(file.lower().endswith(_TABLE_SUFFIXES) for file in files):
+            return Match.YES
+        return Match.MAYBE if files and all(map(_names_images, files)) else Match.NO
+    tables = _tables_in(request)
+    if tables and any(
+        isinstance(request.options.get(key), str | list) for key in ("image", "label")
+    ):
+        return Match.YES
+    return Match.MAYBE if any(map(_names_images, tables[:8])) else Match.NO
+
+
+def open_source(request: Request) -> Source:
+    _check_options(request.options)
+    tables, split = request.files, request.split
+    if request.folder:
+        if not (tables := _tables_in(request)):
+            raise FormatError(f"{request.where} holds no .csv or .tsv file")
+        if len(tables) > 1:
+            tables, split = request.files_of_split(tables), None
+        if len(tables) > 1:
+            raise FormatError(f"{request.where} has several tables: {some(tables)}. Name one.")
+    key = [tables, split, request.classes, sorted(request.options.items())]
+    index = cached_index("table-1", key, lambda w: TableReader(request, w).index(tables, split))
+    facts = index.facts
+    for message in facts["warnings"]:
+        warn(message)
+    stored: dict[str, StoredColumn] = {**index.arrays, **index.texts}
+    columns = {name: stored[f"column {name}"] for name in facts["columns"]}
+    if width := facts["multi_hot_width"]:
+        columns["label"] = MultiHot(index.arrays["column label"], index.arrays["bounds"], width)
+    files = {key: FileTable(root, index.texts[key]) for key, root in facts["roots"].items()}
+    if "mask" in files:
+        require_equal_sizes(files["image"], files["mask"])
+    classes = None if facts["classes"] is None else tuple(facts["classes"])
+    return ImageFiles(files["image"], columns, classes, files.get("mask"))
+
+
+def _tables_in(request: Request) -> list[str]:
+    tables = [file for file in request.files if file.lower().endswith(_TABLE_SUFFIXES)]
+    return [file for file in tables if "submission" not in os.path.basename(file).lower()]
+
+
+def _names_images(path: str) -> bool:
+    head = first_bytes(path, 4096)
+    if b"\0" in head or head.lstrip()[:1] in (b"{", b"[", b"<"):
+        return False
+    return any(has_image_suffix(word.decode()) for word in re.findall(rb"\.[A-Za-z0-9]+", head))
+
+
+def _check_options(options: Mapping[str, Any]) -> None:
+    for key in ("image", "mask", "sep", "label_sep", "encoding"):
+        if not isinstance(options.get(key, ""), str):
+            raise ArgumentError(f"{key}= takes text, not {options[key]!r}")
+    if len(separator := options.get("sep", ",")) != 1 or separator in '"\r\n':
+        raise ArgumentError(f"sep= is the one character between cells, not {separator!r}")
+    for key, allowed in (("missing", ("raise", "skip")), ("decimal", (".", ","))):
+        if options.get(key, allowed[0]) not in allowed:
+            raise ArgumentError(f"{key}= is one of {some(allowed)}, not {options[key]!r}")
+    if taken := {"image", "label", "mask", "index", "valid"} & set(options.get("extra", ())):
+        raise ArgumentError(f"extra= cannot add {some(sorted(taken))}, which a batch has already")

@@ -1,0 +1,45 @@
+"""Small image files for the tests of datasets."""
+
+import io
+import zlib
+
+import numpy as np
+from PIL import Image
+
+from feedline.sources.fetched import Encoded
+
+
+def picture(name, size=(8, 6), mode="RGB", format=None):
+    """A file's bytes, with pixels that depend on its name."""
+    shape = (size[1], size[0], 3) if mode == "RGB" else size[::-1]
+    rng = np.random.default_rng(zlib.crc32(str(name).encode()))
+    file = io.BytesIO()
+    format = format or ("PNG" if str(name).lower().endswith(".png") else "JPEG")
+    Image.fromarray(rng.integers(0, 256, shape, np.uint8)).save(file, format)
+    return file.getvalue()
+
+
+def write(root, *names, **options):
+    for name in names:
+        path = root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(picture(name, **options))
+    return root
+
+
+def labels(data):
+    return data.column("label").tolist()
+
+
+def images_by_row(fetched):
+    """What a worker would see in each row."""
+    rows = {}
+    for group in fetched.images:
+        for n, row in enumerate(group.rows.tolist()):
+            assert row not in rows
+            if isinstance(group, Encoded):
+                rows[row] = group.buffer[group.starts[n] :][: group.lengths[n]].tobytes()
+            else:
+                rows[row] = group.array[group.picks[n]].copy()
+    assert sorted([*rows, *fetched.errors]) == list(range(fetched.count))
+    return rows
