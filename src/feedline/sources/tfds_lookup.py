@@ -31,7 +31,9 @@ def prepared_under(folder: Path, breadth: int = 10_000, depth: int = 3) -> list[
     if depth == 0 or not os.access(folder, os.R_OK):
         return []
     with os.scandir(folder) as entries:
-        below = sorted(e.name for e in islice(entries, breadth) if e.is_dir() and e.name[0] != ".")
+        below = sorted(
+            e.name for e in islice(entries, breadth) if e.name[0] != "." and os.path.isdir(e)
+        )
     # `downloads` holds unpacked archives, and an unfinished version has a suffix.
     return [
         found
