@@ -189,6 +189,44 @@ inline i32x8 widen8(const uint8_t* from) {
 
 #endif
 
+// Stores to aligned memory without reading it into the cache first, where the level can.
+inline void stream(void* to, u8x32 value) {
+#if defined(__AVX2__)
+  _mm256_stream_si256((__m256i*)to, (__m256i)value);
+#else
+  store(to, value);
+#endif
+}
+
+// Makes streamed stores visible to other threads.
+inline void finish_streaming() {
+#if defined(__AVX2__)
+  _mm_sfence();
+#endif
+}
+
+// Rounds to the nearest float16, ties to even.
+inline u16x8 to_float16(f32x8 value) {
+#if defined(__AVX2__)
+  return (u16x8)_mm256_cvtps_ph((__m256)value, _MM_FROUND_TO_NEAREST_INT);
+#else
+  const u32x8 bits = (u32x8)value & 0x7FFFFFFF;
+  // Adding one half leaves a subnormal result, correctly rounded, in the low bits.
+  const u32x8 tiny = (u32x8)((f32x8)bits + 0.5f) - 0x3F000000;
+  const u32x8 normal = (bits - (112 << 23) + 0xFFF + (bits >> 13 & 1)) >> 13;
+  u32x8 half = bits < 113 << 23 ? tiny : min(normal, splat<u32x8>(0x7C00));
+  half = bits > 0x7F800000 ? (bits >> 13 & 0x3FF) | 0x7E00 : half;
+  return __builtin_convertvector(half | ((u32x8)value >> 16 & 0x8000), u16x8);
+#endif
+}
+
+// Rounds to the nearest bfloat16, ties to even.
+inline u16x8 to_bfloat16(f32x8 value) {
+  const auto bits = (u32x8)value;
+  const u32x8 rounded = value == value ? bits + 0x7FFF + (bits >> 16 & 1) : bits | 0x400000;
+  return __builtin_convertvector(rounded >> 16, u16x8);
+}
+
 // Eight pixels of either type as floats.
 inline f32x8 load_floats(const uint8_t* from) {
   return __builtin_convertvector(widen8(from), f32x8);

@@ -1,0 +1,148 @@
+// Turns Python's ops and arrays into a Program, and runs it without the GIL.
+#include "program.h"
+
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <deque>
+
+#include "bindings/buffers.h"
+#include "jpeg/decoder.h"
+
+namespace nb = nanobind;
+
+namespace feedline {
+namespace {
+
+constexpr int kWindowed = 1, kFused = 2;
+
+// A batch of more bytes than this leaves the cache before anything reads it.
+constexpr ptrdiff_t kStreamingBytes = 4 << 20;
+
+using Held = std::deque<Buffer>;
+
+Column to_column(nb::handle value, int samples) {
+  Column column;
+  if (nb::isinstance<nb::tuple>(value)) {
+    for (nb::handle item : value) column.values.push_back(nb::cast<double>(item));
+    column.width = int(column.values.size());
+  } else if (!PyObject_CheckBuffer(value.ptr())) {
+    column.values = {nb::cast<double>(value)};
+  } else {
+    const Buffer array(value, -1);
+    column.shared = array.rank() == 0;
+    column.width = array.rank() > 1 ? int(array.size(1)) : 1;
+    if (!column.shared && array.size() != samples) {
+      throw std::invalid_argument("a parameter needs one row for each sample");
+    }
+    column.values.reserve(size_t(samples) * column.width);
+    for (int i = 0; i < (column.shared ? 1 : samples); ++i) {
+      for (int k = 0; k < column.width; ++k) column.values.push_back(array.number(i, k));
+    }
+  }
+  return column;
+}
+
+Instruction to_instruction(nb::handle op, int mode, int samples) {
+  Args args;
+  for (const auto [key, value] : nb::cast<nb::dict>(op.attr("__dict__"))) {
+    const auto name = nb::cast<std::string>(key);
+    if (nb::isinstance<nb::str>(value)) {
+      args.texts[name] = nb::cast<std::string>(value);
+    } else if (!value.is_none()) {
+      args.columns[name] = to_column(value, samples);
+    }
+  }
+  const auto& make = op_factories().at(nb::cast<std::string>(op.type().attr("__name__")));
+  return {make(args), args.take("when"), bool(mode & kWindowed), bool(mode & kFused)};
+}
+
+Program to_program(nb::handle source, int samples, Held& held) {
+  Program program;
+  const nb::object ops = source.attr("ops"), modes = source.attr("modes");
+  for (size_t i = 0; i < nb::len(ops); ++i) {
+    program.instructions.push_back(to_instruction(ops[i], nb::cast<int>(modes[i]), samples));
+  }
+  for (nb::handle view : source.attr("views")) {
+    program.views.push_back(to_program(view, samples, held));
+  }
+  const nb::object output = source.attr("output");
+  if (nb::isinstance<nb::list>(output)) {
+    for (nb::handle image : output) {
+      program.outputs.push_back(held.emplace_back(image, 3, true).image());
+    }
+  } else if (!output.is_none()) {
+    const Buffer& batch = held.emplace_back(output, 4, true);
+    const Buffer slots(source.attr("slots"), 1);
+    for (int i = 0; i < samples; ++i) {
+      program.outputs.push_back(batch.image(slots.index(i, batch.size())));
+    }
+    const ptrdiff_t values = batch.size(0) * batch.size(1) * batch.size(2) * batch.size(3);
+    program.streaming = values * size_of(batch.image().dtype) > kStreamingBytes;
+  }
+  return program;
+}
+
+std::vector<std::span<const uint8_t>> files_of(nb::handle encoded, Held& held) {
+  const Buffer& bytes = held.emplace_back(encoded.attr("buffer"), 1);
+  const Buffer starts(encoded.attr("starts"), 1), lengths(encoded.attr("lengths"), 1);
+  std::vector<std::span<const uint8_t>> files;
+  for (ptrdiff_t i = 0; i < starts.size(); ++i) {
+    const ptrdiff_t start = starts.index(i, bytes.size() + 1);
+    files.emplace_back(bytes.data() + start, lengths.index(i, bytes.size() - start + 1));
+  }
+  return files;
+}
+
+void add_inputs(nb::handle part, int samples, Held& held, std::vector<Input>& inputs) {
+  const Buffer rows(part.attr("rows"), 1);
+  if (!nb::hasattr(part, "picks")) {
+    ptrdiff_t i = 0;
+    for (const auto file : files_of(part, held)) inputs.push_back({int(rows.index(i++, samples)), file});
+    return;
+  }
+  const Buffer& images = held.emplace_back(part.attr("array"), 4);
+  const Buffer picks(part.attr("picks"), 1);
+  const Array first = images.image();
+  if ((first.dtype != Dtype::u8 && first.dtype != Dtype::f32) || first.channels < 1) {
+    throw std::invalid_argument("pixels must be uint8 or float32, with at least one channel");
+  }
+  for (ptrdiff_t i = 0; i < rows.size(); ++i) {
+    inputs.push_back({int(rows.index(i, samples)), images.image(picks.index(i, images.size()))});
+  }
+}
+
+std::vector<int> run(nb::handle source, nb::list parts, int samples) {
+  Held held;
+  const Program program = to_program(source, samples, held);
+  std::vector<Input> inputs;
+  for (nb::handle part : parts) add_inputs(part, samples, held, inputs);
+  nb::gil_scoped_release release;
+  return execute(program, inputs);
+}
+
+void probe(nb::handle encoded, nb::handle table) {
+  Held held;
+  const auto files = files_of(encoded, held);
+  const Buffer rows(encoded.attr("rows"), 1), out(table, 2, true);
+  if (out.size(0) != 4) throw std::invalid_argument("the table needs four rows");
+  auto* cells = reinterpret_cast<int64_t*>(out.data());
+  nb::gil_scoped_release release;
+  for (size_t i = 0; i < files.size(); ++i) {
+    const auto info = jpeg::probe(files[i]);
+    if (!info) continue;
+    const ptrdiff_t row = rows.index(i, out.size(1));
+    const int facts[] = {info->height, info->width, info->channels, info->orientation};
+    for (int k = 0; k < 4; ++k) cells[k * out.size(1) + row] = facts[k];
+  }
+}
+
+}  // namespace
+
+void bind_program(nb::module_& module) {
+  module.def("execute", &run);
+  module.def("probe", &probe);
+}
+
+}  // namespace feedline

@@ -1,0 +1,75 @@
+// Images inside a program are planar, so that every kernel is a loop over plain rows.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "geometry.h"
+
+namespace feedline {
+
+enum class Type : uint8_t { u8, f32 };
+
+inline int size_of(Type type) { return type == Type::u8 ? 1 : 4; }
+
+// Calls a generic lambda with a value of the pixel type.
+template <class F>
+void with_type(Type type, F&& f) {
+  type == Type::u8 ? f(uint8_t{}) : f(float{});
+}
+
+struct Shape {
+  int height = 0, width = 0, channels = 0;
+  Type type = Type::u8;
+
+  Rect whole() const { return {0, 0, height, width}; }
+  Shape as(Type other) const { return {height, width, channels, other}; }
+};
+
+struct Memory {
+  std::unique_ptr<uint8_t[]> bytes;
+  size_t size = 0;
+};
+
+// The part `region` of an image; the rest was never computed, as nothing later reads it.
+// Any row may be read simd::kSlack bytes past either end.
+struct Image {
+  Shape shape;
+  Rect region;
+  uint8_t* data = nullptr;
+  ptrdiff_t row_stride = 0, plane_stride = 0;
+  std::shared_ptr<Memory> owner;
+
+  // The pixel at (y, region.left), with y counted in the whole image.
+  template <class T = uint8_t>
+  T* row(int channel, int y) const {
+    return reinterpret_cast<T*>(data + channel * plane_stride + (y - region.top) * row_stride);
+  }
+
+  // A view of a part of the region.
+  Image cut(Rect part) const {
+    Image view = *this;
+    view.data = row(0, part.top) + ptrdiff_t(part.left - region.left) * size_of(shape.type);
+    view.region = part;
+    return view;
+  }
+};
+
+// One thread's working memory. A buffer is reused as soon as no Image refers to it, which keeps a
+// chain of ops inside the processor's cache.
+class Scratch {
+ public:
+  // Its rows are padded, so they may be written in whole groups of 32 pixels.
+  Image image(Shape shape, Rect region);
+  Image image(Shape shape) { return image(shape, shape.whole()); }
+
+  // Gives back what an unusually large image took.
+  void trim();
+
+ private:
+  std::vector<std::shared_ptr<Memory>> buffers_;
+};
+
+}  // namespace feedline

@@ -1,0 +1,91 @@
+// A primitive, with finished parameters for every sample of a slice.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "image.h"
+#include "kernels/write.h"
+
+namespace feedline {
+
+// One parameter: `width` numbers for each sample, or the same numbers for all.
+struct Column {
+  std::vector<double> values;
+  int width = 1;
+  bool shared = true;
+
+  double number(int sample, int k = 0) const {
+    return values[(shared ? 0 : size_t(sample) * width) + k];
+  }
+  int integer(int sample, int k = 0) const { return int(number(sample, k)); }
+  // For a parameter that is one number, or one for each channel.
+  double of_channel(int sample, int channel) const {
+    return number(sample, std::min(channel, width - 1));
+  }
+};
+
+// The fields of the Python op of the same name.
+struct Args {
+  std::map<std::string, Column> columns;
+  std::map<std::string, std::string> texts;
+
+  Column take(const std::string& name) { return std::move(columns.at(name)); }
+  const std::string& text(const std::string& name) const { return texts.at(name); }
+};
+
+class Op {
+ public:
+  virtual ~Op() = default;
+
+  virtual Shape shape(Shape in, int /*sample*/) const { return in; }
+
+  // The part of the input that the part `wanted` of the output depends on.
+  virtual Rect needs(Shape in, Rect /*wanted*/, int /*sample*/) const { return in.whole(); }
+
+  // `in` holds exactly what needs() asked for and must not be changed, as other views may share
+  // it. The result must hold at least `wanted`.
+  virtual Image apply(const Image& in, Rect wanted, int sample, Scratch& scratch) const = 0;
+
+  // For an op that the planner can fuse: adds its work to the pass that writes the batch.
+  virtual void defer(Pass&, Rect /*wanted*/, int /*sample*/, Scratch&) const {
+    throw std::logic_error("this op cannot be fused");
+  }
+};
+
+// An op whose output pixel depends only on the input pixel in the same place.
+class PixelOp : public Op {
+ public:
+  Rect needs(Shape, Rect wanted, int) const override { return wanted; }
+};
+
+// An op that is defined by what it adds to a Pass. Alone, it runs a pass of its own.
+class FusableOp : public Op {
+ public:
+  Image apply(const Image& in, Rect wanted, int sample, Scratch& scratch) const override {
+    Pass pass(in);
+    defer(pass, wanted, sample, scratch);
+    return pass.finish(shape(in.shape, sample), wanted, scratch);
+  }
+};
+
+using OpFactory = std::function<std::unique_ptr<Op>(Args&)>;
+
+inline std::map<std::string, OpFactory>& op_factories() {
+  static std::map<std::string, OpFactory> factories;
+  return factories;
+}
+
+// A constant of this type, beside an op's class, makes it known under its Python name.
+template <class T>
+struct Register {
+  explicit Register(const char* name) {
+    op_factories()[name] = [](Args& args) { return std::make_unique<T>(args); };
+  }
+};
+
+}  // namespace feedline

@@ -1,0 +1,116 @@
+#include "program.h"
+
+#include <stdexcept>
+
+#include "jpeg/decoder.h"
+#include "kernels/read.h"
+#include "simd.h"
+
+namespace feedline {
+namespace {
+
+// One sample's way through a program: which part of each op's output is wanted.
+class Route {
+ public:
+  Route(const Program& program, int sample) : program_(program), sample_(sample) {}
+
+  // Returns the part of the input that is read.
+  Rect trace(Shape in) {
+    wanted_.clear();
+    return trace(program_, 0, in);
+  }
+
+  void run(Image image, Scratch& scratch) {
+    next_ = 0;
+    run(program_, std::move(image), scratch);
+  }
+
+  void move_to(int sample) { sample_ = sample; }
+
+ private:
+  // Shapes flow down the recursion, and the wanted parts flow back up.
+  Rect trace(const Program& program, size_t position, Shape in) {
+    if (in.whole().empty()) throw std::invalid_argument("an op gave an image without pixels");
+    if (position == program.instructions.size()) {
+      Rect all_views;
+      for (const Program& view : program.views) all_views = hull(all_views, trace(view, 0, in));
+      return program.views.empty() ? in.whole() : all_views;
+    }
+    const Instruction& instruction = program.instructions[position];
+    if (!instruction.when.number(sample_)) return trace(program, position + 1, in);
+
+    const size_t place = wanted_.size();
+    wanted_.emplace_back();
+    const Shape out = instruction.op->shape(in, sample_);
+    const Rect later = trace(program, position + 1, out);
+    const Rect wanted = wanted_[place] = instruction.windowed ? later : out.whole();
+    const Rect needed = instruction.op->needs(in, wanted, sample_);
+    return instruction.windowed ? needed : in.whole();
+  }
+
+  void run(const Program& program, Image image, Scratch& scratch) {
+    Pass pass(std::move(image));
+    for (const Instruction& instruction : program.instructions) {
+      if (!instruction.when.number(sample_)) continue;
+      const Op& op = *instruction.op;
+      const Rect wanted = wanted_[next_++];
+      if (instruction.fused) {
+        op.defer(pass, wanted, sample_, scratch);
+      } else {
+        const Image& in = pass.image;
+        pass.image = op.apply(in.cut(op.needs(in.shape, wanted, sample_)), wanted, sample_, scratch)
+                         .cut(wanted);
+      }
+    }
+    for (const Program& view : program.views) run(view, pass.image, scratch);
+    if (program.views.empty()) pass.write(program.outputs.at(sample_), program.streaming, scratch);
+  }
+
+  const Program& program_;
+  int sample_;
+  std::vector<Rect> wanted_;  // For each op that runs, in running order.
+  size_t next_ = 0;
+};
+
+}  // namespace
+
+std::vector<int> execute(const Program& program, std::span<const Input> inputs) {
+  thread_local Scratch scratch;
+  thread_local jpeg::Decoder decoder;
+
+  Route route(program, 0);
+  std::vector<int> declined, samples;
+  std::vector<jpeg::Job> jobs;
+  std::vector<Shape> shapes;
+  for (const Input& input : inputs) {
+    route.move_to(input.sample);
+    if (const auto* pixels = std::get_if<Array>(&input.image)) {
+      if (&input != &inputs.back()) prefetch_start(std::get_if<Array>(&(&input + 1)->image));
+      route.run(read(*pixels, route.trace(shape_of(*pixels)), scratch), scratch);
+      continue;
+    }
+    const auto file = std::get<std::span<const uint8_t>>(input.image);
+    if (const auto info = jpeg::probe(file)) {
+      shapes.push_back({info->height, info->width, info->channels, Type::u8});
+      jobs.push_back({file, route.trace(shapes.back())});
+      samples.push_back(input.sample);
+    } else {
+      declined.push_back(input.sample);
+    }
+  }
+
+  if (!jobs.empty()) {
+    decoder.decode(jobs, [&](size_t job, const jpeg::Planes* planes) {
+      if (!planes) return declined.push_back(samples[job]);
+      route.move_to(samples[job]);
+      const Rect window = route.trace(shapes[job]);
+      route.run({shapes[job], window, planes->data, planes->row_stride, planes->plane_stride, {}},
+                scratch);
+    });
+  }
+  simd::finish_streaming();
+  scratch.trim();
+  return declined;
+}
+
+}  // namespace feedline
