@@ -4,7 +4,6 @@
 #include <functional>
 #include <map>
 #include <memory>
-#include <stdexcept>
 #include <string>
 #include <vector>
 
@@ -51,10 +50,11 @@ class Op {
   // it. The result must hold at least `wanted`.
   virtual Image apply(const Image& in, Rect wanted, int sample, Scratch& scratch) const = 0;
 
-  // For an op that the planner can fuse: adds its work to the pass that writes the batch.
-  virtual void defer(Pass&, Rect /*wanted*/, int /*sample*/, Scratch&) const {
-    throw std::logic_error("this op cannot be fused");
+  // Whether this sample's work can follow what a pass already has to do, and adding it there.
+  virtual bool joins(const Pass&, Shape /*in*/, Rect /*wanted*/, int /*sample*/) const {
+    return false;
   }
+  virtual void defer(Pass&, Rect /*wanted*/, int /*sample*/, Scratch&) const {}
 };
 
 // An op whose output pixel depends only on the input pixel in the same place.
@@ -66,6 +66,8 @@ class PixelOp : public Op {
 // An op that is defined by what it adds to a Pass. Alone, it runs a pass of its own.
 class FusableOp : public Op {
  public:
+  bool joins(const Pass&, Shape, Rect, int) const override { return true; }
+
   Image apply(const Image& in, Rect wanted, int sample, Scratch& scratch) const override {
     Pass pass(in);
     defer(pass, wanted, sample, scratch);

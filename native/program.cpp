@@ -12,10 +12,11 @@ namespace {
 // One sample's way through a program: which part of each op's output is wanted.
 class Route {
  public:
-  Route(const Program& program, int sample) : program_(program), sample_(sample) {}
+  explicit Route(const Program& program) : program_(program) {}
 
-  // Returns the part of the input that is read.
-  Rect trace(Shape in) {
+  // Starts on a sample, and returns the part of its input that is read.
+  Rect trace(int sample, Shape in) {
+    sample_ = sample;
     wanted_.clear();
     return trace(program_, 0, in);
   }
@@ -24,8 +25,6 @@ class Route {
     next_ = 0;
     run(program_, std::move(image), scratch);
   }
-
-  void move_to(int sample) { sample_ = sample; }
 
  private:
   // Shapes flow down the recursion, and the wanted parts flow back up.
@@ -49,25 +48,40 @@ class Route {
   }
 
   void run(const Program& program, Image image, Scratch& scratch) {
+    Shape shape = image.shape;
+    Rect region = image.region;
     Pass pass(std::move(image));
+    const auto settle = [&] {
+      if (pass.pending()) pass = Pass(pass.finish(shape, region, scratch));
+    };
     for (const Instruction& instruction : program.instructions) {
       if (!instruction.when.number(sample_)) continue;
       const Op& op = *instruction.op;
-      const Rect wanted = wanted_[next_++];
-      if (instruction.fused) {
+      const Rect wanted = wanted_[next_++], needed = op.needs(shape, wanted, sample_);
+      const auto joins = [&] {
+        return instruction.fused && op.joins(pass, shape, wanted, sample_);
+      };
+      if (needed != region || !joins()) {
+        settle();
+        pass.image = pass.image.cut(needed);
+      }
+      if (joins()) {
         op.defer(pass, wanted, sample_, scratch);
       } else {
-        const Image& in = pass.image;
-        pass.image = op.apply(in.cut(op.needs(in.shape, wanted, sample_)), wanted, sample_, scratch)
-                         .cut(wanted);
+        pass.image = op.apply(pass.image, wanted, sample_, scratch).cut(wanted);
       }
+      shape = op.shape(shape, sample_);
+      region = wanted;
     }
+    if (program.views.empty()) {
+      return pass.write(program.outputs.at(sample_), program.streaming, scratch);
+    }
+    settle();
     for (const Program& view : program.views) run(view, pass.image, scratch);
-    if (program.views.empty()) pass.write(program.outputs.at(sample_), program.streaming, scratch);
   }
 
   const Program& program_;
-  int sample_;
+  int sample_ = 0;
   std::vector<Rect> wanted_;  // For each op that runs, in running order.
   size_t next_ = 0;
 };
@@ -78,21 +92,20 @@ std::vector<int> execute(const Program& program, std::span<const Input> inputs) 
   thread_local Scratch scratch;
   thread_local jpeg::Decoder decoder;
 
-  Route route(program, 0);
+  Route route(program);
   std::vector<int> declined, samples;
   std::vector<jpeg::Job> jobs;
   std::vector<Shape> shapes;
   for (const Input& input : inputs) {
-    route.move_to(input.sample);
     if (const auto* pixels = std::get_if<Array>(&input.image)) {
       if (&input != &inputs.back()) prefetch_start(std::get_if<Array>(&(&input + 1)->image));
-      route.run(read(*pixels, route.trace(shape_of(*pixels)), scratch), scratch);
+      route.run(read(*pixels, route.trace(input.sample, shape_of(*pixels)), scratch), scratch);
       continue;
     }
     const auto file = std::get<std::span<const uint8_t>>(input.image);
     if (const auto info = jpeg::probe(file)) {
       shapes.push_back({info->height, info->width, info->channels, Type::u8});
-      jobs.push_back({file, route.trace(shapes.back())});
+      jobs.push_back({file, route.trace(input.sample, shapes.back())});
       samples.push_back(input.sample);
     } else {
       declined.push_back(input.sample);
@@ -102,8 +115,7 @@ std::vector<int> execute(const Program& program, std::span<const Input> inputs) 
   if (!jobs.empty()) {
     decoder.decode(jobs, [&](size_t job, const jpeg::Planes* planes) {
       if (!planes) return declined.push_back(samples[job]);
-      route.move_to(samples[job]);
-      const Rect window = route.trace(shapes[job]);
+      const Rect window = route.trace(samples[job], shapes[job]);
       route.run({shapes[job], window, planes->data, planes->row_stride, planes->plane_stride, {}},
                 scratch);
     });

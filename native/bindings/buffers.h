@@ -53,15 +53,22 @@ class Buffer {
   // An element that is used as a position, checked against its limit.
   ptrdiff_t index(ptrdiff_t i, ptrdiff_t limit) const {
     const double value = i < size() ? number(i) : -1;
-    if (!(value >= 0 && value < double(limit))) throw std::out_of_range("a position is out of range");
+    if (!(value >= 0 && value < double(limit)))
+      throw std::out_of_range("a position is out of range");
     return ptrdiff_t(value);
   }
 
   // The last three axes as an image; `pick` chooses along the first of four.
   Array image(ptrdiff_t pick = 0) const {
     const Py_ssize_t *shape = view_.shape + rank() - 3, *strides = view_.strides + rank() - 3;
-    return {data() + pick * view_.strides[0], dtype(), int(shape[0]), int(shape[1]), int(shape[2]),
-            strides[0], strides[1], strides[2]};
+    return {data() + pick * view_.strides[0],
+            dtype(),
+            int(shape[0]),
+            int(shape[1]),
+            int(shape[2]),
+            strides[0],
+            strides[1],
+            strides[2]};
   }
 
  private:

@@ -4,6 +4,7 @@ namespace feedline {
 void bind_files(nanobind::module_& module);
 void bind_jpeg(nanobind::module_& module);
 void bind_records(nanobind::module_& module);
+void bind_program(nanobind::module_& module);
 }  // namespace feedline
 
 namespace {
@@ -27,4 +28,5 @@ DEFINE_MODULE(FEEDLINE_MODULE) {
   feedline::bind_files(module);
   feedline::bind_jpeg(module);
   feedline::bind_records(module);
+  feedline::bind_program(module);
 }

@@ -99,7 +99,8 @@ void add_inputs(nb::handle part, int samples, Held& held, std::vector<Input>& in
   const Buffer rows(part.attr("rows"), 1);
   if (!nb::hasattr(part, "picks")) {
     ptrdiff_t i = 0;
-    for (const auto file : files_of(part, held)) inputs.push_back({int(rows.index(i++, samples)), file});
+    for (const auto file : files_of(part, held))
+      inputs.push_back({int(rows.index(i++, samples)), file});
     return;
   }
   const Buffer& images = held.emplace_back(part.attr("array"), 4);

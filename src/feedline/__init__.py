@@ -1,19 +1,52 @@
 """feedline turns stored images into training batches."""
 
-from feedline.errors import FeedlineError
+from feedline import recipes
+from feedline.errors import DataWarning, FeedlineError, SampleError, SpecError
+from feedline.loader import Loader
+from feedline.pipeline import Pipeline
 from feedline.sources.arrays import from_arrays
 from feedline.sources.dataset import Dataset
 from feedline.sources.fixed_records import RecordLayout
 from feedline.sources.opening import open
 from feedline.sources.sequences import from_sequence
 from feedline.spec import Spec
+from feedline.steps.crop import CenterCrop, RandomCrop
+from feedline.steps.decode import Decode
+from feedline.steps.flip import RandomHorizontalFlip, RandomVerticalFlip
+from feedline.steps.python import Map
+from feedline.steps.resize import Resize
+from feedline.steps.resized_crop import RandomResizedCrop
+from feedline.steps.step import Step
+from feedline.steps.values import IMAGENET_MEAN, IMAGENET_STD, Normalize, Rescale, ToDtype
+from feedline.steps.views import Views
 
 __all__ = [
+    "IMAGENET_MEAN",
+    "IMAGENET_STD",
+    "CenterCrop",
+    "DataWarning",
     "Dataset",
+    "Decode",
     "FeedlineError",
+    "Loader",
+    "Map",
+    "Normalize",
+    "Pipeline",
+    "RandomCrop",
+    "RandomHorizontalFlip",
+    "RandomResizedCrop",
+    "RandomVerticalFlip",
     "RecordLayout",
+    "Rescale",
+    "Resize",
+    "SampleError",
     "Spec",
+    "SpecError",
+    "Step",
+    "ToDtype",
+    "Views",
     "from_arrays",
     "from_sequence",
     "open",
+    "recipes",
 ]

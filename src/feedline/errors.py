@@ -49,5 +49,13 @@ class SampleError(FeedlineError, ValueError, OSError):
     """A sample of a dataset is bad. The message names the sample and the cause."""
 
 
+class StepError(FeedlineError, RuntimeError):
+    """A user's function raised an exception, which is this one's `__cause__`."""
+
+
+class ClosedError(FeedlineError, RuntimeError, ValueError):
+    """A loader, or a pass over it, can no longer be used."""
+
+
 class DataWarning(UserWarning):
     """A dataset opens, but perhaps not as its owner meant."""

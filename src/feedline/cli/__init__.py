@@ -1,0 +1,26 @@
+"""The command line. Commands hold no logic of their own."""
+
+import sys
+
+import typer
+
+from feedline.errors import FeedlineError
+
+app = typer.Typer(
+    help="Turns stored images into training batches.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+
+@app.callback()
+def _group() -> None:
+    pass
+
+
+def main() -> None:
+    try:
+        app()
+    except (FeedlineError, OSError) as error:
+        sys.exit(f"feedline: {error}")

@@ -1,0 +1,55 @@
+// Moves 32 pixels between three byte planes and packed RGB.
+#pragma once
+
+#include <array>
+
+#include "simd.h"
+
+namespace feedline {
+namespace detail {
+
+using Picks = std::array<std::array<std::array<uint8_t, 32>, 3>, 3>;
+
+// [part][channel]: 16 packed pixels fill three 16-byte parts, each with bytes of every channel.
+constexpr Picks rgb_picks(bool packing) {
+  Picks picks{};
+  for (auto& part : picks) {
+    for (auto& channel : part) channel.fill(0x80);
+  }
+  for (int packed = 0; packed < 48; ++packed) {
+    auto& indices = picks[packed / 16][packed % 3];
+    const int to = packing ? packed % 16 : packed / 3, from = packing ? packed / 3 : packed % 16;
+    indices[to] = indices[to + 16] = from;
+  }
+  return picks;
+}
+
+inline constexpr Picks kPack = rgb_picks(true), kUnpack = rgb_picks(false);
+
+}  // namespace detail
+
+inline void pack_rgb(const uint8_t* red, const uint8_t* green, const uint8_t* blue, uint8_t* to) {
+  using namespace simd;
+  const u8x32 planes[3] = {load<u8x32>(red), load<u8x32>(green), load<u8x32>(blue)};
+  u64x4 parts[3] = {};
+  for (int part = 0; part < 3; ++part) {
+    for (int c = 0; c < 3; ++c) {
+      parts[part] |= (u64x4)pick(planes[c], load<u8x32>(&detail::kPack[part][c]));
+    }
+  }
+  store(to, __builtin_shufflevector(parts[0], parts[1], 0, 1, 4, 5));
+  store(to + 32, __builtin_shufflevector(parts[2], parts[0], 0, 1, 6, 7));
+  store(to + 64, __builtin_shufflevector(parts[1], parts[2], 2, 3, 6, 7));
+}
+
+inline void unpack_rgb(const uint8_t* from, uint8_t* red, ptrdiff_t plane_stride) {
+  using namespace simd;
+  u8x32 planes[3] = {};
+  for (int part = 0; part < 3; ++part) {
+    const u8x32 packed = load_halves(from + 16 * part, from + 48 + 16 * part);
+    for (int c = 0; c < 3; ++c) planes[c] |= pick(packed, load<u8x32>(&detail::kUnpack[part][c]));
+  }
+  for (int c = 0; c < 3; ++c) store(red + c * plane_stride, planes[c]);
+}
+
+}  // namespace feedline

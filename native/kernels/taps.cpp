@@ -1,0 +1,103 @@
+#include "kernels/taps.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace feedline {
+namespace {
+
+// The filter laid over an axis. With antialiasing this is Pillow's rule: the filter widens with
+// the reduction, and taps outside the image are dropped. Without, it is torch's: the edge repeats.
+class Kernel {
+ public:
+  explicit Kernel(const Axis& axis)
+      : axis_(axis),
+        scale_(double(axis.in_size) / axis.out_size),
+        stretch_(axis.antialias ? std::max(scale_, 1.0) : 1.0),
+        shrink_(1 / stretch_),
+        support_(stretch_ * (axis.filter == Filter::bicubic ? 2 : 1)) {}
+
+  double stretch() const { return stretch_; }
+
+  Span unclipped(int output) const {
+    const double centre = (output + 0.5) * scale_;
+    return {int(std::floor(centre - support_ + 0.5)), int(std::floor(centre + support_ + 0.5))};
+  }
+
+  Span inputs(int output) const {
+    const Span span = unclipped(output);
+    return {std::max(span.start, 0), std::min(span.end, axis_.in_size)};
+  }
+
+  double weight(int output, int input) const {
+    const double x = std::abs(input + 0.5 - (output + 0.5) * scale_) * shrink_;
+    if (axis_.filter == Filter::bilinear) return std::max(1 - x, 0.0);
+    const double a = axis_.antialias ? -0.5 : -0.75;
+    if (x < 1) return ((a + 2) * x - (a + 3)) * x * x + 1;
+    return x < 2 ? (((x - 5) * x + 8) * x - 4) * a : 0;
+  }
+
+ private:
+  Axis axis_;
+  double scale_, stretch_, shrink_, support_;
+};
+
+// Pillow finds nearest pixels by repeated addition, whose rounding decides the exact ties.
+std::vector<int> nearest_inputs(const Axis& axis, Span wanted) {
+  const double step = double(axis.in_size) / axis.out_size;
+  std::vector<int> inputs;
+  double position = step / 2;
+  for (int output = 0; output < wanted.end; ++output, position += step) {
+    if (output >= wanted.start) inputs.push_back(std::min(int(position), axis.in_size - 1));
+  }
+  return inputs;
+}
+
+}  // namespace
+
+Span reach(const Axis& axis, Span wanted) {
+  if (axis.filter == Filter::nearest) {
+    const std::vector<int> inputs = nearest_inputs(axis, wanted);
+    return {inputs.front(), inputs.back() + 1};
+  }
+  const Kernel kernel(axis);
+  return {kernel.inputs(wanted.start).start, kernel.inputs(wanted.end - 1).end};
+}
+
+Taps::Taps(const Axis& axis, Span wanted) : count(1), fraction_bits(14) {
+  const Span read = reach(axis, wanted);
+  if (axis.filter == Filter::nearest) {
+    first = nearest_inputs(axis, wanted);
+    for (int& input : first) input -= read.start;
+    weights.assign(first.size(), 1);
+    return;
+  }
+
+  const Kernel kernel(axis);
+  // No weight reaches 4 / stretch. This must not depend on `wanted`, or windows would round apart.
+  fraction_bits += std::clamp(std::ilogb(kernel.stretch() / 2), 0, 8);
+  for (int output = wanted.start; output < wanted.end; ++output) {
+    const Span span = kernel.inputs(output);
+    count = std::max(count, span.end - span.start);
+  }
+  first.resize(wanted.end - wanted.start);
+  weights.resize(first.size() * count);
+  for (int i = 0; i < size(); ++i) {
+    const int output = wanted.start + i;
+    const Span inside = kernel.inputs(output);
+    const Span span = axis.antialias ? inside : kernel.unclipped(output);
+    const int start = std::min(inside.start, read.end - count);
+    first[i] = start - read.start;
+    float* own = &weights[size_t(i) * count];
+    double total = 0;
+    for (int input = span.start; input < span.end; ++input) {
+      const double weight = kernel.weight(output, input);
+      own[std::clamp(input, inside.start, inside.end - 1) - start] += float(weight);
+      total += weight;
+    }
+    const auto share = float(1 / total);
+    for (int tap = 0; tap < count; ++tap) own[tap] *= share;
+  }
+}
+
+}  // namespace feedline

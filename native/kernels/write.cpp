@@ -1,0 +1,230 @@
+#include "kernels/write.h"
+
+#include <stdexcept>
+
+#include "kernels/interleave.h"
+#include "simd.h"
+
+namespace feedline {
+namespace {
+
+using namespace simd;
+
+void reverse(const uint8_t* from, int count, uint8_t* to) {
+  for (int x = 0; x < count; x += 32) {
+    const auto v = load<u8x32>(from + count - 32 - x);
+    store(to + x,
+          __builtin_shufflevector(v, v, 31, 30, 29, 28, 27, 26, 25, 24, 23, 22, 21, 20, 19, 18, 17,
+                                  16, 15, 14, 13, 12, 11, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1, 0));
+  }
+}
+
+void reverse(const float* from, int count, float* to) {
+  for (int x = 0; x < count; x += 8) {
+    const auto v = load<f32x8>(from + count - 8 - x);
+    store(to + x, __builtin_shufflevector(v, v, 7, 6, 5, 4, 3, 2, 1, 0));
+  }
+}
+
+template <class T>
+void pack(const std::vector<const T*>& planes, int width, T* to) {
+  if (planes.size() != 3) {
+    for (int x = 0; x < width; ++x) {
+      for (const T* plane : planes) *to++ = plane[x];
+    }
+    return;
+  }
+  const T *red = planes[0], *green = planes[1], *blue = planes[2];
+  if constexpr (sizeof(T) == 1) {
+    for (int x = 0; x < width; x += 32) pack_rgb(red + x, green + x, blue + x, to + 3 * x);
+  } else {
+    for (int x = 0; x < width; x += 8, to += 24) {
+      const f32x8 r = load_floats(red + x), g = load_floats(green + x), b = load_floats(blue + x);
+      const f32x8 first = __builtin_shufflevector(r, g, 0, 8, 0, 1, 9, 0, 2, 10);
+      const f32x8 second = __builtin_shufflevector(r, g, 0, 3, 11, 0, 4, 12, 0, 5);
+      const f32x8 third = __builtin_shufflevector(r, g, 13, 0, 6, 14, 0, 7, 15, 0);
+      store(to, __builtin_shufflevector(first, b, 0, 1, 8, 3, 4, 9, 6, 7));
+      store(to + 8, __builtin_shufflevector(second, b, 10, 1, 2, 11, 4, 5, 12, 7));
+      store(to + 16, __builtin_shufflevector(third, b, 0, 13, 2, 3, 14, 5, 6, 15));
+    }
+  }
+}
+
+// A Scale for each lane. Packed pixels repeat their pattern every `channels` vectors.
+struct Lanes {
+  float centre[8], gain[8], bias[8];
+
+  f32x8 operator()(f32x8 x) const {
+    return (x - load<f32x8>(centre)) * load<f32x8>(gain) + load<f32x8>(bias);
+  }
+};
+
+// Scales `count` values and hands each vector of them to `put`.
+template <class T, class Put>
+void scale_run(const T* from, size_t count, const Lanes* pattern, int period, Put put) {
+  size_t i = 0;
+  if (period == 1) {
+    for (; i < count; i += 8) put(i, (*pattern)(load_floats(from + i)));
+  } else if (period == 3) {
+    for (; i + 24 <= count; i += 24) {
+      for (int k = 0; k < 3; ++k) put(i + 8 * k, pattern[k](load_floats(from + i + 8 * k)));
+    }
+  }
+  for (int k = 0; i < count; i += 8, k = k + 1 == period ? 0 : k + 1) {
+    put(i, pattern[k](load_floats(from + i)));
+  }
+}
+
+template <class T>
+class Writer {
+ public:
+  Writer(const Pass& pass, const Array& out, bool streaming, Scratch& scratch)
+      : pass_(pass),
+        out_(out),
+        streaming_(streaming && (out.planar() || out.packed())),
+        period_(out.planar() ? 1 : out.channels),
+        count_(size_t(out.width) * period_),
+        rows_(scratch.image({2, out.width, out.channels, pass.image.shape.type})),
+        runs_(scratch.image({4, (out.width + 32) * period_, 1, Type::f32})),
+        planes_(out.channels),
+        patterns_(std::max<size_t>(pass.scales.size(), out.channels)) {
+    for (int i = 0; i < int(patterns_.size()); ++i) {
+      const int channel = i % out.channels;
+      for (int lane = 0; lane < 8; ++lane) {
+        const int entry = out.planar() ? i : i - channel + (8 * channel + lane) % out.channels;
+        const Scale scale = pass.scales.empty() ? Scale{} : pass.scales[entry];
+        patterns_[i].centre[lane] = scale.centre;
+        patterns_[i].gain[lane] = scale.gain;
+        patterns_[i].bias[lane] = scale.bias;
+      }
+    }
+  }
+
+  void write() {
+    const int channels = out_.channels;
+    if (out_.planar()) {
+      for (int c = 0; c < channels; ++c) {
+        for (int y = 0; y < out_.height; ++y) convert(source_row(c, y), c, out_.at(y, 0, c));
+      }
+      return;
+    }
+    for (int y = 0; y < out_.height; ++y) {
+      for (int c = 0; c < channels; ++c) planes_[c] = source_row(c, y);
+      pack(planes_, out_.width, runs_.row<T>(0, kPacked));
+      uint8_t* to = out_.packed() ? out_.at(y, 0, 0) : runs_.row(0, kConverted);
+      convert(runs_.row<T>(0, kPacked), 0, to);
+      if (!out_.packed()) scatter(to, y);
+    }
+  }
+
+ private:
+  enum { kResized, kMirrored };
+  enum { kPacked, kScaled, kConverted };  // The last takes two rows, for 8-byte dtypes.
+
+  const T* source_row(int channel, int y) const {
+    const Image& image = pass_.image;
+    const T* row = rows_.row<T>(channel, kResized);
+    if (pass_.resizer) {
+      pass_.resizer->make_row(image, channel, y, rows_.row(channel, kResized));
+    } else {
+      row = image.row<T>(channel, image.region.top + y);
+    }
+    if (!pass_.mirror) return row;
+    reverse(row, out_.width, rows_.row<T>(channel, kMirrored));
+    return rows_.row<T>(channel, kMirrored);
+  }
+
+  // Takes one run of values through every scale and into the output's dtype.
+  template <class From>
+  void convert(const From* from, size_t pattern, uint8_t* to) const {
+    const auto run = [&](auto put) { scale_run(from, count_, &patterns_[pattern], period_, put); };
+    if (pattern + out_.channels < patterns_.size()) {
+      float* scaled = runs_.row<float>(0, kScaled);
+      run([=](size_t i, f32x8 v) { store(scaled + i, v); });
+      return convert<float>(scaled, pattern + out_.channels, to);
+    }
+    // Whole vectors would overrun a run of odd length, so that goes by way of working memory.
+    uint8_t* padded = count_ % 8 ? runs_.row(0, kConverted) : to;
+    switch (out_.dtype) {
+      case Dtype::u8:
+        std::memcpy(to, from, count_);
+        return;
+      case Dtype::f32:
+        if (streaming_ && count_ % 16 == 0 && reinterpret_cast<uintptr_t>(to) % 64 == 0) {
+          return run([=](size_t i, f32x8 v) { stream(to + 4 * i, (u8x32)v); });
+        }
+        run([=](size_t i, f32x8 v) { store(padded + 4 * i, v); });
+        break;
+      case Dtype::f16:
+        run([=](size_t i, f32x8 v) { store(padded + 2 * i, to_float16(v)); });
+        break;
+      case Dtype::bf16:
+        run([=](size_t i, f32x8 v) { store(padded + 2 * i, to_bfloat16(v)); });
+        break;
+      case Dtype::f64:
+        run([=](size_t i, f32x8 v) { store_lanes<double>(padded + 8 * i, v); });
+        break;
+      case Dtype::i64:
+        run([=](size_t i, f32x8 v) {
+          store_lanes<int64_t>(padded + 8 * i, __builtin_convertvector(v, i32x8));
+        });
+        break;
+    }
+    if (padded != to) std::memcpy(to, padded, count_ * size_of(out_.dtype));
+  }
+
+  template <class Wide, class V>
+  static void store_lanes(uint8_t* to, V values) {
+    for (int lane = 0; lane < 8; ++lane) store(to + lane * sizeof(Wide), Wide(values[lane]));
+  }
+
+  // For an output that is neither planar nor packed: one view among stacked channels.
+  void scatter(const uint8_t* packed, int y) const {
+    const int size = size_of(out_.dtype), pixel = size * out_.channels, width = out_.width;
+    const ptrdiff_t stride = out_.pixel_stride;
+    uint8_t* to = out_.at(y, 0, 0);
+    if (out_.channel_stride != size) throw std::invalid_argument("an output has an unknown layout");
+    const auto copy = [=](size_t bytes) {
+      for (int x = 0; x < width; ++x) std::memcpy(to + x * stride, packed + x * bytes, bytes);
+    };
+    // Constant sizes let the compiler inline the copies of RGB floats.
+    pixel == 12 ? copy(12) : pixel == 6 ? copy(6) : copy(pixel);
+  }
+
+  const Pass& pass_;
+  const Array out_;
+  const bool streaming_;
+  const int period_;
+  const size_t count_;  // Values in a run: one row of a plane, or of packed pixels.
+  const Image rows_, runs_;
+  std::vector<const T*> planes_;
+  std::vector<Lanes> patterns_;
+};
+
+}  // namespace
+
+void Pass::write(const Array& out, bool streaming, Scratch& scratch) const {
+  const int height = resizer ? resizer->height() : image.region.height;
+  const bool bytes = image.shape.type == Type::u8 && scales.empty();
+  if (out.height != height || out.width != image.region.width ||
+      out.channels != image.shape.channels || (out.dtype == Dtype::u8 && !bytes)) {
+    throw std::invalid_argument("an image does not have the shape or dtype of its output");
+  }
+  Array target = out;
+  // NumPy gives an axis of one element any stride it likes.
+  if (out.channels == 1) target.channel_stride = size_of(out.dtype);
+  if (out.width == 1) target.pixel_stride = size_of(out.dtype);
+  with_type(image.shape.type,
+            [&]<class T>(T) { Writer<T>(*this, target, streaming, scratch).write(); });
+}
+
+Image Pass::finish(Shape shape, Rect region, Scratch& scratch) const {
+  Image out = scratch.image(shape, region);
+  const Dtype dtype = shape.type == Type::u8 ? Dtype::u8 : Dtype::f32;
+  write({out.data, dtype, region.height, region.width, shape.channels, out.row_stride,
+         size_of(dtype), out.plane_stride},
+        false, scratch);
+  return out;
+}
+
+}  // namespace feedline

@@ -1,0 +1,101 @@
+#include <cstring>
+
+#include "op.h"
+
+namespace feedline {
+namespace {
+
+enum class Border { constant, edge, reflect, symmetric };
+
+// The pixel that a position outside 0..size copies.
+int fold(int position, int size, Border border) {
+  if (border == Border::edge || size == 1) return std::clamp(position, 0, size - 1);
+  const int period = border == Border::reflect ? 2 * size - 2 : 2 * size;
+  const int phase = (position % period + period) % period;
+  return phase < size ? phase : period - phase - (border == Border::symmetric);
+}
+
+// A window that may reach outside the image, which is how padding is done too.
+class Crop : public Op {
+ public:
+  explicit Crop(Args& args)
+      : top_(args.take("top")),
+        left_(args.take("left")),
+        height_(args.take("height")),
+        width_(args.take("width")),
+        fill_(args.take("fill")),
+        border_(args.text("border") == "constant"  ? Border::constant
+                : args.text("border") == "edge"    ? Border::edge
+                : args.text("border") == "reflect" ? Border::reflect
+                                                   : Border::symmetric) {}
+
+  Shape shape(Shape in, int sample) const override {
+    return {height_.integer(sample), width_.integer(sample), in.channels, in.type};
+  }
+
+  Rect needs(Shape in, Rect wanted, int sample) const override {
+    const Rect window = source(wanted, sample), inside = intersection(window, in.whole());
+    if (inside != window && border_ != Border::constant) return in.whole();
+    return inside.empty() ? Rect{0, 0, 1, 1} : inside;
+  }
+
+  // The op before has made just this window, so there is nothing left to do.
+  bool joins(const Pass& pass, Shape in, Rect wanted, int sample) const override {
+    const Rect window = source(wanted, sample);
+    return pass.pending() && intersection(window, in.whole()) == window;
+  }
+
+  Image apply(const Image& in, Rect wanted, int sample, Scratch& scratch) const override {
+    const Rect window = source(wanted, sample), inside = intersection(window, in.shape.whole());
+    Image out = inside == window ? in : scratch.image(in.shape, window);
+    if (inside != window) {
+      with_type(in.shape.type, [&]<class T>(T) {
+        border_ == Border::constant ? fill_around<T>(in, inside, out, sample) : extend<T>(in, out);
+      });
+    }
+    out.shape = shape(in.shape, sample);
+    out.region = wanted;
+    return out;
+  }
+
+ private:
+  Rect source(Rect wanted, int sample) const {
+    return wanted.moved(top_.integer(sample), left_.integer(sample));
+  }
+
+  template <class T>
+  void fill_around(const Image& in, Rect inside, const Image& out, int sample) const {
+    for (int c = 0; c < in.shape.channels; ++c) {
+      std::fill_n(out.row<T>(c, out.region.top), out.plane_stride / sizeof(T),
+                  T(fill_.of_channel(sample, c)));
+      if (inside.empty()) continue;
+      for (int y = inside.top; y < inside.bottom(); ++y) {
+        std::memcpy(out.row<T>(c, y) + (inside.left - out.region.left), in.row<T>(c, y),
+                    inside.width * sizeof(T));
+      }
+    }
+  }
+
+  template <class T>
+  void extend(const Image& in, const Image& out) const {
+    std::vector<int> columns(out.region.width);
+    for (int x = 0; x < out.region.width; ++x) {
+      columns[x] = fold(out.region.left + x, in.shape.width, border_);
+    }
+    for (int c = 0; c < in.shape.channels; ++c) {
+      for (int y = out.region.top; y < out.region.bottom(); ++y) {
+        const T* from = in.row<T>(c, fold(y, in.shape.height, border_));
+        T* to = out.row<T>(c, y);
+        for (const int column : columns) *to++ = from[column];
+      }
+    }
+  }
+
+  Column top_, left_, height_, width_, fill_;
+  Border border_;
+};
+
+const Register<Crop> crop("Crop");
+
+}  // namespace
+}  // namespace feedline

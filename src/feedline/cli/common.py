@@ -1,0 +1,60 @@
+"""What the commands share: their options, naming a pipeline, and printing a result."""
+
+import functools
+import inspect
+import json
+import os
+import runpy
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any
+
+import typer
+
+from feedline import recipes
+from feedline.errors import ArgumentError, NotFoundError
+from feedline.pipeline import Pipeline
+
+Data = Annotated[str, typer.Argument(help="A dataset: a file, a folder or a pattern.")]
+Split = Annotated[str | None, typer.Option(help="The split, where the data has several.")]
+Name = Annotated[str | None, typer.Option(help="A TFDS dataset, such as imagenet2012:5.*.*.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+PipelineName = Annotated[
+    str,
+    typer.Option(
+        "--pipeline", help="A recipe, such as imagenet-train or imagenet-eval, or file.py:name."
+    ),
+]
+
+
+def named_pipeline(name: str) -> Pipeline:
+    path, _, variable = name.rpartition(":")
+    if not path:
+        makers = _recipes()
+        if name not in makers:
+            raise ArgumentError(f"{name!r} is not file.py:name, nor one of {', '.join(makers)}")
+        return makers[name]()
+    if not os.path.isfile(path):
+        raise NotFoundError(f"there is no file {path}")
+    found = runpy.run_path(path).get(variable)
+    found = found() if inspect.isfunction(found) else found
+    if not isinstance(found, Pipeline):
+        raise ArgumentError(
+            f"{path} has no pipeline named {variable!r}, nor a function that makes one"
+        )
+    return found
+
+
+def _recipes() -> dict[str, Callable[[], Pipeline]]:
+    makers: dict[str, Callable[[], Pipeline]] = {}
+    for name in recipes.__all__:
+        recipe = getattr(recipes, name)
+        if "train" in inspect.signature(recipe).parameters:
+            makers[f"{name}-train"] = functools.partial(recipe, train=True)
+            makers[f"{name}-eval"] = functools.partial(recipe, train=False)
+        else:
+            makers[name] = recipe
+    return makers
+
+
+def report(result: Mapping[str, Any], text: str, as_json: bool) -> None:
+    typer.echo(json.dumps(result, indent=2) if as_json else text)

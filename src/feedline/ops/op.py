@@ -1,0 +1,80 @@
+"""What every primitive has, and the geometry that it passes on to the next."""
+
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from feedline.rng import Floats, Ints
+
+#: A number or a tuple of numbers for all samples, or an array with a row for each.
+Param = Any
+
+
+class Sizes(NamedTuple):
+    """Where each sample of a slice stands between two ops."""
+
+    height: Ints
+    width: Ints
+    #: The file's EXIF tag, 1 to 8.
+    orientation: Ints
+    #: [samples, k, 4] as (ymin, xmin, ymax, xmax) in 0..1, with NaN where there is no box.
+    boxes: Floats | None = None
+
+    @classmethod
+    def of(cls, height: Any, width: Any) -> "Sizes":
+        """Upright images without boxes."""
+        heights = np.atleast_1d(height)
+        return cls(heights, np.atleast_1d(width), np.ones_like(heights))
+
+    def resized(self, height: Param, width: Param, boxes: Floats | None) -> "Sizes":
+        both = np.empty((2, len(self.height)), np.int64)
+        both[0], both[1] = height, width
+        return Sizes(both[0], both[1], self.orientation, boxes)
+
+
+@dataclass(frozen=True, eq=False)
+class Op:
+    """A primitive with finished parameters for a slice of samples. The planner reads its traits."""
+
+    #: A part of the output needs only a part of the input, so a later crop can be passed up.
+    local: ClassVar[bool] = False
+    #: Keeps only a window of its input.
+    crops: ClassVar[bool] = False
+    #: Can run inside the pass that writes the batch.
+    fusable: ClassVar[bool] = False
+    #: Reads finished pixels, so it can only be the first op of that pass.
+    starts_pass: ClassVar[bool] = False
+
+    #: Which samples the op applies to.
+    when: Param = field(default=True, kw_only=True)
+
+    def move(self, sizes: Sizes) -> Sizes:
+        """A geometric op says here what it does to sizes and boxes."""
+        return sizes
+
+    def for_mask(self) -> "Op | None":
+        """A geometric op gives its twin for masks, which must not blend indices."""
+        return None
+
+    def fusable_into(self, dtype: str) -> bool:
+        return self.fusable
+
+    def after(self, sizes: Sizes) -> Sizes:
+        moved = self.move(sizes)
+        if moved is sizes or self.when is True:
+            return moved
+        boxes = sizes.boxes
+        if boxes is not None and moved.boxes is not None:
+            boxes = np.where(np.reshape(self.when, (-1, 1, 1)), moved.boxes, boxes)
+        height = np.where(self.when, moved.height, sizes.height)
+        return Sizes(
+            height, np.where(self.when, moved.width, sizes.width), sizes.orientation, boxes
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Refuse(Op):
+    """Makes the samples in `when` bad ones. `cause` may name their {height} and {width}."""
+
+    cause: str

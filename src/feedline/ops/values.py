@@ -1,0 +1,46 @@
+"""Primitives that change the channels, scale or dtype of each pixel."""
+
+from dataclasses import dataclass
+
+from feedline.ops.op import Op, Param
+
+
+@dataclass(frozen=True, eq=False)
+class Channels(Op):
+    """To grey (1) or RGB (3) from either, dropping alpha."""
+
+    local = True
+
+    count: int
+
+
+@dataclass(frozen=True, eq=False)
+class Linear(Op):
+    """(x - centre) * gain + bias as float32, each with one value or one for each channel."""
+
+    local = fusable = True
+
+    centre: Param = 0.0
+    gain: Param = 1.0
+    bias: Param = -0.0
+
+
+@dataclass(frozen=True, eq=False)
+class Round(Op):
+    """Floats to the nearest float16 or bfloat16."""
+
+    local = True
+
+    dtype: str
+
+    def fusable_into(self, dtype: str) -> bool:
+        return dtype == self.dtype
+
+
+@dataclass(frozen=True, eq=False)
+class ToBytes(Op):
+    """Floats times `gain`, clamped and truncated to uint8."""
+
+    local = True
+
+    gain: float = 1.0

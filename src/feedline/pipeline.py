@@ -1,0 +1,100 @@
+"""The public pipeline."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from feedline import _native
+from feedline.arguments import whole
+from feedline.errors import NotFoundError, SampleError
+from feedline.plan.chain import arrange
+from feedline.plan.check import UNKNOWN, check
+from feedline.plan.explain import explain
+from feedline.plan.planner import RULES, Plans
+from feedline.run.assemble import PerView
+from feedline.run.buffers import BufferPool
+from feedline.run.maker import Maker
+from feedline.run.order import Cursor, Ticket
+from feedline.sources.arrays import from_arrays
+from feedline.spec import ENCODED, Spec, ValueRange
+from feedline.steps.decode import Decode
+from feedline.steps.python import as_image
+from feedline.steps.step import Step
+from feedline.steps.views import flatten
+
+
+class Pipeline:
+    """An immutable list of steps, checked against each other when it is built.
+
+    Takes steps, other pipelines and lists of either. `optimise=False` runs every op on its own
+    over the whole image: the same bits, more slowly.
+    """
+
+    def __init__(self, *steps: Any, optimise: bool = True) -> None:
+        self._steps, self._optimise = flatten(steps), optimise
+        self._chain = arrange(self._steps)
+        check(self._chain, None)
+
+    @property
+    def steps(self) -> tuple[Step, ...]:
+        return self._steps
+
+    def __iter__(self) -> Iterator[Step]:
+        return iter(self._steps)
+
+    def __len__(self) -> int:
+        return len(self._steps)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Pipeline) and self._steps == other._steps
+
+    def __hash__(self) -> int:
+        return hash(self._steps)
+
+    def __repr__(self) -> str:
+        return f"Pipeline({', '.join(map(str, self._steps))})"
+
+    def plans(self, spec: Spec, dtype: str | None = None) -> Plans:
+        """For loaders: the checked plan for data of this spec."""
+        return Plans(self._chain, spec, dtype, RULES if self._optimise else ())
+
+    def explain(self, spec: Spec | None = None, dtype: str | None = None) -> str:
+        """Each step with its result, what the planner made of them, and the SIMD level."""
+        decodes = any(isinstance(step, Decode) for step in self._chain.every_step())
+        spec = spec or (ENCODED if decodes else UNKNOWN)
+        plan = explain(self.plans(spec, dtype).root, dtype)
+        return "\n".join([f"input: {spec}", *plan, f"SIMD level: {_native.level}"])
+
+    def __call__(
+        self, image: Any, seed: int = 0, *, value_range: ValueRange | None = None, **targets: Any
+    ) -> Any:
+        """Run one image: a file's bytes or path, an HWC array, a CHW tensor or a Pillow image.
+
+        Returns an HWC array, or a list of them for Views: what a loader with this seed makes of
+        its first sample in its first epoch. With a `mask`, `boxes` or other fields, returns a dict.
+        """
+        name = "the image"
+        if isinstance(image, str | os.PathLike):
+            name = os.fspath(image)
+            if not os.path.isfile(name):
+                raise NotFoundError(f"there is no file {name}")
+            image = Path(name).read_bytes()
+        columns: dict[str, Any] = {key: [value] for key, value in targets.items()}
+        data = from_arrays([as_image(image)], value_range=value_range, **columns)
+        maker = Maker(
+            data, self.plans(data.spec), whole("seed", seed), 1, "keep", False, False, BufferPool(1)
+        )
+        job = maker.start([Ticket(0, np.zeros(1, np.int64), None, Cursor(1))])
+        maker.fill(job, 0, 1)
+        (made,) = maker.finish(job)
+        if made.errors:
+            raise SampleError(f"{name}: {made.errors[0]}")
+        sample = {
+            key: [view[0] for view in column] if isinstance(column, PerView) else column[0]
+            for key, column in made.batch.items()
+            if key != "index"
+        }
+        return sample if targets else sample["image"]

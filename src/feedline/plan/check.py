@@ -1,0 +1,52 @@
+"""The type check."""
+
+from feedline.errors import SpecError
+from feedline.plan.chain import Chain, Link
+from feedline.spec import Spec
+from feedline.steps.decode import Decode
+from feedline.steps.python import Map
+from feedline.steps.step import Refusal
+
+#: Stands in where the real spec comes only with the data. Every step but a few takes it.
+UNKNOWN = Spec([None, None, None], "uint8")
+
+
+def spec_after(link: Link, spec: Spec, giver: str) -> Spec:
+    """What a step makes of the `spec` that `giver` hands it."""
+    step = link.step
+    try:
+        takes_files = isinstance(step, Decode) or (
+            isinstance(step, Map) and step.input in ("numpy", "sample")
+        )
+        if spec.is_encoded and not takes_files:
+            raise Refusal("pixels", "Put Decode() before it.")
+        return step.output(spec)
+    except Refusal as refusal:
+        mismatch = f"{link.label} takes {refusal.takes}, but {giver} gives {spec}."
+        raise SpecError(f"{mismatch} {refusal.remedy}".strip()) from None
+
+
+def check(chain: Chain, spec: Spec | None, giver: str = "the data") -> list[Spec | None]:
+    """The spec of each view at the end; None where it depends on the data or on a function."""
+    known = spec is not None
+    spec = spec or UNKNOWN
+    for link in chain.links:
+        spec, giver = spec_after(link, spec, giver), link.label
+        if isinstance(link.step, Map):
+            spec, known = UNKNOWN, False
+    if chain.views:
+        ends = [end for view in chain.views for end in check(view, spec, giver)]
+        return ends if known else [None] * len(ends)
+    return [spec if known else None]
+
+
+def output_dtype(spec: Spec, wanted: str | None) -> str:
+    """The dtype of the batch, for a pipeline that ends in `spec`."""
+    if spec.is_encoded:
+        raise SpecError("the pipeline ends in image files, and a batch needs pixels. Add Decode().")
+    if wanted is not None and spec.dtype == "uint8":
+        raise SpecError(
+            f"dtype={wanted!r} does not say how to scale a pipeline that ends in uint8. "
+            "End it with Normalize, Rescale or ToDtype."
+        )
+    return wanted or spec.dtype

@@ -1,0 +1,28 @@
+"""A plan in words."""
+
+import itertools
+
+from feedline.plan.check import UNKNOWN
+from feedline.plan.planner import plan
+from feedline.plan.segment import Segment
+
+
+def explain(segment: Segment, dtype: str | None) -> list[str]:
+    specs = [spec for _, spec in segment.stages[1:]] + [segment.spec]
+    lines = [
+        f"{link.label} -> {spec}" for (link, _), spec in zip(segment.stages, specs, strict=False)
+    ]
+    lines += [f"* {note}" for note in segment.notes]
+    if segment.call:
+        link, rest = segment.call
+        lines.append(f"{link.label} -> what the function returns, taken as uint8 below")
+        lines += explain(plan(rest, UNKNOWN, link.label, dtype), dtype)
+    if segment.views:
+        lines.append("* The views share one read, and one decode of the region that they need.")
+    first = 1
+    for text, alike in itertools.groupby(explain(view, dtype) for view in segment.views):
+        last = first + len(list(alike)) - 1
+        lines.append(f"view {first}:" if first == last else f"views {first} to {last}:")
+        lines += [f"  {line}" for line in text]
+        first = last + 1
+    return lines

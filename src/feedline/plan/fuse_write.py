@@ -1,0 +1,30 @@
+"""Run the last ops inside the pass that writes the batch, with its dtype and layout."""
+
+from dataclasses import replace
+
+from feedline.plan.segment import Mode, Ops, Setting
+
+
+def fuse_write(ops: Ops, setting: Setting) -> tuple[Ops, str | None]:
+    if setting.dtype is None or not ops:
+        return ops, None
+    start = len(ops)
+    # Writing rounds to the dtype, which can stand in for the very last op only.
+    while start and (
+        ops[start - 1].op.fusable_into(setting.dtype)
+        if start == len(ops)
+        else ops[start - 1].op.fusable
+    ):
+        start -= 1
+        if ops[start].op.starts_pass:
+            break
+    fused = ops[:start] + tuple(replace(one, mode=one.mode | Mode.FUSED) for one in ops[start:])
+    if setting.python_step:
+        return fused, (
+            f"{setting.python_step} runs in Python, one image at a time. It blocks fusion with the "
+            "steps after it, and no later crop is pushed past it."
+        )
+    if start == len(ops):
+        return fused, f"Nothing is fused with the write: {ops[-1].label} needs a pass of its own."
+    labels = ", ".join(dict.fromkeys(one.label for one in ops[start:]))
+    return fused, f"Fused with dtype and layout into one pass that writes the batch: {labels}."

@@ -1,0 +1,72 @@
+"""Cuts a chain into segments for a known input, and runs the rules over each."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from feedline.ops.op import Refuse, Sizes
+from feedline.plan.chain import Chain, Link
+from feedline.plan.check import spec_after
+from feedline.plan.fuse_write import fuse_write
+from feedline.plan.push_crops import push_crops
+from feedline.plan.segment import Ops, Planned, Rule, Segment, Setting
+from feedline.rng import Draws
+from feedline.spec import Spec
+from feedline.steps.python import Map
+
+RULES: tuple[Rule, ...] = (push_crops, fuse_write)
+
+
+def plan(
+    chain: Chain,
+    spec: Spec,
+    giver: str,
+    dtype: str | None = None,
+    rules: tuple[Rule, ...] = RULES,
+    decodes: bool = False,
+) -> Segment:
+    """Plans up to the first Python step; what follows one is planned from what it really gives."""
+    decodes = decodes or spec.is_encoded
+    stages, call = [], None
+    ops: Ops = ()
+    for place, link in enumerate(chain.links):
+        after = spec_after(link, spec, giver)
+        if isinstance(link.step, Map):
+            call = (link, replace(chain, links=chain.links[place + 1 :]))
+            break
+        sizes = Sizes.of(*(size or 1 for size in spec.shape[:2] or (1, 1)))
+        lowered = link.step.ops(Draws.of_samples(0, 0, np.zeros(1, np.int64)), sizes, spec)
+        ops += tuple(Planned(op, link.label) for op in lowered if not isinstance(op, Refuse))
+        stages.append((link, spec))
+        spec, giver = after, link.label
+
+    if call:
+        setting = Setting(decodes, "uint8" if spec.dtype == "uint8" else "float32", call[0].label)
+    else:
+        setting = Setting(decodes, None if chain.views else dtype or spec.dtype, None)
+    notes = []
+    for rule in rules:
+        ops, note = rule(ops, setting)
+        notes += [note] if note else []
+    decodes = decodes and all(one.op.local for one in ops)
+    views = tuple(
+        plan(view, spec, giver, dtype, rules, decodes) for view in chain.views if not call
+    )
+    modes = tuple(int(one.mode) for one in ops)
+    return Segment(tuple(stages), spec, modes, tuple(notes), views, call, chain.view)
+
+
+class Plans:
+    """The plan of a chain, and of what follows each Python step, for each input that turns up."""
+
+    def __init__(
+        self, chain: Chain, spec: Spec, dtype: str | None, rules: tuple[Rule, ...] = RULES
+    ) -> None:
+        self.chain, self.spec, self.dtype, self._rules = chain, spec, dtype, rules
+        self.root = plan(chain, spec, "the data", dtype, rules)
+        self._later: dict[tuple[Chain, Spec], Segment] = {}
+
+    def after(self, link: Link, rest: Chain, spec: Spec) -> Segment:
+        if (rest, spec) not in self._later:
+            self._later[rest, spec] = plan(rest, spec, link.label, self.dtype, self._rules)
+        return self._later[rest, spec]

@@ -1,0 +1,32 @@
+"""torchvision's ImageNet classification pipelines."""
+
+from typing import Any
+
+from feedline.pipeline import Pipeline
+from feedline.steps.crop import CenterCrop
+from feedline.steps.decode import Decode
+from feedline.steps.flip import RandomHorizontalFlip
+from feedline.steps.options import side
+from feedline.steps.resize import Resize
+from feedline.steps.resized_crop import RandomResizedCrop
+from feedline.steps.values import IMAGENET_MEAN, IMAGENET_STD, Normalize
+
+
+def imagenet(
+    train: bool = True,
+    size: int = 224,
+    *,
+    resize_size: int | None = None,
+    interpolation: Any = "bilinear",
+) -> Pipeline:
+    """A random resized crop and a flip for training; a resize and a centre crop for evaluation.
+
+    `resize_size` is the shorter side before the centre crop: 256 for a `size` of 224, and in that
+    proportion for others.
+    """
+    if train:
+        geometry = [RandomResizedCrop(size, interpolation=interpolation), RandomHorizontalFlip()]
+    else:
+        shorter = round(side("size", size) * 256 / 224) if resize_size is None else resize_size
+        geometry = [Resize(shorter, interpolation), CenterCrop(size)]
+    return Pipeline(Decode(), geometry, Normalize(IMAGENET_MEAN, IMAGENET_STD))

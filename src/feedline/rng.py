@@ -1,0 +1,105 @@
+"""Counter-based random draws: each number is a hash of what it is for, so order never matters.
+
+A draw depends on seed, epoch, sample index, the sample's occurrence in the epoch, the step's key
+and the draw's number within the step. Stored loader state relies on these exact values.
+"""
+
+import functools
+import hashlib
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+Bits = NDArray[np.uint64]
+Key = tuple[int | str, ...]
+
+_U64 = np.uint64
+_STRIDE = _U64(0x9E3779B97F4A7C15)
+_ROUNDS = ((_U64(30), _U64(0xBF58476D1CE4E5B9)), (_U64(27), _U64(0x94D049BB133111EB)))
+_LAST_SHIFT, _SPARE_BITS = _U64(31), _U64(11)
+
+
+def _mix(bits: Bits) -> Bits:
+    """SplitMix64's finaliser, in place."""
+    for shift, multiplier in _ROUNDS:
+        bits ^= bits >> shift
+        bits *= multiplier
+    bits ^= bits >> _LAST_SHIFT
+    return bits
+
+
+@functools.lru_cache(maxsize=4096)
+def _salts(key: Key, first: int, count: int) -> Bits:
+    salt = int.from_bytes(hashlib.blake2b(repr(key).encode(), digest_size=8).digest(), "little")
+    return _mix(np.arange(first, first + count, dtype=_U64) * _STRIDE + _U64(salt))[:, None]
+
+
+def _identities(seed: int, epoch: int, purpose: str, numbers: Ints) -> Bits:
+    return _mix(numbers.astype(_U64) * _STRIDE + _salts((seed, epoch, purpose), 0, 1)[0])
+
+
+def permutation(seed: int, epoch: int, count: int, purpose: str = "order") -> Ints:
+    """A uniform shuffle of 0..count-1."""
+    numbers = np.arange(count)
+    keys = _identities(seed, epoch, purpose, numbers)
+    # Each key carries its number in the low bits: a plain sort is many times faster than argsort.
+    low_bits = _U64((1 << count.bit_length()) - 1)
+    keys &= ~low_bits
+    keys |= numbers.view(_U64)
+    keys.sort()
+    keys &= low_bits
+    return keys.view(np.int64)
+
+
+class Draws:
+    """One step's random numbers for a slice of samples.
+
+    Each call gives an array with an entry for each sample, or `[count, samples]` of them.
+    """
+
+    def __init__(self, identities: Bits, key: Key = ()) -> None:
+        self._identities, self._key, self._drawn = identities, key, 0
+
+    @classmethod
+    def of_samples(
+        cls, seed: int, epoch: int, indices: Ints, occurrences: Ints | None = None
+    ) -> "Draws":
+        numbers = indices if occurrences is None else indices + (occurrences << 40)
+        return cls(_identities(seed, epoch, "samples", numbers))
+
+    def __len__(self) -> int:
+        return len(self._identities)
+
+    def child(self, *key: int | str) -> "Draws":
+        """An independent stream for the same samples."""
+        return Draws(self._identities, self._key + key)
+
+    def take(self, rows: Any) -> "Draws":
+        """The same stream, from its start, for some of the samples."""
+        return Draws(self._identities[rows], self._key)
+
+    def uniform(self, low: Any = None, high: Any = 1.0, count: int | None = None) -> Floats:
+        """From low, or 0, up to but not including high."""
+        bits = _mix(self._identities ^ _salts(self._key, self._drawn, count or 1))
+        self._drawn += count or 1
+        bits >>= _SPARE_BITS
+        values: Floats = bits.view(np.int64) * ((high if low is None else high - low) * 2.0**-53)
+        if low is not None:
+            values += low
+        return values if count else values[0]
+
+    def below(self, limit: Any, count: int | None = None) -> Ints:
+        """Whole numbers from 0 to limit - 1."""
+        return self.uniform(None, limit, count).astype(np.int64)
+
+    def normal(self, count: int | None = None) -> Floats:
+        radius = np.sqrt(-2 * np.log1p(-self.uniform(count=count)))
+        values: Floats = radius * np.cos(self.uniform(None, 2 * np.pi, count))
+        return values
+
+    def generator(self, row: int) -> np.random.Generator:
+        """A NumPy generator of one sample's own, for a user's function."""
+        return np.random.default_rng(int(self._identities[row] ^ _salts(self._key, 0, 1)[0, 0]))

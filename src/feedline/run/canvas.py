@@ -1,0 +1,71 @@
+"""Where the workers of one job put their results."""
+
+import threading
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline.errors import SpecError
+from feedline.rng import Floats, Ints
+from feedline.run.buffers import BufferPool
+from feedline.run.costs import Costs
+from feedline.sources.fetched import Column
+
+
+class Piece(NamedTuple):
+    """Everything but images and masks, for some slots. A later piece overrides an earlier one."""
+
+    slots: Ints
+    fields: dict[str, Column]
+    boxes: dict[int, Floats]
+    errors: dict[int, str]
+    #: Seconds by stage, and how many samples left the native decoder.
+    costs: Costs
+
+
+def numpy_dtype(name: str) -> np.dtype[Any]:
+    if name == "bfloat16":
+        import ml_dtypes
+
+        dtype: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+        return dtype
+    return np.dtype(name)
+
+
+def unequal_sizes(first: str, second: str) -> SpecError:
+    return SpecError(
+        f"the images of a batch must have one size, but {first} and {second}. Add a step that "
+        "fixes it, such as Resize((224, 224)), RandomResizedCrop(224) or CenterCrop(224)."
+    )
+
+
+class Canvas:
+    """Arrays with a slot for each sample. The first slice to learn an array's shape makes it."""
+
+    def __init__(self, indices: Ints, pool: BufferPool, channels_first: bool) -> None:
+        #: The sample in each slot.
+        self.indices = indices
+        #: By name and view, as they lie in memory.
+        self.arrays: dict[tuple[str, int], NDArray[Any]] = {}
+        self.pieces: list[Piece] = []
+        self._pool, self._channels_first = pool, channels_first
+        self._lock = threading.Lock()
+
+    def target(self, name: str, view: int, shape: tuple[int, ...], dtype: str) -> NDArray[Any]:
+        """The array, as [slots, height, width, channels] whatever its layout."""
+        height, width, channels = shape
+        stored = (channels, height, width) if self._channels_first else shape
+        with self._lock:
+            array = self.arrays.get((name, view))
+            if array is None:
+                array = self._pool.array((len(self.indices), *stored), numpy_dtype(dtype))
+                self.arrays[name, view] = array
+        if array.shape[1:] != stored or array.dtype != numpy_dtype(dtype):
+            raise unequal_sizes(
+                f"one ends as {array.dtype}{list(array.shape[1:])}",
+                f"another as {dtype}{list(stored)}",
+            )
+        if dtype == "bfloat16":
+            array = array.view(np.uint16)
+        return array.transpose(0, 2, 3, 1) if self._channels_first else array

@@ -1,0 +1,47 @@
+"""Joining, cutting and padding the small fields of a batch, which are arrays or lists."""
+
+from typing import Any
+
+import numpy as np
+
+from feedline.rng import Ints
+from feedline.sources.fetched import Column
+
+
+def as_column(values: list[Any]) -> Column:
+    """An array where the values are numbers of one shape, else the list."""
+    arrays = [
+        np.asarray(value) for value in values if hasattr(value, "__array__") or np.isscalar(value)
+    ]
+    if len(arrays) < len(values) or any(
+        a.dtype.kind not in "biuf" or a.shape != arrays[0].shape for a in arrays
+    ):
+        return values
+    return np.stack(arrays)
+
+
+def joined(parts: list[tuple[Ints, Column]], slots: int) -> Column:
+    """One column from the parts that fill given slots. Other slots are blank."""
+    arrays = [part for _, part in parts if isinstance(part, np.ndarray)]
+    if len(arrays) == len(parts) and len({array.shape[1:] for array in arrays}) == 1:
+        column = np.zeros((slots, *arrays[0].shape[1:]), np.result_type(*arrays))
+        for where, part in parts:
+            column[where] = part
+        return column
+    items = [_blank(parts[0][1][0])] * slots
+    for where, part in parts:
+        for slot, item in zip(where.tolist(), part, strict=True):
+            items[slot] = item
+    return items
+
+
+def blank_out(column: Column, rows: Ints) -> None:
+    if isinstance(column, np.ndarray):
+        column[rows] = np.zeros((), column.dtype)
+    else:
+        for row in rows.tolist():
+            column[row] = _blank(column[row])
+
+
+def _blank(like: Any) -> Any:
+    return like[:0] if isinstance(like, str | bytes | list) or np.ndim(like) else None

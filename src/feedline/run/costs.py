@@ -1,0 +1,12 @@
+"""What making batches has cost."""
+
+
+class Costs(dict[str, float]):
+    """Sums by name: the seconds of each stage, and counts of samples."""
+
+    def __missing__(self, name: str) -> float:
+        return 0
+
+    def add(self, **amounts: float) -> None:
+        for name, amount in amounts.items():
+            self[name] += amount

@@ -1,0 +1,122 @@
+"""The images of a slice on their way into a program: their headers, and who decodes them."""
+
+import time
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline import _native
+from feedline.errors import ImageError
+from feedline.imaging import Picture, require_within
+from feedline.ops.op import Op
+from feedline.rng import Ints
+from feedline.run.costs import Costs
+from feedline.sources.fetched import Encoded, Pixels
+from feedline.steps.decode import Decode
+
+Group = Encoded | Pixels
+
+# What Pillow has decoded waits for the program in lots of about this many bytes.
+_LOT_BYTES = 8 << 20
+
+
+class Program(NamedTuple):
+    """What native/bindings/program.cpp runs."""
+
+    ops: list[Op]
+    modes: tuple[int, ...]
+    views: list["Program"]
+    #: A batch with a slot for each sample, an array for each, or None where it forks.
+    output: NDArray[Any] | list[NDArray[Any]] | None
+    slots: Ints
+
+
+class Images:
+    """Probes on construction. Rows that turn out bad, now or later, are added to `errors`."""
+
+    def __init__(
+        self,
+        groups: list[Group],
+        count: int,
+        decode: Decode,
+        errors: dict[int, str],
+        costs: Costs,
+    ) -> None:
+        self._groups, self._count, self._decode = groups, count, decode
+        self._errors, self._costs = errors, costs
+        self._pictures: dict[int, Picture] = {}
+        table = np.zeros((4, count), np.int64)
+        self.height, self.width, self.channels, self.orientation = self._table = table
+        for group in groups:
+            if isinstance(group, Pixels):
+                table.T[group.rows] = (*group.array.shape[1:], 1)
+            else:
+                _native.core.probe(group, table)
+                self._probe_the_rest(group)
+        if errors:
+            table[:, list(errors)] = 1  # Bad rows still take part in the draws.
+
+    def run(self, program: Program) -> None:
+        left_out = [*self._errors, *self._pictures]
+        groups = [_without(group, left_out) for group in self._groups] if left_out else self._groups
+        declined = _native.core.execute(program, groups, self._count)
+        rows = [row for row in (*self._pictures, *declined) if row not in self._errors]
+        for lot in self._through_pillow(rows):
+            _native.core.execute(program, lot, self._count)
+
+    def _probe_the_rest(self, group: Encoded) -> None:
+        pixels = (self.height * self.width)[group.rows]
+        for row in group.rows[(pixels == 0) | (pixels > self._decode.max_pixels)].tolist():
+            try:
+                require_within(int(self.height[row]), int(self.width[row]), self._decode.max_pixels)
+                picture = self._pictures[row] = self._open(row)
+                orientation = picture.orientation() if self._decode.exif else 1
+                self._table[:, row] = picture.height, picture.width, 3, orientation
+            except ImageError as error:
+                self._errors.setdefault(row, str(error))
+
+    def _open(self, row: int) -> Picture:
+        return Picture(stored_file(self._groups, row), self._decode.max_pixels)
+
+    def _through_pillow(self, rows: list[int]) -> Iterator[list[Group]]:
+        lot: list[Group] = []
+        size = 0
+        for row in rows:
+            started = time.perf_counter()
+            try:
+                pixels = (self._pictures.pop(row, None) or self._open(row)).pixels()
+                if pixels.shape[:2] != (self.height[row], self.width[row]):
+                    raise ImageError("its pixels do not have the size that its header states")
+                lot.append(one_image(row, pixels))
+                size += pixels.size
+            except ImageError as error:
+                self._errors[row] = str(error)
+            self._costs.add(pillow=time.perf_counter() - started, pillow_samples=1)
+            if size > _LOT_BYTES or row == rows[-1]:
+                yield lot
+                lot, size = [], 0
+
+
+def stored_file(groups: list[Group], row: int) -> bytes:
+    """A row's bytes; none for a row that could not be fetched."""
+    for group in groups:
+        if isinstance(group, Encoded):
+            for place in np.flatnonzero(group.rows == row):
+                return group.buffer[group.starts[place] :][: group.lengths[place]].tobytes()
+    return b""
+
+
+def one_image(row: int, image: bytes | NDArray[Any]) -> Group:
+    rows, zero = np.array([row]), np.zeros(1, np.int64)
+    if isinstance(image, bytes):
+        return Encoded(rows, np.frombuffer(image, np.uint8), zero, np.array([len(image)]))
+    return Pixels(rows, image[None], zero)
+
+
+def _without(group: Group, rows: list[int]) -> Group:
+    keep = ~np.isin(group.rows, rows)
+    if isinstance(group, Pixels):
+        return Pixels(group.rows[keep], group.array, group.picks[keep])
+    return Encoded(group.rows[keep], group.buffer, group.starts[keep], group.lengths[keep])

@@ -1,0 +1,173 @@
+"""Makes finished batches from tickets. It is a pure function of them, on any thread."""
+
+import itertools
+import threading
+import time
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from feedline.errors import SampleError
+from feedline.plan.planner import Plans
+from feedline.rng import Draws, Ints
+from feedline.run.assemble import Batch, assemble, rows_of, zero_rows
+from feedline.run.buffers import BufferPool
+from feedline.run.canvas import Canvas, Piece
+from feedline.run.costs import Costs
+from feedline.run.order import Cursor, Ticket
+from feedline.run.worker import Slice
+from feedline.sources.dataset import Dataset
+from feedline.sources.fetched import Arena
+from feedline.steps.python import Map
+
+# Python steps and masks hold whole images for every sample of a slice, so they get short ones.
+_SHORT_SLICE = 8
+_SUBSTITUTE_ATTEMPTS = 200
+# Marks a substitute's draws, so that it is not a copy of the same sample in its own place.
+_SUBSTITUTE_OCCURRENCE = np.array([1 << 20])
+
+_thread = threading.local()
+
+
+class Made(NamedTuple):
+    batch: Batch
+    after: Cursor
+    samples: int
+    #: The cause for each bad sample's index, in the batch's order.
+    errors: dict[int, str]
+    costs: Costs
+
+
+@dataclass
+class Job:
+    """Batches of one epoch that are made together. Only the last may be short."""
+
+    tickets: list[Ticket]
+    canvas: Canvas
+    draws: Draws
+
+
+@dataclass
+class Maker:
+    data: Dataset
+    plans: Plans
+    seed: int
+    batch_size: int
+    last: str
+    channels_first: bool
+    skip_errors: bool
+    pool: BufferPool
+    _slice_limit: int | None = field(init=False)
+
+    def __post_init__(self) -> None:
+        has_function = any(isinstance(step, Map) for step in self.plans.chain.every_step())
+        self._slice_limit = _SHORT_SLICE if has_function or "mask" in self.data.fields else None
+
+    def name(self, index: int) -> str:
+        return f"sample {index:,} ({self.data.locate(index)})"
+
+    def start(self, tickets: list[Ticket]) -> Job:
+        indices = np.concatenate([ticket.indices for ticket in tickets])
+        repeats = [ticket.occurrences for ticket in tickets if ticket.occurrences is not None]
+        draws = Draws.of_samples(
+            self.seed, tickets[0].epoch, indices, np.concatenate(repeats) if repeats else None
+        )
+        slots = self.batch_size * len(tickets) if self.last == "pad" else max(len(indices), 1)
+        if slots > len(indices):
+            indices = np.concatenate([indices, np.full(slots - len(indices), len(self.data))])
+        return Job(tickets, Canvas(indices, self.pool, self.channels_first), draws)
+
+    def fill(self, job: Job, start: int, end: int) -> None:
+        """Makes the samples in some of a job's slots."""
+        while start < end:
+            stop = min(start + (self._slice_limit or end), end)
+            start += len(self._fill(job.canvas, start, job.draws.take(slice(start, stop))).slots)
+
+    def finish(self, job: Job) -> list[Made]:
+        """Applies the policies for bad samples and short batches, once every slot is filled."""
+        canvas, count = job.canvas, len(job.draws)
+        canvas.pieces.sort(key=lambda piece: piece.slots[0])
+        errors = {
+            int(p.slots[row]): p.errors[row] for p in canvas.pieces for row in sorted(p.errors)
+        }
+        asked = canvas.indices.copy()
+        valid = np.arange(len(asked)) < count
+        valid[list(errors)] = False
+        if self.skip_errors and self.last == "drop":
+            for slot in errors:
+                self._substitute(job, slot)
+                valid[slot] = True
+        elif not valid.any():
+            if errors and not self.skip_errors:
+                return [Made({}, job.tickets[0].after, 0, {int(asked[0]): errors[0]}, Costs())]
+            self._substitute(job, 0)  # Even a batch without samples needs its shapes.
+
+        whole = assemble(canvas, self.plans.chain, self.channels_first)
+        all_valid = valid.all()
+        if self.last == "pad":
+            if not all_valid:
+                zero_rows(whole, np.flatnonzero(~valid))
+                whole["index"][~valid] = len(self.data)
+            whole["valid"] = valid
+        costs: Costs = Costs()
+        for piece in canvas.pieces:
+            costs.add(**piece.costs)
+
+        made = []
+        for start, ticket in zip(itertools.count(0, self.batch_size), job.tickets):
+            rows = slice(start, start + self.batch_size)
+            kept: Any = (
+                rows if all_valid or self.last == "pad" else start + np.flatnonzero(valid[rows])
+            )
+            own = {
+                int(asked[slot]): cause
+                for slot, cause in errors.items()
+                if start <= slot < rows.stop
+            }
+            made.append(
+                Made(
+                    rows_of(whole, kept),
+                    ticket.after,
+                    int(np.count_nonzero(valid[rows])),
+                    own,
+                    costs,
+                )
+            )
+            costs = Costs()
+        return made
+
+    def _fill(self, canvas: Canvas, start: int, draws: Draws) -> Piece:
+        """As many samples from `start` on as one fetch gives."""
+        started = time.perf_counter()
+        fetched = self.data.fetch(canvas.indices[start : start + len(draws)], _arena())
+        seconds = time.perf_counter() - started
+        slots = np.arange(start, start + fetched.count)
+        piece = Slice(self.plans, canvas, slots, draws.take(slice(fetched.count)), self.name).run(
+            fetched
+        )
+        piece.costs.add(fetch=seconds)
+        canvas.pieces.append(piece)
+        return piece
+
+    def _substitute(self, job: Job, slot: int) -> None:
+        """Puts a good sample in a slot, chosen by seed, epoch and the sample that it replaces."""
+        epoch, bad = job.tickets[0].epoch, job.canvas.indices[slot : slot + 1]
+        choice = Draws.of_samples(self.seed, epoch, bad).child("substitute")
+        candidates: Ints = choice.below(len(self.data), count=_SUBSTITUTE_ATTEMPTS)
+        for index in candidates:
+            job.canvas.indices[slot] = index[0]
+            draws = Draws.of_samples(self.seed, epoch, index, _SUBSTITUTE_OCCURRENCE)
+            if not (piece := self._fill(job.canvas, slot, draws)).errors:
+                return
+        raise SampleError(
+            f"{_SUBSTITUTE_ATTEMPTS} samples drawn at random were all bad. "
+            f"The last was {self.name(int(index[0]))}: {piece.errors[0]}"
+        )
+
+
+def _arena() -> Arena:
+    if not hasattr(_thread, "arena"):
+        _thread.arena = Arena()
+    arena: Arena = _thread.arena
+    return arena

@@ -1,0 +1,79 @@
+"""What a step is."""
+
+from dataclasses import MISSING, fields
+from typing import Any, cast
+
+from feedline.errors import SpecError
+from feedline.ops.op import Op, Sizes
+from feedline.rng import Draws
+from feedline.spec import Spec
+
+Params = dict[str, Any]
+
+
+class Step:
+    """A frozen dataclass that checks its arguments, states its output, draws and lowers.
+
+    The kinds and order of its ops may depend on the spec, but never on the draws or the sizes:
+    a choice for each sample goes in an op's `when`.
+    """
+
+    @property
+    def random(self) -> bool:
+        return type(self).draw is not Step.draw
+
+    def output(self, spec: Spec) -> Spec:
+        """The spec after this step. Raises a Refusal for an input that it cannot take."""
+        return spec
+
+    def draw(self, rng: Draws, sizes: Sizes) -> Params:
+        """The random parameters of every sample of a slice."""
+        return {}
+
+    def lower(self, params: Params, sizes: Sizes, spec: Spec) -> list[Op]:
+        raise NotImplementedError
+
+    def ops(self, rng: Draws, sizes: Sizes, spec: Spec) -> list[Op]:
+        return self.lower(self.draw(rng, sizes), sizes, spec)
+
+    def settle(self, **values: Any) -> None:
+        """For `__post_init__`: keep the checked form of arguments."""
+        for name, value in values.items():
+            object.__setattr__(self, name, value)
+
+    def __str__(self) -> str:
+        """The call that makes this step, without the arguments that are at their defaults."""
+        shown = [
+            _text(value) if field.default is MISSING else f"{field.name}={_text(value)}"
+            for field in fields(cast(Any, self))
+            if (value := getattr(self, field.name)) != field.default
+        ]
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, tuple):
+        return f"({', '.join(map(_text, value))})"
+    if isinstance(value, Step):
+        return str(value)
+    if isinstance(value, float):
+        return f"{value:g}"
+    return getattr(value, "__name__", type(value).__name__) if callable(value) else repr(value)
+
+
+class Refusal(SpecError):
+    """A step cannot take its input. The planner adds which steps are concerned."""
+
+    def __init__(self, takes: str, remedy: str = "") -> None:
+        super().__init__(takes, remedy)
+        self.takes, self.remedy = takes, remedy
+
+
+def with_size(spec: Spec, height: int | None, width: int | None) -> Spec:
+    return Spec([height, width, spec.shape[2]], spec.dtype, spec.range)
+
+
+def require_channels(spec: Spec, name: str, values: tuple[float, ...]) -> None:
+    """For an argument with one value, or one for each channel."""
+    if len(values) > 1 and spec.shape[2] not in (None, len(values)):
+        raise Refusal(f"{len(values)} channels", f"Give {name} one value, or one for each channel.")

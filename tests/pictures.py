@@ -1,0 +1,43 @@
+"""Small seeded test images."""
+
+import io
+
+import numpy as np
+from PIL import Image
+
+
+def noise(height, width, channels=3, seed=0):
+    return np.random.default_rng(seed).integers(0, 256, (height, width, channels), np.uint8)
+
+
+def photo(height, width, channels=3, seed=0):
+    """Smooth colour with some grain and hard edges."""
+    rng = np.random.default_rng(seed)
+    coarse = Image.fromarray(noise(height // 9 + 2, width // 9 + 2, 3, seed))
+    pixels = np.asarray(coarse.resize((width, height), Image.BICUBIC)) + rng.normal(
+        0, 8, (height, width, 3)
+    )
+    pixels[height // 3 : height // 2, width // 4 : width // 2] = rng.integers(0, 256, 3)
+    return pixels.clip(0, 255).astype(np.uint8)[..., :channels].copy()
+
+
+def to_pil(pixels):
+    return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+
+
+def from_pil(image):
+    return np.atleast_3d(np.asarray(image))
+
+
+def encoded(pixels, format="JPEG", **options):
+    file = io.BytesIO()
+    to_pil(pixels).save(file, format, **options)
+    return file.getvalue()
+
+
+def jpegs(count, seed=0):
+    """Files of several sizes and chroma samplings."""
+    sizes = np.random.default_rng(seed).integers(40, 90, (count, 2))
+    return [
+        encoded(photo(h, w, seed=i), subsampling=i % 3) for i, (h, w) in enumerate(sizes.tolist())
+    ]

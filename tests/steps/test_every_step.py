@@ -1,0 +1,91 @@
+"""What must hold for every step. A new step needs an entry in EXAMPLES."""
+
+import pickle
+
+import numpy as np
+import pytest
+from pictures import encoded, jpegs, noise, photo
+
+import feedline as fl
+from feedline import _native
+
+EXAMPLES = [
+    fl.CenterCrop((21, 70)),
+    fl.Decode(channels=1),
+    fl.Map(lambda image, rng: image[:: rng.choice([1, -1])], rng=True),
+    fl.Normalize(0.4, 0.3),
+    fl.RandomCrop(24, padding=(1, 9), pad_if_needed=True, fill=7),
+    fl.RandomCrop(24, padding=30, padding_mode="reflect"),
+    fl.RandomHorizontalFlip(),
+    fl.RandomResizedCrop((19, 37)),
+    fl.RandomResizedCrop(8, interpolation="bicubic"),
+    fl.RandomVerticalFlip(),
+    fl.Rescale(-1, 1),
+    fl.Resize(25, max_size=60),
+    fl.Resize((33, 20), "nearest"),
+    fl.Resize((33, 20), "bicubic", antialias=False),
+    fl.ToDtype("bfloat16", scale=True),
+    fl.Views(2, fl.RandomResizedCrop(20), stack="channels"),
+]
+each_example = pytest.mark.parametrize("step", EXAMPLES, ids=str)
+
+AWKWARD = [noise(1, 1), noise(1, 150), noise(150, 1), photo(30, 40, channels=1)]
+FILES = jpegs(8) + [encoded(pixels, kind) for pixels in AWKWARD for kind in ("JPEG", "PNG")]
+LAST_STEPS = (
+    fl.RandomCrop(17, pad_if_needed=True),
+    fl.RandomHorizontalFlip(),
+    fl.ToDtype("float32"),
+)
+
+
+def batches(step, *, before=(), optimise=True, threads=1, batch_size=16, layout="NHWC"):
+    data = fl.from_arrays(FILES, np.arange(len(FILES)) % 3)
+    pipeline = fl.Pipeline(before or fl.Decode(), step, LAST_STEPS, optimise=optimise)
+    loader = fl.Loader(
+        data, pipeline, batch_size=batch_size, threads=threads, layout=layout, epochs=2
+    )
+    images = np.concatenate([batch["image"] for batch in loader])
+    assert np.isfinite(images).all()
+    return (images.transpose(0, 2, 3, 1) if layout == "NCHW" else images).tobytes()
+
+
+def test_every_public_step_has_an_example():
+    public = [getattr(fl, name) for name in fl.__all__]
+    steps = {kind for kind in public if isinstance(kind, type) and issubclass(kind, fl.Step)}
+    assert steps - {fl.Step} == {type(step) for step in EXAMPLES}
+
+
+@each_example
+@pytest.mark.parametrize("channels", [1, 3])
+def test_fused_equals_unfused(step, channels):
+    before = (fl.Decode(channels),)
+    assert batches(step, before=before) == batches(step, before=before, optimise=False)
+
+
+@each_example
+def test_threads_batch_size_and_layout_change_no_bit(step):
+    assert batches(step) == batches(step, threads=4, batch_size=5, layout="NCHW")
+
+
+@each_example
+def test_simd_levels_agree(step):
+    best, results = _native.level, set()
+    try:
+        for level in _native.levels():
+            _native.use_level(level)
+            results.add(batches(step))
+    finally:
+        _native.use_level(best)
+    assert len(results) == 1
+
+
+@each_example
+def test_only_a_random_step_depends_on_the_seed(step):
+    pipeline = fl.Pipeline(fl.Decode(), step)
+    results = {pipeline(FILES[0], seed=seed).tobytes() for seed in range(24)}
+    assert (len(results) > 1) == step.random
+
+
+@pytest.mark.parametrize("step", [s for s in EXAMPLES if not isinstance(s, fl.Map)], ids=str)
+def test_pickles(step):
+    assert pickle.loads(pickle.dumps(step)) == step
