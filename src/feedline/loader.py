@@ -202,7 +202,9 @@ class Loader:
                 self._open_maker()
                 if made.errors:
                     self._handle_errors(made)
-                self._costs.add(**made.costs, samples=made.samples, wait=time.perf_counter() - asked)
+                self._costs.add(
+                    **made.costs, samples=made.samples, wait=time.perf_counter() - asked
+                )
                 self._next_pass = Cursor(made.after.epoch + (made.after.position > 0))
                 # Some trainers count batches and never ask for one more, so the threads end now.
                 if finished := made.after == end:

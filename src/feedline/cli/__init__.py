@@ -4,6 +4,8 @@ import sys
 
 import typer
 
+from feedline.cli.bench import bench
+from feedline.cli.demo import demo
 from feedline.errors import FeedlineError
 
 app = typer.Typer(
@@ -14,9 +16,8 @@ app = typer.Typer(
 )
 
 
-@app.callback()
-def _group() -> None:
-    pass
+app.command()(demo)
+app.command()(bench)
 
 
 def main() -> None:

@@ -1,0 +1,42 @@
+from typing import Annotated
+
+import typer
+
+from feedline.cli.common import (
+    AsJson,
+    Data,
+    Name,
+    PipelineName,
+    Seconds,
+    Split,
+    named_pipeline,
+    report,
+)
+from feedline.loader import Loader
+from feedline.measure import describe, measure
+from feedline.sources.opening import open as open_dataset
+
+
+def bench(
+    data: Data,
+    split: Split = None,
+    name: Name = None,
+    pipeline: PipelineName = "imagenet-train",
+    batch_size: int = 64,
+    threads: Annotated[int | None, typer.Option(help="By default, all cores.")] = None,
+    seconds: Seconds = 5.0,
+    as_json: AsJson = False,
+) -> None:
+    """Measure images a second, CPU time an image and memory on your own data."""
+    dataset, steps = open_dataset(data, split, name=name), named_pipeline(pipeline)
+    with Loader(
+        dataset,
+        steps,
+        batch_size=batch_size,
+        threads=threads,
+        shuffle=True,
+        epochs=None,
+        shard=False,
+    ) as loader:
+        result = measure(loader, seconds)
+    report(result, describe(result), as_json)
