@@ -10,6 +10,8 @@ namespace {
 
 constexpr uint64_t kBlock = 512, kLongestExtension = 1 << 20;
 constexpr auto npos = std::string_view::npos;
+constexpr std::string_view kClutter[] = {"thumbs.db", "desktop.ini", "readme.md", "readme.txt",
+                                         "license.txt"};
 
 uint64_t padded(uint64_t size) { return (size + kBlock - 1) / kBlock * kBlock; }
 
@@ -57,12 +59,15 @@ struct Member {
 void split_name(Member& member) {
   const std::string_view name = member.name;
   const size_t base = name.rfind('/') + 1, dot = name.find('.', base);
-  const std::string_view top = name.substr(0, name.find('/'));
-  const bool is_metadata = top.starts_with("__") && top.ends_with("__");
+  const std::string_view path = name.substr(name.starts_with("./") ? 2 : 0);
+  const std::string_view top = path.substr(0, path.find('/'));
+  const bool is_metadata = top == "__MACOSX" || (top.starts_with("__") && top.ends_with("__"));
   if (dot == npos || dot == base || is_metadata) return;
+  std::string lowered(name.substr(base));
+  for (char& letter : lowered) letter += letter >= 'A' && letter <= 'Z' ? 'a' - 'A' : 0;
+  if (std::ranges::count(kClutter, lowered) > 0) return;
   member.key = name.substr(0, dot);
-  member.field = name.substr(dot + 1);
-  for (char& letter : member.field) letter += letter >= 'A' && letter <= 'Z' ? 'a' - 'A' : 0;
+  member.field = lowered.substr(dot - base + 1);
 }
 
 // Reads the member whose headers start at `at` and whose data ends by `end`, and moves `at` past

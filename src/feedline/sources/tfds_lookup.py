@@ -56,7 +56,8 @@ def locate(folder: Path, name: str | None) -> Path:
         )
     home = folder / wanted["name"]
     prepared = prepared_under(home if home.is_dir() else folder)
-    matching = [path for path in prepared if _matches(path, wanted)]
+    config = wanted["config"] or _default_config(home)
+    matching = [path for path in prepared if _matches(path, wanted, config)]
     if not matching:
         there = f"It holds {_listed(prepared)}. " if prepared else ""
         dataset = "/".join(filter(None, wanted.group("name", "config")))
@@ -77,6 +78,11 @@ def require_data_dir(path: str | os.PathLike[str], name: str) -> None:
         locate(folder, name)
 
 
+def _default_config(dataset: Path) -> str | None:
+    settings = dataset / ".config" / "metadata.json"
+    return read_json(settings).get("default_config_name") if settings.is_file() else None
+
+
 def _identity(path: Path) -> tuple[str, str | None, str]:
     """Name, config and version. The folder's name decides the version, as it does for TFDS."""
     info = read_json(path / INFO)
@@ -84,12 +90,12 @@ def _identity(path: Path) -> tuple[str, str | None, str]:
     return info.get("name", path.parent.name), info.get("configName"), version
 
 
-def _matches(path: Path, wanted: re.Match[str]) -> bool:
+def _matches(path: Path, wanted: re.Match[str], wanted_config: str | None) -> bool:
     name, config, version = _identity(path)
     parts = zip((wanted["version"] or "*.*.*").split("."), version.split("."), strict=True)
     return (
         wanted["name"] in (name, *path.parts[-3:-1])
-        and wanted["config"] in (None, config, path.parent.name)
+        and wanted_config in (None, config, path.parent.name)
         and all(part in ("*", have) for part, have in parts)
     )
 
@@ -108,8 +114,7 @@ def _choose(folder: Path, prepared: list[Path]) -> Path:
     homes = {path.parent for path in prepared}
     datasets = {home.parent for home in homes}
     if len(homes) > 1 and len(datasets) == 1:
-        settings = datasets.pop() / ".config" / "metadata.json"
-        default = read_json(settings).get("default_config_name") if settings.is_file() else None
+        default = _default_config(datasets.pop())
         homes = {home for home in homes if home.name == default} or homes
     if len(homes) > 1:
         raise ArgumentError(f"{folder} holds {_listed(prepared)}. Choose one with name=.")

@@ -15,7 +15,8 @@ OPTIONS = examples.OPTIONS | {"check_crc"}
 _FINDER = ShardFinder(
     "TFRecord",
     re.compile(
-        r"(\.(tfrecords?|tfrec|records?)(-\d+)?|\d-of-\d+)(\.(gz|zz|zlib))?$", re.IGNORECASE
+        r"(\.(tfrecords?|tfrec|records?)(-\d+)?|(?<!parquet)(?<!_record)[-_]\d+-of-\d+)(\.(gz|zz|zlib))?$",
+        re.IGNORECASE,
     ),
     partial(starts_as, Framing.TFRECORD),
 )

@@ -17,7 +17,8 @@ from feedline.sources.source import digest
 RESERVE = 256 << 20
 
 _VERSION = 1
-_PIECE = 4 << 20
+_CHECK_EVERY = 4 << 20
+_INPUT_STEP = 1 << 15  # Unpacks to 34 MB at the very most.
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
 # Ends the copy of a broken stream. It is no record, so the loss is reported as a bad sample even
 # where the break falls between two records.
@@ -87,35 +88,33 @@ def unpack_stream(path: str) -> str:
         with locked(copy):
             if not copy.exists():
                 with open(path, "rb") as packed, new_copy(path, copy) as file:
+                    allowed = 0
                     for piece in _inflated(packed):
-                        require_space(len(piece), path)  # No header gives the true size.
+                        if file.tell() + len(piece) > allowed:  # No header gives the true size.
+                            require_space(len(piece), path)
+                            allowed = file.tell() + len(piece) + _CHECK_EVERY
                         file.write(piece)
     return str(copy)
 
 
 def _inflated(packed: IO[bytes]) -> Iterator[bytes]:
     """All that can be recovered, from one stream or from several end to end."""
-    stream, data = zlib.decompressobj(_GZIP_OR_ZLIB), b""
-    step = _PIECE
-    while True:
-        data = data or packed.read(1 << 16)
+    stream, data, step = zlib.decompressobj(_GZIP_OR_ZLIB), b"", _INPUT_STEP
+    while data := data or packed.read(step):
         if stream.eof:
-            if not data:
-                return
             if not (data := data.lstrip(b"\0")):  # Tape padding.
                 continue
             stream = zlib.decompressobj(_GZIP_OR_ZLIB)
         before = stream.copy()
         try:
-            piece = stream.decompress(data, step)
+            piece = stream.decompress(data[:step])
         except zlib.error:
             if step == 1:
                 break
             # zlib drops the output of a call that fails, so close in on the damage.
             stream, step = before, step // 2
             continue
-        if not (piece or data or stream.eof):
-            break
         yield piece
-        data = stream.unused_data if stream.eof else stream.unconsumed_tail
-    yield _BROKEN_END
+        data = stream.unused_data + data[step:]
+    if data or not stream.eof:
+        yield _BROKEN_END

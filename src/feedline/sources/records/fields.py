@@ -116,7 +116,9 @@ class Boxes:
     def build(self, taken: Taken) -> list[NDArray[np.float32]]:
         lists, counts = [taken[key] for key in self.keys], self.counts(taken)
         each = 4 // len(lists)
-        uneven = np.logical_or.reduce([values.counts != counts * each for values in lists])
+        uneven = np.zeros(taken.count, bool)
+        for values in lists:
+            uneven |= values.counts != counts * each
         flats = [values.flat for values in lists]
         if uneven.any():
             taken.refuse(uneven, "its boxes lack coordinates. boxes=False leaves the boxes out.")
@@ -131,7 +133,7 @@ class Boxes:
             in_pixels = np.full(taken.count, whole_numbers) & (counts > 0)
             in_pixels[owners[boxes.max(axis=1) > _LARGEST_FRACTION]] = True
             sizes = np.where(in_pixels[:, None], self.size.build(taken), 1)
-            unknown = (sizes <= 0).any(axis=1)
+            unknown = sizes.min(axis=1) <= 0
             taken.refuse(unknown, "its boxes are in pixels, and it states no height and width")
             boxes /= np.tile(sizes.clip(min=1), 2)[owners]
         return Values(counts, boxes).by_row(np.ascontiguousarray(boxes))

@@ -32,7 +32,7 @@ class ShardFinder:
         if any(map(self.has_usual_content, islice(files, _SNIFFED))):
             # TFDS's own description says more about its shards than they do.
             return Match.MAYBE if INFO in request.children.other_files else Match.YES
-        return Match.NO
+        return Match.MAYBE if files and self._is_named(files[0]) else Match.NO
 
     def of_split(self, request: Request) -> list[str]:
         files = self._all(request)

@@ -1,0 +1,130 @@
+import gzip
+import io
+import json
+import subprocess
+import tarfile
+
+import numpy as np
+import pytest
+from record_files import labelled, outcomes, picture, write, write_tar
+
+import feedline as fl
+from feedline.errors import ArgumentError, FormatError, NotFoundError
+
+JPEG, PNG = picture(0), picture(1, "PNG")
+
+
+@pytest.fixture
+def opened(tmp_path):
+    return lambda members, **options: fl.open(write_tar(tmp_path / "a.tar", members), **options)
+
+
+def members(count, start=0, prefix=""):
+    numbers = range(start, start + count)
+    return [
+        m for i in numbers for m in [(f"{prefix}{i}.jpg", picture(i)), (f"{prefix}{i}.cls", str(i))]
+    ]
+
+
+def test_brace_patterns_and_gzip(tmp_path):
+    for shard, compress in enumerate([bytes, gzip.compress, bytes]):
+        write_tar(tmp_path / f"train-{shard:03}.tar", members(2, 2 * shard), compress)
+    write_tar(tmp_path / "val-000.tar", members(1, 9))
+    assert list(fl.open(tmp_path / "train-{000..002}.tar")) == labelled(6)
+    assert outcomes(fl.open(tmp_path / "{val,train}-000.tar")) == [9, 0, 1]
+    assert outcomes(fl.open(tmp_path, "validation")) == [9]
+    with pytest.raises(NotFoundError, match="train-003"):
+        fl.open(tmp_path / "train-{000..003}.tar")
+
+
+@pytest.mark.parametrize("format", [tarfile.USTAR_FORMAT, tarfile.GNU_FORMAT, tarfile.PAX_FORMAT])
+def test_long_and_non_ascii_names(tmp_path, format):
+    prefix = "v1.0/" + "é" * 40 + "/" + "x" * 60
+    data = fl.open(write_tar(tmp_path / "a", members(2, prefix=prefix), format=format))
+    assert list(data) == labelled(2)
+    assert data.column("name") == [prefix + "0", prefix + "1"]
+
+
+def test_a_folder_as_tar_packs_it(tmp_path):
+    clutter = [".DS_Store", "._0.jpg", "__MACOSX/0.jpg", "LICENSE", "__meta__/a.json", "Thumbs.db"]
+    for name in clutter:
+        write(tmp_path / "files" / name, b"clutter")
+    for name, content in members(3):
+        write(
+            tmp_path / "files" / name.upper(),
+            content if name.endswith("jpg") else f"{content}\r\n".encode(),
+        )
+    subprocess.run(
+        ["tar", "--sort=name", "-czf", "a.tgz", "-C", "files", "."], cwd=tmp_path, check=True
+    )
+    assert list(fl.open(tmp_path / "a.tgz")) == labelled(3)
+
+
+def test_concatenated_tars_are_read_to_the_end(tmp_path):
+    parts = [write_tar(tmp_path / "a.tar", members(2, start)).read_bytes() for start in (0, 2)]
+    assert list(fl.open(write(tmp_path / "a.tar", b"".join(parts)))) == labelled(4)
+
+
+def test_members_that_lie_apart_are_refused_with_the_cause(opened):
+    with pytest.raises(FormatError, match=r"\.cls' lies apart.*--sort=name"):
+        opened(members(3)[::2] + members(3)[1::2])
+
+
+def test_a_dot_in_a_base_name_starts_the_field(opened):
+    dotted = [("scan.v2.jpg", JPEG), ("scan.v2.cls", "7")]
+    phrase = "members 'scan.v2.jpg', 'scan.v2.cls' give the fields 'v2.jpg', 'v2.cls'"
+    with pytest.raises(FormatError, match=phrase):
+        opened(dotted)
+    found = outcomes(opened(members(1) + dotted + members(1, 1)))
+    assert found[::2] == [0, 1] and phrase in found[1] and "first dot" in found[1]
+    assert outcomes(opened(dotted, image="v2.jpg", label="v2.cls")) == [7]
+
+
+def test_mixed_encodings_masks_and_no_label(opened):
+    data = opened([("a.jpg", JPEG), ("a.mask.png", PNG), ("b.png", PNG), ("b.mask.png", PNG)])
+    assert list(data) == [{"image": JPEG, "mask": PNG}, {"image": PNG, "mask": PNG}]
+
+
+@pytest.mark.parametrize(
+    ("field", "stored", "labels", "classes"),
+    [
+        ("cls", ["dog\n", "cat"], [1, 0], ["cat", "dog"]),
+        ("cls", ["1", "0.5"], [1.0, 0.5], None),
+        ("json", ['{"label": 4}', '{"label": 2}'], [4, 2], None),
+        ("json", ['{"label": "b"}', '{"label": "a"}'], [1, 0], ["a", "b"]),
+        ("json", ['{"label": [1, 0]}', '{"label": [0, 1]}'], [[1, 0], [0, 1]], None),
+    ],
+)
+def test_other_kinds_of_label(opened, field, stored, labels, classes):
+    data = opened(
+        [m for i, s in enumerate(stored) for m in [(f"{i}.jpg", JPEG), (f"{i}.{field}", s)]]
+    )
+    assert np.array(outcomes(data)).tolist() == data.column("label").tolist() == labels
+    assert data.classes == classes
+
+
+def test_a_bad_label_is_a_bad_sample(opened):
+    found = outcomes(opened([*members(2), ("x.jpg", JPEG), ("x.cls", "?"), ("y.jpg", JPEG)]))
+    assert found[:2] == [0, 1] and "not a whole number" in found[2] and "no field 'cls'" in found[3]
+    texts = ['{"Info": {"id": 3}}', '{"Info": {}}', "{"]
+    stored = [m for i, text in enumerate(texts) for m in [(f"{i}.jpg", JPEG), (f"{i}.json", text)]]
+    found = outcomes(opened(stored, label="json.Info.id"))
+    assert found[0] == 3 and "has no 'Info.id'" in found[1] and "cannot be read" in found[2]
+
+
+def test_extra_fields_are_decoded_by_suffix(opened):
+    np.save(array := io.BytesIO(), np.arange(3))
+    notes = {"size": [1, 2]}
+    stored = {
+        "jpg": JPEG,
+        "txt": "é",
+        "json": json.dumps(notes),
+        "npy": array.getvalue(),
+        "bin": b"\0",
+    }
+    stored = [(f"a.{field}", value) for field, value in stored.items()]
+    sample = opened(stored, extra=["txt", "json", "json.size", "npy", "bin"])[0]
+    assert sample.pop("npy").tolist() == [0, 1, 2]
+    assert sample == {"image": JPEG, "txt": "é", "json": notes, "json.size": [1, 2], "bin": b"\0"}
+    with pytest.raises(ArgumentError, match="The fields are 'bin', 'jpg', 'json'"):
+        opened(stored, extra="caption")
