@@ -61,7 +61,8 @@ def test_damage_is_found_where_tensorflow_finds_it(tf, tmp_path):
         with pytest.raises(tf.errors.DataLossError) as raised:
             read.extend(tf.data.TFRecordDataset(str(path)).as_numpy_iterator())
         offset = sum(len(record) + 16 for record in read)
-        assert f"corrupted record at {offset}" in raised.value.message
+        # TensorFlow gives the offset of the header or of the data, whichever is damaged.
+        assert f"corrupted record at {offset + 12 * (at >= offset + 12)} " in raised.value.message
         assert f"record {len(read)}, offset {offset})" in outcomes(fl.open(path))[len(read)]
 
 

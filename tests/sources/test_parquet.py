@@ -132,3 +132,9 @@ def test_unclear_columns_are_listed(opened):
         with pytest.raises(ArgumentError, match="The columns are"):
             opened(columns, image=wrong)
     assert list(opened(columns, image="right")) == [{"image": PNG}]
+
+
+def test_notes_beside_class_folders_are_not_the_dataset(tmp_path):
+    write_parquet(tmp_path / "metadata.parquet", {"file_name": ["cat/a.jpg"]})
+    write(tmp_path / "cat" / "a.jpg", JPEG)
+    assert list(fl.open(tmp_path)) == [{"image": JPEG, "label": 0}]

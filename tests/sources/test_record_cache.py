@@ -91,7 +91,7 @@ def test_free_space_is_checked_for_compressed_parquet_only(tmp_path, monkeypatch
         fl.open(write_parquet(tmp_path / "b", columns, compression="zstd"))[0]
 
 
-def test_only_compressed_data_needs_a_cache_folder(tmp_path, monkeypatch):
+def test_plain_records_need_no_cache_folder(tmp_path, monkeypatch):
     plain = write_tfrecord(tmp_path / "plain", labelled(2))
     monkeypatch.setenv("FEEDLINE_CACHE_DIR", str(plain / "not a folder"))
     assert list(fl.open(plain)) == labelled(2)

@@ -196,3 +196,12 @@ def test_a_row_without_an_image(tmp_path, value, phrase):
     assert_only_bad(data, 1, phrase)
     fetched = data.fetch(np.arange(5), Arena())
     assert (fetched.images[0].rows.tolist(), list(fetched.errors)) == ([0, 2, 3, 4], [1])
+
+
+def test_a_damaged_shard_with_an_unusual_name_is_not_left_out(tmp_path):
+    write_tfrecord(tmp_path / "part1", labelled(4))
+    write(tmp_path / "part2", flipped(RECORDS[4], 0))
+    write(tmp_path / "notes", b"Made on a Tuesday.")
+    assert_only_bad(fl.open(tmp_path), 4, "part2, record 0")
+    with pytest.warns(DataWarning, match="leaving out.*notes"):
+        assert len(fl.open(tmp_path / "*")) == 5

@@ -128,3 +128,10 @@ def test_extra_fields_are_decoded_by_suffix(opened):
     assert sample == {"image": JPEG, "txt": "é", "json": notes, "json.size": [1, 2], "bin": b"\0"}
     with pytest.raises(ArgumentError, match="The fields are 'bin', 'jpg', 'json'"):
         opened(stored, extra="caption")
+
+
+@pytest.mark.parametrize("unpacked", ["pets/cat/a.jpg", "cat/a.jpg"])
+def test_the_archive_that_a_dataset_came_in_is_passed_over(tmp_path, unpacked):
+    write_tar(tmp_path / "pets.tar.gz", [("pets/cat/a.jpg", PNG)], gzip.compress)
+    write(tmp_path / unpacked, JPEG)
+    assert list(fl.open(tmp_path)) == [{"image": JPEG, "label": 0}]

@@ -36,7 +36,9 @@ _IMAGES = ("image", "img", "pixel_values", "jpg", "png")
 
 
 def recognises(request: Request) -> Match:
-    return _FINDER.recognises(_in_data_folder(request))
+    request = _in_data_folder(request)
+    # Beside folders of images, Parquet is more likely to be notes about them.
+    return min(_FINDER.recognises(request), Match.MAYBE if request.children.folders else Match.YES)
 
 
 def open_source(request: Request) -> Source:

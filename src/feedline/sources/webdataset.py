@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -17,7 +18,7 @@ from feedline.sources.records.columns import stored_labels
 from feedline.sources.records.fields import EncodedImage, Field, Numbers, Strings
 from feedline.sources.records.finding import ShardFinder
 from feedline.sources.records.naming import check_extras, key_argument
-from feedline.sources.records.scanned import ScannedShards, starts_as
+from feedline.sources.records.scanned import ScannedShards, first_header, starts_as
 from feedline.sources.records.source import RecordSource
 from feedline.sources.records.values import Framing, Kind, Taken, Wanted
 from feedline.sources.request import Match, Request
@@ -40,7 +41,14 @@ _DECODERS: dict[str, Callable[[bytes], Any]] = {
 
 
 def recognises(request: Request) -> Match:
-    return _FINDER.recognises(request)
+    match = _FINDER.recognises(request)
+    if match and request.folder:
+        # Many a dataset lies beside the archive that it came in.
+        tars = [file for file in request.files if _FINDER.usual_name.search(file)]
+        if tars and all(map(_is_unpacked_beside_itself, tars[:8])):
+            return Match.NO
+        return Match.MAYBE if request.children.folders else match
+    return match
 
 
 def open_source(request: Request) -> Source:
@@ -202,6 +210,12 @@ class _Layout:
     def _first_values(self, member: Member) -> list[Any]:
         values = member.values(self._shards.peek(member.wanted))
         return [value for value in values if value is not None]
+
+
+def _is_unpacked_beside_itself(path: str) -> bool:
+    name = os.fsdecode(first_header(Framing.TAR, path)[:100].partition(b"\0")[0])
+    first = os.path.normpath(name).partition(os.sep)[0]
+    return first.strip(".") != "" and os.path.lexists(os.path.join(os.path.dirname(path), first))
 
 
 def _as_numbers(value: Any) -> Any:

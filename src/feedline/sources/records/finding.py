@@ -39,6 +39,8 @@ class ShardFinder:
         if not files:
             found = some([os.path.basename(file) for file in request.files]) or "no files"
             raise FormatError(f"{request.where} holds no {self.title} files. It has {found}.")
+        if not request.folder and (strays := sorted(set(_candidates(request)) - set(files))):
+            warn(f"leaving out {some(strays, 3)}, which cannot be read as {self.title}")
         chosen = request.files_of_split(files)
         if request.folder:
             _warn_of_gaps(request.where, chosen)
@@ -63,7 +65,10 @@ class ShardFinder:
         files = _candidates(request)
         if len(files) == 1 and not request.folder:
             return files
-        return [file for file in files if self._is_named(file) or self.has_usual_content(file)]
+        sure = {file for file in files if self._is_named(file) or self.has_usual_content(file)}
+        # A file that is numbered like a shard is one too, however it begins.
+        families = {_without_numbers(file) for file in sure} if len(sure) < len(files) else set()
+        return [file for file in files if file in sure or _without_numbers(file) in families]
 
 
 def _candidates(request: Request) -> list[str]:
@@ -73,6 +78,10 @@ def _candidates(request: Request) -> list[str]:
     if len(files) == 1 and not request.folder:
         return files
     return [file for file in files if not (_SIDECAR.search(file) or has_image_suffix(file))]
+
+
+def _without_numbers(file: str) -> str:
+    return re.sub(r"\d+", "0", file)
 
 
 def _warn_of_gaps(where: str, files: list[str]) -> None:

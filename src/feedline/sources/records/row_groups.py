@@ -130,21 +130,26 @@ class ParquetCells(Shards):
     def _find_values(self, group: int, copy: IO[bytes]) -> Indices:
         file, number, rows, position, compressed = self._groups[group].tolist()
         places = []
-        with parquet_file(self.paths[file]) as parquet, open(self.paths[file], "rb") as raw:
-            batches = parquet.iter_batches(_ROWS_AT_ONCE, [number], [self._column], False)
-            for batch in batches:
-                for value in leaf_values(batch, self._column).to_pylist():
-                    if value is None:
-                        places.append((_IN_FILE, 0, -1))
-                    elif not compressed and (found := _find(raw, position, value)) is not None:
-                        places.append((_IN_FILE, found, len(value)))
-                        position = found + len(value)
-                    else:
-                        places.append((_IN_COPY, copy.tell(), len(value)))
-                        copy.write(value)
+        with open(self.paths[file], "rb") as raw:
+            for value in _values_of(self.paths[file], number, self._column):
+                if value is None:
+                    places.append((_IN_FILE, 0, -1))
+                elif not compressed and (found := _find(raw, position, value)) is not None:
+                    places.append((_IN_FILE, found, len(value)))
+                    position = found + len(value)
+                else:
+                    places.append((_IN_COPY, copy.tell(), len(value)))
+                    copy.write(value)
         if len(places) != rows:
             raise FormatError(f"{self.paths[file]} is damaged: it has lost rows")
         return np.array(places, np.int64)
+
+
+def _values_of(path: str, group: int, column: str) -> Iterator[bytes | None]:
+    """A few at a time, since one row group may be larger than memory."""
+    with parquet_file(path) as file:
+        for batch in file.iter_batches(_ROWS_AT_ONCE, [group], [column], False):
+            yield from leaf_values(batch, column).to_pylist()
 
 
 def _find(file: IO[bytes], start: int, value: bytes) -> int | None:

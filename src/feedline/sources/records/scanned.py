@@ -31,9 +31,12 @@ _THREADS = 16
 
 def starts_as(framing: Framing, path: str) -> bool:
     """Whether the file, plain or compressed, begins with a sound header."""
-    return _is_sound(framing, first_bytes(path, _HEAD)) or _is_sound(
-        framing, unpacked_start(path, _HEAD) or b""
-    )
+    return _is_sound(framing, first_header(framing, path))
+
+
+def first_header(framing: Framing, path: str) -> bytes:
+    plain = first_bytes(path, _HEAD)
+    return plain if _is_sound(framing, plain) else unpacked_start(path, _HEAD) or b""
 
 
 class ScannedShards(Shards):
