@@ -6,8 +6,6 @@ import zlib
 import numpy as np
 from PIL import Image
 
-from feedline.sources.fetched import Encoded
-
 
 def picture(name, size=(8, 6), mode="RGB", format=None):
     """A file's bytes, with pixels that depend on its name."""
@@ -33,13 +31,6 @@ def labels(data):
 
 def images_by_row(fetched):
     """What a worker would see in each row."""
-    rows = {}
-    for group in fetched.images:
-        for n, row in enumerate(group.rows.tolist()):
-            assert row not in rows
-            if isinstance(group, Encoded):
-                rows[row] = group.buffer[group.starts[n] :][: group.lengths[n]].tobytes()
-            else:
-                rows[row] = group.array[group.picks[n]].copy()
+    rows = [row for group in fetched.images for row in group.rows]
     assert sorted([*rows, *fetched.errors]) == list(range(fetched.count))
-    return rows
+    return fetched.copied_images()

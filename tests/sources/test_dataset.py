@@ -141,7 +141,7 @@ def test_label_noise():
     assert labels(noisy) != labels(data.with_label_noise(0.4, seed=4))
     assert labels(data.with_label_noise(0)) == labels(data) == clean.tolist()
     assert labels(labelled([-1, -1, 2]).with_label_noise(1)) == [-1, -1, 2]
-    with pytest.raises(ValueError, match="probability"):
+    with pytest.raises(ValueError, match="up to 1"):
         data.with_label_noise(1.5)
 
 

@@ -9,11 +9,12 @@ import struct
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from sources.pictures import images_by_row, labels
 
 import feedline as fl
+from feedline.sources import fixed_records
 from feedline.sources.fetched import Arena
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (5, 32, 32, 3), np.uint8)
@@ -71,6 +72,15 @@ def test_mnist_matches_its_expected_answers(shared):
         fl.open(shared / "mnist", "train")
 
 
+@pytest.fixture(scope="module", params=["in memory", "on disk"])
+def either_way(request):
+    with pytest.MonkeyPatch.context() as patch:
+        if request.param == "on disk":
+            patch.setattr(fixed_records, "MAX_RESIDENT_BYTES", 0)
+        yield
+
+
+@pytest.mark.usefixtures("either_way")
 @pytest.mark.parametrize("columns", [[LABELS], [[19, 0, 1, 2, 3], LABELS]])
 def test_a_cifar_file_under_any_name(tmp_path, columns):
     (tmp_path / "tmpx8f").write_bytes(records(*columns))
@@ -78,6 +88,16 @@ def test_a_cifar_file_under_any_name(tmp_path, columns):
     assert (labels(data), data.classes) == (LABELS, None)
     np.testing.assert_array_equal(all_pixels(data), PIXELS)
     np.testing.assert_array_equal(all_pixels(data.select([4, 0, 4])), PIXELS[[4, 0, 4]])
+
+
+def test_a_file_that_shrinks_under_the_reader(tmp_path, monkeypatch):
+    monkeypatch.setattr(fixed_records, "MAX_RESIDENT_BYTES", 0)
+    (tmp_path / "test_batch.bin").write_bytes(records(LABELS))
+    data = fl.open(tmp_path)
+    os.truncate(tmp_path / "test_batch.bin", 3 * 3073 + 9)
+    fetched = data.fetch(np.array([2, 3, 0, 1]), Arena(3 * 3072))
+    assert (fetched.count, list(fetched.errors)) == (3, [1])
+    np.testing.assert_array_equal(images_by_row(fetched)[0], PIXELS[2])
 
 
 def test_a_cut_off_cifar_file(tmp_path):
@@ -114,6 +134,8 @@ def test_a_pickle_runs_nothing(tmp_path):
     assert not (tmp_path / "made").exists()
 
 
+@pytest.mark.usefixtures("either_way")
+@settings(max_examples=25)
 @given(
     axes=st.permutations("HWC").map("".join),
     shape=st.tuples(st.integers(1, 4), st.integers(1, 4), st.integers(1, 3)),

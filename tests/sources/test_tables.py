@@ -80,6 +80,9 @@ def test_a_caffe_list_and_a_list_of_paths(table):
         (["0.5", "2", "1e-2"], ",", np.float32, [0.5, 2, 0.01]),
         (["1.0", "2.0", "0.0"], ",", np.float32, [1, 2, 0]),
         (["0,5", "2", "\u22121,25"], ";", np.float32, [0.5, 2, -1.25]),
+        (["1,234.5", "2,000", "0.5"], "\t", np.float32, [1234.5, 2000, 0.5]),
+        (["1.234,5", "2.000", "0,5"], ";", np.float32, [1234.5, 2000, 0.5]),
+        (["1\xa0234,5", "\uff12", "0,5"], "\t", np.float32, [1234.5, 2, 0.5]),
     ],
 )
 def test_numbers_come_as_stored(table, cells, sep, dtype, expected):
@@ -98,7 +101,7 @@ def test_several_label_columns(table):
     assert table(text, label=False, extra="note")[1]["note"] == "y"
 
 
-@pytest.mark.parametrize("cell", ["b|a", "b; a", "b a", '"b, a"', "\"['b', 'a']\""])
+@pytest.mark.parametrize("cell", ["b|a", "b; a", "b a", "b\xa0a", '"b, a"', "\"['b', 'a']\""])
 def test_several_labels_in_a_cell(table, cell):
     data = table(with_labels("labels", cell, "", "['b']" if "[" in cell else "b"))
     assert (data.classes, labels(data)) == (["a", "b"], [[1, 1], [0, 0], [0, 1]])
@@ -122,6 +125,14 @@ def test_names_of_several_words_stay_whole(table):
         table(doubtful)
     assert len(table(doubtful, label_sep="").classes) == 3
     assert len(table(doubtful, label_sep=" ").classes) == 4
+
+
+def test_one_class_typed_in_two_ways(table):
+    assert table(with_labels("label", "é", "e\u0301", "É")).classes == ["É", "é"]
+    with pytest.warns(DataWarning, match=r"look alike: 'Cat', 'cat\.'"):
+        table(with_labels("label", "Cat", "dog", "cat."))
+    with pytest.warns(DataWarning, match="'label' is empty"):
+        assert table(with_labels("label", "", "", "")).fields == ()
 
 
 def test_ids_stay_text(table, tmp_path):

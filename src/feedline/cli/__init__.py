@@ -5,7 +5,9 @@ import sys
 import typer
 
 from feedline.cli.bench import bench
+from feedline.cli.check import check
 from feedline.cli.demo import demo
+from feedline.cli.inspect import inspect
 from feedline.errors import FeedlineError
 
 app = typer.Typer(
@@ -18,6 +20,8 @@ app = typer.Typer(
 
 app.command()(demo)
 app.command()(bench)
+app.command()(inspect)
+app.command()(check)
 
 
 def main() -> None:

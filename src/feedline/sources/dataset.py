@@ -2,31 +2,37 @@
 
 import operator
 from collections.abc import Iterable, Iterator
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any, SupportsIndex, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from feedline.arguments import probability, whole
 from feedline.errors import ArgumentError, OutOfRangeError, SampleError
-from feedline.sources.fetched import Arena, Column, Encoded, Fetched, Indices
+from feedline.rng import Draws
+from feedline.sources.fetched import Arena, Column, Fetched, Indices
 from feedline.sources.source import Source
 from feedline.sources.views import Concatenation, Relabelled, Selection
 from feedline.sources.wording import some
 from feedline.spec import Spec
 
-_NOISE_STREAM, _SPLIT_STREAM = 1, 2
 _NO_CLASS = ("unused", "background", "dummy", "void")
 
 
 class Dataset:
     """Samples in a fixed order. Made by `open`, `from_arrays` and `from_sequence`."""
 
-    __slots__ = ("_fingerprint", "_source")
+    __slots__ = ("_fingerprint", "_format", "_source")
 
-    def __init__(self, source: Source) -> None:
-        self._source = source
+    def __init__(self, source: Source, format: str | None = None) -> None:
+        self._source, self._format = source, format
         self._fingerprint: str | None = None
+
+    @property
+    def format(self) -> str | None:
+        """What `open` read this dataset as. None for one that was made in another way."""
+        return self._format
 
     @property
     def classes(self) -> list[str] | None:
@@ -106,9 +112,7 @@ class Dataset:
         Each class gives its share, to within one sample. `stratify` defaults to doing so wherever
         each sample has one whole-number label.
         """
-        if not isinstance(fraction, Real) or not 0 < float(fraction) < 1:
-            raise ArgumentError(f"split() takes a fraction between 0 and 1, not {fraction!r}")
-        wanted = round(fraction * len(self))
+        wanted = round(probability("fraction", fraction) * len(self))
         if not 0 < wanted < len(self):
             raise ArgumentError(f"{fraction} of {len(self):,} samples leaves one side empty")
         labels = self._class_labels() if stratify is not False else None
@@ -116,7 +120,7 @@ class Dataset:
             raise ArgumentError("stratify=True needs one whole-number label for each sample")
         groups = np.zeros(len(self), np.int64) if labels is None else labels
         _, groups, sizes = np.unique(groups, return_inverse=True, return_counts=True)
-        draws = _uniform(seed, _SPLIT_STREAM, len(self) + len(sizes))
+        draws = _draws(seed, len(self) + len(sizes), "split")
 
         # Seats go by largest remainder, except that a class's last sample is taken last.
         shares, remainders = np.divmod(sizes * wanted, len(self))
@@ -150,15 +154,14 @@ class Dataset:
 
         The noise is drawn once, so it is the same in every epoch. Negative labels stay.
         """
-        if not isinstance(p, Real) or not 0 <= float(p) <= 1:
-            raise ArgumentError(f"with_label_noise() takes a probability from 0 to 1, not {p!r}")
+        p = probability("p", p)
         labels, classes = self._class_labels(), self._source.classes
         if labels is None:
             raise ArgumentError("with_label_noise() needs one whole-number label for each sample")
         choices = np.unique(labels[labels >= 0])
         if classes and choices.max(initial=0) < len(classes):
             choices = np.flatnonzero(np.array(classes) != "unused")
-        chance, pick = _uniform(seed, _NOISE_STREAM, 2 * len(self)).reshape(-1, 2).T
+        chance, pick = (_draws(seed, len(self), name) for name in ("noise", "noisy label"))
         noisy, hit = labels.copy(), (chance < p) & (labels >= 0)
         noisy[hit] = choices[(pick[hit] * len(choices)).astype(np.int64)]
         return Dataset(Relabelled(self._source, noisy, classes))
@@ -185,12 +188,7 @@ class Dataset:
         fetched = self._source.fetch(np.array([index]), Arena(budget=0))
         if fetched.errors:
             raise SampleError(f"sample {index:,} ({self.locate(index)}): {fetched.errors[0]}")
-        group = next(group for group in fetched.images if len(group.rows))
-        image: bytes | NDArray[Any]
-        if isinstance(group, Encoded):
-            image = group.buffer[group.starts[0] :][: group.lengths[0]].tobytes()
-        else:
-            image = group.array[group.picks[0]].copy()
+        image = fetched.copied_images()[0]
         return {"image": image, **{name: _own(fetched.fields[name][0]) for name in self.fields}}
 
     def _class_labels(self) -> Indices | None:
@@ -210,8 +208,6 @@ def _own(value: Any) -> Any:
     return value.copy() if isinstance(value, np.ndarray) else value
 
 
-def _uniform(seed: int, stream: int, count: int) -> NDArray[np.float64]:
-    if not isinstance(seed, Integral) or seed < 0:
-        raise ArgumentError(f"a seed is a whole number from 0 up, not {seed!r}")
-    # NumPy keeps a bit generator's raw output the same across versions, but not Generator's.
-    return (np.random.PCG64([stream, int(seed)]).random_raw(count) >> np.uint64(11)) / 2.0**53
+def _draws(seed: int, count: int, purpose: str) -> NDArray[np.float64]:
+    """One uniform number for each of `count` things."""
+    return Draws.of_samples(whole("seed", seed), 0, np.arange(count)).child(purpose).uniform()

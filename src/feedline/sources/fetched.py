@@ -73,3 +73,14 @@ class Fetched:
     images: list[Encoded | Pixels]
     fields: dict[str, Column] = field(default_factory=dict)
     errors: dict[int, str] = field(default_factory=dict)
+
+    def copied_images(self) -> dict[int, bytes | NDArray[Any]]:
+        """Each good row's image as an object of its own. Too slow for a worker."""
+        copies: dict[int, bytes | NDArray[Any]] = {}
+        for group in self.images:
+            for n, row in enumerate(group.rows.tolist()):
+                if isinstance(group, Encoded):
+                    copies[row] = group.buffer[group.starts[n] :][: group.lengths[n]].tobytes()
+                else:
+                    copies[row] = group.array[group.picks[n]].copy()
+        return copies

@@ -7,7 +7,9 @@ from numbers import Integral
 from typing import Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
+from feedline.arguments import one_of, whole
 from feedline.errors import ArgumentError, FormatError
 from feedline.sources.fetched import Arena, Column, Fetched, Indices, Pixels
 from feedline.sources.file_reader import FileTable
@@ -17,6 +19,8 @@ from feedline.sources.source import Source, digest
 from feedline.spec import Spec
 
 OPTIONS = frozenset({"record"})
+#: Up to this is held in memory, since a system call is dear beside so small an image.
+MAX_RESIDENT_BYTES = 192 << 20
 _SCAN_BYTES = 4 << 20
 
 
@@ -50,14 +54,11 @@ class RecordLayout:
         object.__setattr__(self, "shape", (*map(int, shape), 1)[:3])
         if sorted(self.axes) != ["C", "H", "W"]:
             raise ArgumentError(f'axes is an order of "HWC", such as "CHW", not {self.axes!r}')
-        if self.byte_order not in ("little", "big"):
-            raise ArgumentError(f'byte_order is "little" or "big", not {self.byte_order!r}')
-        if self.label_bytes not in (0, 1, 2, 4, 8):
-            raise ArgumentError(f"label_bytes is 0, 1, 2, 4 or 8, not {self.label_bytes!r}")
+        one_of("byte_order", self.byte_order, ("little", "big"))
+        one_of("label_bytes", self.label_bytes, (0, 1, 2, 4, 8))
         for name, value in vars(self).items():
-            is_size = name.endswith(("_bytes", "_offset")) and value is not None
-            if is_size and (not isinstance(value, Integral) or value < 0):
-                raise ArgumentError(f"{name} is a whole number from 0 up, not {value!r}")
+            if name.endswith(("_bytes", "_offset")) and value is not None:
+                whole(name, value)
         image, label = self.image_span, self.label_span
         if max(image.start, label.start) < min(image.stop, label.stop):
             raise ArgumentError(f"the label, at offset {label.start}, overlaps the pixels")
@@ -84,10 +85,10 @@ class RecordLayout:
         size = os.path.getsize(path)
         count, left = divmod(size - self.header_bytes - self.footer_bytes, self.size)
         if left or count < 0:
-            whole = max(count, 0)
+            full = max(count, 0)
             raise FormatError(
                 f"{path} has {size:,} bytes, which is not a whole number of {self.size:,}-byte "
-                f"records: record {whole:,}, at offset {self.header_bytes + whole * self.size:,}, "
+                f"records: record {full:,}, at offset {self.header_bytes + full * self.size:,}, "
                 "is incomplete. The file is cut off, or has another layout."
             )
         return count
@@ -148,12 +149,25 @@ class FixedRecords(Source):
         self._origins = first_image - self.bounds * layout.size
         self._stored_shape = [layout.shape["HWC".index(axis)] for axis in layout.axes]
         self._to_hwc = [0, *(1 + layout.axes.index(axis) for axis in "HWC")]
+        self._resident: NDArray[np.uint8] | None = None
+        if 0 < (size := len(self) * self._image_size) <= MAX_RESIDENT_BYTES:
+            everything, errors = self._read(np.arange(len(self)), Arena(size))
+            self._resident = None if errors else everything.array
 
     def __len__(self) -> int:
         return int(self.bounds[-1])
 
     def fetch(self, indices: Indices, arena: Arena) -> Fetched:
-        indices = indices[: max(arena.budget // self._image_size, 1)]
+        errors: dict[int, str] = {}
+        if self._resident is not None:
+            pixels = Pixels(np.arange(len(indices)), self._resident, indices)
+        else:
+            indices = indices[: max(arena.budget // self._image_size, 1)]
+            pixels, errors = self._read(indices, arena)
+        fields: dict[str, Column] = {name: column[indices] for name, column in self.columns.items()}
+        return Fetched(len(indices), [pixels], fields, errors)
+
+    def _read(self, indices: Indices, arena: Arena) -> tuple[Pixels, dict[int, str]]:
         rows = indices.argsort()  # In file order, each file is opened once.
         records = indices[rows]
         files = self.bounds[1:].searchsorted(records, "right")
@@ -161,12 +175,8 @@ class FixedRecords(Source):
         read = self.files.read_ranges(files, offsets, np.full(len(rows), self._image_size), arena)
         good = len(read.data.rows)
         stored = read.data.buffer[: good * self._image_size].reshape(good, *self._stored_shape)
-        return Fetched(
-            len(indices),
-            [Pixels(rows[read.data.rows], stored.transpose(self._to_hwc), np.arange(good))],
-            {name: column[indices] for name, column in self.columns.items()},
-            {int(rows[row]): cause for row, cause in read.errors.items()},
-        )
+        pixels = Pixels(rows[read.data.rows], stored.transpose(self._to_hwc), np.arange(good))
+        return pixels, {int(rows[row]): cause for row, cause in read.errors.items()}
 
     def column(self, name: str) -> Column:
         if name in self.columns:

@@ -1,11 +1,16 @@
 """Checking that each mask is as large as its image."""
 
+import contextlib
 import os
 
 from feedline.errors import FormatError
+from feedline.imaging import Picture
 from feedline.progress import progress
-from feedline.sources.file_reader import FileTable
+from feedline.sources.file_reader import MAX_SAMPLE_BYTES, FileTable
 from feedline.sources.index_cache import Index, Watch, cached_index
+from feedline.sources.listing import first_bytes
+
+_USUAL_HEADER_BYTES = 1 << 14
 
 
 def require_equal_sizes(images: FileTable, masks: FileTable) -> None:
@@ -17,11 +22,11 @@ def require_equal_sizes(images: FileTable, masks: FileTable) -> None:
             watch(folder)
         with progress("Comparing the sizes of images and masks", len(paths)) as advance:
             for image, mask in paths:
-                ours, theirs = _sizes(image), _sizes(mask)
-                if ours and theirs and theirs[0] not in ours:
+                ours, theirs = _size(image), _size(mask)
+                if ours and theirs and ours != theirs:
                     raise FormatError(
-                        f"sizes differ: {image} is {ours[0][0]}x{ours[0][1]}, but its mask {mask} "
-                        f"is {theirs[0][0]}x{theirs[0][1]}. Resize one of them."
+                        f"sizes differ: {image} is {ours}, but its mask {mask} is {theirs}. "
+                        "Resize or turn one of them."
                     )
                 advance(1)
         return Index()
@@ -29,12 +34,10 @@ def require_equal_sizes(images: FileTable, masks: FileTable) -> None:
     cached_index("mask-sizes-1", [images.root, images.names, masks.root, masks.names], check)
 
 
-def _sizes(path: str) -> list[tuple[int, int]]:
-    """Width and height as stored and, if that differs, as EXIF turns it."""
-    from PIL import Image
-
-    try:
-        with Image.open(path) as image:
-            return [image.size]
-    except Exception:
-        return []
+def _size(path: str) -> str | None:
+    """Width and height as stored, from as little of the file as holds them."""
+    for count in (_USUAL_HEADER_BYTES, MAX_SAMPLE_BYTES):
+        with contextlib.suppress(OSError):
+            picture = Picture(first_bytes(path, min(count, os.path.getsize(path))))
+            return f"{picture.width}x{picture.height}"
+    return None

@@ -84,7 +84,7 @@ def open(
                 f"{request.where} is read as {chosen!r}, which does not take {some(unknown)}. "
                 f"It takes {some(['split', 'classes', *sorted(module.OPTIONS)], 20)}."
             )
-        return Dataset(module.open_source(request))
+        return Dataset(module.open_source(request), chosen)
     except FeedlineError:
         raise
     except OSError as error:

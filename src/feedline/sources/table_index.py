@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import unicodedata
 from typing import Any
 
 import numpy as np
@@ -63,6 +64,8 @@ class TableReader:
         columns: dict[str, Any] = {}
         if titles and any(any(self._cells(tables, title).values) for title in titles):
             columns["label"] = self._labels(tables, whole, titles)
+        elif titles:
+            self.warnings.append(f"{self.request.where} has no labels: {some(titles)} is empty")
         for name in self.options.get("extra", ()):
             columns[name] = table_labels.extra_column(self._cells(tables, name))
         return self._packed({key: FileTable.of(found) for key, found in files.items()}, columns)
@@ -139,7 +142,8 @@ class TableReader:
 
         # Spreadsheets use semicolons just where the comma is the decimal mark.
         decimal = self.options.get("decimal", "," if tables[0].separator == ";" else None)
-        return Cells(title, [cell for t in tables for cell in t.cells(title)], place, decimal)
+        cells = (cell.replace("\xa0", " ") for table in tables for cell in table.cells(title))
+        return Cells(title, [unicodedata.normalize("NFC", cell) for cell in cells], place, decimal)
 
     def _label_separator(self, cells: Cells) -> str:
         if "label_sep" in self.options:
@@ -163,6 +167,8 @@ class TableReader:
         everywhere = self._cells([*whole, *self._other_splits(whole, titles[0])], titles[0])
         separator = self._label_separator(everywhere)
         names = sorted(set(table_labels.split_labels(everywhere.distinct(), separator)))
+        if (twins := table_labels.near_twins(names)) and table_labels.numbers(everywhere) is None:
+            self.warnings.append(f"{where} has separate classes that look alike: {some(twins)}")
         if separator:
             if self.classes is None and not table_labels.are_whole_numbers(names):
                 self.classes = tuple(names)
@@ -175,10 +181,6 @@ class TableReader:
         if self.classes is None:
             table_labels.refuse_odd_numbers(everywhere)
             self.classes = tuple(names)
-            if len({name.casefold() for name in names if name[1:]}) < sum(
-                len(n) > 1 for n in names
-            ):
-                self.warnings.append(f"{where} has classes that differ only in letter case")
         own = cells.distinct()
         label_of = dict(zip(own, labels_of(where, own, self.classes), strict=True))
         return np.array([label_of[value] for value in cells.values], np.int64)

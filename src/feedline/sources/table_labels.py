@@ -1,6 +1,7 @@
 """Turning a table's cells into labels: names, numbers, or several of them in one cell."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -18,6 +19,10 @@ MAX_NUMBERED_CLASSES = 1_000_000
 _INTEGER = re.compile(r"[+-]?[0-9]{1,18}")
 _FLOAT = re.compile(r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?")
 _COMMA_DECIMAL = re.compile(r"[+-]?[0-9]+,[0-9]+([eE][+-]?[0-9]+)?")
+_GROUPED = {
+    ".": re.compile(r"[+-]?[0-9]{1,3}([, '][0-9]{3})+(\.[0-9]+)?"),
+    ",": re.compile(r"[+-]?[0-9]{1,3}([. '][0-9]{3})+(,[0-9]+)?"),
+}
 _DRESSED_NUMBER = re.compile(r"[-+($€£'=\"]* ?[0-9][0-9.,'\u2019\xa0\u202f ]*[%$€£)\"-]?")
 _NO_VALUE = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?", "#value!", "#div/0!"}
 _TRUTH = {"false": "0", "true": "1", "no": "0", "yes": "1"}
@@ -45,11 +50,19 @@ class Cells:
 
 def numbers(cells: Cells, truth_values: bool = False) -> NDArray[Any] | None:
     """int64 if all are whole, else float64 with NaN for gaps. None for a column of text."""
-    texts = {v: v.replace("\u2212", "-") for v in cells.distinct() if v.lower() not in _NO_VALUE}
+    texts = {
+        value: unicodedata.normalize("NFKC", value).replace("\u2212", "-")
+        for value in cells.distinct()
+        if value.lower() not in _NO_VALUE
+    }
     if truth_values:
         texts = {value: _TRUTH.get(text.lower(), text) for value, text in texts.items()}
-    if cells.decimal == "," and any(map(_COMMA_DECIMAL.fullmatch, texts.values())):
-        if dotted := [value for value in texts if "." in value]:
+    if mark := _mark_after_grouping(texts.values()):
+        for value, text in texts.items():
+            if _GROUPED[mark].fullmatch(text):
+                texts[value] = re.sub(f"[^-+0-9{mark}]", "", text)
+    if (mark or cells.decimal) == "," and any(map(_COMMA_DECIMAL.fullmatch, texts.values())):
+        if dotted := [value for value, text in texts.items() if "." in text]:
             raise cells.refuse(dotted[0], "has a point, where other rows have a decimal comma")
         texts = {value: text.replace(",", ".") for value, text in texts.items()}
     if not texts or not all(map(_FLOAT.fullmatch, texts.values())):
@@ -57,6 +70,15 @@ def numbers(cells: Cells, truth_values: bool = False) -> NDArray[Any] | None:
     if all(map(_INTEGER.fullmatch, texts.values())) and texts.keys() >= set(cells.values):
         return np.array([int(texts[value]) for value in cells.values], np.int64)
     return np.array([float(texts.get(value, "nan")) for value in cells.values])
+
+
+def _mark_after_grouping(values: Iterable[str]) -> str | None:
+    """The decimal mark, where a number such as 1,234.5 shows it beyond doubt."""
+    for value in values:
+        for mark, pattern in _GROUPED.items():
+            if mark in value and pattern.fullmatch(value):
+                return mark
+    return None
 
 
 def unlabelled_rows(cells: Cells) -> list[int]:
@@ -84,6 +106,8 @@ def label_separator(cells: Cells) -> str:
     values = [value for value in cells.distinct() if value]
     if all(value[0] == "[" and value[-1] == "]" for value in values):
         return ","
+    if _mark_after_grouping(values):
+        return ""
     for separator in "|;":
         if any(separator in value for value in values):
             return separator
@@ -134,6 +158,15 @@ def refuse_odd_numbers(cells: Cells) -> None:
             "is not a plain number. Save numbers without grouping, % or currency signs; "
             "or, if these are class names, list them in classes=.",
         )
+
+
+def near_twins(names: Iterable[str]) -> list[str]:
+    """Class names that differ only in case, width or punctuation, as one typed twice does."""
+    alike: dict[str, list[str]] = {}
+    for name in names:
+        alike.setdefault(plain(unicodedata.normalize("NFKC", name)), []).append(name)
+    # Single letters are the classes of character recognition, where case counts.
+    return [name for key, group in alike.items() if key[1:] and group[1:] for name in group]
 
 
 def multi_hot(

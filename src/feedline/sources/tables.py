@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from feedline.arguments import one_of
 from feedline.errors import ArgumentError, FormatError
 from feedline.sources.file_reader import FileTable
 from feedline.sources.image_files import ImageFiles
@@ -82,8 +83,7 @@ def _check_options(options: Mapping[str, Any]) -> None:
             raise ArgumentError(f"{key}= takes text, not {options[key]!r}")
     if len(separator := options.get("sep", ",")) != 1 or separator in '"\r\n':
         raise ArgumentError(f"sep= is the one character between cells, not {separator!r}")
-    for key, allowed in (("missing", ("raise", "skip")), ("decimal", (".", ","))):
-        if options.get(key, allowed[0]) not in allowed:
-            raise ArgumentError(f"{key}= is one of {some(allowed)}, not {options[key]!r}")
+    one_of("missing", options.get("missing", "raise"), ("raise", "skip"))
+    one_of("decimal", options.get("decimal", "."), (".", ","))
     if taken := {"image", "label", "mask", "index", "valid"} & set(options.get("extra", ())):
         raise ArgumentError(f"extra= cannot add {some(sorted(taken))}, which a batch has already")

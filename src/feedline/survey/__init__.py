@@ -1,0 +1,1 @@
+"""Looking a dataset over: what it holds, and which of its samples are bad."""

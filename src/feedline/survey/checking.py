@@ -1,0 +1,113 @@
+"""Decoding every sample, to find bad files, turned photos and duplicates."""
+
+import hashlib
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline.errors import ImageError
+from feedline.imaging import Picture
+from feedline.progress import progress
+from feedline.run.cores import default_threads
+from feedline.sources.dataset import Dataset
+from feedline.survey.splits import Stored, open_splits, stored_samples
+
+_CHUNK = 64
+_HASH_BYTES = 16
+
+
+def check_data(
+    path: str, arguments: Mapping[str, Any], threads: int | None, max_pixels: int
+) -> dict[str, Any]:
+    """A report of plain values. `arguments` are those of `open`."""
+    opened = open_splits(path, arguments)
+    checks = [_SplitCheck(name, data, max_pixels) for name, data in opened.splits.items()]
+    chunks = [(check, start) for check in checks for start in range(0, len(check.data), _CHUNK)]
+    total = sum(len(check.data) for check in checks)
+    pool = ThreadPoolExecutor(threads or default_threads())
+    try:
+        with progress("Decoding", total) as advance:
+            for count in pool.map(lambda chunk: chunk[0].run(chunk[1]), chunks):
+                advance(count)
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+    groups = _duplicates(checks)
+    across = [group for group in groups if len({sample["split"] for sample in group}) > 1]
+    return {
+        "path": path,
+        "samples": total,
+        "splits": [{"name": check.name, "samples": len(check.data)} for check in checks],
+        "bad": [c.place(n, cause=cause) for c in checks for n, cause in sorted(c.bad.items())],
+        "rotated": [
+            c.place(n, orientation=tag) for c in checks for n, tag in sorted(c.rotated.items())
+        ],
+        "duplicates_across_splits": across,
+        "duplicates_within_splits": [
+            group for group in groups if len({sample["split"] for sample in group}) == 1
+        ],
+        "failed_splits": opened.failures,
+        "warnings": opened.warnings,
+    }
+
+
+class _SplitCheck:
+    def __init__(self, name: str | None, data: Dataset, max_pixels: int) -> None:
+        self.name, self.data, self.max_pixels = name, data, max_pixels
+        self.bad: dict[int, str] = {}
+        self.rotated: dict[int, int] = {}
+        #: Of the decoded pixels, so that a copy with other metadata counts. Empty for bad samples.
+        self.hashes = np.zeros(len(data), f"S{_HASH_BYTES}")
+
+    def run(self, start: int) -> int:
+        indices = np.arange(start, min(start + _CHUNK, len(self.data)))
+        for sample in stored_samples(self.data, indices):
+            try:
+                pixels = self._decode(sample)
+            except ImageError as error:
+                self.bad[sample.index] = str(error)
+                continue
+            content = hashlib.sha256(repr(pixels.shape).encode())
+            content.update(np.ascontiguousarray(pixels).data)
+            self.hashes[sample.index] = content.digest()[:_HASH_BYTES]
+        return len(indices)
+
+    def place(self, index: int, **details: Any) -> dict[str, Any]:
+        return {"split": self.name, "index": index, "where": self.data.locate(index), **details}
+
+    def _decode(self, sample: Stored) -> NDArray[Any]:
+        if sample.error is not None:
+            raise ImageError(sample.error)
+        pixels, orientation = sample.image, 1
+        if isinstance(pixels, bytes):
+            picture = Picture(pixels, self.max_pixels)
+            pixels, orientation = picture.pixels(), picture.orientation()
+        if (mask := sample.mask) is not None:
+            try:
+                mask = Picture(mask, self.max_pixels).indices() if isinstance(mask, bytes) else mask
+            except ImageError as error:
+                raise ImageError(f"its mask: {error}") from None
+            height, width = pixels.shape[:2]
+            if mask.shape[:2] != (height, width):
+                raise ImageError(
+                    f"it is {width}x{height}, but its mask is {mask.shape[1]}x{mask.shape[0]}"
+                )
+        if orientation != 1:
+            self.rotated[sample.index] = orientation
+        return pixels
+
+
+def _duplicates(checks: list[_SplitCheck]) -> list[list[dict[str, Any]]]:
+    hashes = np.concatenate([check.hashes for check in checks])
+    _, kinds, counts = np.unique(hashes, return_inverse=True, return_counts=True)
+    repeated = (counts[kinds] > 1) & (hashes != b"")
+    groups: dict[int, list[dict[str, Any]]] = {}
+    start = 0
+    for check in checks:
+        for index in np.flatnonzero(repeated[start : start + len(check.data)]).tolist():
+            groups.setdefault(int(kinds[start + index]), []).append(check.place(index))
+        start += len(check.data)
+    return list(groups.values())
