@@ -45,11 +45,10 @@ void to_rgb(uint8_t* y, uint8_t* cb, uint8_t* cr, int width) {
   for (int x = 0; x < width; x += 32) {
     const auto luma = simd::load<u8x32>(y + x), blue = simd::load<u8x32>(cb + x),
                red = simd::load<u8x32>(cr + x);
-    const auto part = [&](auto zip) {
-      const auto wide = [&](u8x32 bytes) { return (i16x16)zip(bytes, u8x32{}); };
-      return convert(wide(luma), wide(blue) - 128, wide(red) - 128);
-    };
-    const Rgb low = part(simd::zip_low), high = part(simd::zip_high);
+    const auto first = [](u8x32 bytes) { return (i16x16)simd::zip_low(bytes, u8x32{}); };
+    const auto second = [](u8x32 bytes) { return (i16x16)simd::zip_high(bytes, u8x32{}); };
+    const Rgb low = convert(first(luma), first(blue) - 128, first(red) - 128);
+    const Rgb high = convert(second(luma), second(blue) - 128, second(red) - 128);
     simd::store(y + x, simd::narrow(low.red, high.red));
     simd::store(cb + x, simd::narrow(low.green, high.green));
     simd::store(cr + x, simd::narrow(low.blue, high.blue));

@@ -88,7 +88,8 @@ struct Decoder::State {
   Scratch<uint8_t> pixels;
 };
 
-Decoder::Decoder() : state_(std::make_unique<State>()) {}
+// Not make_unique, which would touch every page.
+Decoder::Decoder() : state_(new State) {}
 
 Decoder::~Decoder() = default;
 

@@ -18,14 +18,12 @@ struct Symbol {
   int bits() const { return length + size; }
   bool ends_block() const { return advance == 0; }
 
-  // The value that `size` raw bits stand for: a leading zero marks a negative one.
-  int extend(int raw) const {
-    const int range = 1 << size;
-    return raw - (range - 1) * (2 * raw < range);
+  // What turns the raw bits of code and value into the value, in 16-bit arithmetic. It depends
+  // only on the code and the bit after it, which is zero for a negative value.
+  uint16_t addend(uint32_t raw) const {
+    const uint32_t mask = (1 << size) - 1;
+    return -(raw & ~mask) - (2 * (raw & mask) <= mask ? mask : 0);
   }
-
-  // The value, given the bits from the start of the code on, at the top of a word.
-  int value(uint64_t window) const { return extend(window << length >> 1 >> (63 - size)); }
 };
 
 class Code {

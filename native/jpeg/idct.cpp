@@ -47,16 +47,15 @@ template <int kShift, uint32_t kOffset>
 }
 
 // Returns the magnitudes of the values between the two passes, joined by "or".
-[[gnu::always_inline]] inline u16x16 transform_pair(BlockPair& pair, const BlockPair& steps,
+[[gnu::always_inline]] inline u16x16 transform_pair(int16_t* pair, const BlockPair& steps,
                                                     uint8_t* pixels, ptrdiff_t stride) {
   i32x8 columns[2][8];
   for (int half = 0; half < 2; ++half) {
     i16x16 in[4];
     for (int i = 0; i < 4; ++i) {
       const int at = 64 * half + 16 * i;
-      in[i] =
-          (i16x16)(simd::load<u16x16>(pair.values + at) * simd::load<u16x16>(steps.values + at));
-      simd::store(pair.values + at, i16x16{});
+      in[i] = (i16x16)(simd::load<u16x16>(pair + at) * simd::load<u16x16>(steps.values + at));
+      simd::store(pair + at, i16x16{});
     }
     transform_points<kColumnShift, 0>(in, columns[half]);
   }
@@ -103,17 +102,18 @@ BlockPair spread_steps(Bytes quantisation) {
   return steps;
 }
 
-bool transform(BlockPair* pairs, int count, const BlockPair& steps, uint8_t* pixels,
+bool transform(int16_t* pairs, int count, const BlockPair& steps, uint8_t* pixels,
                ptrdiff_t stride) {
   u16x16 magnitudes{};
   if (count % 2) {
     uint8_t both[8][16];
-    magnitudes = transform_pair(*pairs++, steps, both[0], 16);
+    magnitudes = transform_pair(pairs, steps, both[0], 16);
+    pairs += BlockPair::kSize;
     for (int row = 0; row < 8; ++row) std::memcpy(pixels + row * stride, both[row] + 8, 8);
     pixels += 8;
   }
   for (int i = 0; i < count / 2; ++i) {
-    magnitudes |= transform_pair(pairs[i], steps, pixels + 16 * i, stride);
+    magnitudes |= transform_pair(pairs + i * BlockPair::kSize, steps, pixels + 16 * i, stride);
   }
   return simd::top_bits((u8x32)(magnitudes >= 1 << 14)) == 0;
 }

@@ -6,9 +6,8 @@
 namespace feedline::jpeg {
 namespace {
 
-constexpr Position kLongestWalk = 1 << 18, kShortestWalk = 1 << 12;
 constexpr Position kOverlap = 1 << 11;
-constexpr size_t kWalkRoom = kLongestWalk + kOverlap + Skipper::kOvershoot + 200;
+constexpr Position kShortestWalk = 1 << 12, kLongestWalk = Skipper::kLongestWalk - kOverlap;
 constexpr size_t kKeptStarts = 1 << 21, kKeptRuns = 1 << 18;
 
 // The most that an MCU can take, at 31 bits a coefficient.
@@ -17,18 +16,29 @@ static_assert(4 * kLongestMcu + 2 * kOverlap < 8 * Bitstream::kPadding);
 
 Position place(Position start) { return start & ~kFaulty; }
 
+[[gnu::noinline]] uint16_t dc_slowly(const Code& code, uint64_t window) {
+  const Symbol symbol = code.match(window);
+  const uint32_t raw = window >> (64 - symbol.bits());
+  return symbol.addend(raw) + raw;
+}
+
 }  // namespace
 
 void Locator::prepare(const Codes& codes) {
   codes_ = &codes;
   skipper_.prepare(codes);
   for (size_t slot = 0; slot < codes.slots().size(); ++slot) {
-    auto entry = dc_symbols_[slot].begin();
+    DcEntry *const table = dc_tables_[slot].data(), *entry = table;
     for (const Symbol symbol : codes.slots()[slot].dc.symbols()) {
-      if (symbol.length > kDcWidth) break;
-      entry = std::fill_n(entry, 1 << (kDcWidth - symbol.length), symbol);
+      if (symbol.length >= kDcWidth) break;
+      const int half = 1 << (kDcWidth - symbol.length - 1);
+      const uint32_t code = (entry - table) / (2 * half);
+      for (const uint32_t sign : {0, 1}) {
+        const uint32_t raw = code << symbol.size | sign << symbol.size >> 1;
+        entry = std::fill_n(entry, half, DcEntry{uint16_t(64 - symbol.bits()), symbol.addend(raw)});
+      }
     }
-    std::fill(entry, dc_symbols_[slot].end(), Symbol{});
+    std::fill(entry, table + (1 << kDcWidth), DcEntry{});
   }
 }
 
@@ -42,7 +52,7 @@ size_t Locator::last_mcu() const {
 bool Locator::join(const Skipper::Walk& walk) {
   const size_t blocks = codes_->sampling().blocks(), known = last_mcu();
   const Position meeting = place(starts_[known]);
-  const std::span<const Position> found(walk.starts, walk.count);
+  const std::span<const Position> found = walk.starts;
   const auto same = std::ranges::lower_bound(found, meeting, {}, place);
   if (same == found.end() || place(*same) != meeting || (same - found.begin()) % blocks)
     return false;
@@ -53,12 +63,11 @@ bool Locator::join(const Skipper::Walk& walk) {
 
 // Walks about `lanes` x `length` bits further.
 void Locator::extend(const uint8_t* data, Position length, int lanes) {
-  Position* const room = guesses_.reserve((Skipper::kLanes + 1) * kWalkRoom);
   const Position from = place(starts_[last_mcu()]);
   Skipper::Walk walks[Skipper::kLanes];
   for (int i = 0; i < lanes; ++i) {
     const Position begin = from + i * length;
-    walks[i] = {begin, begin + length + (lanes > 1 ? kOverlap : 0), room + i * kWalkRoom};
+    walks[i] = {begin, begin + length + (lanes > 1 ? kOverlap : 0), {}};
   }
   skipper_.walk(data, {walks, size_t(lanes)});
   for (const Skipper::Walk& walk : std::span(walks, lanes)) {
@@ -66,14 +75,15 @@ void Locator::extend(const uint8_t* data, Position length, int lanes) {
     for (Position further = kOverlap / 2; !join(walk); further *= 2) {
       const Position begin = place(starts_[last_mcu()]), end = begin + further;
       if (end >= walk.end || further > kLongestWalk) break;
-      Skipper::Walk alone{begin, end, room + Skipper::kLanes * kWalkRoom};
-      skipper_.walk(data, {&alone, 1});
+      Skipper::Walk alone{begin, end, {}};
+      skipper_.walk_alone(data, alone);
       join(alone);
     }
   }
 }
 
 // Fills starts_ for the first `wanted` of an interval's `total` blocks, and the one after them.
+// False if they are not all there and sound.
 bool Locator::find_starts(const uint8_t* data, Position begin, Position end, size_t wanted,
                           size_t total) {
   starts_.assign(1, begin);
@@ -89,28 +99,37 @@ bool Locator::find_starts(const uint8_t* data, Position begin, Position end, siz
     extend(data, std::min(ahead / lanes, kLongestWalk), lanes);
     least = std::min(2 * least, 2 * kLongestMcu);
   }
-  return place(starts_[wanted]) <= end;
+  Position flags = 0;
+  for (const Position start : std::span(starts_.data(), wanted)) flags |= start;
+  return !(flags & kFaulty) && place(starts_[wanted]) <= end;
 }
 
-// Adds the DC differences of MCUs `first` up to `last` of the interval; false if one is faulty.
-bool Locator::add_dc(const uint8_t* data, int first, int last, Run& state) const {
+// Adds the DC differences of MCUs `first` up to `last` of the interval.
+void Locator::add_dc(const uint8_t* data, int first, int last, Run& state) const {
   const Sampling& sampling = codes_->sampling();
-  const size_t blocks = sampling.blocks();
-  Position flags = 0;
-  for (size_t block = 0; block < blocks; ++block) {
-    const Symbol* symbols = dc_symbols_[codes_->slot_of(block)].data();
-    unsigned sum = 0;
-    for (size_t i = first * blocks + block; i < last * blocks; i += blocks) {
-      flags |= starts_[i];
-      const uint64_t window = peek(data, place(starts_[i]));
-      Symbol symbol = symbols[window >> (64 - kDcWidth)];
-      if (!symbol.length) [[unlikely]]
-        symbol = codes_->at(block, 0).match(window);
-      sum += symbol.value(window);
+  const Position* start = starts_.data() + first * sampling.blocks();
+  const auto reader_of = [&](int block) {
+    return [&, block, table = dc_tables_[codes_->slot_of(block)].data()]() -> unsigned {
+      const uint64_t window = peek(data, *start++);
+      const DcEntry& entry = table[window >> (64 - kDcWidth)];
+      if (__builtin_expect(entry.shift != 0, 1)) return entry.addend + (window >> entry.shift);
+      return dc_slowly(codes_->at(block, 0), window);
+    };
+  };
+  const int luma_blocks = sampling.luma_blocks();
+  const auto luma = reader_of(0), blue = reader_of(luma_blocks), red = reader_of(luma_blocks + 1);
+  auto [y, cb, cr] = state.dc;
+  if (sampling.components == 1) {
+    for (int mcu = first; mcu < last; ++mcu) y += luma();
+  } else {
+    for (int mcu = first; mcu < last; ++mcu) {
+      y += luma();
+      for (int block = 1; block < luma_blocks; ++block) y += luma();
+      cb += blue();
+      cr += red();
     }
-    state.dc[sampling.component_of(block)] += sum;
   }
-  return !(flags & kFaulty);
+  state.dc = {y, cb, cr};
 }
 
 std::span<const Run> Locator::locate(const Header& header, const Bitstream& stream, Rect mcus,
@@ -136,13 +155,12 @@ std::span<const Run> Locator::locate(const Header& header, const Bitstream& stre
         }
       }
       const int first = mcu - interval_start;
-      if (!add_dc(stream.data(), summed - interval_start, first, state)) return {};
-      state.position = place(starts_[first * blocks]);
+      add_dc(stream.data(), summed - interval_start, first, state);
+      state.position = starts_[first * blocks];
       state.row = row, state.column = column;
       state.count = std::min({longest, mcus.width - column, interval_end - mcu});
       runs_.push_back(state);
-      if (!add_dc(stream.data(), first, first + state.count, state)) return {};
-      summed = mcu + state.count;
+      summed = mcu;
     }
   }
   return runs_;

@@ -27,16 +27,20 @@ class Locator {
  private:
   static constexpr int kDcWidth = 9;
 
+  struct DcEntry {
+    uint16_t shift;  // Leaves a symbol's raw bits of a window; 0 when the slow way is needed.
+    uint16_t addend;
+  };
+
   bool find_starts(const uint8_t* data, Position begin, Position end, size_t wanted, size_t total);
   void extend(const uint8_t* data, Position length, int lanes);
   bool join(const Skipper::Walk& walk);
   size_t last_mcu() const;
-  bool add_dc(const uint8_t* data, int first, int last, Run& state) const;
+  void add_dc(const uint8_t* data, int first, int last, Run& state) const;
 
   const Codes* codes_ = nullptr;
   Skipper skipper_;
-  std::array<std::array<Symbol, 1 << kDcWidth>, kMaxComponents> dc_symbols_;
-  Scratch<Position> guesses_;
+  std::array<std::array<DcEntry, 1 << kDcWidth>, kMaxComponents> dc_tables_;
   std::vector<Position> starts_;  // Of the blocks of one restart interval.
   std::vector<Run> runs_;
 };

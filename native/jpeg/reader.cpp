@@ -22,13 +22,12 @@ struct Reader::Builder {
 
   // `raw` is the symbol's code and value bits; only the code and the sign matter.
   static Entry single(Symbol symbol, uint32_t raw) {
-    const int value = symbol.extend(raw & ((1 << symbol.size) - 1));
     return {uint8_t(symbol.bits()),
             0,
             uint8_t(symbol.ends_block() ? 64 : symbol.advance),
             int8_t(symbol.ends_block() ? -64 : -1),
             0,
-            uint16_t(value - raw)};
+            symbol.addend(raw)};
   }
 
   // Writes up to three entries too many.
@@ -117,13 +116,12 @@ void Reader::prepare(const Codes& codes) {
   lay_out();
 }
 
-// The number of blocks in the rows before this one.
-int Reader::row_start(int row) const {
-  const int luma_rows = std::min(row, sampling_.down);
-  return longest_run() * (luma_rows * sampling_.across + row - luma_rows);
-}
-
 void Reader::lay_out() {
+  const auto row_start = [&](int row) {
+    const int luma_rows = std::min(row, sampling_.down);
+    return longest_run() * (luma_rows * sampling_.across + row - luma_rows);
+  };
+  for (size_t row = 0; row < row_ends_.size(); ++row) row_ends_[row] = row_start(row + 1);
   for (int block = 0; block < kBlocks; ++block) {
     const int mcu = block / sampling_.blocks(), part = block % sampling_.blocks();
     const int component = sampling_.component_of(part), across = sampling_.across;
@@ -148,16 +146,16 @@ void Reader::start(int lane, Position position, int count) {
 
 void Reader::move(int from, int to) {
   lanes_[to] = lanes_[from];
-  std::swap(pairs_[from], pairs_[to]);
+  std::swap(values_[from], values_[to]);
 }
 
-BlockPair* Reader::row(int lane, int row, int count) {
+int16_t* Reader::row(int lane, int row, int count) {
   const int blocks = count * (row < sampling_.down ? sampling_.across : 1);
-  return &pairs_[lane][(row_start(row + 1) - blocks) / 2];
+  return &values_[lane][(row_ends_[row] - blocks) / 2 * BlockPair::kSize];
 }
 
 void Reader::add_dc(int lane, int count, std::array<uint16_t, kMaxComponents> sums) {
-  auto* values = reinterpret_cast<int16_t*>(pairs_[lane].data());
+  int16_t* const values = values_[lane];
   const Step* step = &steps_[kEnd - 64 * count * sampling_.blocks()];
   const auto add = [&](uint16_t& sum) {
     values[step->place] = sum += values[step->place];
@@ -189,18 +187,17 @@ int Reader::run(const uint8_t* data, int lanes) {
     window[i] = peek(data, lanes_[i].position) | 1;
   };
   const auto take = [&](auto i, const Entry& entry) {
-    auto* values = reinterpret_cast<int16_t*>(pairs_[i].data());
     const size_t bits = entry.bits;
+    const uint64_t before = window[i];
+    window[i] = before << bits % 64;
+    values_[i][steps_[cursor[i] + entry.first_zeros].place] = entry.first_value;
     const size_t after = (cursor[i] + entry.advance) & entry.mask;
-    const uint16_t last = entry.addend + (window[i] >> -bits % 64);
-    values[steps_[cursor[i] + entry.first_zeros].place] = entry.first_value;
-    values[steps_[after - 1].place] = last;
-    window[i] <<= bits % 64;
+    values_[i][steps_[after - 1].place] = entry.addend + (before >> -bits % 64);
     cursor[i] = after;
   };
   const auto step = [&](auto i) {
     const Entry& entry = entries_[steps_[cursor[i]].table.index(window[i])];
-    if (entry.bits) [[likely]] {
+    if (__builtin_expect(entry.bits != 0, 1)) {
       take(i, entry);
       return true;
     }

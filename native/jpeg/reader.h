@@ -10,7 +10,7 @@ namespace feedline::jpeg {
 class Reader {
  public:
   static constexpr int kLanes = 4;
-  static constexpr int kBlocks = 24;  // Of a run, at most: an even number of MCUs of any sampling.
+  static constexpr int kBlocks = 48;  // Of a run, at most: an even number of MCUs of any sampling.
 
   // `codes` must last until the next call.
   void prepare(const Codes& codes);
@@ -27,7 +27,7 @@ class Reader {
 
   // A row of blocks of a finished run of `count` MCUs, as `transform` takes it. Rows 0 up to
   // `down` are luma; one for each other component follows. The caller must clear them.
-  BlockPair* row(int lane, int row, int count);
+  int16_t* row(int lane, int row, int count);
 
   // Turns the DC differences of a finished run into values.
   void add_dc(int lane, int count, std::array<uint16_t, kMaxComponents> sums);
@@ -62,14 +62,15 @@ class Reader {
       TableId::room(kDcWidth) + TableId::room(kWidth) + TableId::room(kLastWidth);
 
   void lay_out();
-  int row_start(int row) const;
+
   Entry read_slowly(uint64_t window, size_t cursor) const;
   template <int kCount>
   int run(const uint8_t* data, int lanes);
 
   std::array<Step, kEnd + 64> steps_;
   std::array<Entry, kMaxComponents * kSlotRoom + TableId::room(1)> entries_{};
-  std::array<std::array<BlockPair, kBlocks / 2 + 1>, kLanes> pairs_{};
+  alignas(64) int16_t values_[kLanes][kEnd + BlockPair::kSize] = {};
+  std::array<int, 4> row_ends_;  // In blocks.
   std::array<Lane, kLanes> lanes_;
   Sampling sampling_;
   std::array<int, kMaxMcuBlocks> slots_{};

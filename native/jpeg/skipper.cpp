@@ -6,42 +6,49 @@ namespace feedline::jpeg {
 namespace {
 
 constexpr int kStepsPerLoad = 3, kMaxStepBits = 22;
-constexpr int kEndOfBlock = 128;  // Added to an entry's advance.
+constexpr int kStateBits = 10, kBlockStates = 80, kEndOfBlock = 512;
+constexpr uint32_t kStateMask = (1 << kStateBits) - 1;
+constexpr uint32_t kFaultyNote = kStateMask;  // No lane is ever in this state.
+constexpr uint64_t kNextNote = uint64_t{1} << 32;
 
 // A block may end at its 64th coefficient without saying so, and the next symbol then belongs to
 // another code. So entries of several symbols have a limit to their advance, their reach, and
 // tables of less reach take over near the end.
 constexpr int kReach = 16, kLateReach = 4, kLastReach = 0;
 
-// Entries as numbers, so that one addition puts a symbol in front of others.
-using Packed = uint16_t;
-
-Packed pack(Symbol symbol) {
-  return symbol.bits() | (symbol.ends_block() ? kEndOfBlock + 1 : symbol.advance) << 8;
+uint16_t pack(Symbol symbol) {
+  return symbol.bits() << kStateBits | (symbol.ends_block() ? kEndOfBlock + 1 : symbol.advance);
 }
 
-// The AC tables of every narrower index: that of w bits begins at 2^w.
-struct Suffixes {
-  explicit Suffixes(int reach) : reach(reach) {}
+// Builds a table by putting each symbol in front of the AC table for the bits that it leaves.
+class Builder {
+ public:
+  Builder(const Code& ac, int widest, int reach) : reach_(reach) {
+    for (int width = 1; reach > 0 && width < widest; ++width) {
+      uint16_t* table = narrower_ + start(width);
+      build(ac, width, table);
+      // A short table repeats to fill a vector.
+      for (int i = 1 << width; i < 16; ++i) table[i] = table[i - (1 << width)];
+    }
+  }
 
   // Writes up to 15 entries too many.
-  void build(const Code& code, int width, Packed* table) const {
-    using simd::i16x16;
-    Packed* const end = table + (1 << width);
+  void build(const Code& code, int width, uint16_t* table) const {
+    using simd::i16x16, simd::u16x16;
+    uint16_t* const end = table + (1 << width);
     for (const Symbol symbol : code.symbols()) {
       if (symbol.length > width) break;
       const int count = 1 << (width - symbol.length), rest = width - symbol.bits();
-      const auto alone = simd::splat<i16x16>(symbol.bits() <= kMaxStepBits ? pack(symbol) : 0);
-      if (rest <= 0 || symbol.ends_block() || symbol.advance >= reach) {
+      const auto alone = simd::splat<u16x16>(symbol.bits() <= kMaxStepBits ? pack(symbol) : 0);
+      if (rest <= 0 || symbol.ends_block() || symbol.advance >= reach_) {
         for (int i = 0; i < count; i += 16) simd::store(table + i, alone);
       } else {
-        const int period = 1 << rest;
-        const auto limit = simd::splat<i16x16>(reach << 8 | 0xFF);
-        const auto most = simd::splat<i16x16>(kMaxStepBits);
+        const uint16_t* const after = narrower_ + start(rest);
+        const int16_t reach = reach_;
         for (int i = 0; i < count; i += 16) {
-          const auto joined = (i16x16)(simd::load<simd::u16x16>(of(rest) + (i & (period - 1))) +
-                                       (simd::u16x16)alone);
-          const auto refused = ((joined & 0x7FFF) > limit) | ((joined & 0xFF) > most);
+          const u16x16 joined = alone + simd::load<u16x16>(after + (i & ((1 << rest) - 1)));
+          const auto refused = ((i16x16)(joined & (kEndOfBlock - 1)) > reach) |
+                               ((i16x16)(joined >> kStateBits) > kMaxStepBits);
           simd::store(table + i, refused ? alone : joined);
         }
       }
@@ -50,29 +57,14 @@ struct Suffixes {
     std::fill(table, end, 0);
   }
 
-  void build_below(const Code& ac, int width) {
-    for (int narrower = 1; narrower < width; ++narrower) {
-      Packed* table = of(narrower);
-      build(ac, narrower, table);
-      for (int i = 1 << narrower; i < 16; ++i) table[i] = table[i - (1 << narrower)];
-    }
-  }
+ private:
+  static constexpr int start(int width) { return (1 << width) + 32 * width; }
 
-  // Short tables repeat to fill a vector.
-  Packed* of(int width) { return tables + (1 << width) + 32 * width; }
-  const Packed* of(int width) const { return tables + (1 << width) + 32 * width; }
-
-  int reach;
-  Packed tables[(1 << 13) + 32 * 14];
+  int reach_;
+  uint16_t narrower_[(1 << 13) + 32 * 13];
 };
 
 }  // namespace
-
-struct Skipper::Lane {
-  Walk* walk;
-  size_t position, state;
-  Position* next;
-};
 
 void Skipper::prepare(const Codes& codes) {
   codes_ = &codes;
@@ -81,109 +73,111 @@ void Skipper::prepare(const Codes& codes) {
   } tables[kMaxComponents];
 
   int start = 0;
-  for (size_t i = 0; i < codes.slots().size(); ++i) {
-    const Codes::Slot& slot = codes.slots()[i];
-    const auto add = [&](const Suffixes& suffixes, const Code& code, int width) {
-      const TableId id = TableId::after(start, width);
-      suffixes.build(code, width, &entries_[id.offset]);
-      start += TableId::room(width);
-      return id;
-    };
-    Suffixes early(kReach), late(kLateReach);
-    early.build_below(slot.ac, kWidth);
-    late.build_below(slot.ac, kLateWidth);
-    tables[i].dc = add(early, slot.dc, kDcWidth);
-    tables[i].ac = add(early, slot.ac, kWidth);
-    tables[i].late = add(late, slot.ac, kLateWidth);
-    tables[i].last = add(Suffixes(kLastReach), slot.ac, kLastWidth);
+  const auto add = [&](const Builder& builder, const Code& code, int width) {
+    const TableId id = TableId::after(start, width);
+    builder.build(code, width, &entries_[id.offset]);
+    start += TableId::room(width);
+    return id;
+  };
+  for (Tables* own = tables; const Codes::Slot& slot : codes.slots()) {
+    const Builder early(slot.ac, kWidth, kReach);
+    own->dc = add(early, slot.dc, kDcWidth);
+    own->ac = add(early, slot.ac, kWidth);
+    own->late = add(Builder(slot.ac, kLateWidth, kLateReach), slot.ac, kLateWidth);
+    own++->last = add(Builder(slot.ac, kLastWidth, kLastReach), slot.ac, kLastWidth);
   }
 
-  const TableId overrun = TableId::after(kMaxComponents * kSlotRoom, 1);
+  const TableId empty = TableId::after(kMaxComponents * kSlotRoom, 1);
   const int blocks = codes.sampling().blocks();
   for (int block = 0; block < blocks; ++block) {
     const Tables& own = tables[codes.slot_of(block)];
-    const int following = (block + 1) % blocks;
-    const State next{tables[codes.slot_of(following)].dc, uint16_t(following * kStates), 1};
-    State* states = &states_[block * kStates];
-    states[0] = {own.dc, uint16_t(block * kStates), 1};
-    for (int k = 1; k < 64; ++k) {
-      const TableId table = k + kReach <= 64 ? own.ac : k + kLateReach <= 64 ? own.late : own.last;
-      states[k] = {table, uint16_t(block * kStates + k), 0};
-    }
-    states[64] = next;
-    std::fill_n(states + 65, 15, State{overrun, next.proper, 0});
-    std::fill_n(states + kEndOfBlock + 1, 64, next);
+    const int first = block * kBlockStates, following = (block + 1) % blocks;
+    TableId* const ids = &tables_[first];
+    ids[0] = own.dc;
+    std::fill(ids + 1, ids + 65 - kReach, own.ac);
+    std::fill(ids + 65 - kReach, ids + 65 - kLateReach, own.late);
+    std::fill(ids + 65 - kLateReach, ids + 64, own.last);
+    std::fill(ids + 65, ids + kBlockStates, empty);
+    std::fill_n(&corrections_[first], kBlockStates, 0);
+    const auto end_at = [&, dc = tables[codes.slot_of(following)].dc](int state) {
+      tables_[state] = dc;
+      corrections_[state] = kNextNote + following * kBlockStates - state;
+    };
+    end_at(first + 64);
+    for (int k = 1; k <= 64; ++k) end_at(first + kEndOfBlock + k);
   }
 }
 
 // A fault takes one bit and ends the block, so that a lane that began at a wrong guess goes on.
-[[gnu::noinline]] Skipper::Entry Skipper::skip_slowly(const uint8_t* data, Position position,
-                                                      size_t state, Position* next) const {
-  const State& now = states_[state];
-  const bool overrun = !now.starts_block && now.proper != state;
-  const Symbol symbol =
-      codes_->at(now.proper / kStates, now.proper % kStates).match(peek(data, position));
-  if (symbol.length && !overrun) return pack(symbol);
-  next[-1] |= kFaulty;
-  return overrun ? 1 : pack(Symbol{1, 0, 0});
+[[gnu::noinline]] Skipper::Cursor Skipper::skip_slowly(const uint8_t* data, Cursor cursor) {
+  const int block = (cursor & kStateMask) / kBlockStates, k = (cursor & kStateMask) % kBlockStates;
+  if (k < 64) {
+    const Symbol symbol = codes_->at(block, k).match(peek(data, uint32_t(cursor) >> kStateBits));
+    if (symbol.length) return cursor + pack(symbol);
+  }
+  notes_[cursor / kNextNote - 1] |= kFaultyNote;
+  return cursor - k + pack({1, 0, 0});
 }
 
 // Each look-up waits for the one before, so one walk leaves the core mostly idle. Stepping several
-// in turn fills the gaps.
+// in turn fills the gaps. Lanes that have reached their end go to the back.
 template <int kCount>
-void Skipper::run(const uint8_t* data, Lane* lanes) const {
-  size_t position[kCount], state[kCount];
-  Position* next[kCount];
-  unroll<kCount>([&](auto i) {
-    position[i] = lanes[i].position, state[i] = lanes[i].state, next[i] = lanes[i].next;
-  });
-  while (true) {
-    ptrdiff_t nearest = PTRDIFF_MAX;
-    unroll<kCount>(
-        [&](auto i) { nearest = std::min<ptrdiff_t>(nearest, lanes[i].walk->end - position[i]); });
-    if (nearest <= 0) break;
-    for (int turns = nearest / (kStepsPerLoad * 31) + 1; turns > 0; --turns) {
-      uint64_t window[kCount];
-      unroll<kCount>([&](auto i) { window[i] = peek(data, position[i]); });
-      unroll<kStepsPerLoad * kCount>([&](auto step) {
-        constexpr int i = step % kCount;
-        const State& now = states_[state[i]];
-        *next[i] = position[i];
-        next[i] += now.starts_block;
-        size_t entry = entries_[now.table.index(window[i])];
-        if (entry) [[likely]] {
-          window[i] <<= entry % 64;
-          position[i] += entry & 0xFF;
-        } else {
-          entry = skip_slowly(data, position[i], state[i], next[i]);
-          position[i] += entry & 0xFF;
-          window[i] = peek(data, position[i]);
-        }
-        state[i] = now.proper + (entry >> 8);
+void Skipper::run(const uint8_t* data, Lane* lanes, int count) {
+  if (count == kCount) {
+    Cursor cursor[kCount];
+    uint64_t window[kCount];
+    unroll<kCount>([&](auto i) { cursor[i] = lanes[i].cursor; });
+    const auto step = [&](auto i) {
+      const size_t state = cursor[i] & kStateMask;
+      notes_[cursor[i] / kNextNote] = cursor[i];
+      const size_t entry = entries_[tables_[state].index(window[i])];
+      cursor[i] += corrections_[state];
+      cursor[i] += entry;
+      window[i] <<= entry >> kStateBits;
+      return entry;
+    };
+    do {
+      unroll<kCount>([&](auto i) { window[i] = peek(data, uint32_t(cursor[i]) >> kStateBits); });
+      unroll<kStepsPerLoad - 1>([&](auto) { unroll<kCount>(step); });
+      unroll<kCount>([&](auto i) {
+        if (__builtin_expect(step(i) == 0, 0)) cursor[i] = skip_slowly(data, cursor[i]);
       });
-    }
+    } while (unroll_while<kCount>(
+        [&](auto i) { return __builtin_expect(uint32_t(cursor[i]) < lanes[i].end, 1); }));
+    unroll<kCount>([&](auto i) { lanes[i].cursor = cursor[i]; });
+    const auto unfinished = [](const Lane& lane) { return uint32_t(lane.cursor) < lane.end; };
+    count = std::partition(lanes, lanes + kCount, unfinished) - lanes;
   }
-  int left = 0;
-  unroll<kCount>([&](auto i) {
-    Walk* walk = lanes[i].walk;
-    walk->count = next[i] - walk->starts;
-    if (position[i] < walk->end) lanes[left++] = {walk, position[i], state[i], next[i]};
-  });
-  resume<kCount - 1>(data, lanes, left);
+  if constexpr (kCount > 1) run<kCount - 1>(data, lanes, count);
 }
 
-template <int kMost>
-void Skipper::resume(const uint8_t* data, Lane* lanes, int count) const {
-  if constexpr (kMost > 0) {
-    count == kMost ? run<kMost>(data, lanes) : resume<kMost - 1>(data, lanes, count);
-  }
-}
-
-[[gnu::flatten]] void Skipper::walk(const uint8_t* data, std::span<Walk> walks) const {
+[[gnu::flatten]] void Skipper::walk_from(int first_lane, const uint8_t* data,
+                                         std::span<Walk> walks) {
+  static_assert((kLanes + 1) * kLongestWalk < 1 << (32 - kStateBits));
+  const Position origin = walks[0].begin / 8 * 8;
+  const int ended = (codes_->sampling().blocks() - 1) * kBlockStates + 64;
   Lane lanes[kLanes];
   int count = 0;
-  for (Walk& walk : walks) lanes[count++] = {&walk, walk.begin, 0, walk.starts};
-  resume<kLanes>(data, lanes, count);
+  for (const Walk& walk : walks) {
+    const Position begin = walk.begin - origin,
+                   length = std::min(walk.end - walk.begin, kLongestWalk);
+    lanes[count] = {(first_lane + count) * kNotesRoom * kNextNote + (begin << kStateBits) + ended,
+                    (begin + length) << kStateBits, count};
+    ++count;
+  }
+  run<kLanes>(data + origin / 8, lanes, count);
+  for (const Lane& lane : std::span(lanes, count)) {
+    const std::span notes(&notes_[(first_lane + lane.number) * kNotesRoom],
+                          &notes_[lane.cursor / kNextNote]);
+    for (uint32_t& note : notes) {
+      note = (origin + (note >> kStateBits)) | ((note & kStateMask) == kFaultyNote ? kFaulty : 0);
+    }
+    walks[lane.number].starts = notes;
+  }
 }
+
+void Skipper::walk(const uint8_t* data, std::span<Walk> walks) { walk_from(0, data, walks); }
+
+void Skipper::walk_alone(const uint8_t* data, Walk& walk) { walk_from(kLanes, data, {&walk, 1}); }
 
 }  // namespace feedline::jpeg

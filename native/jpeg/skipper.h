@@ -11,52 +11,58 @@ inline constexpr Position kFaulty = Position{1} << 31;
 
 class Skipper {
  public:
-  static constexpr int kLanes = 4;
-  // A walk passes its end by fewer bits than this.
-  static constexpr Position kOvershoot = 128;
+  static constexpr int kLanes = 6;
+  static constexpr Position kLongestWalk = 1 << 18;
 
-  // Takes `begin` for the start of an MCU, and goes on whatever it meets.
+  // Takes `begin` for the start of an MCU, and goes on to `end` or just past it, whatever it meets.
   struct Walk {
     Position begin, end;
-    Position* starts;  // Room for one a bit, up to the overshoot.
-    size_t count = 0;
+    std::span<const Position> starts;  // What it found.
   };
 
   // `codes` must last until the next call.
   void prepare(const Codes& codes);
 
-  // Does up to kLanes walks at once.
-  void walk(const uint8_t* data, std::span<Walk> walks) const;
+  // Does up to kLanes walks at once, which must be in order and leave no gaps.
+  void walk(const uint8_t* data, std::span<Walk> walks);
+
+  // Does one walk, and leaves the findings of the others as they are.
+  void walk_alone(const uint8_t* data, Walk& walk);
 
  private:
-  // What one look-up passes, which is as many symbols as its index shows: their bits in the low
-  // byte and their advance in the high one. Zero when the slow way is needed.
+  // All that a lane knows, in one number, so that one addition moves it on. From the top: the
+  // index of its next note (32 bits), its position (22) and its state (10). A state is 80 x block
+  // of the MCU + coefficient, plus 512 after the symbol that ends a block.
+  using Cursor = uint64_t;
+
+  // What a look-up adds to a cursor, for as many symbols as its index shows. Zero stalls the lane
+  // until the slow way is taken.
   using Entry = uint16_t;
 
-  // A lane is in state kStates x block of the MCU + coefficient. Adding an entry's advance may
-  // lead past the block's end; such a state stands for the start of the next block.
-  struct State {
-    TableId table;
-    uint16_t proper;
-    uint32_t starts_block;
+  struct Lane {
+    Cursor cursor;
+    uint32_t end;  // Compares with the cursor's lower half.
+    int number;
   };
 
-  struct Lane;
-
-  static constexpr int kStates = 256;
-  static constexpr int kDcWidth = 10, kWidth = 12, kLateWidth = 9, kLastWidth = 8;
+  static constexpr int kStates = 1024;
+  static constexpr int kDcWidth = 10, kWidth = 13, kLateWidth = 9, kLastWidth = 8;
   static constexpr int kSlotRoom = TableId::room(kDcWidth) + TableId::room(kWidth) +
                                    TableId::room(kLateWidth) + TableId::room(kLastWidth);
+  static constexpr size_t kNotesRoom = kLongestWalk + 328;  // One a bit, with the overshoot.
 
-  Entry skip_slowly(const uint8_t* data, Position position, size_t state, Position* next) const;
+  void walk_from(int first_lane, const uint8_t* data, std::span<Walk> walks);
   template <int kCount>
-  void run(const uint8_t* data, Lane* lanes) const;
-  template <int kMost>
-  void resume(const uint8_t* data, Lane* lanes, int count) const;
+  void run(const uint8_t* data, Lane* lanes, int count);
+  Cursor skip_slowly(const uint8_t* data, Cursor cursor);
 
-  std::array<State, kMaxMcuBlocks * kStates> states_;
+  // A state past a block's end stands for the next block's start. Its correction leads there, and
+  // also moves on to the next note.
+  std::array<Cursor, kStates> corrections_;
+  std::array<TableId, kStates> tables_;
   std::array<Entry, kMaxComponents * kSlotRoom + TableId::room(1)> entries_{};
   const Codes* codes_ = nullptr;
+  std::array<uint32_t, (kLanes + 1) * kNotesRoom> notes_;  // The lower halves of cursors.
 };
 
 }  // namespace feedline::jpeg
