@@ -15,7 +15,9 @@ class Kernel {
         scale_(double(axis.in_size) / axis.out_size),
         stretch_(axis.antialias ? std::max(scale_, 1.0) : 1.0),
         shrink_(1 / stretch_),
-        support_(stretch_ * (axis.filter == Filter::bicubic ? 2 : 1)) {}
+        support_(axis.filter == Filter::area
+                     ? (scale_ + 1) / 2
+                     : stretch_ * (axis.filter == Filter::bicubic ? 2 : 1)) {}
 
   double stretch() const { return stretch_; }
 
@@ -31,6 +33,9 @@ class Kernel {
 
   double weight(int output, int input) const {
     const double x = std::abs(input + 0.5 - (output + 0.5) * scale_) * shrink_;
+    // The length that the input pixel shares with the output pixel.
+    if (axis_.filter == Filter::area)
+      return std::clamp(support_ - x * stretch_, 0.0, std::min(scale_, 1.0));
     if (axis_.filter == Filter::bilinear) return std::max(1 - x, 0.0);
     const double a = axis_.antialias ? -0.5 : -0.75;
     if (x < 1) return ((a + 2) * x - (a + 3)) * x * x + 1;

@@ -3,11 +3,19 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <string_view>
 #include <vector>
 
 namespace feedline {
 
-enum class Filter : uint8_t { nearest, bilinear, bicubic };
+enum class Filter : uint8_t { nearest, bilinear, bicubic, area };
+
+inline Filter filter_named(std::string_view name) {
+  return name == "nearest"    ? Filter::nearest
+         : name == "bilinear" ? Filter::bilinear
+         : name == "bicubic"  ? Filter::bicubic
+                              : Filter::area;
+}
 
 struct Axis {
   int in_size, out_size;

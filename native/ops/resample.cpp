@@ -9,9 +9,7 @@ class Resample : public FusableOp {
   explicit Resample(Args& args)
       : height_(args.take("height")),
         width_(args.take("width")),
-        filter_(args.text("filter") == "nearest"    ? Filter::nearest
-                : args.text("filter") == "bilinear" ? Filter::bilinear
-                                                    : Filter::bicubic),
+        filter_(filter_named(args.text("filter"))),
         antialias_(args.take("antialias").number(0)) {}
 
   Shape shape(Shape in, int sample) const override {

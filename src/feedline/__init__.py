@@ -10,12 +10,14 @@ from feedline.sources.fixed_records import RecordLayout
 from feedline.sources.opening import open
 from feedline.sources.sequences import from_sequence
 from feedline.spec import Spec
-from feedline.steps.crop import CenterCrop, RandomCrop
+from feedline.steps.crop import CenterCrop, CenterFraction, RandomCrop
 from feedline.steps.decode import Decode
+from feedline.steps.distorted_crop import RandomDistortedCrop
 from feedline.steps.flip import RandomHorizontalFlip, RandomVerticalFlip
 from feedline.steps.python import Map
 from feedline.steps.resize import Resize
 from feedline.steps.resized_crop import RandomResizedCrop
+from feedline.steps.standardize import Standardize, SubtractMean
 from feedline.steps.step import Step
 from feedline.steps.values import IMAGENET_MEAN, IMAGENET_STD, Normalize, Rescale, ToDtype
 from feedline.steps.views import Views
@@ -24,6 +26,7 @@ __all__ = [
     "IMAGENET_MEAN",
     "IMAGENET_STD",
     "CenterCrop",
+    "CenterFraction",
     "DataWarning",
     "Dataset",
     "Decode",
@@ -33,6 +36,7 @@ __all__ = [
     "Normalize",
     "Pipeline",
     "RandomCrop",
+    "RandomDistortedCrop",
     "RandomHorizontalFlip",
     "RandomResizedCrop",
     "RandomVerticalFlip",
@@ -42,7 +46,9 @@ __all__ = [
     "SampleError",
     "Spec",
     "SpecError",
+    "Standardize",
     "Step",
+    "SubtractMean",
     "ToDtype",
     "Views",
     "from_arrays",

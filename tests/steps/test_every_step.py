@@ -11,11 +11,13 @@ from feedline import _native
 
 EXAMPLES = [
     fl.CenterCrop((21, 70)),
+    fl.CenterFraction(0.6, square=True),
     fl.Decode(channels=1),
     fl.Map(lambda image, rng: image[:: rng.choice([1, -1])], rng=True),
     fl.Normalize(0.4, 0.3),
     fl.RandomCrop(24, padding=(1, 9), pad_if_needed=True, fill=7),
     fl.RandomCrop(24, padding=30, padding_mode="reflect"),
+    fl.RandomDistortedCrop(fallback="square"),
     fl.RandomHorizontalFlip(),
     fl.RandomResizedCrop((19, 37)),
     fl.RandomResizedCrop(8, interpolation="bicubic"),
@@ -24,6 +26,12 @@ EXAMPLES = [
     fl.Resize(25, max_size=60),
     fl.Resize((33, 20), "nearest"),
     fl.Resize((33, 20), "bicubic", antialias=False),
+    fl.Resize(25, max_size=60, convention="tf", dtype="uint8"),
+    fl.Resize((33, 20), "area", convention="tf"),
+    fl.Resize((70, 41), "bicubic", convention="tf"),
+    fl.Resize((33, 20), "nearest", convention="tf1"),
+    fl.Standardize(),
+    fl.SubtractMean(120),
     fl.ToDtype("bfloat16", scale=True),
     fl.Views(2, fl.RandomResizedCrop(20), stack="channels"),
 ]

@@ -1,11 +1,11 @@
-"""Crops of a fixed size."""
+"""Centred crops, and random ones of a fixed size."""
 
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from feedline.arguments import one_of
+from feedline.arguments import number, one_of
 from feedline.ops.geometry import Crop
 from feedline.ops.op import Op, Refuse, Sizes
 from feedline.rng import Draws, Ints
@@ -13,16 +13,24 @@ from feedline.spec import Spec
 from feedline.steps.options import BORDERS, NO_FILL, Fill, height_and_width, margins
 from feedline.steps.step import Params, Refusal, Step, with_size
 
+_ROUNDINGS = {"even": np.rint, "down": np.floor, "up": np.ceil}
+
 
 @dataclass(frozen=True)
 class CenterCrop(Step):
-    """Keep the middle. An image that is too small is padded with `fill`."""
+    """Keep the middle. An image that is too small is padded with `fill`.
+
+    `rounding` is for an offset that falls on a half: to "even" as in torchvision, "down" as in
+    `tf.image.resize_with_crop_or_pad`, or "up".
+    """
 
     size: Any
     fill: Any = NO_FILL
+    rounding: str = "even"
 
     def __post_init__(self) -> None:
         self.settle(size=height_and_width("size", self.size), fill=Fill.of(self.fill))
+        one_of("rounding", self.rounding, _ROUNDINGS)
 
     def output(self, spec: Spec) -> Spec:
         self.fill.check(spec)
@@ -30,14 +38,52 @@ class CenterCrop(Step):
 
     def lower(self, params: Params, sizes: Sizes, spec: Spec) -> list[Op]:
         height, width = self.size
-        top, left = _centred(sizes.height - height), _centred(sizes.width - width)
+        top, left = self._offset(sizes.height - height), self._offset(sizes.width - width)
         return [Crop(top, left, height, width, "constant", *self.fill)]
 
+    def _offset(self, spare: Ints) -> Ints:
+        # Both libraries round towards zero when they pad.
+        half = spare / 2
+        return np.where(spare < 0, half, _ROUNDINGS[self.rounding](half)).astype(np.int64)
 
-def _centred(spare: Ints) -> Ints:
-    # torchvision rounds a half to even when it crops, and towards zero when it pads.
-    half = spare / 2
-    return np.where(spare < 0, half, np.rint(half)).astype(np.int64)
+
+@dataclass(frozen=True)
+class CenterFraction(Step):
+    """Keep the middle `fraction` of each side, as `tf.image.central_crop` does.
+
+    With `square`, keep a centred square whose side is that fraction of the shorter one.
+    """
+
+    fraction: float
+    square: bool = False
+
+    def __post_init__(self) -> None:
+        self.settle(
+            fraction=number("fraction", self.fraction, 1e-6, 1),
+            square=one_of("square", self.square, (False, True)),
+        )
+
+    def output(self, spec: Spec) -> Spec:
+        if None in spec.shape[:2]:
+            return with_size(spec, None, None)
+        _, _, height, width = self._window(Sizes.of(*spec.shape[:2]))
+        return with_size(spec, int(height[0]), int(width[0]))
+
+    def lower(self, params: Params, sizes: Sizes, spec: Spec) -> list[Op]:
+        return [Crop(*self._window(sizes))]
+
+    def _window(self, sizes: Sizes) -> tuple[Ints, Ints, Ints, Ints]:
+        if self.square:
+            return centred_square(sizes, self.fraction)
+        top, left = (((n - n * self.fraction) / 2).astype(np.int64) for n in sizes[:2])
+        return top, left, sizes.height - 2 * top, sizes.width - 2 * left
+
+
+def centred_square(sizes: Sizes, fraction: float) -> tuple[Ints, Ints, Ints, Ints]:
+    """Top, left, height and width, rounded as TensorFlow's ImageNet pipelines round them."""
+    shorter = np.minimum(sizes.height, sizes.width).astype(np.float32)
+    side = np.maximum((np.float32(fraction) * shorter).astype(np.int64), 1)
+    return (sizes.height - side + 1) // 2, (sizes.width - side + 1) // 2, side, side
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,32 @@
+"""Primitives that follow TensorFlow's arithmetic."""
+
+from dataclasses import dataclass, replace
+
+from feedline.ops.op import Op, Param, Sizes
+
+
+@dataclass(frozen=True, eq=False)
+class Interpolate(Op):
+    """A resize without antialiasing, to float32 or truncated to uint8. Nearest keeps the type."""
+
+    local = True
+
+    height: Param
+    width: Param
+    filter: str
+    #: Output i lies at i * scale, not (i + 0.5) * scale - 0.5.
+    legacy: bool
+    truncate: bool = False
+
+    def move(self, sizes: Sizes) -> Sizes:
+        return sizes.resized(self.height, self.width, sizes.boxes)
+
+    def for_mask(self) -> Op:
+        return replace(self, filter="nearest")
+
+
+@dataclass(frozen=True, eq=False)
+class Standardize(Op):
+    """To float32 with mean 0 and variance 1 over the whole image."""
+
+    fusable = True

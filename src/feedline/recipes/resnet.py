@@ -1,0 +1,48 @@
+"""The inputs of the official TensorFlow ResNet, for CIFAR-10 and for ImageNet."""
+
+from typing import Any
+
+from feedline.arguments import one_of
+from feedline.pipeline import Pipeline
+from feedline.spec import FLOAT_DTYPES, dtype_name
+from feedline.steps.crop import CenterCrop, RandomCrop
+from feedline.steps.decode import Decode
+from feedline.steps.distorted_crop import RandomDistortedCrop
+from feedline.steps.flip import RandomHorizontalFlip
+from feedline.steps.options import side
+from feedline.steps.resize import Resize
+from feedline.steps.standardize import Standardize, SubtractMean
+from feedline.steps.step import Step
+from feedline.steps.values import ToDtype
+
+_CHANNEL_MEANS = (123.68, 116.78, 103.94)
+
+
+def cifar10(train: bool = True, *, dtype: Any = "float32") -> Pipeline:
+    """Per-image standardisation; for training, after padding by 4, a 32x32 crop and a flip."""
+    augment = [RandomCrop(32, padding=4), RandomHorizontalFlip()] if train else []
+    return Pipeline(Decode(), augment, Standardize(), cast(dtype))
+
+
+def resnet(
+    train: bool = True, size: int = 224, *, resize_size: int | None = None, dtype: Any = "float32"
+) -> Pipeline:
+    """A box-guided crop and a flip, or a centre crop; then the channel means come off 0..255.
+
+    `resize_size` is the shorter side before the centre crop: 256 for a `size` of 224, and in that
+    proportion for others.
+    """
+    size = side("size", size)
+    if train:
+        resize = Resize((size, size), convention="tf1")
+        geometry = [RandomDistortedCrop(), RandomHorizontalFlip(), resize]
+    else:
+        shorter = round(size * 256 / 224) if resize_size is None else resize_size
+        geometry = [Resize(shorter, convention="tf1"), CenterCrop(size, rounding="down")]
+    return Pipeline(Decode(), geometry, SubtractMean(_CHANNEL_MEANS), cast(dtype))
+
+
+def cast(dtype: Any) -> list[Step]:
+    """What turns a recipe's float32 into `dtype`."""
+    name = one_of("dtype", dtype_name(dtype), FLOAT_DTYPES)
+    return [] if name == "float32" else [ToDtype(name)]

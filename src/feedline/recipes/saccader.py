@@ -1,0 +1,27 @@
+"""The ImageNet input of the Saccader attention model."""
+
+from feedline.pipeline import Pipeline
+from feedline.steps.crop import CenterFraction
+from feedline.steps.decode import Decode
+from feedline.steps.distorted_crop import RandomDistortedCrop
+from feedline.steps.flip import RandomHorizontalFlip
+from feedline.steps.options import side
+from feedline.steps.resize import Resize
+from feedline.steps.values import IMAGENET_MEAN, IMAGENET_STD, Normalize
+
+
+def saccader(train: bool = True, size: int = 224, *, crop: bool = True) -> Pipeline:
+    """A random or centred crop, an unclipped legacy bicubic resize and ImageNet's normalisation.
+
+    Evaluation leaves out a margin of `size // 10` pixels, or none with `crop=False`. For the
+    background class and padded batches, use `data.with_label_offset(1)` and `last="pad"`.
+    """
+    size = side("size", size)
+    resize = Resize((size, size), "bicubic", convention="tf1")
+    if train:
+        window = RandomDistortedCrop((0.08, 1.0), (3 / 4, 4 / 3), use_boxes=False)
+        geometry = [window, resize, RandomHorizontalFlip()]
+    else:
+        margin = size // 10 if crop else 0
+        geometry = [CenterFraction(size / (size + margin), square=True), resize]
+    return Pipeline(Decode(), geometry, Normalize(IMAGENET_MEAN, IMAGENET_STD))
