@@ -227,6 +227,22 @@ inline u16x8 to_bfloat16(f32x8 value) {
   return __builtin_convertvector(rounded >> 16, u16x8);
 }
 
+inline f32x8 from_float16(u16x8 half) {
+#if defined(__AVX2__)
+  return (f32x8)_mm256_cvtph_ps((__m128i)half);
+#else
+  const auto wide = __builtin_convertvector(half, u32x8);
+  const u32x8 bits = (wide & 0x7FFF) << 13;
+  // The product moves the exponent to its new bias, and makes subnormal halves normal.
+  const u32x8 size = bits >= 0x7C00 << 13 ? bits | 0x7F800000 : (u32x8)((f32x8)bits * 0x1p112f);
+  return (f32x8)(size | (wide & 0x8000) << 16);
+#endif
+}
+
+inline f32x8 from_bfloat16(u16x8 half) {
+  return (f32x8)(__builtin_convertvector(half, u32x8) << 16);
+}
+
 // Eight pixels of either type as floats.
 inline f32x8 load_floats(const uint8_t* from) {
   return __builtin_convertvector(widen8(from), f32x8);

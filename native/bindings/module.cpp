@@ -3,6 +3,7 @@
 namespace feedline {
 void bind_files(nanobind::module_& module);
 void bind_jpeg(nanobind::module_& module);
+void bind_mix(nanobind::module_& module);
 void bind_records(nanobind::module_& module);
 void bind_program(nanobind::module_& module);
 }  // namespace feedline
@@ -27,6 +28,7 @@ DEFINE_MODULE(FEEDLINE_MODULE) {
   module.def("cpu_has_avx2", &cpu_has_avx2);
   feedline::bind_files(module);
   feedline::bind_jpeg(module);
+  feedline::bind_mix(module);
   feedline::bind_records(module);
   feedline::bind_program(module);
 }

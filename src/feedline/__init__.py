@@ -14,6 +14,9 @@ from feedline.steps.crop import CenterCrop, CenterFraction, RandomCrop
 from feedline.steps.decode import Decode
 from feedline.steps.distorted_crop import RandomDistortedCrop
 from feedline.steps.flip import RandomHorizontalFlip, RandomVerticalFlip
+from feedline.steps.map_batch import MapBatch
+from feedline.steps.mix import CutMix, MixUp
+from feedline.steps.one_hot import OneHot
 from feedline.steps.python import Map
 from feedline.steps.resize import Resize
 from feedline.steps.resized_crop import RandomResizedCrop
@@ -27,13 +30,17 @@ __all__ = [
     "IMAGENET_STD",
     "CenterCrop",
     "CenterFraction",
+    "CutMix",
     "DataWarning",
     "Dataset",
     "Decode",
     "FeedlineError",
     "Loader",
     "Map",
+    "MapBatch",
+    "MixUp",
     "Normalize",
+    "OneHot",
     "Pipeline",
     "RandomCrop",
     "RandomDistortedCrop",

@@ -1,6 +1,7 @@
 """The public loader."""
 
 import contextlib
+import dataclasses
 import itertools
 import math
 import time
@@ -12,7 +13,7 @@ from typing import Any, Self
 from feedline.arguments import one_of, several, whole
 from feedline.errors import ArgumentError, ClosedError, DataWarning, SampleError
 from feedline.pipeline import Pipeline
-from feedline.plan.check import check, output_dtype
+from feedline.plan.check import check, check_fields, output_dtype
 from feedline.run.assemble import PerView
 from feedline.run.buffers import BufferPool
 from feedline.run.cores import default_threads
@@ -24,6 +25,7 @@ from feedline.run.threads import Threads
 from feedline.sources.dataset import Dataset
 from feedline.spec import dtype_name
 from feedline.steps.decode import Decode
+from feedline.steps.mix import mixes
 
 _MAX_THREADS = 4096
 
@@ -117,7 +119,7 @@ class Loader:
         ends = check(plans.chain, data.spec)
         for end in filter(None, ends):
             output_dtype(end, self._dtype)
-        self._check_fields(known=None not in ends)
+        self._check_fields(known=check_fields(plans.chain, data.fields) and None not in ends)
         self._pace = Pace.of(
             self.batch_size,
             self.threads,
@@ -154,6 +156,16 @@ class Loader:
         batches = self._pass()
         self._passes.add(batches)
         return batches
+
+    @property
+    def mixup_enabled(self) -> bool:
+        """Whether MixUp and CutMix mix. Switched off, they still give smoothed rows as labels."""
+        maker = self._open_maker()
+        return maker.mixing and mixes(maker.plans.chain.every_step())
+
+    @mixup_enabled.setter
+    def mixup_enabled(self, enabled: bool) -> None:
+        self._maker = dataclasses.replace(self._open_maker(), mixing=bool(enabled))
 
     def set_epoch(self, epoch: int) -> None:
         """Start the next pass at the beginning of this epoch."""

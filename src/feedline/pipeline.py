@@ -66,6 +66,7 @@ class Pipeline:
         decodes = any(isinstance(step, Decode) for step in self._chain.every_step())
         spec = spec or (ENCODED if decodes else UNKNOWN)
         plan = explain(self.plans(spec, dtype).root, dtype)
+        plan += [f"{link.label} -> runs on the whole batch" for link in self._chain.batch_links]
         return "\n".join([f"input: {spec}", *plan, f"SIMD level: {_native.level}"])
 
     def __call__(

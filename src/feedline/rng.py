@@ -81,6 +81,11 @@ class Draws:
         """The same stream, from its start, for some of the samples."""
         return Draws(self._identities[rows], self._key)
 
+    def together(self) -> "Draws":
+        """A stream with one entry, which depends on all these samples and their order."""
+        placed = _mix(self._identities ^ _salts(("together",), 0, len(self))[:, 0])
+        return Draws(placed.sum(keepdims=True), self._key)
+
     def uniform(self, low: Any = None, high: Any = 1.0, count: int | None = None) -> Floats:
         """From low, or 0, up to but not including high."""
         bits = _mix(self._identities ^ _salts(self._key, self._drawn, count or 1))

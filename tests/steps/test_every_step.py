@@ -35,6 +35,8 @@ EXAMPLES = [
     fl.ToDtype("bfloat16", scale=True),
     fl.Views(2, fl.RandomResizedCrop(20), stack="channels"),
 ]
+# These come last and depend on the batch, so test_whole_batch.py holds them to the same rules.
+WHOLE_BATCH = {fl.CutMix, fl.MapBatch, fl.MixUp, fl.OneHot}
 each_example = pytest.mark.parametrize("step", EXAMPLES, ids=str)
 
 AWKWARD = [noise(1, 1), noise(1, 150), noise(150, 1), photo(30, 40, channels=1)]
@@ -60,7 +62,7 @@ def batches(step, *, before=(), optimise=True, threads=1, batch_size=16, layout=
 def test_every_public_step_has_an_example():
     public = [getattr(fl, name) for name in fl.__all__]
     steps = {kind for kind in public if isinstance(kind, type) and issubclass(kind, fl.Step)}
-    assert steps - {fl.Step} == {type(step) for step in EXAMPLES}
+    assert steps - {fl.Step} - WHOLE_BATCH == {type(step) for step in EXAMPLES}
 
 
 @each_example

@@ -1,9 +1,12 @@
 """Gives each step its name and its random key, and forks at Views. No spec is needed yet."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from feedline.errors import ArgumentError
 from feedline.rng import Key
+from feedline.steps.batch import BatchStep
+from feedline.steps.one_hot import OneHot
+from feedline.steps.python import Map
 from feedline.steps.step import Step
 from feedline.steps.views import Views
 
@@ -11,9 +14,13 @@ from feedline.steps.views import Views
 @dataclass(frozen=True)
 class Link:
     step: Step
-    label: str
+    number: str
     #: Counts random steps only, so adding or removing any other changes no draw.
     key: Key
+
+    @property
+    def label(self) -> str:
+        return f"step {self.number} {self.step}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,24 +31,47 @@ class Chain:
     views: tuple["Chain", ...] = ()
     view: int = 0
     stack: str | None = None
+    #: The steps over the whole batch, which follow every view.
+    batch_links: tuple[Link, ...] = ()
 
     def every_step(self) -> list[Step]:
-        own = [link.step for link in self.links]
+        own = [link.step for link in self.links + self.batch_links]
         return own + [step for view in self.views for step in view.every_step()]
 
 
 def arrange(steps: tuple[Step, ...]) -> Chain:
     links = _links(steps, "", ())
+    for place, link in enumerate(links):
+        for later in links[place:] if isinstance(link.step, BatchStep) else ():
+            _check_order(link, later)
+    whole = tuple(link for link in links if isinstance(link.step, BatchStep))
+    each = tuple(link for link in links if not isinstance(link.step, BatchStep))
+    return replace(_forked(each), batch_links=whole)
+
+
+def _check_order(link: Link, later: Link) -> None:
+    reads_labels = isinstance(later.step, Map) and later.step.input == "sample"
+    if isinstance(later.step, BatchStep) or (isinstance(link.step, OneHot) and not reads_labels):
+        return
+    raise ArgumentError(
+        f"{link.label} takes a whole batch, so it must come after {later.label}, which takes one "
+        "image at a time. Move it to the end."
+    )
+
+
+def _forked(links: tuple[Link, ...]) -> Chain:
     forks = [(place, link.step) for place, link in enumerate(links) if isinstance(link.step, Views)]
     if not forks:
         return Chain(links)
     place, views = forks[0]
     if len(forks) > 1 or any(isinstance(step, Views) for view in views.views for step in view):
         raise ArgumentError("a pipeline takes one Views step. List every view in it.")
+    if inner := [step for view in views.views for step in view if isinstance(step, BatchStep)]:
+        raise ArgumentError(f"{inner[0]} takes a whole batch, so it must come after Views")
     chains = []
     for view, own in enumerate(views.views):
-        inside = _links(own, f"{place + 1}.", ("view", view))
-        after = (Link(link.step, link.label, (*link.key, view)) for link in links[place + 1 :])
+        inside = _links(own, f"{links[place].number}.", ("view", view))
+        after = (replace(link, key=(*link.key, view)) for link in links[place + 1 :])
         chains.append(Chain((*inside, *after), view=view))
     return Chain(links[:place], tuple(chains), stack=views.stack)
 
@@ -49,6 +79,6 @@ def arrange(steps: tuple[Step, ...]) -> Chain:
 def _links(steps: tuple[Step, ...], prefix: str, key: Key) -> tuple[Link, ...]:
     links, random_before = [], 0
     for number, step in enumerate(steps, 1):
-        links.append(Link(step, f"step {prefix}{number} {step}", (*key, random_before)))
+        links.append(Link(step, f"{prefix}{number}", (*key, random_before)))
         random_before += step.random
     return tuple(links)

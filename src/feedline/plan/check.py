@@ -3,7 +3,9 @@
 from feedline.errors import SpecError
 from feedline.plan.chain import Chain, Link
 from feedline.spec import Spec
+from feedline.steps.batch import BatchStep
 from feedline.steps.decode import Decode
+from feedline.steps.map_batch import MapBatch
 from feedline.steps.python import Map
 from feedline.steps.step import Refusal
 
@@ -38,6 +40,21 @@ def check(chain: Chain, spec: Spec | None, giver: str = "the data") -> list[Spec
         ends = [end for view in chain.views for end in check(view, spec, giver)]
         return ends if known else [None] * len(ends)
     return [spec if known else None]
+
+
+def check_fields(chain: Chain, fields: tuple[str, ...]) -> bool:
+    """Checks the steps over whole batches, and says whether the batch's fields are known."""
+    if any(isinstance(step, Map) and step.input == "sample" for step in chain.every_step()):
+        return False
+    for link in chain.batch_links:
+        assert isinstance(link.step, BatchStep)
+        try:
+            link.step.check_data(fields)
+        except Refusal as refusal:
+            raise SpecError(f"{link.label} takes {refusal.takes}. {refusal.remedy}") from None
+        if any(isinstance(step, MapBatch) for step in link.step.parts()):
+            return False
+    return True
 
 
 def output_dtype(spec: Spec, wanted: str | None) -> str:

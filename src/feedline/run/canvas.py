@@ -11,6 +11,7 @@ from feedline.rng import Floats, Ints
 from feedline.run.buffers import BufferPool
 from feedline.run.costs import Costs
 from feedline.sources.fetched import Column
+from feedline.spec import numpy_dtype
 
 
 class Piece(NamedTuple):
@@ -22,15 +23,6 @@ class Piece(NamedTuple):
     errors: dict[int, str]
     #: Seconds by stage, and how many samples left the native decoder.
     costs: Costs
-
-
-def numpy_dtype(name: str) -> np.dtype[Any]:
-    if name == "bfloat16":
-        import ml_dtypes
-
-        dtype: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
-        return dtype
-    return np.dtype(name)
 
 
 def unequal_sizes(first: str, second: str) -> SpecError:

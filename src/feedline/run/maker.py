@@ -16,9 +16,11 @@ from feedline.run.buffers import BufferPool
 from feedline.run.canvas import Canvas, Piece
 from feedline.run.costs import Costs
 from feedline.run.order import Cursor, Ticket
+from feedline.run.whole_batch import run_batch_steps
 from feedline.run.worker import Slice
 from feedline.sources.dataset import Dataset
 from feedline.sources.fetched import Arena
+from feedline.steps.batch import WholeBatch
 from feedline.steps.python import Map
 
 # Python steps and masks hold whole images for every sample of a slice, so they get short ones.
@@ -58,11 +60,13 @@ class Maker:
     channels_first: bool
     skip_errors: bool
     pool: BufferPool
+    mixing: bool = True
     _slice_limit: int | None = field(init=False)
 
     def __post_init__(self) -> None:
         has_function = any(isinstance(step, Map) for step in self.plans.chain.every_step())
         self._slice_limit = _SHORT_SLICE if has_function or "mask" in self.data.fields else None
+        self._classes = len(self.data.classes or ()) or None
 
     def name(self, index: int) -> str:
         return f"sample {index:,} ({self.data.locate(index)})"
@@ -125,9 +129,12 @@ class Maker:
                 for slot, cause in errors.items()
                 if start <= slot < rows.stop
             }
+            batch = rows_of(whole, kept)
+            if self.plans.chain.batch_links and (self.skip_errors or not own):
+                batch = self._through_batch_steps(batch, job.draws.take(rows), costs)
             made.append(
                 Made(
-                    rows_of(whole, kept),
+                    batch,
                     ticket.after,
                     int(np.count_nonzero(valid[rows])),
                     own,
@@ -136,6 +143,22 @@ class Maker:
             )
             costs = Costs()
         return made
+
+    def _through_batch_steps(self, batch: Batch, draws: Draws, costs: Costs) -> Batch:
+        started = time.perf_counter()
+        rows = np.flatnonzero(batch["index"] < len(self.data))
+        whole = WholeBatch(
+            batch,
+            rows,
+            batch["index"][rows],
+            self.channels_first,
+            self._classes,
+            self.mixing,
+            self.name,
+        )
+        batch = run_batch_steps(self.plans.chain.batch_links, whole, draws)
+        costs.add(batch_steps=time.perf_counter() - started)
+        return batch
 
     def _fill(self, canvas: Canvas, start: int, draws: Draws) -> Piece:
         """As many samples from `start` on as one fetch gives."""

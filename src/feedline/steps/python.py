@@ -54,7 +54,7 @@ class Map(Step):
         extra = [generator] if self.rng else []
         if self.input == "sample":
             result = self.fn(sample, *extra)
-        elif _is_from(self.fn, "albumentations"):
+        elif is_from(self.fn, "albumentations"):
             result = {"image": self.fn(image=sample["image"])["image"]}
         else:
             result = {"image": self.fn(_convert(sample["image"], self.input), *extra)}
@@ -80,16 +80,16 @@ class Map(Step):
         )
 
 
-def _is_from(value: object, package: str) -> bool:
+def is_from(value: object, package: str) -> bool:
     return any(kind.__module__.split(".")[0] == package for kind in type(value).__mro__)
 
 
 def _ignores_arrays(fn: Any) -> bool:
-    if not _is_from(fn, "torchvision"):
+    if not is_from(fn, "torchvision"):
         return False
     first = fn.transforms[0] if type(fn).__name__ == "Compose" else fn
     converts = type(first).__name__ in ("ToImage", "ToPILImage", "ToTensor")
-    return _is_from(first, "torchvision") and not converts
+    return is_from(first, "torchvision") and not converts
 
 
 def _convert(image: Any, form: str) -> Any:
@@ -108,11 +108,11 @@ def as_image(value: Any) -> Any:
     """Bytes, or uint8 or float32 HWC pixels, from an array, a CHW tensor or a Pillow image."""
     if isinstance(value, bytes | bytearray | memoryview):
         return bytes(value)
-    if _is_from(value, "PIL"):
+    if is_from(value, "PIL"):
         value = np.asarray(
             value if value.mode in ("L", "RGB", "RGBA", "F") else value.convert("RGB")
         )
-    elif _is_from(value, "torch"):
+    elif is_from(value, "torch"):
         value = value.detach().float() if value.is_floating_point() else value
         value = (value.permute(1, 2, 0) if value.ndim == 3 else value).cpu().numpy()
     elif hasattr(value, "__array__"):

@@ -1,0 +1,28 @@
+"""The last stage of making a batch: the steps that take all of it at once."""
+
+from feedline.errors import FeedlineError, StepError
+from feedline.plan.chain import Link
+from feedline.rng import Draws
+from feedline.run.assemble import Batch, PerView
+from feedline.steps.batch import BatchStep, WholeBatch
+
+
+def run_batch_steps(links: tuple[Link, ...], batch: WholeBatch, draws: Draws) -> Batch:
+    """`draws` are those of the batch's samples."""
+    per_view = [name for name, value in batch.fields.items() if isinstance(value, PerView)]
+    rng = draws.together()
+    for link in links:
+        assert isinstance(link.step, BatchStep)
+        try:
+            link.step.apply(batch, rng.child(*link.key))
+        except FeedlineError:
+            raise
+        except Exception as error:
+            first = [f"the batch that starts with {batch.name(int(i))}" for i in batch.indices[:1]]
+            which = first[0] if first else "a batch without samples"
+            cause = f"{type(error).__name__}: {error}"
+            raise StepError(f"{link.label} failed on {which}: {cause}") from error
+    return {
+        name: PerView(value) if name in per_view and isinstance(value, list) else value
+        for name, value in batch.fields.items()
+    }
