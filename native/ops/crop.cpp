@@ -1,19 +1,10 @@
 #include <cstring>
 
+#include "kernels/border.h"
 #include "op.h"
 
 namespace feedline {
 namespace {
-
-enum class Border { constant, edge, reflect, symmetric };
-
-// The pixel that a position outside 0..size copies.
-int fold(int position, int size, Border border) {
-  if (border == Border::edge || size == 1) return std::clamp(position, 0, size - 1);
-  const int period = border == Border::reflect ? 2 * size - 2 : 2 * size;
-  const int phase = (position % period + period) % period;
-  return phase < size ? phase : period - phase - (border == Border::symmetric);
-}
 
 // A window that may reach outside the image, which is how padding is done too.
 class Crop : public Op {
@@ -24,10 +15,7 @@ class Crop : public Op {
         height_(args.take("height")),
         width_(args.take("width")),
         fill_(args.take("fill")),
-        border_(args.text("border") == "constant"  ? Border::constant
-                : args.text("border") == "edge"    ? Border::edge
-                : args.text("border") == "reflect" ? Border::reflect
-                                                   : Border::symmetric) {}
+        border_(border_named(args.text("border"))) {}
 
   Shape shape(Shape in, int sample) const override {
     return {height_.integer(sample), width_.integer(sample), in.channels, in.type};

@@ -10,16 +10,23 @@ from feedline.sources.fixed_records import RecordLayout
 from feedline.sources.opening import open
 from feedline.sources.sequences import from_sequence
 from feedline.spec import Spec
+from feedline.steps.affine import RandomAffine, RandomRotation
+from feedline.steps.blur import GaussianBlur
+from feedline.steps.choice import RandomApply, RandomChoice
+from feedline.steps.colour import ColorJitter, Grayscale, RandomGrayscale, RandomSolarize
 from feedline.steps.crop import CenterCrop, CenterFraction, RandomCrop
 from feedline.steps.decode import Decode
 from feedline.steps.distorted_crop import RandomDistortedCrop
+from feedline.steps.erase import RandomErasing
 from feedline.steps.flip import RandomHorizontalFlip, RandomVerticalFlip
 from feedline.steps.map_batch import MapBatch
 from feedline.steps.mix import CutMix, MixUp
 from feedline.steps.one_hot import OneHot
+from feedline.steps.pad import Pad
 from feedline.steps.python import Map
 from feedline.steps.resize import Resize
 from feedline.steps.resized_crop import RandomResizedCrop
+from feedline.steps.shortest_size import RandomShortestSize
 from feedline.steps.standardize import Standardize, SubtractMean
 from feedline.steps.step import Step
 from feedline.steps.values import IMAGENET_MEAN, IMAGENET_STD, Normalize, Rescale, ToDtype
@@ -30,22 +37,34 @@ __all__ = [
     "IMAGENET_STD",
     "CenterCrop",
     "CenterFraction",
+    "ColorJitter",
     "CutMix",
     "DataWarning",
     "Dataset",
     "Decode",
     "FeedlineError",
+    "GaussianBlur",
+    "Grayscale",
     "Loader",
     "Map",
     "MapBatch",
     "MixUp",
     "Normalize",
     "OneHot",
+    "Pad",
     "Pipeline",
+    "RandomAffine",
+    "RandomApply",
+    "RandomChoice",
     "RandomCrop",
     "RandomDistortedCrop",
+    "RandomErasing",
+    "RandomGrayscale",
     "RandomHorizontalFlip",
     "RandomResizedCrop",
+    "RandomRotation",
+    "RandomShortestSize",
+    "RandomSolarize",
     "RandomVerticalFlip",
     "RecordLayout",
     "Rescale",

@@ -32,9 +32,9 @@ def filter_name(value: Any) -> str:
     return one_of("interpolation", name, _PILLOW_FILTERS.values())
 
 
-def margins(name: str, value: Any) -> tuple[int, int, int, int]:
+def margins(name: str, value: Any, low: int = 0) -> tuple[int, int, int, int]:
     """(left, top, right, bottom) from one, two or four numbers."""
-    sides = [whole(name, item, 0, MAX_SIDE) for item in several(value)]
+    sides = [whole(name, item, low, MAX_SIDE) for item in several(value)]
     if len(sides) not in (1, 2, 4):
         raise ArgumentError(f"{name} must be 1, 2 or 4 numbers, not {value!r}")
     left, top, right, bottom = (sides * 4)[:4]
@@ -63,10 +63,10 @@ class Fill(NamedTuple):
             whole("a mask's fill", mask or 0, -(1 << 24), 1 << 24),
         )
 
-    def check(self, spec: Spec) -> None:
-        require_channels(spec, "fill", self.image)
+    def check(self, spec: Spec, name: str = "fill") -> None:
+        require_channels(spec, name, self.image)
         if spec.dtype == "uint8" and not all(0 <= value <= 255 for value in self.image):
-            raise Refusal("floats", "On uint8, fill must be from 0 to 255.")
+            raise Refusal("floats", f"On uint8, {name} must be from 0 to 255.")
 
 
 NO_FILL = Fill()

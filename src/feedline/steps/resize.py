@@ -84,10 +84,7 @@ class Resize(Step):
             return self._resize(self.size[0], self.size[1], spec)
         height, width = self._keeping_aspect(sizes)
         return [
-            Refuse(
-                "resizing its {height}x{width} pixels makes too large an image. Give max_size.",
-                when=height * width > DEFAULT_MAX_PIXELS,
-            ),
+            refuse_huge(height, width),
             *self._resize(height, width, spec),
         ]
 
@@ -122,3 +119,11 @@ class Resize(Step):
                 new_long = np.minimum(new_long, self.max_size)
         new_short, wide = np.maximum(new_short, 1), sizes.width > sizes.height
         return np.where(wide, new_short, new_long), np.where(wide, new_long, new_short)
+
+
+def refuse_huge(height: Ints, width: Ints) -> Refuse:
+    """Keeping an extreme aspect ratio can ask for any number of pixels."""
+    return Refuse(
+        "resizing its {height}x{width} pixels makes too large an image. Give max_size.",
+        when=height * width > DEFAULT_MAX_PIXELS,
+    )

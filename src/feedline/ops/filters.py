@@ -1,0 +1,48 @@
+"""Primitives that smooth or cover pixels, and move none."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from feedline.ops.op import Op, Param
+from feedline.rng import Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Blur(Op):
+    """A separable, symmetric blur. uint8 is rounded.
+
+    Each axis has falling weights from the centre outwards, and both sides together add up to 1.
+    """
+
+    local = True
+
+    down: Param
+    across: Param
+    border: str = "reflect"
+    fill: Param = 0
+
+
+def gaussian_taps(sigma: Floats, radius: int) -> Floats:
+    """A Blur's weights along one axis, with a row for each sigma."""
+    taps = np.exp(-0.5 * np.square(np.arange(radius + 1) / sigma[:, None]))
+    taps /= 2 * taps.sum(1, keepdims=True) - 1
+    return taps
+
+
+@dataclass(frozen=True, eq=False)
+class Erase(Op):
+    """Cover a rectangle, which may reach outside the image, with `fill`.
+
+    Where `noise` is not 0 it seeds random values instead: uniform bytes or standard normal floats.
+    """
+
+    # Samples that are left alone keep their fused write.
+    local = fusable = True
+
+    top: Param
+    left: Param
+    height: Param
+    width: Param
+    fill: Param = 0
+    noise: Param = 0

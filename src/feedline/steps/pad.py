@@ -1,0 +1,50 @@
+from dataclasses import dataclass
+from typing import Any
+
+from feedline.arguments import one_of
+from feedline.ops.geometry import Crop
+from feedline.ops.op import Op, Refuse, Sizes
+from feedline.spec import Spec
+from feedline.steps.options import BORDERS, MAX_SIDE, NO_FILL, Fill, margins
+from feedline.steps.step import Params, Refusal, Step, with_size
+
+
+@dataclass(frozen=True)
+class Pad(Step):
+    """Add a border. Negative padding crops.
+
+    `padding` is one number, (left and right, top and bottom), or (left, top, right, bottom).
+    """
+
+    padding: Any
+    fill: Any = NO_FILL
+    padding_mode: str = "constant"
+
+    def __post_init__(self) -> None:
+        self.settle(
+            padding=margins("padding", self.padding, -MAX_SIDE),
+            fill=Fill.of(self.fill),
+            padding_mode=one_of("padding_mode", self.padding_mode, BORDERS),
+        )
+
+    def output(self, spec: Spec) -> Spec:
+        self.fill.check(spec)
+        if None in spec.shape[:2]:
+            return with_size(spec, None, None)
+        height, width = self._padded(*spec.shape[:2])
+        if min(height, width) < 1:
+            raise Refusal("more pixels than it crops")
+        return with_size(spec, height, width)
+
+    def lower(self, params: Params, sizes: Sizes, spec: Spec) -> list[Op]:
+        left, top, _, _ = self.padding
+        height, width = self._padded(sizes.height, sizes.width)
+        cause = f"{self} leaves nothing of its {{height}}x{{width}} pixels."
+        return [
+            Refuse(cause, when=(height < 1) | (width < 1)),
+            Crop(-top, -left, height.clip(1), width.clip(1), self.padding_mode, *self.fill),
+        ]
+
+    def _padded(self, height: Any, width: Any) -> tuple[Any, Any]:
+        left, top, right, bottom = self.padding
+        return height + top + bottom, width + left + right
