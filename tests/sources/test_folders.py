@@ -141,6 +141,11 @@ def test_a_class_may_be_called_train(tmp_path):
         fl.open(tmp_path, "train")
 
 
+def test_given_classes_settle_what_the_folders_are(tmp_path):
+    write(tmp_path, "train/x/1.jpg", "test/1.jpg")
+    assert labels(fl.open(tmp_path, classes=["train", "test"])) == [1, 0]
+
+
 def test_classes_as_list_mapping_or_file(tmp_path):
     accented = unicodedata.normalize("NFD", "é")
     root = write(tmp_path / "data", "a/1.jpg", f"{accented}/1.jpg")

@@ -40,6 +40,9 @@ SAVED_FORMS = {
     "blank rows": "\n" + CLEAN.replace("\n", "\n\n,\n  \n"),
     "title": "Pets, by kind; 2024\n\n" + CLEAN,
     "padded title": "Image;\n;\n" + CLEAN.replace(",", ";"),
+    "title as wide as the header": "Pets,2024\n" + CLEAN.replace("path,label", "foto,soort"),
+    "title with a file name": "List of *.jpg\n" + CLEAN,
+    "label called name": CLEAN.replace("label", "name"),
     "comments": CLEAN.replace("\n", "\n# checked\n"),
     "backslashes": CLEAN.replace("img/", ".\\img\\"),
     "quotes": '"path", "label"\n"img/b.jpg", "dog" \n"img/a 1.jpg","cat"\n"img/é.jpg","dog"',
@@ -144,6 +147,12 @@ def test_ids_stay_text(table, tmp_path):
         table(text, label="breed")
 
 
+def test_ids_without_a_header_or_their_zeros(table, tmp_path):
+    write(tmp_path, "007.jpg", "012.jpg")
+    data = table("7,cat\n12,1\n", image="{1:03d}.jpg")
+    assert (data.column("name"), data.classes) == (["007.jpg", "012.jpg"], ["1", "cat"])
+
+
 def test_a_kaggle_folder(tmp_path):
     write(tmp_path, "train/1.jpg", "train/2.jpg", "test/1.jpg")
     (tmp_path / "train.csv").write_text("id,label\n1,b\n2,a\n")
@@ -161,9 +170,11 @@ def test_a_flat_folder_with_a_table_is_in_doubt(tmp_path):
     assert labels(fl.open(tmp_path, format="csv")) == [4]
 
 
-def test_all_splits_share_one_class_list(table):
+def test_all_splits_share_one_class_list(table, tmp_path):
     table(CLEAN, "train.csv")
     assert labels(table("path,label\nimg/b.jpg,dog\n", "val.csv")) == [1]
+    assert labels(fl.open(f"{tmp_path}/*.csv")) == [1, 0, 1, 1]
+    assert labels(fl.open(f"{tmp_path}/*.csv", "val")) == [1]
     text = with_labels("label,split", "cat,train", "dog,train", "dog,val")
     assert labels(table(text, split="validation")) == [1]
     with pytest.raises(ValueError, match="split="):

@@ -1,7 +1,7 @@
 """Image files that the user lists, or matches with a pattern."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -40,7 +40,7 @@ def open_source(request: Request) -> Source:
     if not paths:
         raise FormatError(f"{request.where} holds no image files")
     label = request.options.get("label")
-    if isinstance(label, str):
+    if isinstance(label, str) or not isinstance(label, bool | Iterable | None):
         raise ArgumentError("for a list of files, label= is True, False or a label for each file")
     labels: Column | None = None
     if label is not None and not isinstance(label, bool):

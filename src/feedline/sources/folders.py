@@ -47,7 +47,7 @@ def open_source(request: Request) -> Source:
             f"a folder's labels are its subfolders' names, so label={label!r} names nothing. "
             "label=False opens it without labels."
         )
-    root, where, splits = _chosen_folder(request.folder, request.where, request.split)
+    root, where, splits = _chosen_folder(request.folder, request)
     tree = list_tree(root)
     if not len(tree.names):
         raise FormatError(f"{where} holds no image files")
@@ -62,15 +62,18 @@ def open_source(request: Request) -> Source:
         if label:
             raise FormatError(f"{where} has no class folders to take labels from")
         if label is None:
-            _mention_tables(request)
+            _mention_tables(where, {request.folder, root})
         return ImageFiles(FileTable(root, tree.names), {}, classes)
     labels = np.repeat(labels_of(where, used, classes), tree.counts[tree.counts > 0])
     return ImageFiles(FileTable(root, _without_loose(where, tree)), {"label": labels}, classes)
 
 
-def _chosen_folder(root: str, where: str, split: str | None) -> tuple[str, str, list[str]]:
+def _chosen_folder(root: str, request: Request) -> tuple[str, str, list[str]]:
     """The folder of classes or images, its name for messages, and the folders of all splits."""
+    where, split = request.where, request.split
     while True:
+        if split is None and set(children(root).folders) & set(request.classes or ()):
+            return root, where, []  # The user's names settle what the folders are.
         if splits := split_folders(root, split):
             chosen = choose_split(where, splits, split)
             folders = [unwrapped(os.path.join(root, name)) for name in splits]
@@ -91,9 +94,10 @@ def _refuse_masks(where: str, root: str, tree: Tree) -> None:
         )
 
 
-def _mention_tables(request: Request) -> None:
-    if tables := [f for f in request.children.other_files if f.lower().endswith((".csv", ".tsv"))]:
-        warn(f"{request.where} opens without labels. If {some(tables, 3)} has them, open that.")
+def _mention_tables(where: str, folders: set[str]) -> None:
+    tables = [name for folder in folders for name in children(folder).other_files]
+    if tables := sorted(name for name in tables if name.lower().endswith((".csv", ".tsv"))):
+        warn(f"{where} opens without labels. If {some(tables, 3)} has them, open that.")
 
 
 def _without_loose(where: str, tree: Tree) -> Texts:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, cast
 
+from feedline.arguments import several
 from feedline.errors import ArgumentError, FeedlineError, FormatError, NotFoundError, StorageError
 from feedline.sources.classes import ClassesArgument, class_names
 from feedline.sources.dataset import Dataset
@@ -45,7 +46,7 @@ def open(
     image: str | None = None,
     label: str | Sequence[str] | bool | None = None,
     mask: str | None = None,
-    extra: str | Sequence[str] = (),
+    extra: str | Sequence[str] | None = (),
     **options: Any,
 ) -> Dataset:
     """Open stored data where it lies, as a random-access dataset.
@@ -67,7 +68,7 @@ def open(
         path = os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets"
     if name is not None and isinstance(path, str | os.PathLike):
         require_data_dir(path, name)
-    extras = (extra,) if isinstance(extra, str) else tuple(extra)
+    extras = () if extra is None else several(extra)
     given = dict(options, name=name, image=image, label=label, mask=mask, extra=extras or None)
     try:
         request = make_request(path)

@@ -91,7 +91,8 @@ class TableReader:
         if known := [title for title in _LABEL_TITLES if table.find(title) is not None]:
             return [table.header[table.find(known[0]) or 0]]
         used = [title for template in templates for title in template_columns(template)]
-        taken = {*map(plain, [*used, *self.options.get("extra", ())]), *IMAGE_TITLES, "", "index"}
+        taken = {*map(plain, [*used, *self.options.get("extra", ())]), "", "index"}
+        taken |= set(IMAGE_TITLES) - {"name"}
         split = _split_column(table)
         others = [
             title

@@ -15,12 +15,12 @@ IMAGE_TITLES = (
     *("imagepath", "imgpath", "filepath", "filepaths", "path", "imagefile", "filename", "file"),
     *("image", "img", "imagename", "imgname", "fname", "imageid", "imgid", "id", "name"),
 )
-_FIELD = re.compile(r"\{([^{}]*)\}")
+_FIELD = re.compile(r"\{([^{}]*?)(?::0([0-9]{1,2})d?)?\}")
 
 
 def template_columns(template: str) -> list[str]:
     """The columns that a value of `image=` or `mask=` uses."""
-    return _FIELD.findall(template) or [template]
+    return [name for name, _ in _FIELD.findall(template)] or [template]
 
 
 def image_column(table: Table) -> str:
@@ -72,9 +72,12 @@ def file_paths(table: Table, template: str, watch: Watch) -> list[str | None]:
 def row_names(table: Table, template: str) -> list[str]:
     if table.find(template) is not None or not _FIELD.search(template):
         return table.cells(template)
-    pieces = _FIELD.split(template)
-    parts = [table.cells(p) if n % 2 else [p] * len(table.lines) for n, p in enumerate(pieces)]
-    return ["".join(row) for row in zip(*parts, strict=True)]
+    columns = {name: table.cells(name) for name in template_columns(template)}
+
+    def fill(row: int) -> str:
+        return _FIELD.sub(lambda field: columns[field[1]][row].zfill(int(field[2] or 0)), template)
+
+    return [fill(row) for row in range(len(table.lines))]
 
 
 def _template_hint(folder: str, template: str, name: str) -> str:

@@ -148,16 +148,24 @@ def _separator(path: str, text: str) -> str:
 def _header(head: list[Row], expected: set[str]) -> tuple[list[str], int]:
     """The names of the columns, and the position of the first row of data."""
     rows = [cells for _, cells in head]
+    if not rows:
+        return [], 0
     filled = [sum(map(bool, cells)) for cells in rows]
-    has_file = [any(map(has_image_suffix, cells)) for cells in rows]
-    first_file = has_file.index(True) if any(has_file) else len(rows)
-    above = range(first_file)
-    if known := [n for n in above if expected & set(map(plain, rows[n]))]:
-        position = max(known, key=lambda n: (len(expected & set(map(plain, rows[n]))), filled[n]))
-    elif first_file < len(rows) and (
-        not above or filled[first_file - 1] < min(filled[first_file], 2)
-    ):
-        return [str(n + 1) for n in range(len(rows[first_file]))], first_file
+    with_files = [n for n, cells in enumerate(rows) if any(map(has_image_suffix, cells))]
+    numbered = {name for name in expected if name.isdigit()}
+
+    # A title may end in a file name too, but it fills only one cell.
+    body = next(
+        (n for n in with_files if filled[n] > 1), with_files[0] if with_files else len(rows)
+    )
+    known = [len((expected - numbered) & set(map(plain, cells))) for cells in rows[:body]]
+    if any(known):
+        position = max(range(body), key=lambda n: (known[n], filled[n]))
+        return rows[position], position + 1
+    if with_files:
+        start = with_files[0]
+        has_header = start > 0 and filled[start - 1] >= min(filled[start], 2)
     else:
-        position = max(above, key=filled.__getitem__, default=0)
-    return (rows[position] if rows else []), position + 1
+        start = filled.index(max(filled)) + (not numbered)
+        has_header = not numbered
+    return (rows[start - 1] if has_header else [str(n + 1) for n in range(len(rows[start]))]), start

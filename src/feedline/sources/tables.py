@@ -15,6 +15,7 @@ from feedline.sources.mask_sizes import require_equal_sizes
 from feedline.sources.multi_hot import MultiHot
 from feedline.sources.request import Match, Request
 from feedline.sources.source import Source, StoredColumn
+from feedline.sources.splits import split_kind
 from feedline.sources.table_index import TableReader
 from feedline.sources.wording import some, warn
 
@@ -49,6 +50,8 @@ def open_source(request: Request) -> Source:
             tables, split = request.files_of_split(tables), None
         if len(tables) > 1:
             raise FormatError(f"{request.where} has several tables: {some(tables)}. Name one.")
+    elif len(tables) > 1 and split and any(split_kind(os.path.basename(t)) for t in tables):
+        tables, split = request.files_of_split(tables), None
     key = [tables, split, request.classes, sorted(request.options.items())]
     index = cached_index("table-1", key, lambda w: TableReader(request, w).index(tables, split))
     facts = index.facts
