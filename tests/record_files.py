@@ -84,6 +84,7 @@ def write_parquet(path, columns, features=None, **options):
 def write_array_record(path, samples, options="group_size:1"):
     from array_record.python.array_record_module import ArrayRecordWriter
 
+    path.parent.mkdir(parents=True, exist_ok=True)
     writer = ArrayRecordWriter(str(path), options)
     for sample in samples:
         writer.write(example(sample))

@@ -113,3 +113,9 @@ def test_base64_pixels_through_a_map(shared):
         data = fl.open(shared / "tfrecord_found/tfrecorder_gzip", extra="image_height")
     batches = list(fl.Loader(data, fl.Pipeline(fl.Map(unpack, input="sample")), batch_size=1))
     assert [batch["image"].shape for batch in batches] == [(1, 600, 800, 3), (1, 213, 320, 3)]
+
+
+def test_array_records_in_large_groups_are_read_with_a_warning(tmp_path):
+    with pytest.warns(DataWarning, match="group_size:64"):
+        data = fl.open(write_array_record(tmp_path / "a", labelled(20), "group_size:64"))
+    assert list(data) == labelled(20)

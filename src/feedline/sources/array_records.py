@@ -19,6 +19,7 @@ from feedline.sources.records.finding import ShardFinder
 from feedline.sources.records.shards import Shards
 from feedline.sources.request import Match, Request
 from feedline.sources.source import Source
+from feedline.sources.wording import warn
 
 OPTIONS = examples.OPTIONS
 
@@ -30,6 +31,7 @@ _FINDER = ShardFinder(
     lambda path: first_bytes(path, len(_SIGNATURE)) == _SIGNATURE,
 )
 _RANDOM_ACCESS = "readahead_buffer_size:0,max_parallelism:0"
+_LARGEST_QUICK_GROUP = 16
 
 # Readers that no thread is using, oldest first. A thread takes one out while it reads, so none
 # needs a lock; all datasets share them, so that together they keep to a share of the handles.
@@ -98,9 +100,16 @@ def _count(path: str) -> int:
     try:
         if not reader.ok():
             reader.read([0])  # Raises the cause.
-        return int(reader.num_records())
+        count = int(reader.num_records())
     except RuntimeError as error:
         raise FormatError(f"{path} cannot be opened: {_damage(path, error)}") from None
+    group = re.search(r"group_size:(\d+)", reader.writer_options_string())
+    if group and min(int(group[1]), count) > _LARGEST_QUICK_GROUP:
+        warn(
+            f"the ArrayRecord files in {os.path.dirname(path)} were written with {group[0]}, so "
+            "reading one record unpacks a whole group. Write them with 'group_size:1'."
+        )
+    return count
 
 
 def _damage(path: str, error: RuntimeError) -> str:
