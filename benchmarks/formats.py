@@ -47,7 +47,9 @@ def tfrecord_shard(path, samples, compress=bytes):
 
 
 def tar_shard(path, samples, compress=bytes):
-    pairs = ([(f"{n}.cls", str(s["label"])), (f"{n}.jpg", s["image"])] for n, s in enumerate(samples))
+    pairs = (
+        [(f"{n}.cls", str(s["label"])), (f"{n}.jpg", s["image"])] for n, s in enumerate(samples)
+    )
     write_tar(path, (member for pair in pairs for member in pair), compress)
 
 

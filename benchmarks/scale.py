@@ -104,7 +104,9 @@ def measure(root: Path, samples: int) -> dict[str, float]:
 def report(folder: Path, layouts: list[str], sizes: tuple[int, int]) -> list[str]:
     """Prints the table, and returns the targets that were missed."""
     missed = []
-    print("| Layout | Samples | First open, s | Second open, s | Epoch, s | Private bytes a sample |")
+    print(
+        "| Layout | Samples | First open, s | Second open, s | Epoch, s | Private bytes a sample |"
+    )
     print("|---|--:|--:|--:|--:|--:|")
     for layout in layouts:
         tenth, full = (measure(folder / f"{layout}-{size}", size) for size in sizes)

@@ -3,8 +3,8 @@
 import os
 import re
 import resource
-from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -32,10 +32,7 @@ _FINDER = ShardFinder(
 )
 _RANDOM_ACCESS = "readahead_buffer_size:0,max_parallelism:0"
 _LARGEST_QUICK_GROUP = 16
-
-# Readers that no thread is using, oldest first. A thread takes one out while it reads, so none
-# needs a lock; all datasets share them, so that together they keep to a share of the handles.
-_idle: OrderedDict[tuple[Any, ...], Any] = OrderedDict()
+_MOST_READERS = 2048
 
 
 def recognises(request: Request) -> Match:
@@ -56,33 +53,32 @@ class ArrayRecordShards(Shards):
     def read(self, indices: Indices, arena: Arena) -> Read:
         owners = self.owners(indices)
         numbers = (indices - self.bounds[owners]).tolist()
-        records: list[bytes] = []
-        errors, size = {}, 0
+        room, used = arena.room(), 0
+        spans: list[tuple[int, int, int]] = []
+        errors: dict[int, str] = {}
         for row, (file, number) in enumerate(zip(owners.tolist(), numbers, strict=True)):
             try:
-                records.append(self._record(file, number))
+                record = _shared_readers()(*self._identities[file]).read([number])[0]
             except RuntimeError as error:
                 errors[row] = _damage(self.paths[file], error)
-                records.append(b"")
-            size += len(records[-1])
-            if size >= arena.budget:
-                break
-        lengths = np.array([len(record) for record in records], np.int64)
-        starts, rows = lengths.cumsum() - lengths, np.delete(np.arange(len(records)), list(errors))
-        room = arena.room(size)
-        for start, record in zip(starts.tolist(), records, strict=True):
-            room.data[start : start + len(record)] = record
-        return Read(len(records), Encoded(rows, room, starts[rows], lengths[rows]), errors)
+                continue
+            if used + len(record) > len(room):
+                if row:
+                    break
+                room = arena.room(len(record))
+            room.data[used : used + len(record)] = record
+            spans.append((row, used, len(record)))
+            used += len(record)
+        rows, starts, lengths = np.array(spans, np.int64).reshape(-1, 3).T.copy()
+        return Read(len(spans) + len(errors), Encoded(rows, room, starts, lengths), errors)
 
-    def _record(self, file: int, number: int) -> bytes:
-        identity = self._identities[file]
-        reader = _idle.pop(identity, None) or _reader(self.paths[file])
-        record: bytes = reader.read([number])[0]
-        _idle[identity] = reader
-        handles = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-        if len(_idle) > (handles // 4 if 0 < handles < 4096 else 1024):
-            _idle.popitem(last=False)
-        return record
+
+@cache
+def _shared_readers() -> Callable[..., Any]:
+    """Opens a path with its stamp. Readers are thread-safe, and only so many stay open."""
+    handles = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    most = min(handles // 4, _MOST_READERS) if handles > 0 else _MOST_READERS
+    return lru_cache(most)(lambda path, *stamp: _reader(path))
 
 
 def _reader(path: str) -> Any:
@@ -92,17 +88,18 @@ def _reader(path: str) -> Any:
         raise MissingExtraError(
             f"{path} is an ArrayRecord file. To read it: pip install 'feedline[array-record]'"
         ) from error
-    return ArrayRecordReader(path, _RANDOM_ACCESS, file_reader_buffer_size=1 << 15)
+    reader = ArrayRecordReader(path, _RANDOM_ACCESS, file_reader_buffer_size=1 << 15)
+    if not reader.ok():
+        reader.read([0])  # Raises the cause.
+    return reader
 
 
 def _count(path: str) -> int:
-    reader = _reader(path)
     try:
-        if not reader.ok():
-            reader.read([0])  # Raises the cause.
-        count = int(reader.num_records())
+        reader = _reader(path)
     except RuntimeError as error:
         raise FormatError(f"{path} cannot be opened: {_damage(path, error)}") from None
+    count = int(reader.num_records())
     group = re.search(r"group_size:(\d+)", reader.writer_options_string())
     if group and min(int(group[1]), count) > _LARGEST_QUICK_GROUP:
         warn(
