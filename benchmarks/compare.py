@@ -103,14 +103,18 @@ def compare(workload: str, args: argparse.Namespace) -> tuple[str, str]:
 
     speeds.update({name: median(name) for name in finalists})
     best = max(finalists, key=median)
-    row = (
-        f"| {workload} {title} | {median('feedline'):,.0f} | {best} | {median(best):,.0f} "
-        f"| **{median('feedline') / median(best):.2f}x** | {median('feedline', 'cpu_s_per_1000') * 1000:,.1f} "
-        f"| {median('feedline', 'peak_pss_mb'):.0f} | {median('feedline', 'first_batch_s'):.2f} |"
-    )
+    cells = [
+        f"{workload} {title}",
+        f"{median('feedline'):,.0f}",
+        f"{best} {median(best):,.0f}",
+        f"**{median('feedline') / median(best):.2f}x**",
+        f"{median('feedline', 'cpu_s_per_1000') * 1000:,.1f}",
+        f"{median('feedline', 'peak_pss_mb'):.0f}",
+        f"{median('feedline', 'first_batch_s'):.2f}",
+    ]
     ranked = sorted(speeds.items(), key=lambda item: -item[1])
     others = [f"{name} {speed:,.0f}" for name, speed in ranked if name != best] + failed
-    return row, f"- {workload}: {', '.join(others)}"
+    return f"| {' | '.join(cells)} |", f"- {workload}: {', '.join(others)}"
 
 
 def main() -> None:
@@ -126,18 +130,8 @@ def main() -> None:
     args = parser.parse_args()
     install(args.peers)
     rows, others = zip(*(compare(workload, args) for workload in args.workloads), strict=True)
-    print(
-        "| Workload | feedline, images/s | Fastest peer | Its images/s | Ratio | CPU µs an image | MB | First batch, s |"
-    )
-    print(
-        "|---|--:|---|--:|--:|--:|--:|--:|",
-        *rows,
-        "",
-        "The other peers, in images/s:",
-        "",
-        *others,
-        sep="\n",
-    )
+    print("| Workload | feedline | Fastest peer | Ratio | CPU µs an image | MB | First batch, s |")
+    print("|---|--:|--:|--:|--:|--:|--:|", *rows, "", "The other peers:", "", *others, sep="\n")
 
 
 if __name__ == "__main__":
