@@ -7,12 +7,12 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pictures import jpegs, noise, to_pil
 from PIL import Image
 from torchvision.transforms import v2
 
 import feedline as fl
 from feedline import _native
-from pictures import jpegs, noise, to_pil
 
 FILES = jpegs(6)
 STEPS = [
@@ -34,15 +34,27 @@ STEPS = [
 @settings(max_examples=400)
 @given(st.lists(st.sampled_from(STEPS), max_size=6), st.sampled_from(FILES), st.integers(0, 99))
 def test_any_chain_gives_the_same_bits_fused_and_unfused(steps, file, seed):
-    fused, plain = (fl.Pipeline(fl.Decode(), steps, optimise=on)(file, seed) for on in (True, False))
+    fused, plain = (
+        fl.Pipeline(fl.Decode(), steps, optimise=on)(file, seed) for on in (True, False)
+    )
     assert fused.shape == plain.shape
     assert fused.tobytes() == plain.tobytes()
 
 
 def test_the_evaluation_recipe_is_torchvisions(shared):
     data = fl.open(shared / "imagenet500")[::12]
-    reference = v2.Compose([v2.Resize(256), v2.CenterCrop(224), v2.ToImage(), v2.ToDtype(torch.float32, scale=True), v2.Normalize(fl.IMAGENET_MEAN, fl.IMAGENET_STD)])
-    expected = np.stack([reference(Image.open(io.BytesIO(sample["image"])).convert("RGB")) for sample in data])
+    reference = v2.Compose(
+        [
+            v2.Resize(256),
+            v2.CenterCrop(224),
+            v2.ToImage(),
+            v2.ToDtype(torch.float32, scale=True),
+            v2.Normalize(fl.IMAGENET_MEAN, fl.IMAGENET_STD),
+        ]
+    )
+    expected = np.stack(
+        [reference(Image.open(io.BytesIO(sample["image"])).convert("RGB")) for sample in data]
+    )
     (batch,) = fl.Loader(data, fl.recipes.imagenet(train=False), batch_size=64, layout="NCHW")
     levels = (batch["image"] - expected) * np.reshape(fl.IMAGENET_STD, (3, 1, 1)) * 255
     assert abs(levels).max() < 2.01
@@ -64,7 +76,13 @@ def test_an_image_may_come_in_any_form(tmp_path):
     pixels = noise(9, 12)
     to_pil(pixels).save(path := tmp_path / "a.png")
     pipeline = fl.recipes.imagenet(size=5)
-    forms = [path, str(path), path.read_bytes(), to_pil(pixels), torch.from_numpy(pixels).permute(2, 0, 1)]
+    forms = [
+        path,
+        str(path),
+        path.read_bytes(),
+        to_pil(pixels),
+        torch.from_numpy(pixels).permute(2, 0, 1),
+    ]
     assert all(np.array_equal(pipeline(form, seed=3), pipeline(pixels, seed=3)) for form in forms)
     with pytest.raises(FileNotFoundError):
         pipeline(tmp_path / "missing.png")
@@ -72,11 +90,17 @@ def test_an_image_may_come_in_any_form(tmp_path):
 
 def test_a_deterministic_step_changes_no_draw():
     crop = fl.RandomCrop(9)
-    assert np.array_equal(fl.Pipeline(fl.Decode(), crop)(FILES[0]), fl.Pipeline(fl.Decode(), fl.ToDtype("float32"), crop)(FILES[0]))
+    assert np.array_equal(
+        fl.Pipeline(fl.Decode(), crop)(FILES[0]),
+        fl.Pipeline(fl.Decode(), fl.ToDtype("float32"), crop)(FILES[0]),
+    )
 
 
 def test_a_mismatch_names_both_steps_when_built():
-    with pytest.raises(fl.SpecError, match=r"step 2 Normalize.* takes 3 channels, but step 1 Decode.* gives uint8\[\?, \?, 1\]"):
+    with pytest.raises(
+        fl.SpecError,
+        match=r"step 2 Normalize.* takes 3 channels, but step 1 Decode.* gives uint8\[\?, \?, 1\]",
+    ):
         fl.Pipeline(fl.Decode(channels=1), fl.Normalize(fl.IMAGENET_MEAN, fl.IMAGENET_STD))
 
 
@@ -88,7 +112,9 @@ def test_files_need_decode(steps):
 
 @pytest.mark.parametrize("threads", [1, 4])
 def test_unequal_sizes_say_which_step_to_add(threads):
-    loader = fl.Loader(fl.from_arrays(FILES), fl.Pipeline(fl.Decode(), fl.Resize(8)), batch_size=6, threads=threads)
+    loader = fl.Loader(
+        fl.from_arrays(FILES), fl.Pipeline(fl.Decode(), fl.Resize(8)), batch_size=6, threads=threads
+    )
     with pytest.raises(fl.SpecError, match="CenterCrop"):
         list(loader)
 
@@ -106,7 +132,7 @@ def test_unequal_sizes_say_which_step_to_add(threads):
         lambda: fl.Resize(8, max_size=8),
         lambda: fl.RandomCrop(8, padding=(1, 2, 3)),
         lambda: fl.RandomCrop(8, fill={"masks": 1}),
-        lambda: fl.Pipeline(fl.RandomCrop(8, fill=300)),
+        lambda: fl.Pipeline(fl.Decode(), fl.RandomCrop(8, fill=300)),
         lambda: fl.RandomResizedCrop(8, scale=(1, 0.1)),
         lambda: fl.RandomResizedCrop(8, ratio=(0, 1)),
         lambda: fl.RandomHorizontalFlip(1.5),

@@ -38,6 +38,8 @@ def test_a_permutation_has_every_number_once(count):
 
 
 def test_every_permutation_is_as_likely():
-    _, counts = np.unique([permutation(0, epoch, 4) for epoch in range(4800)], axis=0, return_counts=True)
+    _, counts = np.unique(
+        [permutation(0, epoch, 4) for epoch in range(4800)], axis=0, return_counts=True
+    )
     assert len(counts) == 24
     assert stats.chisquare(counts).pvalue > 1e-3

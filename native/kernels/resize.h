@@ -1,5 +1,4 @@
-// The two passes of a separable resize. As in Pillow, the horizontal one comes first and uint8 is
-// rounded between them: where bicubic overshoots, the other order gives visibly other pixels.
+// The two passes of a separable resize. As in Pillow, uint8 is rounded between them.
 #pragma once
 
 #include <vector>

@@ -29,19 +29,30 @@ class Resample : public FusableOp {
 
   void defer(Pass& pass, Rect wanted, int sample, Scratch& scratch) const override {
     const Shape in = pass.image.shape, out = shape(in, sample);
+    const auto down = [&] {
+      pass.resizer.emplace(Taps(axis(in.height, out.height), {wanted.top, wanted.bottom()}));
+    };
+    const bool down_first = in.width != out.width && pillow_goes_down_first(in, out);
+    if (down_first) {
+      down();
+      const Shape strip{wanted.height, pass.image.region.width, in.channels, in.type};
+      pass = Pass(pass.finish(strip, strip.whole(), scratch));
+    }
     if (in.width != out.width) {
       const Taps taps(axis(in.width, out.width), {wanted.left, wanted.right()});
       pass.image = resize_across(pass.image, taps, scratch);
     }
-    if (in.height != out.height) {
-      pass.resizer.emplace(Taps(axis(in.height, out.height), {wanted.top, wanted.bottom()}));
-    } else {
-      pass.image.shape = out;
-      pass.image.region = wanted;
-    }
+    if (in.height != out.height && !down_first) return down();
+    pass.image.shape = out;
+    pass.image.region = wanted;
   }
 
  private:
+  // uint8 is clamped between the passes, so where bicubic overshoots their order shows.
+  bool pillow_goes_down_first(Shape in, Shape out) const {
+    return antialias_ && in.height - out.height > std::max(2 * (in.width - out.width), 0);
+  }
+
   Axis axis(int from, int to) const { return {from, to, filter_, antialias_}; }
 
   Column height_, width_;

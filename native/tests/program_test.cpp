@@ -46,8 +46,10 @@ struct Pixels {
   Pixels(Shape shape, Dtype dtype, bool planar)
       : bytes(size_t(shape.height) * shape.width * shape.channels * size_of(dtype)) {
     const ptrdiff_t size = size_of(dtype), pixel = planar ? size : size * shape.channels;
-    array = {bytes.data(),   dtype,               shape.height, shape.width,
-             shape.channels, pixel * shape.width, pixel,        planar ? size * shape.height * shape.width : size};
+    array = {bytes.data(),   dtype,
+             shape.height,   shape.width,
+             shape.channels, pixel * shape.width,
+             pixel,          planar ? size * shape.height * shape.width : size};
   }
 
   std::vector<uint8_t> bytes;

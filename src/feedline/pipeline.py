@@ -11,7 +11,7 @@ from feedline import _native
 from feedline.arguments import whole
 from feedline.errors import NotFoundError, SampleError
 from feedline.plan.chain import arrange
-from feedline.plan.check import UNKNOWN, check
+from feedline.plan.check import check, stand_in
 from feedline.plan.explain import explain
 from feedline.plan.planner import RULES, Plans
 from feedline.run.assemble import PerView
@@ -19,8 +19,7 @@ from feedline.run.buffers import BufferPool
 from feedline.run.maker import Maker
 from feedline.run.order import Cursor, Ticket
 from feedline.sources.arrays import from_arrays
-from feedline.spec import ENCODED, Spec, ValueRange
-from feedline.steps.decode import Decode
+from feedline.spec import Spec, ValueRange
 from feedline.steps.python import as_image
 from feedline.steps.step import Step
 from feedline.steps.views import flatten
@@ -63,8 +62,7 @@ class Pipeline:
 
     def explain(self, spec: Spec | None = None, dtype: str | None = None) -> str:
         """Each step with its result, what the planner made of them, and the SIMD level."""
-        decodes = any(isinstance(step, Decode) for step in self._chain.every_step())
-        spec = spec or (ENCODED if decodes else UNKNOWN)
+        spec = spec or stand_in(self._chain)
         plan = explain(self.plans(spec, dtype).root, dtype)
         plan += [f"{link.label} -> runs on the whole batch" for link in self._chain.batch_links]
         return "\n".join([f"input: {spec}", *plan, f"SIMD level: {_native.level}"])

@@ -3,14 +3,15 @@ import subprocess
 import sys
 
 import pytest
-from PIL import Image
-
 from pictures import jpegs
+from PIL import Image
 
 
 def feedline(*arguments, cwd=None):
     command = [sys.executable, "-m", "feedline", *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, cwd=cwd, timeout=100, check=False)
+    return subprocess.run(
+        command, capture_output=True, text=True, cwd=cwd, timeout=100, check=False
+    )
 
 
 @pytest.fixture
@@ -29,7 +30,9 @@ def test_demo_prints_a_speed_and_writes_a_sheet(tmp_path):
 
 def test_bench_runs_a_pipeline_from_a_file(folder):
     (folder / "mine.py").write_text("import feedline as fl\nsmall = fl.recipes.imagenet(size=8)\n")
-    done = feedline("bench", folder, "--pipeline", f"{folder}/mine.py:small", "--seconds", 0.1, "--json")
+    done = feedline(
+        "bench", folder, "--pipeline", f"{folder}/mine.py:small", "--seconds", 0.1, "--json"
+    )
     result = json.loads(done.stdout)
     assert result["images"] / result["images_per_s"] >= 0.099
     assert result["cpu_us_per_image"] > 0
@@ -38,7 +41,11 @@ def test_bench_runs_a_pipeline_from_a_file(folder):
 
 @pytest.mark.parametrize(
     ("arguments", "cause"),
-    [(["nowhere"], "nowhere"), ([".", "--pipeline", "imagenet"], "imagenet-train"), ([".", "--batch-size", 0], "batch_size")],
+    [
+        (["nowhere"], "nowhere"),
+        ([".", "--pipeline", "imagenet"], "imagenet-train"),
+        ([".", "--batch-size", 0], "batch_size"),
+    ],
 )
 def test_a_mistake_gets_one_message(folder, arguments, cause):
     done = feedline("bench", *arguments, cwd=folder)

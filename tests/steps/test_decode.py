@@ -10,10 +10,10 @@ import zlib
 
 import numpy as np
 import pytest
+from pictures import encoded, from_pil, noise, photo, to_pil
 from PIL import Image, ImageFile, ImageOps
 
 import feedline as fl
-from pictures import encoded, from_pil, noise, photo, to_pil
 
 decode = fl.Pipeline(fl.Decode())
 
@@ -46,14 +46,18 @@ def test_every_kind_of_file(shared, simd_level):
             assert hashlib.sha256(decode(path)).hexdigest() == pillow["sha256_rgb"], name
             upright = ImageOps.exif_transpose(Image.open(path))
             with warnings.catch_warnings(action="ignore"):
-                assert np.array_equal(fl.Pipeline(fl.Decode(exif=True))(path), upright.convert("RGB")), name
+                assert np.array_equal(
+                    fl.Pipeline(fl.Decode(exif=True))(path), upright.convert("RGB")
+                ), name
 
 
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF"])
 def test_the_decoder_is_chosen_by_content(tmp_path, kind):
     file = encoded(photo(20, 30), kind)
     (tmp_path / "photo.jpg").write_bytes(file)
-    assert np.array_equal(fl.Loader(fl.open(tmp_path), batch_size=1).peek()["image"][0], pillows(file))
+    assert np.array_equal(
+        fl.Loader(fl.open(tmp_path), batch_size=1).peek()["image"][0], pillows(file)
+    )
     assert np.array_equal(fl.Pipeline(fl.Decode(1))(file), pillows(file, "L"))
 
 
@@ -67,7 +71,12 @@ def test_other_jpegs_take_the_fused_path_like_their_pixels():
     picture = to_pil(photo(60, 80))
     cmyk = saved(picture.convert("CMYK"), "JPEG")
     without_adobe_marker = cmyk[:2] + cmyk[cmyk.index(b"\xff\xdb") :]
-    files = [cmyk, without_adobe_marker, saved(picture, "JPEG", progressive=True), saved(picture, "JPEG") + b"trailer"]
+    files = [
+        cmyk,
+        without_adobe_marker,
+        saved(picture, "JPEG", progressive=True),
+        saved(picture, "JPEG") + b"trailer",
+    ]
     train = fl.recipes.imagenet(size=24)
     for file in files:
         assert np.array_equal(train(file), train(pillows(file)))
@@ -131,7 +140,9 @@ def test_a_bad_file_is_named_with_its_cause(tmp_path, host_settings, case):
     (tmp_path / "a.png").write_bytes(encoded(noise(30, 30), "PNG"))
     (tmp_path / "b.jpg").write_bytes(file)
     # The crop lies well before the cut, and the file is refused all the same.
-    batches = iter(fl.Loader(fl.open(tmp_path), fl.Pipeline(fl.Decode(), fl.CenterCrop(8)), batch_size=1))
+    batches = iter(
+        fl.Loader(fl.open(tmp_path), fl.Pipeline(fl.Decode(), fl.CenterCrop(8)), batch_size=1)
+    )
     assert next(batches)["image"].shape == (1, 8, 8, 3)
     with pytest.raises(fl.SampleError, match=rf"sample 1 \(.*b\.jpg\): .*({cause})"):
         next(batches)

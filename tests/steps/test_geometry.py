@@ -5,6 +5,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pictures import from_pil, noise, photo, to_pil
 from PIL import Image
 from scipy import stats
 from torchvision.transforms import v2
@@ -12,7 +13,6 @@ from torchvision.transforms import v2
 import feedline as fl
 from feedline.ops.op import Sizes
 from feedline.rng import Draws
-from pictures import from_pil, noise, photo, to_pil
 
 FILTERS = {"nearest": Image.NEAREST, "bilinear": Image.BILINEAR, "bicubic": Image.BICUBIC}
 sides = st.integers(1, 40) | st.integers(41, 300)
@@ -24,12 +24,18 @@ def run(step, pixels, seed=0):
 
 def is_pillows(ours, theirs):
     difference = ours.astype(int) - theirs
-    return abs(difference).max() <= 2 and abs(difference).mean() < 0.3 and abs(difference.mean()) < 0.05
+    return (
+        abs(difference).max() <= 2
+        and abs(difference).mean() < 0.3
+        and abs(difference.mean()) < 0.05
+    )
 
 
 @settings(max_examples=250)
 @given(sides, sides, sides, sides, st.sampled_from(list(FILTERS)), st.sampled_from([1, 3]))
-def test_resize_is_within_two_levels_of_pillow(simd_level, height, width, rows, columns, name, channels):
+def test_resize_is_within_two_levels_of_pillow(
+    simd_level, height, width, rows, columns, name, channels
+):
     pixels = noise(height, width, channels, seed=height)
     expected = from_pil(to_pil(pixels).resize((columns, rows), FILTERS[name]))
     difference = run(fl.Resize((rows, columns), name), pixels).astype(int) - expected
@@ -57,7 +63,9 @@ def test_resize_of_floats_is_torchvisions(simd_level, name, antialias, size):
     np.testing.assert_allclose(ours, expected, atol=2e-5)
 
 
-@given(st.integers(8, 200), st.integers(8, 200), st.sampled_from([(32, None), (32, 45), (None, 50)]))
+@given(
+    st.integers(8, 200), st.integers(8, 200), st.sampled_from([(32, None), (32, 45), (None, 50)])
+)
 def test_resize_keeps_the_aspect_ratio_as_torchvision_does(height, width, sizes):
     size, max_size = sizes
     pixels = noise(height, width)
@@ -93,7 +101,9 @@ def test_random_crop_draws_torchvisions_windows_uniformly(options):
     torch.manual_seed(0)
     reference = v2.RandomCrop(**options)
     expected = {from_pil(reference(to_pil(pixels))).tobytes() for _ in range(400)}
-    windows, counts = np.unique(many(fl.RandomCrop(**options), pixels, 4000), axis=0, return_counts=True)
+    windows, counts = np.unique(
+        many(fl.RandomCrop(**options), pixels, 4000), axis=0, return_counts=True
+    )
     assert {window.tobytes() for window in windows} == expected
     assert stats.chisquare(counts).pvalue > 1e-3
 
@@ -106,7 +116,9 @@ def test_random_crop_refuses_a_small_image_when_built_or_by_name():
         fl.Loader(data, fl.Pipeline(fl.RandomCrop(9)), batch_size=2).peek()
 
 
-@pytest.mark.parametrize(("step", "axis"), [(fl.RandomHorizontalFlip, 1), (fl.RandomVerticalFlip, 0)])
+@pytest.mark.parametrize(
+    ("step", "axis"), [(fl.RandomHorizontalFlip, 1), (fl.RandomVerticalFlip, 0)]
+)
 def test_flips(simd_level, step, axis):
     pixels = noise(5, 45)
     images = many(step(0.3), pixels, 4000)
@@ -130,8 +142,12 @@ def least_likelihood(ours, theirs):
 def test_random_resized_crop_draws_torchvisions_boxes(height, width):
     torch.manual_seed(0)
     image = torch.empty(3, height, width)
-    theirs = np.array([v2.RandomResizedCrop.get_params(image, (0.08, 1), (3 / 4, 4 / 3)) for _ in range(5000)]).T
-    assert least_likelihood(drawn_boxes(fl.RandomResizedCrop(8), height, width, 50_000), theirs) > 1e-3
+    theirs = np.array(
+        [v2.RandomResizedCrop.get_params(image, (0.08, 1), (3 / 4, 4 / 3)) for _ in range(5000)]
+    ).T
+    assert (
+        least_likelihood(drawn_boxes(fl.RandomResizedCrop(8), height, width, 50_000), theirs) > 1e-3
+    )
     if min(height, width) > 30:
         near_miss = fl.RandomResizedCrop(8, scale=(0.1, 1), ratio=(0.7, 1.43))
         assert least_likelihood(drawn_boxes(near_miss, height, width, 50_000), theirs) < 1e-3
@@ -143,6 +159,9 @@ def test_random_resized_crop_gives_torchvisions_pixels_for_its_box():
     for seed in range(5):
         box = step.draw(Draws.of_samples(seed, 0, np.arange(1)).child(0), Sizes.of(120, 170))
         top, left, height, width = (int(value[0]) for value in box.values())
-        crops = [v2.functional.resized_crop(to_pil(pixels), top, left + shift, height, width, [40, 56]) for shift in (0, 1)]
+        crops = [
+            v2.functional.resized_crop(to_pil(pixels), top, left + shift, height, width, [40, 56])
+            for shift in (0, 1)
+        ]
         assert is_pillows(run(step, pixels, seed), from_pil(crops[0]))
         assert not is_pillows(run(step, pixels, seed), from_pil(crops[1]))

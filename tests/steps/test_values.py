@@ -4,20 +4,28 @@ import ml_dtypes
 import numpy as np
 import pytest
 import torch
+from pictures import noise
 from torchvision.transforms import v2
 
 import feedline as fl
-from pictures import noise
 
 NORMALIZE = fl.Normalize(fl.IMAGENET_MEAN, fl.IMAGENET_STD)
 
 
 @pytest.mark.parametrize(
-    "before", [[], [fl.ToDtype("float32")], [fl.ToDtype(torch.float32, scale=True)], [fl.Rescale(-1, 1)]], ids=str
+    "before",
+    [[], [fl.ToDtype("float32")], [fl.ToDtype(torch.float32, scale=True)], [fl.Rescale(-1, 1)]],
+    ids=str,
 )
 def test_normalize_follows_the_range_and_not_the_dtype(simd_level, before):
     pixels = noise(9, 43)
-    reference = v2.Compose([v2.ToImage(), v2.ToDtype(torch.float32, scale=True), v2.Normalize(fl.IMAGENET_MEAN, fl.IMAGENET_STD)])
+    reference = v2.Compose(
+        [
+            v2.ToImage(),
+            v2.ToDtype(torch.float32, scale=True),
+            v2.Normalize(fl.IMAGENET_MEAN, fl.IMAGENET_STD),
+        ]
+    )
     expected = reference(pixels).permute(1, 2, 0)
     np.testing.assert_allclose(fl.Pipeline(before, NORMALIZE)(pixels), expected, atol=1e-6)
 
@@ -42,18 +50,24 @@ def test_rescale_hits_both_ends():
 def test_to_uint8_is_torchvisions_and_clamps(simd_level):
     pixels = np.linspace(0, 1, 3001, dtype=np.float32).reshape(1, -1, 1)
     step = fl.Pipeline(fl.ToDtype("uint8", scale=True))
-    np.testing.assert_array_equal(step(pixels), v2.functional.to_dtype(torch.from_numpy(pixels), torch.uint8, scale=True))
+    np.testing.assert_array_equal(
+        step(pixels), v2.functional.to_dtype(torch.from_numpy(pixels), torch.uint8, scale=True)
+    )
     assert step(np.float32([[-3, 1e20, np.nan]])).ravel().tolist() == [0, 255, 0]
 
 
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16, np.float64])
-@pytest.mark.parametrize("then", [[], [fl.RandomVerticalFlip(0)]], ids=["written", "rounded in place"])
+@pytest.mark.parametrize(
+    "then", [[], [fl.RandomVerticalFlip(0)]], ids=["written", "rounded in place"]
+)
 def test_floats_round_as_numpy_does(simd_level, dtype, then):
     rng = np.random.default_rng(0)
     bits = rng.integers(0, 1 << 32, 60_000, np.uint32)
     ties = np.concatenate([bits & 0xFFFF0000 | 0x8000, bits & 0xFFFFE000 | 0x1000])
     values = np.concatenate([bits, ties]).view(np.float32)
-    values = np.append(values[~np.isnan(values)], np.float32([0, -0.0, np.inf, 65519.9, 65520, np.nan]))
+    values = np.append(
+        values[~np.isnan(values)], np.float32([0, -0.0, np.inf, 65519.9, 65520, np.nan])
+    )
     result = fl.Pipeline(fl.ToDtype(dtype), then)(values[None]).ravel()
     assert result.dtype == dtype
     with np.errstate(over="ignore"):
@@ -68,7 +82,11 @@ def test_any_channel_count_width_and_layout(channels, shape, layout):
     pixels = np.stack([noise(*shape, channels, seed) for seed in range(3)])
     mean = np.arange(1, channels + 1) / 10
     pipeline = fl.Pipeline(fl.RandomHorizontalFlip(1), fl.Rescale(), fl.Normalize(mean, mean + 1))
-    images = fl.Loader(fl.from_arrays(pixels), pipeline, batch_size=3, layout=layout).peek()["image"]
+    images = fl.Loader(fl.from_arrays(pixels), pipeline, batch_size=3, layout=layout).peek()[
+        "image"
+    ]
     expected = (pixels[:, :, ::-1] / 255 - mean) / (mean + 1)
     assert images.flags.c_contiguous
-    np.testing.assert_allclose(images, expected.transpose(0, 3, 1, 2) if layout == "NCHW" else expected, atol=1e-6)
+    np.testing.assert_allclose(
+        images, expected.transpose(0, 3, 1, 2) if layout == "NCHW" else expected, atol=1e-6
+    )

@@ -29,7 +29,7 @@ def require_within(height: int, width: int, max_pixels: int) -> None:
         )
 
 
-def _check_size(size: tuple[int, int]) -> None:
+def _check_size(size: tuple[int, int], *_: object, **__: object) -> None:
     require_within(size[1], size[0], _current.max_pixels)
 
 

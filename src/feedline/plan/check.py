@@ -1,16 +1,17 @@
 """The type check."""
 
+from dataclasses import replace
+
 from feedline.errors import SpecError
 from feedline.plan.chain import Chain, Link
-from feedline.spec import Spec
+from feedline.spec import ENCODED, Spec
 from feedline.steps.batch import BatchStep
 from feedline.steps.decode import Decode
 from feedline.steps.map_batch import MapBatch
 from feedline.steps.python import Map
 from feedline.steps.step import Refusal
 
-#: Stands in where the real spec comes only with the data. Every step but a few takes it.
-UNKNOWN = Spec([None, None, None], "uint8")
+_ANY_BYTES, _ANY_FLOATS = (Spec([None, None, None], dtype) for dtype in ("uint8", "float32"))
 
 
 def spec_after(link: Link, spec: Spec, giver: str) -> Spec:
@@ -30,16 +31,31 @@ def spec_after(link: Link, spec: Spec, giver: str) -> Spec:
 
 def check(chain: Chain, spec: Spec | None, giver: str = "the data") -> list[Spec | None]:
     """The spec of each view at the end; None where it depends on the data or on a function."""
-    known = spec is not None
-    spec = spec or UNKNOWN
-    for link in chain.links:
+    if spec is None:
+        stand_in(chain, giver)
+        return [None] * (len(chain.views) or 1)
+    for place, link in enumerate(chain.links):
         spec, giver = spec_after(link, spec, giver), link.label
         if isinstance(link.step, Map):
-            spec, known = UNKNOWN, False
-    if chain.views:
-        ends = [end for view in chain.views for end in check(view, spec, giver)]
-        return ends if known else [None] * len(ends)
-    return [spec if known else None]
+            return check(replace(chain, links=chain.links[place + 1 :]), None, giver)
+    return [end for view in chain.views for end in check(view, spec, giver)] or [spec]
+
+
+def stand_in(chain: Chain, giver: str = "the data") -> Spec:
+    """A spec for input that comes only with the data: the likeliest that the chain takes."""
+    first = chain.links or (chain.views[0].links if chain.views else ())
+    if first and isinstance(first[0].step, Decode):
+        check(chain, ENCODED, giver)
+        return ENCODED
+    try:
+        check(chain, _ANY_BYTES, giver)
+    except SpecError as refusal:
+        try:
+            check(chain, _ANY_FLOATS, giver)
+        except SpecError:
+            raise refusal from None
+        return _ANY_FLOATS
+    return _ANY_BYTES
 
 
 def check_fields(chain: Chain, fields: tuple[str, ...]) -> bool:

@@ -2,7 +2,7 @@
 
 import itertools
 
-from feedline.plan.check import UNKNOWN
+from feedline.plan.check import stand_in
 from feedline.plan.planner import plan
 from feedline.plan.segment import Segment
 
@@ -15,8 +15,9 @@ def explain(segment: Segment, dtype: str | None) -> list[str]:
     lines += [f"* {note}" for note in segment.notes]
     if segment.call:
         link, rest = segment.call
-        lines.append(f"{link.label} -> what the function returns, taken as uint8 below")
-        lines += explain(plan(rest, UNKNOWN, link.label, dtype), dtype)
+        spec = stand_in(rest)
+        lines.append(f"{link.label} -> what the function returns, taken as {spec} below")
+        lines += explain(plan(rest, spec, link.label, dtype), dtype)
     if segment.views:
         lines.append("* The views share one read, and one decode of the region that they need.")
     first = 1
