@@ -228,6 +228,20 @@ def test_mixup_enabled_switches_mixing_off_and_keeps_the_labels_form():
     assert not fl.Loader(DATA, batch_size=2).mixup_enabled
 
 
+def test_a_timm_style_choice_is_made_once_a_batch():
+    either = fl.RandomChoice([fl.MixUp(8, label_smoothing=0.1), fl.CutMix(8, label_smoothing=0.1)], [1, 3])
+    pipeline = fl.Pipeline(fl.RandomApply([either], p=0.8))
+    loader, kinds = fl.Loader(DATA, pipeline, batch_size=COUNT, epochs=400), []
+    for batch in loader:
+        assert np.isclose(batch["label"].min(), 0.1 / COUNT)
+        own, other = batch["image"] == IMAGES, batch["image"] == np.roll(IMAGES, 1, 0)
+        kinds.append(0 if own.all() else 2 if (own | other).all() else 1)
+    assert stats.chisquare(np.bincount(kinds), [80, 80, 240]).pvalue > 0.01
+    assert loader.mixup_enabled
+    with pytest.raises(ArgumentError, match="a choice of its own"):
+        fl.Pipeline(fl.RandomChoice([fl.MixUp(), fl.RandomHorizontalFlip()]))
+
+
 def test_map_batch_changes_adds_and_drops_fields_on_a_worker_thread():
     def change(batch, rng):
         assert threading.current_thread() is not threading.main_thread()

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from feedline.errors import ArgumentError
 from feedline.rng import Key
 from feedline.steps.batch import BatchStep
+from feedline.steps.choice import for_batches
 from feedline.steps.one_hot import OneHot
 from feedline.steps.python import Map
 from feedline.steps.step import Step
@@ -66,8 +67,9 @@ def _forked(links: tuple[Link, ...]) -> Chain:
     place, views = forks[0]
     if len(forks) > 1 or any(isinstance(step, Views) for view in views.views for step in view):
         raise ArgumentError("a pipeline takes one Views step. List every view in it.")
-    if inner := [step for view in views.views for step in view if isinstance(step, BatchStep)]:
-        raise ArgumentError(f"{inner[0]} takes a whole batch, so it must come after Views")
+    inner = [for_batches(step) for view in views.views for step in view]
+    if whole := [step for step in inner if isinstance(step, BatchStep)]:
+        raise ArgumentError(f"{whole[0]} takes a whole batch, so it must come after Views")
     chains = []
     for view, own in enumerate(views.views):
         inside = _links(own, f"{links[place].number}.", ("view", view))
@@ -78,7 +80,7 @@ def _forked(links: tuple[Link, ...]) -> Chain:
 
 def _links(steps: tuple[Step, ...], prefix: str, key: Key) -> tuple[Link, ...]:
     links, random_before = [], 0
-    for number, step in enumerate(steps, 1):
+    for number, step in enumerate(map(for_batches, steps), 1):
         links.append(Link(step, f"{prefix}{number}", (*key, random_before)))
         random_before += step.random
     return tuple(links)

@@ -11,6 +11,7 @@ from feedline.errors import ArgumentError
 from feedline.ops.op import Op, Sizes
 from feedline.rng import Draws
 from feedline.spec import Spec
+from feedline.steps.batch import BatchStep, WholeBatch
 from feedline.steps.decode import Decode
 from feedline.steps.python import Map
 from feedline.steps.step import Params, Refusal, Step
@@ -81,6 +82,55 @@ class RandomChoice(Step):
         ]
 
 
+@dataclass(frozen=True)
+class _BatchChoice(BatchStep):
+    """A RandomApply or RandomChoice of steps over a whole batch, which chooses once a batch."""
+
+    chooser: RandomApply | RandomChoice
+    branches: tuple[tuple[BatchStep, ...], ...]
+
+    @property
+    def random(self) -> bool:
+        return True
+
+    def parts(self) -> list[BatchStep]:
+        return [part for branch in self.branches for step in branch for part in step.parts()]
+
+    def check_data(self, fields: tuple[str, ...]) -> None:
+        for part in self.parts():
+            part.check_data(fields)
+
+    def apply(self, batch: WholeBatch, rng: Draws) -> None:
+        drawn = self.chooser.draw(rng, Sizes.of(1, 1))
+        number = int(drawn["choice"][0] if "choice" in drawn else not drawn["apply"][0])
+        for place, step in enumerate(self.branches[number]):
+            step.apply(batch, rng.child("choice", number, place))
+        if not self.branches[number]:
+            self.skip(batch)
+
+    def skip(self, batch: WholeBatch) -> None:
+        for step in next(filter(None, self.branches)):
+            step.skip(batch)
+
+    def __str__(self) -> str:
+        return str(self.chooser)
+
+
+def for_batches(step: Step) -> Step:
+    """The step itself, unless it chooses among steps over a whole batch."""
+    if not isinstance(step, RandomApply | RandomChoice):
+        return step
+    given = (step.transforms, ()) if isinstance(step, RandomApply) else step.transforms
+    branches: Any = tuple(tuple(map(for_batches, branch)) for branch in given)
+    kinds = {isinstance(inner, BatchStep) for branch in branches for inner in branch}
+    if len(kinds) > 1:
+        raise ArgumentError(
+            f"{step} holds steps that take one image and steps that take a whole batch. "
+            "Give each kind a choice of its own."
+        )
+    return _BatchChoice(step, branches) if True in kinds else step
+
+
 def _branch(owner: Step, items: Any) -> Branch:
     steps, name = flatten([items]), type(owner).__name__
     for step in steps:
@@ -90,7 +140,7 @@ def _branch(owner: Step, items: Any) -> Branch:
                 "Map(lambda image, rng: fn(image) if rng.random() < p else image, rng=True)"
             )
         lowers = type(step).lower is not Step.lower or type(step).ops is not Step.ops
-        if isinstance(step, Decode) or not lowers:
+        if isinstance(step, Decode) or not (lowers or isinstance(step, BatchStep)):
             raise ArgumentError(f"{name} cannot hold {type(step).__name__}. Move it outside.")
     return steps
 
