@@ -8,6 +8,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <type_traits>
+#include <utility>
 
 #if defined(__AVX2__)
 #include <immintrin.h>
@@ -62,15 +64,58 @@ inline V max(V a, V b) {
   return a > b ? a : b;
 }
 
-// Interleaves the low or high bytes of a and b, in halves.
-inline u8x32 zip_low(u8x32 a, u8x32 b) {
-  return __builtin_shufflevector(a, b, 0, 32, 1, 33, 2, 34, 3, 35, 4, 36, 5, 37, 6, 38, 7, 39, 16,
-                                 48, 17, 49, 18, 50, 19, 51, 20, 52, 21, 53, 22, 54, 23, 55);
+// Applies an operation on 16-byte vectors in halves. Without AVX2, GCC splits arithmetic on wide
+// vectors by itself, but would do shuffles and comparisons one lane at a time.
+template <class Out, class V, class Operation>
+[[gnu::always_inline]] inline Out in_halves(V a, V b, Operation operation) {
+  typedef std::remove_reference_t<decltype(a[0])> Half __attribute__((vector_size(16)));
+  Half x[2], y[2];
+  std::memcpy(x, &a, sizeof a);
+  std::memcpy(y, &b, sizeof b);
+  const decltype(operation(x[0], y[0])) halves[] = {operation(x[0], y[0]), operation(x[1], y[1])};
+  return load<Out>(halves);
 }
 
-inline u8x32 zip_high(u8x32 a, u8x32 b) {
-  return __builtin_shufflevector(a, b, 8, 40, 9, 41, 10, 42, 11, 43, 12, 44, 13, 45, 14, 46, 15, 47,
-                                 24, 56, 25, 57, 26, 58, 27, 59, 28, 60, 29, 61, 30, 62, 31, 63);
+template <bool kHigh, class V, size_t... kLane>
+[[gnu::always_inline]] inline V zip_lanes(V a, V b, std::index_sequence<kLane...>) {
+  constexpr size_t kAll = sizeof...(kLane), kHalf = 16 / sizeof a[0];
+  return __builtin_shufflevector(
+      a, b, (kLane % 2 * kAll + kLane / kHalf * kHalf + kHigh * kHalf / 2 + kLane % kHalf / 2)...);
+}
+
+template <bool kHigh, class V>
+[[gnu::always_inline]] inline V zip(V a, V b) {
+  constexpr size_t kLanes = sizeof a / sizeof a[0];
+#if defined(__AVX2__)
+  return zip_lanes<kHigh>(a, b, std::make_index_sequence<kLanes>{});
+#else
+  return in_halves<V>(a, b, [](auto x, auto y) {
+    return zip_lanes<kHigh>(x, y, std::make_index_sequence<kLanes / 2>{});
+  });
+#endif
+}
+
+// Interleaves the low or high lanes of a and b, in halves.
+template <class V>
+[[gnu::always_inline]] inline V zip_low(V a, V b) {
+  return zip<false>(a, b);
+}
+
+template <class V>
+[[gnu::always_inline]] inline V zip_high(V a, V b) {
+  return zip<true>(a, b);
+}
+
+// Two lanes of a and then two of b, in halves.
+template <int kA0, int kA1, int kB0, int kB1>
+[[gnu::always_inline]] inline u32x8 two_of_each(u32x8 a, u32x8 b) {
+#if defined(__AVX2__)
+  return (u32x8)_mm256_shuffle_ps((__m256)a, (__m256)b, _MM_SHUFFLE(kB1, kB0, kA1, kA0));
+#else
+  return in_halves<u32x8>(a, b, [](auto x, auto y) {
+    return __builtin_shufflevector(x, y, kA0, kA1, 4 + kB0, 4 + kB1);
+  });
+#endif
 }
 
 #if defined(__AVX2__)
@@ -98,12 +143,19 @@ inline u8x32 narrow(i16x16 a, i16x16 b) {
   return (u8x32)_mm256_packus_epi16((__m256i)a, (__m256i)b);
 }
 
+// The upper 16 bits of a[0], b[0], a[1], b[1] and so on.
+inline i16x16 upper_halves(i32x8 a, i32x8 b) {
+  return (i16x16)_mm256_blend_epi16(_mm256_srli_epi32((__m256i)a, 16), (__m256i)b, 0xAA);
+}
+
 inline void store_halves(void* low, void* high, u8x32 value) {
   _mm256_storeu2_m128i((__m128i*)high, (__m128i*)low, (__m256i)value);
 }
 
 // Bit i is the top bit of byte i.
 inline uint32_t top_bits(u8x32 bytes) { return _mm256_movemask_epi8((__m256i)bytes); }
+
+inline bool any(u64x4 bits) { return !_mm256_testz_si256((__m256i)bits, (__m256i)bits); }
 
 inline u16x16 magnitude(i16x16 a) { return (u16x16)_mm256_abs_epi16((__m256i)a); }
 
@@ -136,26 +188,30 @@ inline u8x32 pick(u8x32 table, u8x32 index) {
 }
 
 inline i32x8 dot_pairs(i16x16 a, i16x16 b) {
-  u32x8 out;
-  for (int i = 0; i < 8; ++i) {
-    out[i] = uint32_t(a[2 * i] * b[2 * i]) + uint32_t(a[2 * i + 1] * b[2 * i + 1]);
-  }
-  return (i32x8)out;
+  const auto even = [](i16x16 of) { return (u32x8)((i32x8)((u32x8)of << 16) >> 16); };
+  const auto odd = [](i16x16 of) { return (u32x8)((i32x8)of >> 16); };
+  return (i32x8)(even(a) * even(b) + odd(a) * odd(b));
 }
 
 inline i16x16 narrow(i32x8 a, i32x8 b) {
-  i16x16 out;
-  for (int i = 0; i < 16; ++i) {
-    out[i] = std::clamp<int32_t>((i & 4 ? b : a)[i / 8 * 4 + i % 4], INT16_MIN, INT16_MAX);
-  }
-  return out;
+  return in_halves<i16x16>(a, b, []<class Half>(Half x, Half y) {
+    const auto clamp = [](Half of) {
+      return (u16x8)min(max(of, Half{} + INT16_MIN), Half{} + INT16_MAX);
+    };
+    return __builtin_shufflevector(clamp(x), clamp(y), 0, 2, 4, 6, 8, 10, 12, 14);
+  });
 }
 
 inline u8x32 narrow(i16x16 a, i16x16 b) {
-  u8x32 out;
-  for (int i = 0; i < 32; ++i)
-    out[i] = std::clamp<int>((i & 8 ? b : a)[i / 16 * 8 + i % 8], 0, 255);
-  return out;
+  return in_halves<u8x32>(a, b, []<class Half>(Half x, Half y) {
+    const auto clamp = [](Half of) { return (u8x16)min(max(of, Half{}), Half{} + 255); };
+    return __builtin_shufflevector(clamp(x), clamp(y), 0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22,
+                                   24, 26, 28, 30);
+  });
+}
+
+inline i16x16 upper_halves(i32x8 a, i32x8 b) {
+  return (i16x16)((u32x8)a >> 16 | ((u32x8)b & 0xFFFF0000));
 }
 
 inline void store_halves(void* low, void* high, u8x32 value) {
@@ -171,15 +227,16 @@ inline uint32_t top_bits(u8x32 bytes) {
   return bits;
 }
 
+inline bool any(u64x4 bits) { return bits[0] | bits[1] | bits[2] | bits[3]; }
+
 inline u16x16 magnitude(i16x16 a) {
   const auto sign = (u16x16)(a >> 15);
   return ((u16x16)a ^ sign) - sign;
 }
 
 inline i16x16 scale(i16x16 a, int16_t fraction) {
-  i16x16 out;
-  for (int i = 0; i < 16; ++i) out[i] = (a[i] * fraction + 16384) >> 15;
-  return out;
+  const i32x8 even = (i32x8)((u32x8)a << 16) >> 16, odd = (i32x8)a >> 16;
+  return upper_halves((even * fraction + 16384) << 1, (odd * fraction + 16384) << 1);
 }
 
 inline i16x16 widen16(const uint8_t* from) {

@@ -6,6 +6,9 @@ namespace {
 constexpr uint8_t kRestart0 = 0xD0, kEndOfImage = 0xD9;
 constexpr size_t kMaxBytes = (size_t{1} << 28) - 2 * Bitstream::kPadding;
 
+// One bit for each byte, set if it is 0xFF.
+uint64_t full_bytes(simd::u8x32 bytes) { return simd::top_bits(bytes & ~(bytes + 1)); }
+
 // Copies data, dropping the zero after each 0xFF, until `from` is at a marker or at the last byte.
 void copy_to_marker(const uint8_t*& from, const uint8_t* end, uint8_t*& to) {
   const uint8_t* in = from;
@@ -15,8 +18,8 @@ void copy_to_marker(const uint8_t*& from, const uint8_t* end, uint8_t*& to) {
     const auto low = simd::load<simd::u8x32>(in), high = simd::load<simd::u8x32>(in + 32);
     simd::store(out, low);
     simd::store(out + 32, high);
-    const uint64_t found = simd::top_bits((simd::u8x32)(low == 0xFF)) |
-                           uint64_t{simd::top_bits((simd::u8x32)(high == 0xFF))} << 32;
+    const uint64_t found = full_bytes(low) | full_bytes(high) << 32;
+    __builtin_prefetch(in + std::min<ptrdiff_t>(end - in, 2048));
     const size_t plain = std::countr_zero(found), stuffed = found != 0;
     if (in[plain + 1] & -stuffed) break;
     in += plain + 2 * stuffed;

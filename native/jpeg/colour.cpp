@@ -16,10 +16,7 @@ struct Rgb {
   const auto weights =
       (i16x16)simd::splat<u32x8>(uint16_t(-11277) | uint32_t(uint16_t(-23401)) << 16);
   const auto green = [&](i16x16 pairs) { return (simd::dot_pairs(pairs, weights) + 16384) >> 15; };
-  const i16x16 low =
-      __builtin_shufflevector(cb, cr, 0, 16, 1, 17, 2, 18, 3, 19, 8, 24, 9, 25, 10, 26, 11, 27);
-  const i16x16 high =
-      __builtin_shufflevector(cb, cr, 4, 20, 5, 21, 6, 22, 7, 23, 12, 28, 13, 29, 14, 30, 15, 31);
+  const i16x16 low = simd::zip_low(cb, cr), high = simd::zip_high(cb, cr);
   return {y + cr + simd::scale(cr, 13173), y + simd::narrow(green(low), green(high)),
           y + cb + simd::scale(cb, 25297)};
 }

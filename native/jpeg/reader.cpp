@@ -183,8 +183,10 @@ int Reader::run(const uint8_t* data, int lanes) {
   uint64_t window[kCount];
   size_t cursor[kCount];
   const auto reload = [&](auto i) {
-    lanes_[i].position += std::countr_zero(window[i]);
-    window[i] = peek(data, lanes_[i].position) | 1;
+    volatile size_t& stored = lanes_[i].position;  // Leaves the registers to the busier values.
+    const size_t position = stored + std::countr_zero(window[i]);
+    stored = position;
+    window[i] = peek(data, position) | 1;
   };
   const auto take = [&](auto i, const Entry& entry) {
     const size_t bits = entry.bits;

@@ -46,10 +46,11 @@ class Builder {
         const uint16_t* const after = narrower_ + start(rest);
         const int16_t reach = reach_;
         for (int i = 0; i < count; i += 16) {
-          const u16x16 joined = alone + simd::load<u16x16>(after + (i & ((1 << rest) - 1)));
-          const auto refused = ((i16x16)(joined & (kEndOfBlock - 1)) > reach) |
-                               ((i16x16)(joined >> kStateBits) > kMaxStepBits);
-          simd::store(table + i, refused ? alone : joined);
+          const auto more = simd::load<u16x16>(after + (i & ((1 << rest) - 1))),
+                     joined = alone + more;
+          const i16x16 spare = (reach - (i16x16)(joined & (kEndOfBlock - 1))) |
+                               (kMaxStepBits - (i16x16)(joined >> kStateBits));
+          simd::store(table + i, joined - (more & (u16x16)(spare >> 15)));
         }
       }
       table += count;

@@ -120,14 +120,22 @@ def test_large_files(texture):
 
 
 def test_components_with_the_same_or_their_own_codes():
-    """Lanes cannot tell components apart by their codes here, and every slot is in use there."""
     pixels = draw(np.random.default_rng(4), 300, 400, "photo")
+    # With one code for all components, a lane that guesses the wrong one never falls into step.
     same = with_segment(encode(pixels, "4:4:4", keep_rgb=True), 0xE0, b"JFIF\0\1\1" + bytes(7))
     file = encode(pixels)
     start = file.index(b"\xff\xc4\x00\x1f\x01") + 5
     table = file[start : start + 28]
+    # Cr gets a DC code of its own, which differs in a symbol that is never used.
     own = patched(with_segment(file, 0xC4, b"\x02" + table[:27] + b"\x0c"), 0xDA, 6, b"\x21")
     assert_equal_to_pillow([same, own], np.random.default_rng(4), 3)
+
+
+def test_many_blocks_in_few_bytes():
+    """Two bits a block is the densest that a file can be, and fills the lanes' notes most."""
+    file = encode(np.full((4000, 6000, 3), 128, np.uint8), "grey", optimize=True)
+    assert len(file) < 500 * 750 // 4 + 300
+    assert np.array_equal(decode(file, (3990, 5990, 10, 10)), np.full((10, 10, 1), 128))
 
 
 def test_harmless_oddities_are_taken():
