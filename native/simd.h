@@ -96,15 +96,8 @@ template <bool kHigh, class V>
 }
 
 // Interleaves the low or high lanes of a and b, in halves.
-template <class V>
-[[gnu::always_inline]] inline V zip_low(V a, V b) {
-  return zip<false>(a, b);
-}
-
-template <class V>
-[[gnu::always_inline]] inline V zip_high(V a, V b) {
-  return zip<true>(a, b);
-}
+inline constexpr auto zip_low = []<class V>(V a, V b) { return zip<false>(a, b); };
+inline constexpr auto zip_high = []<class V>(V a, V b) { return zip<true>(a, b); };
 
 // Two lanes of a and then two of b, in halves.
 template <int kA0, int kA1, int kB0, int kB1>

@@ -15,7 +15,7 @@ using File = std::vector<uint8_t>;
 using Pixels = std::vector<uint8_t>;  // Plane by plane.
 namespace jpeg = feedline::jpeg;
 
-constexpr int kWindows = 6, kMutations = 40;
+constexpr int kWindows = 6, kMutations = 100;
 
 std::mt19937 random_bits(1);
 
