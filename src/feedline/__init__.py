@@ -4,6 +4,7 @@ from feedline import recipes
 from feedline.errors import DataWarning, FeedlineError, SampleError, SpecError
 from feedline.loader import Loader
 from feedline.pipeline import Pipeline
+from feedline.run.sampling import BlockShuffle
 from feedline.sources.arrays import from_arrays
 from feedline.sources.dataset import Dataset
 from feedline.sources.fixed_records import RecordLayout
@@ -35,6 +36,7 @@ from feedline.steps.views import Views
 __all__ = [
     "IMAGENET_MEAN",
     "IMAGENET_STD",
+    "BlockShuffle",
     "CenterCrop",
     "CenterFraction",
     "ColorJitter",

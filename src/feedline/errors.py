@@ -57,5 +57,9 @@ class ClosedError(FeedlineError, RuntimeError, ValueError):
     """A loader, or a pass over it, can no longer be used."""
 
 
+class StateError(FeedlineError, ValueError):
+    """A saved state is damaged, or belongs to another loader."""
+
+
 class DataWarning(UserWarning):
     """A dataset opens, but perhaps not as its owner meant."""

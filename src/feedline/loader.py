@@ -1,26 +1,32 @@
 """The public loader."""
 
 import contextlib
+import copy
 import dataclasses
+import functools
 import itertools
 import math
 import time
-import warnings
 import weakref
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 from feedline.arguments import one_of, several, whole
-from feedline.errors import ArgumentError, ClosedError, DataWarning, SampleError
+from feedline.errors import ArgumentError, ClosedError
 from feedline.pipeline import Pipeline
 from feedline.plan.check import check, check_fields, output_dtype
+from feedline.run import state as states
 from feedline.run.assemble import PerView
+from feedline.run.bad_samples import BadSamples
 from feedline.run.buffers import BufferPool
 from feedline.run.cores import default_threads
 from feedline.run.costs import Costs
 from feedline.run.maker import Made, Maker
-from feedline.run.order import Cursor, Order, Ticket
+from feedline.run.order import Order, Ticket
 from feedline.run.pace import Pace, in_order
+from feedline.run.place import Place
+from feedline.run.ranks import Shard
+from feedline.run.sampling import BlockShuffle, Sampling
 from feedline.run.threads import Threads
 from feedline.sources.dataset import Dataset
 from feedline.spec import dtype_name
@@ -35,11 +41,15 @@ class Loader:
 
     Args:
         batch_size: Samples in a batch of this process.
-        shuffle: Take a new global permutation each epoch.
+        shuffle: Take a new global permutation each epoch. "blocks" keeps reads close together.
         seed: Decides order and augmentation. Give every rank the same one.
         last: What becomes of an epoch's short batch: "keep", "drop" or "pad".
         epochs: Epochs in one pass; None is endless.
-        shard: (rank, world) for this process's share.
+        shard: This process's share: (rank, world), "auto" to ask the job, or False for all.
+        repeats: Take each sample this many times in a row. An epoch keeps its length.
+        weights: Draw samples in proportion to these numbers, or "balanced" for equal classes.
+        order: The indices of an epoch over all ranks, or a function from the epoch to them.
+        steps_per_epoch: Cut or extend each epoch to this many batches.
         threads: By default, this process's share of the cores.
         prefetch: Batches to make ahead. By default, enough to keep the threads busy.
         layout: "NHWC" or "NCHW".
@@ -56,11 +66,15 @@ class Loader:
         pipeline: Pipeline | None = None,
         *,
         batch_size: int,
-        shuffle: bool = False,
+        shuffle: bool | str | BlockShuffle = False,
         seed: int = 0,
         last: str = "keep",
         epochs: int | None = 1,
         shard: Any = None,
+        repeats: float = 1,
+        weights: Any = None,
+        order: Any = None,
+        steps_per_epoch: int | None = None,
         threads: int | None = None,
         prefetch: int | None = None,
         layout: str | None = None,
@@ -69,6 +83,8 @@ class Loader:
         on_error: str = "raise",
         max_errors: int | None = None,
     ) -> None:
+        # Copies, by `replace` or pickle, are built from the same arguments.
+        self._arguments = {name: value for name, value in locals().items() if name != "self"}
         if not isinstance(data, Dataset):
             raise ArgumentError(
                 f"Loader takes a dataset, not {type(data).__name__}. "
@@ -97,23 +113,18 @@ class Loader:
             else one_of("dtype", dtype_name(dtype), ("float32", "float16", "bfloat16"))
         )
         self._fields = None if fields is None else several(fields)
-        self._skip = one_of("on_error", on_error, ("raise", "skip")) == "skip"
-        self._max_errors = (
-            max(100, len(data) // 100) if max_errors is None else whole("max_errors", max_errors)
-        )
-        self._order = Order(
-            len(data),
+        self._bad = BadSamples(data, on_error, max_errors)
+        self._sampling = Sampling(data, seed, shuffle, weights, order, repeats)
+        self._shard = Shard(shard)
+        self._order_for = functools.partial(
+            Order,
+            self._sampling,
             self.batch_size,
-            bool(shuffle),
-            whole("seed", seed),
             last == "drop",
-            *_shard(shard),
+            None if steps_per_epoch is None else whole("steps_per_epoch", steps_per_epoch, 1),
         )
-        if not self._order.steps():
-            raise ArgumentError(
-                f'last="drop" leaves no batch: there are {len(data):,} samples, and a step takes '
-                f"{self.batch_size * self._order.world:,}"
-            )
+        # An order refuses what leaves no batch. "auto" waits, as its job may not exist yet.
+        self._order_for(*(() if self._shard.automatic else self._shard.read()))
 
         plans = self.pipeline.plans(data.spec, self._dtype)
         ends = check(plans.chain, data.spec)
@@ -131,22 +142,21 @@ class Loader:
         self._maker: Maker | None = Maker(
             data,
             plans,
-            self._order.seed,
+            self._sampling.seed,
             self.batch_size,
             self._last,
             self._layout == "NCHW",
-            self._skip,
+            self._bad.skip,
             pool,
         )
-        self._next_pass = Cursor(0)
+        self.sampler = Place()
         self._passes: weakref.WeakSet[Generator[Any, None, None]] = weakref.WeakSet()
-        self._skipped: dict[int, str] = {}
         self._costs: Costs = Costs()
 
     def __len__(self) -> int:
         if self._epochs is None:
             raise ArgumentError("an endless loader (epochs=None) has no length")
-        return self._order.steps() * self._epochs
+        return self._order().steps() * self._epochs
 
     def __bool__(self) -> bool:
         return True
@@ -167,17 +177,50 @@ class Loader:
     def mixup_enabled(self, enabled: bool) -> None:
         self._maker = dataclasses.replace(self._open_maker(), mixing=bool(enabled))
 
+    @property
+    def epoch(self) -> int:
+        """The epoch in which the next pass starts."""
+        return self.sampler.epoch
+
     def set_epoch(self, epoch: int) -> None:
-        """Start the next pass at the beginning of this epoch."""
-        self._next_pass = Cursor(whole("epoch", epoch))
+        """Go to the start of this epoch, unless an unused restored position lies in it."""
+        self.sampler.set_epoch(epoch)
 
     def peek(self) -> Any:
-        """The batch that the next pass will start with, without using it up."""
-        first = itertools.islice(self._tickets(self._next_pass), 1)
-        (made,) = self._made(first, Pace(1, self.threads, 1))
-        if made.errors and not self._skip:
-            self._handle_errors(made)
+        """The batch that comes next in a new pass, without using it up."""
+        tickets = self._order().tickets(self.sampler.span(None).start, None)
+        (made,) = self._made(itertools.islice(tickets, 1), Pace(1, self.threads, 1))
+        if not self._bad.skip:
+            self._bad.report(made.errors)
         return self._hand_over(made)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The place after the last batch delivered, as plain values. Every rank has the same."""
+        return states.save(self.sampler.reached, self._identity, self.pipeline.steps)
+
+    def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> None:
+        """Make the next pass go on from a state. `strict` refuses that of another loader."""
+        mark = states.read_mark(state)
+        if strict:
+            states.require_match(state, self._identity, self.pipeline.steps)
+        self.sampler.restore(mark)
+
+    def replace(self, *, pipeline: Pipeline | None = None, batch_size: int | None = None) -> Self:
+        """A new loader that goes on after the last batch that this one delivered."""
+        changes = {"pipeline": pipeline, "batch_size": batch_size}
+        given = {name: value for name, value in changes.items() if value is not None}
+        loader = type(self).__new__(type(self))
+        loader.__setstate__(self.__getstate__() | {"arguments": self._arguments | given})
+        loader.sampler.restore(self.sampler.reached)
+        return loader
+
+    def __getstate__(self) -> dict[str, Any]:
+        mixing = self._maker is None or self._maker.mixing
+        return {"arguments": self._arguments, "sampler": copy.copy(self.sampler), "mixing": mixing}
+
+    def __setstate__(self, pickled: dict[str, Any]) -> None:
+        Loader.__init__(self, **pickled["arguments"])
+        self.sampler, self.mixup_enabled = pickled["sampler"], pickled["mixing"]
 
     def explain(self) -> str:
         """The plan, the SIMD level and how the work is spread."""
@@ -189,7 +232,7 @@ class Loader:
 
     def stats(self) -> dict[str, Any]:
         """Counts and seconds since the loader was made."""
-        return {**self._costs, "samples": self._costs["samples"], "skipped": len(self._skipped)}
+        return {**self._costs, "samples": self._costs["samples"], "skipped": len(self._bad.skipped)}
 
     def close(self) -> None:
         """End every pass and its threads, and give back the loader's memory."""
@@ -204,34 +247,40 @@ class Loader:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    @functools.cached_property
+    def _identity(self) -> states.State:
+        return states.order_identity(self.dataset, self._sampling)
+
+    def _order(self) -> Order:
+        return self._order_for(*self._shard.read())
+
     def _pass(self) -> Generator[Any, None, None]:
-        start = self._next_pass
-        end = None if self._epochs is None else Cursor(start.epoch + self._epochs)
-        with contextlib.closing(self._made(self._tickets(start), self._pace)) as batches:
-            while True:
+        place, span = self.sampler, self.sampler.span(self._epochs)
+        tickets = self._order().tickets(span.start, span.end_epoch)
+        with contextlib.closing(self._made(tickets, self._pace)) as batches:
+            for step in itertools.count():
+                if step and place.restored:
+                    raise ClosedError("a state was loaded during this pass. Start a new one.")
                 asked = time.perf_counter()
-                made = next(batches)
+                made = next(batches, None)
                 self._open_maker()
-                if made.errors:
-                    self._handle_errors(made)
+                if made:
+                    self._bad.report(made.errors)
+                if not step:
+                    place.begin()
+                if not made:
+                    return place.finish(span)
+                place.advance(span, made.after)
+                # Some trainers count batches and never ask for one more, so the threads end now.
+                if made.after.epoch == span.end_epoch:
+                    batches.close()
                 self._costs.add(
                     **made.costs, samples=made.samples, wait=time.perf_counter() - asked
                 )
-                self._next_pass = Cursor(made.after.epoch + (made.after.position > 0))
-                # Some trainers count batches and never ask for one more, so the threads end now.
-                if finished := made.after == end:
-                    batches.close()
                 # No name here may keep the batch, or its memory could not be reused in time.
                 ready = [self._hand_over(made)]
                 del made
                 yield ready.pop()
-                if finished:
-                    return
-
-    def _tickets(self, start: Cursor) -> Iterator[Ticket]:
-        later = map(Cursor, itertools.count(start.epoch + 1))
-        for cursor in itertools.islice(itertools.chain([start], later), self._epochs):
-            yield from self._order.tickets(cursor)
 
     def _made(self, tickets: Iterator[Ticket], pace: Pace) -> Generator[Made, None, None]:
         executor = Threads(self._open_maker(), self.threads, pace.slices_per_job)
@@ -241,22 +290,6 @@ class Loader:
         if self._maker is None:
             raise ClosedError("the loader is closed")
         return self._maker
-
-    def _handle_errors(self, made: Made) -> None:
-        for index, cause in made.errors.items():
-            message = f"{self._open_maker().name(index)}: {cause.rstrip('.')}."
-            if not self._skip:
-                raise SampleError(
-                    f"{message}\n`feedline check DATA` lists every bad file; "
-                    'Loader(on_error="skip") carries on without them.'
-                )
-            if index not in self._skipped:
-                self._skipped[index] = message
-                warnings.warn(f"skipped {message}", DataWarning, stacklevel=3)
-            if len(self._skipped) > self._max_errors:
-                raise SampleError(
-                    f"over max_errors={self._max_errors} samples are bad. The last is {message}"
-                )
 
     def _hand_over(self, made: Made) -> Any:
         batch = {
@@ -278,15 +311,6 @@ class Loader:
         names += ["boxes_valid"] * ("boxes" in names) + ["valid"] * (self._last == "pad")
         for name in self._fields if known else ():
             one_of("each of fields", name, names)
-
-
-def _shard(shard: Any) -> tuple[int, int]:
-    if shard is None or shard is False:
-        return 0, 1
-    if len(pair := several(shard)) != 2:
-        raise ArgumentError(f"shard must be (rank, world), not {shard!r}")
-    world = whole("the world size", pair[1], 1)
-    return whole("the rank", pair[0], 0, world - 1), world
 
 
 def _image_values(specs: list[Any]) -> int | None:

@@ -12,6 +12,7 @@ from feedline.errors import SampleError
 from feedline.plan.planner import Plans
 from feedline.rng import Draws, Ints
 from feedline.run.assemble import Batch, assemble, rows_of, zero_rows
+from feedline.run.bad_samples import sample_name
 from feedline.run.buffers import BufferPool
 from feedline.run.canvas import Canvas, Piece
 from feedline.run.costs import Costs
@@ -69,7 +70,7 @@ class Maker:
         self._classes = len(self.data.classes or ()) or None
 
     def name(self, index: int) -> str:
-        return f"sample {index:,} ({self.data.locate(index)})"
+        return sample_name(self.data, index)
 
     def start(self, tickets: list[Ticket]) -> Job:
         indices = np.concatenate([ticket.indices for ticket in tickets])
@@ -177,8 +178,11 @@ class Maker:
         """Puts a good sample in a slot, chosen by seed, epoch and the sample that it replaces."""
         epoch, bad = job.tickets[0].epoch, job.canvas.indices[slot : slot + 1]
         choice = Draws.of_samples(self.seed, epoch, bad).child("substitute")
-        candidates: Ints = choice.below(len(self.data), count=_SUBSTITUTE_ATTEMPTS)
-        for index in candidates:
+        eligible = job.tickets[0].eligible
+        picks: Ints = choice.below(
+            len(self.data if eligible is None else eligible), count=_SUBSTITUTE_ATTEMPTS
+        )
+        for index in picks if eligible is None else eligible[picks]:
             job.canvas.indices[slot] = index[0]
             draws = Draws.of_samples(self.seed, epoch, index, _SUBSTITUTE_OCCURRENCE)
             if not (piece := self._fill(job.canvas, slot, draws)).errors:

@@ -1,12 +1,15 @@
-"""The global order of an epoch, and each rank's share of it."""
+"""Cuts the global order of an epoch into steps, and takes one rank's share of each."""
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from feedline.rng import Ints, permutation
+from feedline.errors import ArgumentError
+from feedline.rng import Ints
+from feedline.run.sampling import Lap, Sampling
 
 
 class Cursor(NamedTuple):
@@ -21,43 +24,81 @@ class Ticket(NamedTuple):
 
     epoch: int
     indices: Ints
-    #: How often each sample came earlier in the epoch; None where that is never.
+    #: Tells a sample from its earlier copies in the epoch; None where there are never any.
     occurrences: Ints | None
     #: Where the order stands once this batch is delivered.
     after: Cursor
+    #: The samples that may stand in for a bad one; None for all.
+    eligible: Ints | None = None
 
 
 @dataclass(frozen=True)
 class Order:
-    samples: int
+    sampling: Sampling
     batch_size: int
-    shuffle: bool
-    seed: int
     drop_last: bool
+    steps_per_epoch: int | None = None
     rank: int = 0
     world: int = 1
 
+    def __post_init__(self) -> None:
+        if not self.steps():
+            raise ArgumentError(
+                f'last="drop" leaves no batch: there are {self.length:,} samples, and a step takes '
+                f"{self.batch_size * self.world:,}"
+            )
+
+    @property
+    def length(self) -> int:
+        """The positions in an epoch."""
+        if self.steps_per_epoch is None:
+            return self.sampling.length
+        return self.steps_per_epoch * self.batch_size * self.world
+
     def steps(self) -> int:
         """Batches in a whole epoch, on every rank."""
-        full, rest = divmod(self.samples, self.batch_size * self.world)
+        full, rest = divmod(self.length, self.batch_size * self.world)
         return full + (rest > 0 and not self.drop_last)
 
-    def tickets(self, start: Cursor) -> Iterator[Ticket]:
-        """The rest of one epoch."""
-        epoch, position = start
-        order = (
-            permutation(self.seed, epoch, self.samples) if self.shuffle else np.arange(self.samples)
-        )
-        while count := self._step_size(position):
+    def tickets(self, start: Cursor, end_epoch: int | None) -> Iterator[Ticket]:
+        """From `start` to the beginning of `end_epoch`, or for ever."""
+        while start.epoch != end_epoch:
+            yield from self._rest_of_epoch(*start)
+            start = Cursor(start.epoch + 1)
+
+    def _rest_of_epoch(self, epoch: int, position: int) -> Iterator[Ticket]:
+        lap = functools.lru_cache(1)(functools.partial(self.sampling.lap, epoch))
+        eligible = self.sampling.eligible(epoch)
+        one_lap = self.length <= self.sampling.length
+        count = self._step_size(position)
+        while count:
             # Ranks take turns within a step, so a short one is spread evenly.
-            indices = order[position + self.rank : position + count : self.world].copy()
+            own = slice(position + self.rank, position + count, self.world)
+            if one_lap:
+                indices, occurrences = lap(0)
+                share = Lap(indices[own], None if occurrences is None else occurrences[own])
+            else:
+                share = self._across_laps(lap, np.arange(own.start, own.stop, own.step))
             position += count
-            after = Cursor(epoch, position) if self._step_size(position) else Cursor(epoch + 1)
-            yield Ticket(epoch, indices, None, after)
+            count = self._step_size(position)
+            after = Cursor(epoch, position) if count else Cursor(epoch + 1)
+            yield Ticket(epoch, *share, after, eligible)
+
+    def _across_laps(self, lap: Callable[[int], Lap], positions: Ints) -> Lap:
+        numbers, places = np.divmod(positions, self.sampling.length)
+        # After the first lap the position tells copies apart, so no earlier lap has to be counted.
+        indices, occurrences = np.empty_like(positions), positions.copy()
+        for number in np.unique(numbers).tolist():
+            rows, whole = numbers == number, lap(number)
+            indices[rows] = whole.indices[places[rows]]
+            if number == 0:
+                counted = whole.occurrences
+                occurrences[rows] = 0 if counted is None else counted[places[rows]]
+        return Lap(indices, occurrences)
 
     def _step_size(self, position: int) -> int:
         """How many samples all ranks together take at this position."""
-        left, full = self.samples - position, self.batch_size * self.world
+        left, full = max(self.length - position, 0), self.batch_size * self.world
         if self.drop_last:
             return full if left >= full else 0
         if full < left < full + self.world and left >= 2 * self.world:

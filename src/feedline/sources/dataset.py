@@ -115,7 +115,7 @@ class Dataset:
         wanted = round(probability("fraction", fraction) * len(self))
         if not 0 < wanted < len(self):
             raise ArgumentError(f"{fraction} of {len(self):,} samples leaves one side empty")
-        labels = self._class_labels() if stratify is not False else None
+        labels = self.class_labels() if stratify is not False else None
         if stratify and labels is None:
             raise ArgumentError("stratify=True needs one whole-number label for each sample")
         groups = np.zeros(len(self), np.int64) if labels is None else labels
@@ -142,7 +142,7 @@ class Dataset:
         if classes and offset > 0:
             classes = ("unused",) * offset + classes
         elif classes and offset < 0:
-            labels = self._class_labels()
+            labels = self.class_labels()
             vacant = all(name.strip("_").lower() in _NO_CLASS for name in classes[:-offset])
             # Otherwise the labels start above 0, and the names were given for the moved ones.
             if vacant or labels is None or ((labels >= 0) & (labels < -offset)).any():
@@ -155,7 +155,7 @@ class Dataset:
         The noise is drawn once, so it is the same in every epoch. Negative labels stay.
         """
         p = probability("p", p)
-        labels, classes = self._class_labels(), self._source.classes
+        labels, classes = self.class_labels(), self._source.classes
         if labels is None:
             raise ArgumentError("with_label_noise() needs one whole-number label for each sample")
         choices = np.unique(labels[labels >= 0])
@@ -191,7 +191,8 @@ class Dataset:
         image = fetched.copied_images()[0]
         return {"image": image, **{name: _own(fetched.fields[name][0]) for name in self.fields}}
 
-    def _class_labels(self) -> Indices | None:
+    def class_labels(self) -> Indices | None:
+        """The labels, if each sample has one whole number. Not a copy."""
         labels = self._source.column("label") if "label" in self.fields else None
         if isinstance(labels, np.ndarray) and labels.ndim == 1 and labels.dtype.kind in "iu":
             return labels
