@@ -1,8 +1,10 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
+#include <nanobind/stl/vector.h>
 
 #include <algorithm>
 
+#include "records/crc32c.h"
 #include "records/file_reader.h"
 
 namespace nb = nanobind;
@@ -19,13 +21,45 @@ std::span<T> span_of(const Column<T>& column) {
   return {column.data(), column.size()};
 }
 
+PathTable table_of(const nb::bytes& root, const Column<const uint8_t>& names,
+                   const Column<const int64_t>& bounds) {
+  return {{root.c_str(), root.size()},
+          {reinterpret_cast<const char*>(names.data()), names.size()},
+          span_of(bounds)};
+}
+
+void stamp(nb::bytes root, Column<const uint8_t> names, Column<const int64_t> bounds,
+           Column<const int64_t> files, Column<uint64_t> stamps) {
+  if (files.size() != stamps.size()) throw std::invalid_argument("each file needs one stamp");
+  const PathTable paths = table_of(root, names, bounds);
+  nb::gil_scoped_release released;
+  std::string path;
+  for (size_t i = 0; i < files.size(); ++i) {
+    paths.spell(files(i), path);
+    stamps(i) = i && files(i) == files(i - 1) ? stamps(i - 1) : stamp_of(path);
+  }
+}
+
+std::vector<uint32_t> checksums(Column<const uint8_t> buffer, Column<const int64_t> starts,
+                                Column<const int64_t> lengths) {
+  if (starts.size() != lengths.size()) throw std::invalid_argument("each start needs a length");
+  nb::gil_scoped_release released;
+  std::vector<uint32_t> sums;
+  for (size_t i = 0; i < starts.size(); ++i) {
+    const size_t start = starts(i), length = lengths(i);
+    if (start > buffer.size() || length > buffer.size() - start) {
+      throw std::out_of_range("a range lies outside its buffer");
+    }
+    sums.push_back(records::crc32c({buffer.data() + start, length}));
+  }
+  return sums;
+}
+
 nb::tuple read(nb::bytes root, Column<const uint8_t> names, Column<const int64_t> bounds,
                Column<const int64_t> files, Column<const int64_t> offsets,
                Column<const int64_t> lengths, int64_t size_limit, Column<uint8_t> room,
                Results results) {
-  const PathTable paths{{root.c_str(), root.size()},
-                        {reinterpret_cast<const char*>(names.data()), names.size()},
-                        span_of(bounds)};
+  const PathTable paths = table_of(root, names, bounds);
   const auto row = [&](size_t i) {
     return std::span(results.data() + i * results.shape(1), results.shape(1));
   };
@@ -41,6 +75,10 @@ nb::tuple read(nb::bytes root, Column<const uint8_t> names, Column<const int64_t
 
 }  // namespace
 
-void bind_files(nb::module_& module) { module.def("read_files", &read); }
+void bind_files(nb::module_& module) {
+  module.def("read_files", &read);
+  module.def("stamp_files", &stamp);
+  module.def("checksums", &checksums);
+}
 
 }  // namespace feedline

@@ -95,8 +95,33 @@ std::vector<std::span<const uint8_t>> files_of(nb::handle encoded, Held& held) {
   return files;
 }
 
+void add_ragged(nb::handle part, const Buffer& rows, int samples, Held& held,
+                std::vector<Input>& inputs) {
+  const Buffer& bytes = held.emplace_back(part.attr("buffer"), 1);
+  const Buffer starts(part.attr("starts"), 1), shapes(part.attr("shapes"), 2);
+  if (shapes.size(0) != rows.size() || shapes.size(1) != 3) {
+    throw std::invalid_argument("each image needs a height, a width and a channel count");
+  }
+  const Dtype dtype = nb::cast<std::string>(part.attr("dtype")) == "uint8" ? Dtype::u8 : Dtype::f32;
+  for (ptrdiff_t i = 0; i < rows.size(); ++i) {
+    const ptrdiff_t start = starts.index(i, bytes.size()), size = size_of(dtype);
+    const double height = shapes.number(i, 0), width = shapes.number(i, 1),
+                 depth = shapes.number(i, 2);
+    const double room = double(bytes.size() - start);
+    if (std::min({height, width, depth}) < 1 || std::max({height, width, depth}) > INT32_MAX ||
+        height * width * depth * size > room) {
+      throw std::out_of_range("an image lies outside its buffer");
+    }
+    const ptrdiff_t pixel = ptrdiff_t(depth) * size;
+    inputs.push_back(
+        {int(rows.index(i, samples)), Array{bytes.data() + start, dtype, int(height), int(width),
+                                            int(depth), ptrdiff_t(width) * pixel, pixel, size}});
+  }
+}
+
 void add_inputs(nb::handle part, int samples, Held& held, std::vector<Input>& inputs) {
   const Buffer rows(part.attr("rows"), 1);
+  if (nb::hasattr(part, "shapes")) return add_ragged(part, rows, samples, held, inputs);
   if (!nb::hasattr(part, "picks")) {
     ptrdiff_t i = 0;
     for (const auto file : files_of(part, held))

@@ -10,6 +10,32 @@
 
 namespace feedline {
 
+void PathTable::spell(int64_t file, std::string& path) const {
+  if (file < 0 || static_cast<size_t>(file) + 1 >= bounds.size()) {
+    throw std::out_of_range("a file number lies outside the table of paths");
+  }
+  path.assign(root).append(names.substr(bounds[file], bounds[file + 1] - bounds[file]));
+}
+
+uint64_t stamp_of(const std::string& path) {
+  struct stat status;
+  if (stat(path.c_str(), &status) != 0) return 1;
+#if defined(__APPLE__)
+  const timespec written = status.st_mtimespec, changed = status.st_ctimespec;
+#else
+  const timespec written = status.st_mtim, changed = status.st_ctim;
+#endif
+  // The change time catches tools that put the modification time back.
+  const int64_t facts[] = {status.st_size,  int64_t(status.st_ino), written.tv_sec,
+                           written.tv_nsec, changed.tv_sec,         changed.tv_nsec};
+  uint64_t hash = 0;
+  for (const int64_t fact : facts) {
+    hash = (hash ^ uint64_t(fact)) * 0x9E3779B97F4A7C15;
+    hash ^= hash >> 32;
+  }
+  return hash | 1;
+}
+
 int64_t OpenFile::switch_to(int64_t file) {
   if (file != file_ || handle_ < 0) fault_ = open(file);
   return fault_;
@@ -29,12 +55,8 @@ int64_t OpenFile::read(int64_t offset, std::span<uint8_t> into) const {
 
 int64_t OpenFile::open(int64_t file) {
   close();
-  if (file < 0 || static_cast<size_t>(file) + 1 >= paths_.bounds.size()) {
-    throw std::out_of_range("a file number lies outside the table of paths");
-  }
+  paths_.spell(file, path_);
   file_ = file;
-  const size_t from = paths_.bounds[file], to = paths_.bounds[file + 1];
-  path_.assign(paths_.root).append(paths_.names.substr(from, to - from));
   do {
     // Without O_NONBLOCK, opening a named pipe would wait for ever.
     handle_ = ::open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);

@@ -12,7 +12,12 @@ struct PathTable {
   std::string_view root;
   std::string_view names;
   std::span<const int64_t> bounds;
+
+  void spell(int64_t file, std::string& path) const;
 };
+
+// A hash of a file's size, inode and times, which is never zero.
+uint64_t stamp_of(const std::string& path);
 
 // What to read: whole files, or where `offsets` and `lengths` are not empty, one range of each.
 struct ReadList {

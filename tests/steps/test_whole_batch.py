@@ -229,7 +229,9 @@ def test_mixup_enabled_switches_mixing_off_and_keeps_the_labels_form():
 
 
 def test_a_timm_style_choice_is_made_once_a_batch():
-    either = fl.RandomChoice([fl.MixUp(8, label_smoothing=0.1), fl.CutMix(8, label_smoothing=0.1)], [1, 3])
+    either = fl.RandomChoice(
+        [fl.MixUp(8, label_smoothing=0.1), fl.CutMix(8, label_smoothing=0.1)], [1, 3]
+    )
     pipeline = fl.Pipeline(fl.RandomApply([either], p=0.8))
     loader, kinds = fl.Loader(DATA, pipeline, batch_size=COUNT, epochs=400), []
     for batch in loader:

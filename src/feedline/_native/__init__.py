@@ -30,7 +30,10 @@ def use_level(name: str) -> None:
 if TYPE_CHECKING:
     from feedline._native import _core as core
 
-__all__ = ["core", "level", "levels", "use_level"]
+#: Goes up whenever a decoder or a kernel gives other bits, which outdates caches and stores.
+KERNEL_VERSION = 1
+
+__all__ = ["KERNEL_VERSION", "core", "level", "levels", "use_level"]
 
 level: str
 use_level(os.environ.get("FEEDLINE_SIMD") or levels()[0])

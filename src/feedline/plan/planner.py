@@ -70,3 +70,7 @@ class Plans:
         if (rest, spec) not in self._later:
             self._later[rest, spec] = plan(rest, spec, link.label, self.dtype, self._rules)
         return self._later[rest, spec]
+
+    def segments(self) -> list[Segment]:
+        """The root, and what has been planned after Python steps so far."""
+        return [self.root, *self._later.values()]

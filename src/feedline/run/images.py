@@ -13,10 +13,8 @@ from feedline.imaging import Picture, require_within
 from feedline.ops.op import Op
 from feedline.rng import Ints
 from feedline.run.costs import Costs
-from feedline.sources.fetched import Encoded, Pixels
+from feedline.sources.fetched import Encoded, Group, Pixels, Ragged, kept
 from feedline.steps.decode import Decode
-
-Group = Encoded | Pixels
 
 # What Pillow has decoded waits for the program in lots of about this many bytes.
 _LOT_BYTES = 8 << 20
@@ -52,6 +50,8 @@ class Images:
         for group in groups:
             if isinstance(group, Pixels):
                 table.T[group.rows] = (*group.array.shape[1:], 1)
+            elif isinstance(group, Ragged):
+                table[:3, group.rows], table[3, group.rows] = group.shapes.T, 1
             else:
                 _native.core.probe(group, table)
                 self._probe_the_rest(group)
@@ -60,7 +60,11 @@ class Images:
 
     def run(self, program: Program) -> None:
         left_out = [*self._errors, *self._pictures]
-        groups = [_without(group, left_out) for group in self._groups] if left_out else self._groups
+        groups = (
+            [kept(group, ~np.isin(group.rows, left_out)) for group in self._groups]
+            if left_out
+            else self._groups
+        )
         declined = _native.core.execute(program, groups, self._count)
         rows = [row for row in (*self._pictures, *declined) if row not in self._errors]
         for lot in self._through_pillow(rows):
@@ -113,10 +117,3 @@ def one_image(row: int, image: bytes | NDArray[Any]) -> Group:
     if isinstance(image, bytes):
         return Encoded(rows, np.frombuffer(image, np.uint8), zero, np.array([len(image)]))
     return Pixels(rows, image[None], zero)
-
-
-def _without(group: Group, rows: list[int]) -> Group:
-    keep = ~np.isin(group.rows, rows)
-    if isinstance(group, Pixels):
-        return Pixels(group.rows[keep], group.array, group.picks[keep])
-    return Encoded(group.rows[keep], group.buffer, group.starts[keep], group.lengths[keep])

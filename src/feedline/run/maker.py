@@ -17,15 +17,14 @@ from feedline.run.buffers import BufferPool
 from feedline.run.canvas import Canvas, Piece
 from feedline.run.costs import Costs
 from feedline.run.order import Cursor, Ticket
+from feedline.run.prefix import sample_name
 from feedline.run.whole_batch import run_batch_steps
-from feedline.run.worker import Slice
+from feedline.run.worker import SHORT_SLICE, Slice
 from feedline.sources.dataset import Dataset
 from feedline.sources.fetched import Arena
 from feedline.steps.batch import WholeBatch
 from feedline.steps.python import Map
 
-# Python steps and masks hold whole images for every sample of a slice, so they get short ones.
-_SHORT_SLICE = 8
 _SUBSTITUTE_ATTEMPTS = 200
 # Marks a substitute's draws, so that it is not a copy of the same sample in its own place.
 _SUBSTITUTE_OCCURRENCE = np.array([1 << 20])
@@ -66,7 +65,7 @@ class Maker:
 
     def __post_init__(self) -> None:
         has_function = any(isinstance(step, Map) for step in self.plans.chain.every_step())
-        self._slice_limit = _SHORT_SLICE if has_function or "mask" in self.data.fields else None
+        self._slice_limit = SHORT_SLICE if has_function or "mask" in self.data.fields else None
         self._classes = len(self.data.classes or ()) or None
 
     def name(self, index: int) -> str:

@@ -18,14 +18,16 @@ from feedline.rng import Draws, Floats, Ints
 from feedline.run.canvas import Canvas, Piece, unequal_sizes
 from feedline.run.columns import as_column
 from feedline.run.costs import Costs
-from feedline.run.images import Group, Images, Program, one_image, stored_file
+from feedline.run.images import Images, Program, one_image, stored_file
 from feedline.run.targets import as_mask, pad_boxes
-from feedline.sources.fetched import Fetched
+from feedline.sources.fetched import Fetched, Group
 from feedline.steps.decode import Decode
 from feedline.steps.python import Map
 
 Masks = dict[int, NDArray[Any]]
 _DEFAULT_DECODE = Decode()
+#: Python steps and masks hold whole images for every sample of a slice, so they get short ones.
+SHORT_SLICE = 8
 
 
 class _Call(NamedTuple):

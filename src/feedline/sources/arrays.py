@@ -10,7 +10,16 @@ from numpy.typing import NDArray
 from feedline.errors import ArgumentError
 from feedline.sources.classes import ClassesArgument, class_names, labels_of
 from feedline.sources.dataset import Dataset
-from feedline.sources.fetched import Arena, Column, Encoded, Fetched, Indices, Pixels
+from feedline.sources.fetched import (
+    Arena,
+    Column,
+    Encoded,
+    Fetched,
+    Group,
+    Indices,
+    Pixels,
+    Stamps,
+)
 from feedline.sources.source import Source, digest, gather, take
 from feedline.sources.texts import Texts
 from feedline.spec import ENCODED, Spec, ValueRange
@@ -64,7 +73,7 @@ class Arrays(Source):
         return len(self.images)
 
     def fetch(self, indices: Indices, arena: Arena) -> Fetched:
-        groups: list[Encoded | Pixels]
+        groups: list[Group]
         if isinstance(self.images, list):
             groups = image_groups({r: self.images[i] for r, i in enumerate(indices.tolist())})
         else:
@@ -77,6 +86,9 @@ class Arrays(Source):
 
     def locate(self, index: int) -> str:
         return str(self.columns["name"][index]) if "name" in self.columns else f"row {index:,}"
+
+    def stamps(self, indices: Indices) -> Stamps | None:
+        return np.zeros(len(indices), np.uint64)
 
     def fingerprint(self) -> str:
         spaced = self.images[:: max(len(self) // _FINGERPRINTED_IMAGES, 1)]
@@ -111,9 +123,9 @@ class StoredArrays(Arrays):
         return f"{list(self.counts)[file]}, record {index - bounds[file]:,}"
 
 
-def image_groups(images: dict[int, bytes | NDArray[Any]]) -> list[Encoded | Pixels]:
+def image_groups(images: dict[int, bytes | NDArray[Any]]) -> list[Group]:
     """Separate Python objects, by row, in the form that a worker takes."""
-    groups: list[Encoded | Pixels] = [
+    groups: list[Group] = [
         Pixels(np.array([row]), image[None], np.zeros(1, np.int64))
         for row, image in images.items()
         if isinstance(image, np.ndarray)

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from feedline.arguments import probability, whole
 from feedline.errors import ArgumentError, OutOfRangeError, SampleError
 from feedline.rng import Draws
-from feedline.sources.fetched import Arena, Column, Fetched, Indices
+from feedline.sources.fetched import Arena, Column, Fetched, Indices, Stamps
 from feedline.sources.source import Source
 from feedline.sources.views import Concatenation, Relabelled, Selection
 from feedline.sources.wording import some
@@ -177,6 +177,10 @@ class Dataset:
         if not -len(self) <= index < len(self):
             raise self._out_of_range(index)
         return self._source.locate(int(index) % len(self))
+
+    def stamps(self, indices: Indices) -> Stamps | None:
+        """For caches: see `Source.stamps`."""
+        return self._source.stamps(indices)
 
     def fingerprint(self) -> str:
         """Identifies the samples and their order, wherever the data lies."""

@@ -1,12 +1,13 @@
 """What a dataset hands to a worker for a slice of a batch."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 Indices = NDArray[np.int64]
+Stamps = NDArray[np.uint64]
 Column = NDArray[Any] | list[Any]
 
 
@@ -59,6 +60,32 @@ class Pixels:
     picks: Indices
 
 
+@dataclass(frozen=True)
+class Ragged:
+    """Pixels of any sizes: row `rows[i]` starts at byte `starts[i]`; `shapes[i]` is H, W, C."""
+
+    rows: Indices
+    buffer: NDArray[np.uint8]
+    starts: Indices
+    shapes: Indices
+    #: "uint8" or "float32"; floats need no alignment.
+    dtype: str
+
+
+Group = Encoded | Pixels | Ragged
+
+
+def kept(group: Group, keep: NDArray[np.bool_], rows: Indices | None = None) -> Group:
+    """Some of a group's images, renumbered as `rows` where that is given."""
+    each = {"rows": group.rows if rows is None else rows}
+    each |= {name: v for name, v in vars(group).items() if name in _FOR_EACH_ROW}
+    parts: dict[str, Any] = {name: values[keep] for name, values in each.items()}
+    return replace(group, **parts)
+
+
+_FOR_EACH_ROW = ("starts", "lengths", "picks", "shapes")
+
+
 @dataclass
 class Fetched:
     """The first `count` of the samples asked for; a row is a position among them.
@@ -70,7 +97,7 @@ class Fetched:
     """
 
     count: int
-    images: list[Encoded | Pixels]
+    images: list[Group]
     fields: dict[str, Column] = field(default_factory=dict)
     errors: dict[int, str] = field(default_factory=dict)
 
@@ -81,6 +108,9 @@ class Fetched:
             for n, row in enumerate(group.rows.tolist()):
                 if isinstance(group, Encoded):
                     copies[row] = group.buffer[group.starts[n] :][: group.lengths[n]].tobytes()
-                else:
+                elif isinstance(group, Pixels):
                     copies[row] = group.array[group.picks[n]].copy()
+                else:
+                    view = np.ndarray(group.shapes[n], group.dtype, group.buffer, group.starts[n])
+                    copies[row] = view.copy()
         return copies

@@ -10,7 +10,7 @@ import numpy as np
 
 from feedline import _native
 from feedline.errors import StorageError
-from feedline.sources.fetched import Arena, Encoded, Indices
+from feedline.sources.fetched import Arena, Encoded, Indices, Stamps
 from feedline.sources.texts import Texts
 
 MAX_SAMPLE_BYTES = 1 << 30
@@ -68,6 +68,12 @@ class FileTable:
     def read_ranges(self, files: Indices, offsets: Indices, lengths: Indices, arena: Arena) -> Read:
         """Read parts of files that hold many samples, so a missing one is a storage failure."""
         return self._read(files, offsets, lengths, arena)
+
+    def stamps(self, files: Indices) -> Stamps:
+        """A hash of each file's size, times and inode, which is never zero."""
+        stamps = np.empty(len(files), np.uint64)
+        _native.core.stamp_files(self._prefix, self.names.blob, self.names.bounds, files, stamps)
+        return stamps
 
     @cached_property
     def _prefix(self) -> bytes:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from feedline.arguments import one_of, whole
 from feedline.errors import ArgumentError, FormatError
-from feedline.sources.fetched import Arena, Column, Fetched, Indices, Pixels
+from feedline.sources.fetched import Arena, Column, Fetched, Indices, Pixels, Stamps
 from feedline.sources.file_reader import FileTable
 from feedline.sources.index_cache import Index, Watch, cached_index
 from feedline.sources.request import Match, Request
@@ -189,6 +189,9 @@ class FixedRecords(Source):
         record = index - int(self.bounds[file])
         offset = self.layout.header_bytes + record * self._record_size
         return f"{self.files.path(file)}, record {record:,}, offset {offset:,}"
+
+    def stamps(self, indices: Indices) -> Stamps | None:
+        return self.files.stamps(self.bounds[1:].searchsorted(indices, "right"))
 
     def fingerprint(self) -> str:
         return digest(self.files.names, self.bounds, self.layout, self.columns.get("label"))

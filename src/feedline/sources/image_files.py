@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from feedline.errors import SampleError
-from feedline.sources.fetched import Arena, Column, Encoded, Fetched, Indices
+from feedline.sources.fetched import Arena, Column, Encoded, Fetched, Indices, Stamps
 from feedline.sources.file_reader import FileTable
 from feedline.sources.source import Source, StoredColumn, digest, take
 
@@ -56,6 +56,9 @@ class ImageFiles(Source):
 
     def locate(self, index: int) -> str:
         return self.files.path(index)
+
+    def stamps(self, indices: Indices) -> Stamps | None:
+        return self.files.stamps(indices)
 
     def fingerprint(self) -> str:
         masks = self.masks.names if self.masks else None

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from feedline.errors import ArgumentError, FormatError
-from feedline.sources.fetched import Arena, Column, Encoded, Fetched, Indices
+from feedline.sources.fetched import Arena, Column, Encoded, Fetched, Indices, Stamps
 from feedline.sources.index_cache import Index
 from feedline.sources.listing import first_bytes
 from feedline.sources.records import examples
@@ -131,6 +131,9 @@ class ParquetSource(Source):
 
     def locate(self, index: int) -> str:
         return self.images.locate(index)
+
+    def stamps(self, indices: Indices) -> Stamps | None:
+        return self.images.files.stamps(self.images.owners(indices))
 
     def fingerprint(self) -> str:
         return digest(

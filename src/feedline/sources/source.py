@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from feedline.sources.fetched import Arena, Column, Fetched, Indices
+from feedline.sources.fetched import Arena, Column, Fetched, Indices, Stamps
 from feedline.sources.multi_hot import MultiHot
 from feedline.sources.texts import Texts
 from feedline.spec import ENCODED, Spec
@@ -46,6 +46,13 @@ class Source(ABC):
     @abstractmethod
     def fingerprint(self) -> str:
         """A `digest` of names, labels and sizes, free of absolute paths and file times."""
+
+    def stamps(self, indices: Indices) -> Stamps | None:
+        """A hash of the size and times of each sample's file, now, which caches are checked by.
+
+        Zero for samples that lie in memory. None where nothing tells that a sample has changed.
+        """
+        return None
 
 
 def take(column: StoredColumn, indices: Indices) -> Column:

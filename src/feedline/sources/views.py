@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline.errors import ArgumentError
-from feedline.sources.fetched import Arena, Column, Encoded, Fetched, Indices, Pixels
+from feedline.sources.fetched import Arena, Column, Fetched, Group, Indices, Stamps, kept
 from feedline.sources.source import Source, chain, digest, take
 from feedline.sources.wording import some, warn
 from feedline.spec import ENCODED, Spec
@@ -26,6 +26,9 @@ class _View(Source):
 
     def locate(self, index: int) -> str:
         return self.base.locate(index)
+
+    def stamps(self, indices: Indices) -> Stamps | None:
+        return self.base.stamps(indices)
 
 
 class Selection(_View):
@@ -48,6 +51,9 @@ class Selection(_View):
 
     def locate(self, index: int) -> str:
         return self.base.locate(int(self.picks[index]))
+
+    def stamps(self, indices: Indices) -> Stamps | None:
+        return self.base.stamps(self.picks[indices])
 
     def fingerprint(self) -> str:
         return digest(self.base.fingerprint(), self.picks)
@@ -134,6 +140,16 @@ class Concatenation(Source):
         part = int(np.searchsorted(self.bounds, index, "right")) - 1
         return self.parts[part].locate(index - int(self.bounds[part]))
 
+    def stamps(self, indices: Indices) -> Stamps | None:
+        owners = np.searchsorted(self.bounds, indices, "right") - 1
+        stamps = np.zeros(len(indices), np.uint64)
+        for number, part in enumerate(self.parts):
+            rows = owners == number
+            if (own := part.stamps(indices[rows] - self.bounds[number])) is None:
+                return None
+            stamps[rows] = own
+        return stamps
+
     def fingerprint(self) -> str:
         return digest([part.fingerprint() for part in self.parts])
 
@@ -167,10 +183,7 @@ def _common_spec(specs: list[Spec]) -> Spec:
     return Spec(shape, specs[0].dtype, specs[0].range)
 
 
-def _moved(group: Encoded | Pixels, rows: Indices, count: int) -> Encoded | Pixels:
+def _moved(group: Group, rows: Indices, count: int) -> Group:
     """A part's images at their rows in the whole, without those from `count` on."""
     moved = rows[group.rows]
-    kept = moved < count
-    if isinstance(group, Pixels):
-        return Pixels(moved[kept], group.array, group.picks[kept])
-    return Encoded(moved[kept], group.buffer, group.starts[kept], group.lengths[kept])
+    return kept(group, moved < count, moved)

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from feedline.sources.fetched import Column, Encoded, Indices, Pixels
+from feedline.sources.fetched import Column, Encoded, Group, Indices, Ragged
 from feedline.sources.records.values import Kind, Taken, Values, Wanted
 
 #: A side of an image: a number, or the key and position of the integer that gives it.
@@ -171,7 +171,7 @@ class EncodedImage:
         taken.refuse(lengths == 0, "its image is empty")
         return starts, lengths
 
-    def groups(self, taken: Taken, places: tuple[Indices, Indices]) -> list[Encoded | Pixels]:
+    def groups(self, taken: Taken, places: tuple[Indices, Indices]) -> list[Group]:
         """The images of the rows that are still good."""
         rows = _good_rows(taken)
         return [Encoded(rows, taken.buffer, places[0][rows], places[1][rows])]
@@ -189,21 +189,10 @@ class RawPixels:
     def wanted(self) -> list[Wanted]:
         return [(self.key, Kind.BYTES), *self.size.wanted]
 
-    def groups(self, taken: Taken, places: tuple[Indices, Indices]) -> list[Encoded | Pixels]:
+    def groups(self, taken: Taken, places: tuple[Indices, Indices]) -> list[Group]:
         starts, shapes = places
         rows = _good_rows(taken)
-        groups: list[Encoded | Pixels] = []
-        distinct, which = np.unique(shapes[rows], axis=0, return_inverse=True)
-        for number, (height, width, channels) in enumerate(distinct.tolist()):
-            alike = rows[which.reshape(-1) == number]
-            length = height * width * channels * np.dtype(self.dtype).itemsize
-            # An image starts at every byte of this view, so a start picks one without a copy.
-            windows = np.lib.stride_tricks.sliding_window_view(taken.buffer, length)
-            picks = starts[alike]
-            if self.dtype != "uint8":  # Wider values must be aligned.
-                windows, picks = windows[picks].view(self.dtype), np.arange(len(alike))
-            groups.append(Pixels(alike, windows.reshape(-1, height, width, channels), picks))
-        return groups
+        return [Ragged(rows, taken.buffer, starts[rows], shapes[rows], self.dtype)]
 
     def build(self, taken: Taken) -> list[NDArray[Any]]:
         """As a mask."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from feedline.sources.fetched import Arena, Column, Fetched, Indices
+from feedline.sources.fetched import Arena, Column, Fetched, Indices, Stamps
 from feedline.sources.records.columns import StoredLabels, whole_column
 from feedline.sources.records.fields import EncodedImage, Field, RawPixels
 from feedline.sources.records.shards import Shards
@@ -56,6 +56,9 @@ class RecordSource(Source):
 
     def locate(self, index: int) -> str:
         return self.shards.locate(index)
+
+    def stamps(self, indices: Indices) -> Stamps | None:
+        return self.shards.files.stamps(self.shards.owners(indices))
 
     def fingerprint(self) -> str:
         return digest(self.shards.fingerprint(), self.image, self.builders, self.classes)

@@ -1,0 +1,49 @@
+"""Where a chain can be cut into steps that run once and steps that run every epoch."""
+
+from dataclasses import dataclass, replace
+
+from feedline.plan.chain import Chain, Link
+from feedline.steps.batch import BatchStep
+from feedline.steps.python import Map
+from feedline.steps.step import Step
+from feedline.steps.views import Views
+
+
+@dataclass(frozen=True)
+class Cut:
+    once: tuple[Link, ...]
+    #: Its steps keep their keys, so they draw what they would have drawn without the cut.
+    rest: Chain
+
+    @property
+    def has_function(self) -> bool:
+        return any(isinstance(link.step, Map) for link in self.once)
+
+
+def repeatable(step: Step) -> bool:
+    """Whether a step gives one image the same result every time."""
+    if isinstance(step, Map) and not step.pure:
+        return False
+    return not step.random and not isinstance(step, Views | BatchStep)
+
+
+def cuts(chain: Chain) -> list[Cut]:
+    """The cut before every step, and the one after each step while they are repeatable."""
+    found = [Cut((), chain)]
+    while shorter := _without_first(found[-1].rest):
+        found.append(Cut((*found[-1].once, shorter[0]), shorter[1]))
+    return found
+
+
+def _without_first(chain: Chain) -> tuple[Link, Chain] | None:
+    if chain.links:
+        first, rest = chain.links[0], replace(chain, links=chain.links[1:])
+    elif chain.views and all(view.links for view in chain.views):
+        # A step that every view starts with can be done once for all of them.
+        first = chain.views[0].links[0]
+        if any(view.links[0].step != first.step for view in chain.views):
+            return None
+        rest = replace(chain, views=tuple(replace(v, links=v.links[1:]) for v in chain.views))
+    else:
+        return None
+    return (first, rest) if repeatable(first.step) else None

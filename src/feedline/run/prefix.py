@@ -1,0 +1,57 @@
+"""Runs the first steps of a pipeline on their own, for caches and stores."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from feedline.plan.chain import Chain, Link
+from feedline.plan.planner import Plans
+from feedline.rng import Draws, Ints
+from feedline.run.buffers import BufferPool
+from feedline.run.canvas import Canvas
+from feedline.run.worker import SHORT_SLICE, Slice
+from feedline.sources.dataset import Dataset
+from feedline.sources.fetched import Arena
+from feedline.spec import Spec
+from feedline.steps.python import Map, Sample
+
+_NOTHING = np.zeros((1, 1, 1), np.uint8)
+
+
+class Prepared(NamedTuple):
+    #: By index, each good sample's fields. Its image is bytes, or uint8 or float32 HWC pixels.
+    samples: dict[int, Sample]
+    #: By index, the cause for each bad sample.
+    errors: dict[int, str]
+    #: The spec that the next step would have been given; None where that is unknown or varies.
+    spec: Spec | None
+
+
+def run_prefix(
+    data: Dataset, links: Sequence[Link], indices: Ints, arena: Arena
+) -> Iterator[Prepared]:
+    """The results of repeatable steps, at each image's own size, a few samples at a time."""
+    samples: dict[int, Sample] = {}
+
+    def keep(sample: Sample) -> dict[str, Any]:
+        samples[sample["index"]] = sample
+        return {"image": _NOTHING} | ({"mask": _NOTHING} if "mask" in sample else {})
+
+    last = Link(Map(keep, "sample"), str(len(links) + 1), ())
+    plans = Plans(Chain((*links, last)), data.spec, None)
+    while len(indices):
+        fetched = data.fetch(indices[:SHORT_SLICE], arena)
+        taken, indices = indices[: fetched.count], indices[fetched.count :]
+        canvas, draws = Canvas(taken, BufferPool(1), False), Draws.of_samples(0, 0, taken)
+        piece = Slice(
+            plans, canvas, np.arange(len(taken)), draws, lambda i: sample_name(data, i)
+        ).run(fetched)
+        errors = {int(taken[row]): cause for row, cause in piece.errors.items()}
+        specs = {part.spec for part in plans.segments() if part.call and part.call[0] is last}
+        yield Prepared(samples, errors, specs.pop() if len(specs) == 1 else None)
+        samples = {}
+
+
+def sample_name(data: Dataset, index: int) -> str:
+    return f"sample {index:,} ({data.locate(index)})"
