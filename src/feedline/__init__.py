@@ -24,6 +24,8 @@ from feedline.steps.map_batch import MapBatch
 from feedline.steps.mix import CutMix, MixUp
 from feedline.steps.one_hot import OneHot
 from feedline.steps.pad import Pad
+from feedline.steps.policies.auto_augment import AutoAugment
+from feedline.steps.policies.rand_augment import RandAugment, TrivialAugmentWide
 from feedline.steps.python import Map
 from feedline.steps.resize import Resize
 from feedline.steps.resized_crop import RandomResizedCrop
@@ -36,6 +38,7 @@ from feedline.steps.views import Views
 __all__ = [
     "IMAGENET_MEAN",
     "IMAGENET_STD",
+    "AutoAugment",
     "BlockShuffle",
     "CenterCrop",
     "CenterFraction",
@@ -55,6 +58,7 @@ __all__ = [
     "OneHot",
     "Pad",
     "Pipeline",
+    "RandAugment",
     "RandomAffine",
     "RandomApply",
     "RandomChoice",
@@ -78,6 +82,7 @@ __all__ = [
     "Step",
     "SubtractMean",
     "ToDtype",
+    "TrivialAugmentWide",
     "Views",
     "from_arrays",
     "from_sequence",

@@ -10,6 +10,11 @@ import feedline as fl
 from feedline import _native
 
 EXAMPLES = [
+    fl.AutoAugment("cifar10", "bilinear"),
+    fl.RandAugment(3, 20),
+    fl.RandAugment("rand-m9-n4-mstd0.5-inc1"),
+    fl.RandAugment("rand-m5-t3aw"),
+    fl.TrivialAugmentWide(fill=200),
     fl.CenterCrop((21, 70)),
     fl.CenterFraction(0.6, square=True),
     fl.ColorJitter(0.8, 0.8, 0.8, 0.2),

@@ -55,7 +55,7 @@ def matrices(
     a, b, d, e = linear
     x, y = centre[0] + shift[0], centre[1] + shift[1]
     entries = (a, b, centre[0] - a * x - b * y, d, e, centre[1] - d * x - e * y)
-    matrix = np.empty((6, *np.broadcast(*entries).shape))
-    for row, entry in zip(matrix, entries, strict=True):
-        row[:] = entry
-    return matrix.T
+    matrix = np.empty((*np.broadcast(*entries).shape, 6))
+    for place, entry in enumerate(entries):
+        matrix[..., place] = entry
+    return matrix

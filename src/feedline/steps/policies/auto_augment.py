@@ -1,0 +1,42 @@
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from feedline.arguments import one_of
+from feedline.ops.op import Sizes
+from feedline.rng import Draws, Floats
+from feedline.steps.options import NO_FILL
+from feedline.steps.policies.edits import Edit, Policy
+from feedline.steps.policies.learned import POLICIES
+from feedline.steps.policies.magnitudes import with_amounts
+from feedline.steps.step import Params
+
+
+def _table(text: str) -> Floats:
+    """[edit, probability or magnitude; first or second; pair]."""
+    pairs = [[half.split() for half in pair.split(",")] for pair in text.split(";")]
+    return np.array([[(Edit[name], float(p), int(m)) for name, p, m in pair] for pair in pairs]).T
+
+
+_TABLES = {name: _table(text) for name, text in POLICIES.items()}
+
+
+@dataclass(frozen=True)
+class AutoAugment(Policy):
+    """Apply one of the 25 pairs of edits that were learned on "imagenet", "cifar10" or "svhn"."""
+
+    policy: Any = "imagenet"
+    interpolation: Any = "nearest"
+    fill: Any = NO_FILL
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        name = str(getattr(self.policy, "value", self.policy)).lower()
+        self.settle(policy=one_of("policy", name, _TABLES))
+
+    def draw(self, rng: Draws, sizes: Sizes) -> Params:
+        table = _TABLES[self.policy]
+        edit, p, magnitude = table[:, :, rng.below(table.shape[2])]
+        edit = edit.astype(np.int64) * (rng.uniform(count=2) < p)
+        return with_amounts(edit, magnitude.astype(np.int64), 10, rng, sizes)
