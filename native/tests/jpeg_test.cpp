@@ -6,6 +6,7 @@
 
 #include "check.h"
 #include "jpeg/decoder.h"
+#include "jpeg/scratch.h"
 #include "simd.h"
 
 namespace {
@@ -100,10 +101,24 @@ File mutate(File file) {
   return file;
 }
 
+void check_memory_is_given_back() {
+  jpeg::Scratch<uint8_t> scratch;
+  const auto kept_after = [&](size_t megabytes, int times) {
+    for (int i = 0; i < times; ++i) scratch.reserve(megabytes << 20);
+    scratch.trim();
+    return scratch.data() != nullptr;
+  };
+  CHECK(kept_after(1, 100));
+  CHECK(kept_after(40, 1));
+  CHECK(!kept_after(1, 100));
+  CHECK(!kept_after(100, 1));
+}
+
 }  // namespace
 
 int main(int count, char** arguments) {
   CHECK(count == 2);
+  check_memory_is_given_back();
   std::vector<std::filesystem::path> paths(std::filesystem::directory_iterator(arguments[1]), {});
   std::ranges::sort(paths);
   jpeg::Decoder decoder;
