@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import itertools
 import math
+import os
 import time
 import weakref
 from collections.abc import Generator, Iterator, Mapping, Sequence
@@ -32,6 +33,7 @@ from feedline.sources.dataset import Dataset
 from feedline.spec import dtype_name
 from feedline.steps.decode import Decode
 from feedline.steps.mix import mixes
+from feedline.tune.caching import Caching
 
 _MAX_THREADS = 4096
 
@@ -58,6 +60,9 @@ class Loader:
         on_error: "raise" at a bad sample, or "skip" it with a warning.
         max_errors: Raise after skipping more different samples than this. By default 100, or
             1% of the data if that is more.
+        cache: "auto", "memory", "index" or a strategy from a profile. It changes no bit.
+        cache_budget: The most that the cache may hold, in bytes or as text like "50GB".
+        cache_dir: Instead of the user's cache folder.
     """
 
     def __init__(
@@ -82,6 +87,9 @@ class Loader:
         fields: Sequence[str] | None = None,
         on_error: str = "raise",
         max_errors: int | None = None,
+        cache: Any = None,
+        cache_budget: int | str | None = None,
+        cache_dir: str | os.PathLike[str] | None = None,
     ) -> None:
         # Copies, by `replace` or pickle, are built from the same arguments.
         self._arguments = {name: value for name, value in locals().items() if name != "self"}
@@ -115,6 +123,7 @@ class Loader:
         self._fields = None if fields is None else several(fields)
         self._bad = BadSamples(data, on_error, max_errors)
         self._sampling = Sampling(data, seed, shuffle, weights, order, repeats)
+        self._caching = Caching(cache, cache_budget, cache_dir, self.threads)
         self._shard = Shard(shard)
         self._order_for = functools.partial(
             Order,
@@ -228,7 +237,7 @@ class Loader:
             f"{self.pipeline.explain(self.dataset.spec, self._dtype)}\n"
             f"batches of {self.batch_size} in {self._layout}, made on {self.threads} threads, "
             f"up to {(self._pace.jobs_ahead - 1) * self._pace.batches_per_job} ahead"
-        )
+        ) + "".join(f"\n{line}" for line in self._caching.explain(self._open_maker()))
 
     def stats(self) -> dict[str, Any]:
         """Counts and seconds since the loader was made."""
@@ -237,6 +246,7 @@ class Loader:
     def close(self) -> None:
         """End every pass and its threads, and give back the loader's memory."""
         self._maker = None
+        self._caching.close()
         for batches in list(self._passes):
             with contextlib.suppress(ValueError):  # Another thread is in it, and will find out.
                 batches.close()
@@ -283,7 +293,9 @@ class Loader:
                 yield ready.pop()
 
     def _made(self, tickets: Iterator[Ticket], pace: Pace) -> Generator[Made, None, None]:
-        executor = Threads(self._open_maker(), self.threads, pace.slices_per_job)
+        maker = self._open_maker()
+        maker = dataclasses.replace(maker, feed=self._caching.feed(maker))
+        executor = Threads(maker, self.threads, pace.slices_per_job)
         return in_order(executor, tickets, pace, self.batch_size)
 
     def _open_maker(self) -> Maker:

@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from feedline.cli import cache
 from feedline.cli.bench import bench
 from feedline.cli.check import check
 from feedline.cli.demo import demo
@@ -22,6 +23,7 @@ app.command()(demo)
 app.command()(bench)
 app.command()(inspect)
 app.command()(check)
+app.add_typer(cache.app, name="cache")
 
 
 def main() -> None:

@@ -3,6 +3,9 @@
 from dataclasses import dataclass, replace
 
 from feedline.plan.chain import Chain, Link
+from feedline.plan.check import stand_in
+from feedline.plan.planner import trial_ops
+from feedline.spec import Spec
 from feedline.steps.batch import BatchStep
 from feedline.steps.python import Map
 from feedline.steps.step import Step
@@ -14,6 +17,8 @@ class Cut:
     once: tuple[Link, ...]
     #: Its steps keep their keys, so they draw what they would have drawn without the cut.
     rest: Chain
+    #: Whether keeping this result could be the best choice, as far as can be told without data.
+    promising: bool = False
 
     @property
     def has_function(self) -> bool:
@@ -47,3 +52,34 @@ def _without_first(chain: Chain) -> tuple[Link, Chain] | None:
     else:
         return None
     return (first, rest) if repeatable(first.step) else None
+
+
+def cacheable(chain: Chain, spec: Spec, fields: tuple[str, ...]) -> list[Cut]:
+    """The cuts at which the image alone can stand in for the sample.
+
+    One that only turns uint8 into floats and crops them is not promising. The planner moves a later
+    crop ahead of such steps, so they cost less than reading four times the bytes would.
+    """
+    has_targets = "mask" in fields or "boxes" in fields
+    found = [Cut((), chain)]
+    known: Spec | None = spec
+    cheap = spec.dtype == "uint8"
+    for cut in cuts(chain)[1:]:
+        link = cut.once[-1]
+        if isinstance(link.step, Map):
+            if link.step.input == "sample":  # It may change fields, and only images are kept.
+                break
+            known = None
+            found.append(replace(cut, promising=True))
+            continue
+        given = known or stand_in(Chain((link,)))
+        ops = trial_ops(link.step, given)
+        if has_targets and any(op.for_mask() for op in ops):
+            break
+        result = link.step.output(given)
+        known = known and result
+        cheap = result.dtype == "uint8" or (
+            cheap and all(op.crops or (op.local and not op.for_mask()) for op in ops)
+        )
+        found.append(replace(cut, promising=bool(ops) and (result.dtype == "uint8" or not cheap)))
+    return found

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from feedline.ops.op import Refuse, Sizes
+from feedline.ops.op import Op, Refuse, Sizes
 from feedline.plan.chain import Chain, Link
 from feedline.plan.check import spec_after
 from feedline.plan.fuse_write import fuse_write
@@ -13,8 +13,16 @@ from feedline.plan.segment import Ops, Planned, Rule, Segment, Setting
 from feedline.rng import Draws
 from feedline.spec import Spec
 from feedline.steps.python import Map
+from feedline.steps.step import Step
 
 RULES: tuple[Rule, ...] = (push_crops, fuse_write)
+
+
+def trial_ops(step: Step, spec: Spec) -> list[Op]:
+    """A step's ops for one made-up sample. Their kinds and order are those for every sample."""
+    sizes = Sizes.of(*(size or 1 for size in spec.shape[:2] or (1, 1)))
+    ops = step.ops(Draws.of_samples(0, 0, np.zeros(1, np.int64)), sizes, spec)
+    return [op for op in ops if not isinstance(op, Refuse)]
 
 
 def plan(
@@ -34,9 +42,7 @@ def plan(
         if isinstance(link.step, Map):
             call = (link, replace(chain, links=chain.links[place + 1 :]))
             break
-        sizes = Sizes.of(*(size or 1 for size in spec.shape[:2] or (1, 1)))
-        lowered = link.step.ops(Draws.of_samples(0, 0, np.zeros(1, np.int64)), sizes, spec)
-        ops += tuple(Planned(op, link.label) for op in lowered if not isinstance(op, Refuse))
+        ops += tuple(Planned(op, link.label) for op in trial_ops(link.step, spec))
         stages.append((link, spec))
         spec, giver = after, link.label
 
@@ -74,3 +80,7 @@ class Plans:
     def segments(self) -> list[Segment]:
         """The root, and what has been planned after Python steps so far."""
         return [self.root, *self._later.values()]
+
+    def of_rest(self, rest: Chain, spec: Spec) -> "Plans":
+        """For samples that enter at a later step."""
+        return Plans(rest, spec, self.dtype, self._rules)

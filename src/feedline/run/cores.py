@@ -1,4 +1,4 @@
-"""How many threads a process should use."""
+"""How many cores and how much memory a process may use."""
 
 import math
 import os
@@ -11,18 +11,39 @@ def default_threads(root: Path = Path("/")) -> int:
     """This process's share of the cores that it may use."""
     machine = os.cpu_count() or 1
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else machine
-    counts = (os.environ.get(name, "") for name in _LOCAL_RANK_COUNTS)
-    ranks = next((max(int(count), 1) for count in counts if count.isdigit()), 1)
+    ranks = local_ranks()
     # A launcher that pins each rank has already divided the cores.
     share = allowed if allowed * ranks <= machine else allowed / ranks
     return max(round(min(share, _quota(root) / ranks)), 1)
 
 
+def local_ranks() -> int:
+    counts = (os.environ.get(name, "") for name in _LOCAL_RANK_COUNTS)
+    return next((max(int(count), 1) for count in counts if count.isdigit()), 1)
+
+
+def free_memory(root: Path = Path("/")) -> int:
+    """Bytes that the machine can give without swapping, within the control groups' limits."""
+    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    facts = _words(root / "proc/meminfo", f"MemAvailable: {physical // 2048}")
+    files = [group / "memory.max" for group in _own_groups(root)]
+    limits = [
+        _words(file, "max")[0]
+        for file in (*files, root / "sys/fs/cgroup/memory/memory.limit_in_bytes")
+    ]
+    available = int(facts[facts.index("MemAvailable:") + 1]) * 1024
+    return min([available, *(int(limit) for limit in limits if limit.isdigit())])
+
+
+def _own_groups(root: Path) -> list[Path]:
+    own = Path(_words(root / "proc/self/cgroup", "0::/")[-1].split(":")[-1].lstrip("/"))
+    return [root / "sys/fs/cgroup" / group for group in (own, *own.parents)]
+
+
 def _quota(root: Path) -> float:
     """The tightest CPU quota of this process's control groups, in cores."""
     groups = root / "sys/fs/cgroup"
-    own = Path(_words(root / "proc/self/cgroup", "0::/")[-1].split(":")[-1].lstrip("/"))
-    limits = [_words(groups / group / "cpu.max", "max 1") for group in (own, *own.parents)]
+    limits = [_words(group / "cpu.max", "max 1") for group in _own_groups(root)]
     limits.append(
         [_words(groups / f"cpu/cpu.cfs_{name}_us", "-1")[0] for name in ("quota", "period")]
     )

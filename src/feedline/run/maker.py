@@ -3,7 +3,7 @@
 import itertools
 import threading
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,14 +16,13 @@ from feedline.run.bad_samples import sample_name
 from feedline.run.buffers import BufferPool
 from feedline.run.canvas import Canvas, Piece
 from feedline.run.costs import Costs
+from feedline.run.feeds import Feed
 from feedline.run.order import Cursor, Ticket
-from feedline.run.prefix import sample_name
 from feedline.run.whole_batch import run_batch_steps
-from feedline.run.worker import SHORT_SLICE, Slice
+from feedline.run.worker import Slice
 from feedline.sources.dataset import Dataset
 from feedline.sources.fetched import Arena
 from feedline.steps.batch import WholeBatch
-from feedline.steps.python import Map
 
 _SUBSTITUTE_ATTEMPTS = 200
 # Marks a substitute's draws, so that it is not a copy of the same sample in its own place.
@@ -61,11 +60,11 @@ class Maker:
     skip_errors: bool
     pool: BufferPool
     mixing: bool = True
-    _slice_limit: int | None = field(init=False)
+    #: Instead of reading straight from the data.
+    feed: Feed | None = None
 
     def __post_init__(self) -> None:
-        has_function = any(isinstance(step, Map) for step in self.plans.chain.every_step())
-        self._slice_limit = SHORT_SLICE if has_function or "mask" in self.data.fields else None
+        self._feed = self.feed or Feed(self.data, self.plans)
         self._classes = len(self.data.classes or ()) or None
 
     def name(self, index: int) -> str:
@@ -84,17 +83,16 @@ class Maker:
 
     def fill(self, job: Job, start: int, end: int) -> None:
         """Makes the samples in some of a job's slots."""
-        while start < end:
-            stop = min(start + (self._slice_limit or end), end)
-            start += len(self._fill(job.canvas, start, job.draws.take(slice(start, stop))).slots)
+        if start < end:
+            self._fill(job.canvas, start, job.draws.take(slice(start, end)))
 
     def finish(self, job: Job) -> list[Made]:
         """Applies the policies for bad samples and short batches, once every slot is filled."""
         canvas, count = job.canvas, len(job.draws)
         canvas.pieces.sort(key=lambda piece: piece.slots[0])
-        errors = {
-            int(p.slots[row]): p.errors[row] for p in canvas.pieces for row in sorted(p.errors)
-        }
+        errors = dict(
+            sorted((int(p.slots[r]), c) for p in canvas.pieces for r, c in p.errors.items())
+        )
         asked = canvas.indices.copy()
         valid = np.arange(len(asked)) < count
         valid[list(errors)] = False
@@ -161,16 +159,16 @@ class Maker:
         return batch
 
     def _fill(self, canvas: Canvas, start: int, draws: Draws) -> Piece:
-        """As many samples from `start` on as one fetch gives."""
+        """Makes the samples from slot `start` on, and gives the last piece of them."""
         started = time.perf_counter()
-        fetched = self.data.fetch(canvas.indices[start : start + len(draws)], _arena())
-        seconds = time.perf_counter() - started
-        slots = np.arange(start, start + fetched.count)
-        piece = Slice(self.plans, canvas, slots, draws.take(slice(fetched.count)), self.name).run(
-            fetched
-        )
-        piece.costs.add(fetch=seconds)
-        canvas.pieces.append(piece)
+        for part in self._feed.parts(canvas.indices[start : start + len(draws)], _arena()):
+            seconds = time.perf_counter() - started
+            piece = Slice(
+                part.plans, canvas, start + part.rows, draws.take(part.rows), self.name
+            ).run(part.fetched)
+            piece.costs.add(fetch=seconds, cache_hits=part.hits)
+            canvas.pieces.append(piece)
+            started = time.perf_counter()
         return piece
 
     def _substitute(self, job: Job, slot: int) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 from feedline.plan.chain import Chain, Link
 from feedline.plan.planner import Plans
 from feedline.rng import Draws, Ints
+from feedline.run.bad_samples import sample_name
 from feedline.run.buffers import BufferPool
 from feedline.run.canvas import Canvas
 from feedline.run.worker import SHORT_SLICE, Slice
@@ -51,7 +52,3 @@ def run_prefix(
         specs = {part.spec for part in plans.segments() if part.call and part.call[0] is last}
         yield Prepared(samples, errors, specs.pop() if len(specs) == 1 else None)
         samples = {}
-
-
-def sample_name(data: Dataset, index: int) -> str:
-    return f"sample {index:,} ({data.locate(index)})"

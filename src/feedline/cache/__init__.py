@@ -1,0 +1,1 @@
+"""What is kept for each sample between epochs."""

@@ -1,0 +1,180 @@
+"""A file with at most one blob for each sample, which any process may add to, in any order.
+
+Format 1: a header of JSON, a table of four uint64 for each sample, and then the blobs. An entry
+holds the blob's offset, its shape, its length and CRC-32C, and a seal: a hash of these three and
+the stamp of the sample's file. So one comparison rejects an entry that is empty, half-written or
+stale. Each process also checks a blob's CRC before it first uses it.
+"""
+
+import contextlib
+import fcntl
+import json
+import mmap
+import os
+import tempfile
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline import _native
+from feedline.rng import Ints
+from feedline.sources.fetched import Stamps
+from feedline.sources.index_cache import locked, written_atomically
+
+FORMAT_VERSION = 1
+ENTRY_BYTES = 32
+HEADER_BYTES = 2048
+_MAGIC = b"feedline cache %d\n" % FORMAT_VERSION
+_SEAL = np.array([0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB], np.uint64)
+_SHAPE_SHIFTS = np.array([40, 16, 0])
+_SHAPE_LIMITS = np.array([1 << 23, 1 << 24, 1 << 16])
+_MAX_BLOB_BYTES = (1 << 31) - 1
+
+
+class Found(NamedTuple):
+    """The blobs of some of the samples asked for; a row is a position among those."""
+
+    rows: Ints
+    buffer: NDArray[np.uint8]
+    starts: Ints
+    lengths: Ints
+    shapes: Ints
+
+
+class Blobs:
+    """`budget` bounds the whole file. Once a blob does not fit, `full` is set."""
+
+    def __init__(self, file: IO[bytes], samples: int, budget: int, path: Path | None) -> None:
+        self.path, self.full = path, False
+        self._file, self._budget = file, budget
+        self._lock = threading.Lock()
+        self._memory = self._mapped()
+        self._table = np.ndarray((samples, 4), np.uint64, self._memory, HEADER_BYTES)
+        self._checked = np.zeros(samples, np.uint64)
+
+    @classmethod
+    def in_memory(cls, samples: int, budget: int) -> "Blobs":
+        if hasattr(os, "memfd_create"):
+            file: IO[bytes] = os.fdopen(os.memfd_create("feedline"), "r+b", buffering=0)
+        else:
+            file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        file.truncate(empty_size(samples))
+        return cls(file, samples, budget, None)
+
+    @classmethod
+    def at(cls, path: Path, samples: int, budget: int, about: dict[str, str]) -> "Blobs":
+        """Opens the file, or makes it where it is missing or unusable."""
+        with locked(path):
+            if read_header(path) is None or path.stat().st_size < empty_size(samples):
+                short = {name: text[-150:] for name, text in about.items()}
+                with written_atomically(path) as draft:
+                    draft.write(
+                        _MAGIC + json.dumps(short, ensure_ascii=False).encode(errors="replace")
+                    )
+                    draft.truncate(empty_size(samples))
+            return cls(path.open("r+b", buffering=0), samples, budget, path)
+
+    def __del__(self) -> None:
+        self._file.close()
+
+    def size(self) -> int:
+        return os.fstat(self._file.fileno()).st_size
+
+    def filled(self) -> Ints:
+        """The samples that have an entry, which may be stale."""
+        return np.flatnonzero(self._table[:, 3])
+
+    def current(self, indices: Ints, stamps: Stamps) -> NDArray[np.bool_]:
+        """Which of these samples have a whole entry for their file as it is now."""
+        entries = self._table[indices]
+        sealed: NDArray[np.bool_] = entries[:, 3] == _seals(entries, stamps)
+        return sealed
+
+    def find(self, indices: Ints, stamps: Stamps) -> Found:
+        entries = self._table[indices]
+        rows = np.flatnonzero(entries[:, 3] == _seals(entries, stamps))
+        seals, facts = entries[rows, 3], entries[rows].view(np.int64)
+        starts, lengths = facts[:, 0].copy(), facts[:, 2] >> 32
+        memory = self._memory
+        if len(rows) and (starts + lengths).max() > len(memory):
+            memory = self._memory = self._mapped()
+        found = Found(
+            rows, memory, starts, lengths, facts[:, 1:2] >> _SHAPE_SHIFTS & _SHAPE_LIMITS - 1
+        )
+        sound = self._checked[indices[rows]] == seals
+        if sound.all():
+            return found
+        new = np.flatnonzero(
+            ~sound & (starts >= 0) & (lengths >= 0) & (starts <= len(memory) - lengths)
+        )
+        sound[new] = (
+            _native.core.checksums(memory, starts[new], lengths[new]) == facts[new, 2] & 0xFFFFFFFF
+        )
+        self._checked[indices[rows[sound]]] = seals[sound]
+        return Found(rows[sound], memory, starts[sound], lengths[sound], found.shapes[sound])
+
+    def add(self, index: int, stamp: int, blob: bytes | NDArray[Any]) -> None:
+        """Keeps bytes or an HWC array if there is room. `stamp` must be from before the read."""
+        if isinstance(blob, bytes):
+            shape, data = np.zeros(3, np.int64), np.frombuffer(blob, np.uint8)
+        else:
+            shape, data = (
+                np.array(blob.shape),
+                np.ascontiguousarray(blob).reshape(-1).view(np.uint8),
+            )
+        if len(data) > _MAX_BLOB_BYTES or (shape >= _SHAPE_LIMITS).any():
+            return
+        (crc,) = _native.core.checksums(data, np.zeros(1, np.int64), np.array([len(data)]))
+        entry = np.array([[0, (shape << _SHAPE_SHIFTS).sum(), len(data) << 32 | crc, 0]], np.uint64)
+        try:
+            with self._alone() as handle:
+                offset = entry[0, 0] = self.size()
+                # pwrite, since a full disk under a mapped write would kill the process.
+                if offset + len(data) > self._budget or os.pwrite(handle, data.data, offset) < len(
+                    data
+                ):
+                    self.full = True
+                    return
+                entry[:, 3] = _seals(entry, np.array([stamp], np.uint64))
+                os.pwrite(handle, entry.tobytes(), HEADER_BYTES + index * ENTRY_BYTES)
+                self._checked[index] = entry[0, 3]
+        except OSError:
+            self.full = True
+
+    @contextlib.contextmanager
+    def _alone(self) -> Iterator[int]:
+        with self._lock:
+            fcntl.flock(self._file, fcntl.LOCK_EX)
+            try:
+                yield self._file.fileno()
+            finally:
+                fcntl.flock(self._file, fcntl.LOCK_UN)
+
+    def _mapped(self) -> NDArray[np.uint8]:
+        return np.frombuffer(mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
+
+
+def empty_size(samples: int) -> int:
+    return HEADER_BYTES + samples * ENTRY_BYTES
+
+
+def read_header(path: Path) -> dict[str, str] | None:
+    """What a cache says about itself; None for a file that is not a cache of this format."""
+    try:
+        with path.open("rb") as file:
+            header = file.read(HEADER_BYTES)
+        about = (
+            json.loads(header[len(_MAGIC) :].rstrip(b"\0")) if header.startswith(_MAGIC) else None
+        )
+    except (OSError, ValueError):
+        return None
+    return about if isinstance(about, dict) else None
+
+
+def _seals(entries: NDArray[np.uint64], stamps: Stamps) -> NDArray[np.uint64]:
+    seals: NDArray[np.uint64] = entries[:, :3] @ _SEAL + stamps + np.uint64(1)
+    return seals

@@ -1,0 +1,199 @@
+"""A loader's `cache` argument: choosing a strategy, and opening its cache."""
+
+import contextlib
+import functools
+import json
+import os
+import re
+import shutil
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from feedline import _native
+from feedline.cache.blobs import Blobs, empty_size
+from feedline.errors import ArgumentError, DataWarning
+from feedline.plan.choose import CONCATENATED, INDEXED, ONLINE, Room, after, choose
+from feedline.plan.cuts import Cut, cacheable, cuts
+from feedline.rng import permutation
+from feedline.run.cores import free_memory, local_ranks
+from feedline.run.feeds import CachedFeed, Feed
+from feedline.run.maker import Maker
+from feedline.run.prefix import run_prefix
+from feedline.sizes import byte_count, shown
+from feedline.sources.fetched import Arena
+from feedline.sources.index_cache import cache_folder, locked, written_atomically
+from feedline.sources.source import digest
+from feedline.spec import Spec
+from feedline.tune.trials import Trials
+
+_PROBED_SAMPLES = 64
+
+
+class Option(NamedTuple):
+    """One strategy for one loader."""
+
+    keeps: str
+    #: What decides the blobs, besides the data. None where that cannot be told across runs.
+    identity: str | None
+    feed_over: Callable[[Blobs], Feed]
+
+
+class Caching:
+    """Nothing is measured or opened before the first use."""
+
+    def __init__(self, cache: Any, budget: Any, folder: Any, threads: int) -> None:
+        wanted = getattr(cache, "cache", cache)
+        wanted = "auto" if wanted is True else INDEXED if wanted == "index" else wanted or ONLINE
+        names = ("auto", "memory", ONLINE, CONCATENATED, INDEXED)
+        if not isinstance(wanted, str) or not (
+            wanted in names or re.fullmatch(r"after-[1-9]\d*", wanted)
+        ):
+            raise ArgumentError(
+                f'cache must be "auto", "memory", "index" or a profile\'s strategy, not {cache!r}'
+            )
+        self._wanted, self._threads = wanted, threads
+        self._budget = None if budget is None else byte_count("cache_budget", budget)
+        self._folder = cache_folder() if folder is None else Path(folder).expanduser()
+        self._opened: tuple[tuple[int, object], Feed | None, list[str]] | None = None
+
+    def feed(self, maker: Maker) -> Feed | None:
+        return self._open(maker)[0]
+
+    def explain(self, maker: Maker) -> list[str]:
+        return self._open(maker)[1]
+
+    def close(self) -> None:
+        self._opened = None
+
+    def _open(self, maker: Maker) -> tuple[Feed | None, list[str]]:
+        if self._wanted == ONLINE:
+            return None, []
+        # A forked child needs locks and a file handle of its own.
+        owner = (os.getpid(), maker.plans)
+        if self._opened is None or self._opened[0] != owner:
+            self._opened = (owner, *self._set_up(maker))
+        return self._opened[1:]
+
+    def _set_up(self, maker: Maker) -> tuple[Feed | None, list[str]]:
+        data = maker.data
+        stamps = data.stamps(np.array([0, len(data) - 1]))
+        if stamps is None:
+            return None, ["cache: none, as nothing tells whether this data's samples have changed"]
+        shared = self._wanted != "memory" and bool(stamps.all())
+        if shared and (cause := self._unwritable()):
+            warnings.warn(f"caching in memory, as {cause}", DataWarning, stacklevel=2)
+            shared = False
+        budget = self._budget
+        if budget is None:
+            budget = (
+                min(free_memory(), shutil.disk_usage(self._folder).free) // 2
+                if shared
+                else free_memory() // 2 // local_ranks()
+            )
+        if budget <= empty_size(len(data)):
+            return None, [f"cache: none, as a budget of {shown(budget)} holds no sample"]
+
+        key = [data.fingerprint(), data.locate(0), _native.KERNEL_VERSION] if shared else None
+        strategy, reasons = self._wanted, ["as asked for"]
+        if strategy in ("auto", "memory"):
+            strategy, reasons = self._remembered_choice(maker, budget, key)
+        option = None if strategy == ONLINE else _option(maker, strategy)
+        reasons = [f"  {line}" for line in reasons]
+        if option is None:
+            return None, ["cache: none, as nothing that may be kept would save time", *reasons]
+        if key and option.identity is not None:
+            path = self._folder / "samples" / digest(key, option.identity)
+            blobs, where = self._fresh_blobs(maker, path, budget, option.keeps), f"in {path}"
+        else:
+            blobs, where = Blobs.in_memory(len(data), budget), "in this process's memory"
+        return option.feed_over(blobs), [
+            f"cache: {strategy} keeps {option.keeps} {where}, up to {shown(budget)}",
+            *reasons,
+        ]
+
+    def _unwritable(self) -> str | None:
+        try:
+            self._folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            return f"the cache folder cannot be made ({error})"
+        return None if os.access(self._folder, os.W_OK) else f"{self._folder} cannot be written"
+
+    def _remembered_choice(
+        self, maker: Maker, budget: int, key: list[Any] | None
+    ) -> tuple[str, list[str]]:
+        """The first rank measures, and the others and later runs follow it to the same cache."""
+        if key is None:
+            return self._measured_choice(maker, budget)
+        allowed = [cut.has_function for cut in cuts(maker.plans.chain)]
+        steps = [str(step) for step in maker.plans.chain.every_step()]
+        path = self._folder / "choices" / digest(key, steps, allowed, self._budget)
+        with locked(path):
+            with contextlib.suppress(OSError, ValueError, TypeError):
+                strategy, reasons = json.loads(path.read_text())
+                return strategy, reasons
+            choice = self._measured_choice(maker, budget)
+            with contextlib.suppress(OSError), written_atomically(path) as file:
+                file.write(json.dumps(choice).encode())
+        return choice
+
+    def _measured_choice(self, maker: Maker, budget: int) -> tuple[str, list[str]]:
+        data, in_memory = maker.data, self._wanted == "memory"
+        strategies = [
+            after(len(cut.once))
+            for cut in cacheable(maker.plans.chain, data.spec, data.fields)
+            if cut.promising
+        ]
+        options = {name: option for name in strategies if (option := _option(maker, name))}
+        if not options:
+            return ONLINE, ["no result comes before the first random step or impure function"]
+        trials = Trials(maker)
+        measured = [trials.of(name, option.feed_over) for name, option in options.items()]
+        room = Room(len(data), budget, budget if in_memory else free_memory(), self._threads)
+        return choose(trials.online(), measured, room, forced=in_memory)
+
+    def _fresh_blobs(self, maker: Maker, path: Path, budget: int, keeps: str) -> Blobs:
+        """Stale blobs keep their room, so a cache with many of them is begun again."""
+        data = maker.data
+        about = {"keeps": keeps, "data": f"{len(data):,} samples from {data.locate(0)} on"}
+        with locked(path.with_suffix(".renewal")):
+            blobs = Blobs.at(path, len(data), budget, about)
+            filled = blobs.filled()
+            probed = filled[:: max(len(filled) // _PROBED_SAMPLES, 1)]
+            stamps = data.stamps(probed)
+            assert stamps is not None
+            too_large = self._budget is not None and blobs.size() > budget
+            if too_large or blobs.current(probed, stamps).sum() < 0.75 * len(probed):
+                path.unlink(missing_ok=True)
+                return Blobs.at(path, len(data), budget, about)
+        return blobs
+
+
+def _option(maker: Maker, strategy: str) -> Option | None:
+    """None where the strategy has nothing to keep."""
+    data, chain = maker.data, maker.plans.chain
+    allowed = {after(len(cut.once)): cut for cut in cacheable(chain, data.spec, data.fields)}
+    if strategy not in allowed:
+        raise ArgumentError(
+            f"cache={strategy!r} would keep a result that is random, comes from a function not "
+            f"declared pure, or moves masks or boxes. This loader can keep: {', '.join(allowed)}."
+        )
+    cut = allowed[strategy]
+    spec = _spec_at(maker, cut)
+    if spec is None:
+        return None
+    steps = [link.step for link in cut.once]
+    keeps = f"the result of {', '.join(map(str, steps))}" if steps else "the stored images"
+    # A function can be edited between runs without a trace, so its results are not kept on disk.
+    identity = None if cut.has_function else repr([data.spec, *steps])
+    return Option(keeps, identity, functools.partial(CachedFeed, data, maker.plans, cut, spec))
+
+
+def _spec_at(maker: Maker, cut: Cut) -> Spec | None:
+    """Found by running the steps, since only that tells what a function returns."""
+    some = permutation(0, 0, len(maker.data), "trial")[:_PROBED_SAMPLES]
+    results = (next(run_prefix(maker.data, cut.once, index, Arena(0))) for index in some[:, None])
+    return next((result.spec for result in results if result.samples), None)
