@@ -3,6 +3,7 @@
 from feedline import recipes
 from feedline.errors import DataWarning, FeedlineError, SampleError, SpecError
 from feedline.loader import Loader
+from feedline.padding import pad_to_batch
 from feedline.pipeline import Pipeline
 from feedline.run.sampling import BlockShuffle
 from feedline.sources.arrays import from_arrays
@@ -87,5 +88,6 @@ __all__ = [
     "from_arrays",
     "from_sequence",
     "open",
+    "pad_to_batch",
     "recipes",
 ]

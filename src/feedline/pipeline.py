@@ -1,9 +1,9 @@
 """The public pipeline."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -19,7 +19,9 @@ from feedline.run.buffers import BufferPool
 from feedline.run.maker import Maker
 from feedline.run.order import Cursor, Ticket
 from feedline.sources.arrays import from_arrays
+from feedline.sources.dataset import Dataset
 from feedline.spec import Spec, ValueRange
+from feedline.step_list import read_step_list
 from feedline.steps.python import as_image
 from feedline.steps.step import Step
 from feedline.steps.views import flatten
@@ -36,6 +38,25 @@ class Pipeline:
         self._steps, self._optimise = flatten(steps), optimise
         self._chain = arrange(self._steps)
         check(self._chain, None)
+        self._source: Dataset | None = None
+
+    @classmethod
+    def from_steps(cls, steps: Iterable[Mapping[str, Any]]) -> Self:
+        """From PRESTO's list of dicts with name, type, op, input_schema and output_schema.
+
+        An op is a step or a Python function. The list may begin with a source, which becomes
+        `source`, and a read step. Schemas are checked against each other now, and against every
+        sample as it flows.
+        """
+        source, made = read_step_list(steps)
+        pipeline = cls(made)
+        pipeline._source = source
+        return pipeline
+
+    @property
+    def source(self) -> Dataset | None:
+        """The dataset that the list given to `from_steps` began with."""
+        return self._source
 
     @property
     def steps(self) -> tuple[Step, ...]:

@@ -4,11 +4,22 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from feedline.rng import Floats, Ints
 
 #: A number or a tuple of numbers for all samples, or an array with a row for each.
 Param = Any
+
+
+# Less than a pixel of the largest image, and more than float32's error in a stored box.
+_THINNEST_BOX = 1e-5
+
+
+def visible(boxes: Floats) -> NDArray[np.bool_]:
+    """Which boxes exist, and have not been cropped away."""
+    sides = boxes[..., 2:] - boxes[..., :2]
+    return (sides[..., 0] > _THINNEST_BOX) & (sides[..., 1] > _THINNEST_BOX)
 
 
 class Sizes(NamedTuple):
@@ -62,6 +73,11 @@ class Op:
 
     def after(self, sizes: Sizes) -> Sizes:
         moved = self.move(sizes)
+        if moved.boxes is not None and moved.boxes is not sizes.boxes:
+            # A box that is cropped down to a line would get an area again from a rotation.
+            moved = moved._replace(
+                boxes=np.where(visible(moved.boxes)[..., None], moved.boxes, np.nan)
+            )
         if moved is sizes or self.when is True:
             return moved
         boxes = sizes.boxes

@@ -21,7 +21,7 @@ class Link:
 
     @property
     def label(self) -> str:
-        return f"step {self.number} {self.step}"
+        return self.step.declared.label if self.step.declared else f"step {self.number} {self.step}"
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,61 +1,108 @@
 """The type check."""
 
+import itertools
 from dataclasses import replace
 
 from feedline.errors import SpecError
 from feedline.plan.chain import Chain, Link
 from feedline.spec import ENCODED, Spec
 from feedline.steps.batch import BatchStep
+from feedline.steps.declared import allows, shapes_agree
 from feedline.steps.decode import Decode
 from feedline.steps.map_batch import MapBatch
 from feedline.steps.python import Map
 from feedline.steps.step import Refusal
 
-_ANY_BYTES, _ANY_FLOATS = (Spec([None, None, None], dtype) for dtype in ("uint8", "float32"))
+#: What to try where the real spec comes only with the data, or from a function.
+_STAND_INS = (
+    Spec([None, None, None], "uint8"),
+    Spec([None, None, None], "float32"),
+    Spec([None, None, None], "float32", (0, 1)),
+    ENCODED,
+)
 
 
 def spec_after(link: Link, spec: Spec, giver: str) -> Spec:
     """What a step makes of the `spec` that `giver` hands it."""
-    step = link.step
+    step, declared = link.step, link.step.declared
     try:
-        takes_files = isinstance(step, Decode) or (
-            isinstance(step, Map) and step.input in ("numpy", "sample")
-        )
-        if spec.is_encoded and not takes_files:
+        if declared and declared.input and not allows(declared.input["image"], spec):
+            raise Refusal(str(declared.input["image"]))
+        if spec.is_encoded and not isinstance(step, Decode | Map):
             raise Refusal("pixels", "Put Decode() before it.")
-        return step.output(spec)
+        after = step.output(spec)
     except Refusal as refusal:
         mismatch = f"{link.label} takes {refusal.takes}, but {giver} gives {spec}."
         raise SpecError(f"{mismatch} {refusal.remedy}".strip()) from None
+    stated = declared and declared.output.get("image")
+    if stated and not isinstance(step, Map) and not allows(stated, after):
+        raise SpecError(f"{link.label} declares {stated} as its output, but {step} gives {after}.")
+    return after
 
 
 def check(chain: Chain, spec: Spec | None, giver: str = "the data") -> list[Spec | None]:
     """The spec of each view at the end; None where it depends on the data or on a function."""
     if spec is None:
-        stand_in(chain, giver)
+        check(chain, stand_in(chain, giver), giver)
         return [None] * (len(chain.views) or 1)
     for place, link in enumerate(chain.links):
         spec, giver = spec_after(link, spec, giver), link.label
         if isinstance(link.step, Map):
             return check(replace(chain, links=chain.links[place + 1 :]), None, giver)
-    return [end for view in chain.views for end in check(view, spec, giver)] or [spec]
+    if not chain.views:
+        return [spec]
+    if spec.is_encoded:
+        _check_one_decode(chain)
+    ends = [end for view in chain.views for end in check(view, spec, giver)]
+    if chain.stack:
+        _check_stack(ends)
+    return ends
 
 
 def stand_in(chain: Chain, giver: str = "the data") -> Spec:
-    """A spec for input that comes only with the data: the likeliest that the chain takes."""
-    first = chain.links or (chain.views[0].links if chain.views else ())
-    if first and isinstance(first[0].step, Decode):
-        check(chain, ENCODED, giver)
-        return ENCODED
-    try:
-        check(chain, _ANY_BYTES, giver)
-    except SpecError as refusal:
+    """An input that the chain takes, up to its first function. Failing that, an error."""
+    first = [*chain.links, *(link for view in chain.views for link in view.links)][:1]
+    declared = first[0].step.declared if first else None
+    candidates = list(_STAND_INS)
+    if declared and declared.input:
+        stated = declared.input["image"]
+        candidates = [stated, Spec(stated.shape, stated.dtype, (0, 1))]
+    elif first and isinstance(first[0].step, Decode):
+        candidates = [ENCODED]
+    elif any(isinstance(step, Decode) for step in chain.every_step()):
+        candidates.insert(0, candidates.pop())
+    for place, link in enumerate(chain.links):
+        if isinstance(link.step, Map):
+            chain = Chain(chain.links[: place + 1])
+            break
+    errors = []
+    for spec in candidates:
         try:
-            check(chain, _ANY_FLOATS, giver)
-        except SpecError:
-            raise refusal from None
-        return _ANY_FLOATS
-    return _ANY_BYTES
+            check(chain, spec, giver)
+            return spec
+        except SpecError as error:
+            errors.append(error)
+    raise errors[0]
+
+
+def _check_one_decode(chain: Chain) -> None:
+    firsts = [view.links[0].step if view.links else None for view in chain.views]
+    ways = {(s.exif, s.max_pixels) if isinstance(s, Decode) else None for s in firsts}
+    if len(ways) > 1 or None in ways:
+        raise SpecError(
+            "the views share one decode. Put Decode() before Views, or start every view with "
+            "Decode and the same exif and max_pixels."
+        )
+
+
+def _check_stack(ends: list[Spec | None]) -> None:
+    views = {end: view for view, end in enumerate(ends, 1) if end}
+    for (one, first), (other, second) in itertools.combinations(views.items(), 2):
+        if one.dtype != other.dtype or not shapes_agree(one, other):
+            raise SpecError(
+                f'stack="channels" needs views of one size and dtype, but view {first} ends as '
+                f"{one} and view {second} as {other}. Leave stack out to get a list of batches."
+            )
 
 
 def check_fields(chain: Chain, fields: tuple[str, ...]) -> bool:

@@ -6,8 +6,12 @@ from feedline.plan.segment import Mode, Ops, Setting
 
 
 def fuse_write(ops: Ops, setting: Setting) -> tuple[Ops, str | None]:
+    blocked = setting.python_step and (
+        f"{setting.python_step} runs in Python, one image at a time. It blocks fusion with the "
+        "steps after it, and no later crop is pushed past it."
+    )
     if setting.dtype is None or not ops:
-        return ops, None
+        return ops, blocked
     start = len(ops)
     # Writing rounds to the dtype, which can stand in for the very last op only.
     while start and (
@@ -19,11 +23,8 @@ def fuse_write(ops: Ops, setting: Setting) -> tuple[Ops, str | None]:
         if ops[start].op.starts_pass:
             break
     fused = ops[:start] + tuple(replace(one, mode=one.mode | Mode.FUSED) for one in ops[start:])
-    if setting.python_step:
-        return fused, (
-            f"{setting.python_step} runs in Python, one image at a time. It blocks fusion with the "
-            "steps after it, and no later crop is pushed past it."
-        )
+    if blocked:
+        return fused, blocked
     if start == len(ops):
         return fused, f"Nothing is fused with the write: {ops[-1].label} needs a pass of its own."
     labels = ", ".join(dict.fromkeys(one.label for one in ops[start:]))

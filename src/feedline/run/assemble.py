@@ -4,11 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from feedline.errors import SpecError
+from feedline.ops.op import visible
 from feedline.plan.chain import Chain
 from feedline.rng import Ints
 from feedline.run.canvas import Canvas, Piece
 from feedline.run.columns import blank_out, joined
-from feedline.run.targets import visible
 from feedline.sources.fetched import Column
 
 Batch = dict[str, Any]
@@ -24,44 +25,51 @@ def assemble(canvas: Canvas, chain: Chain, channels_first: bool) -> Batch:
     views = [
         _targets(canvas, pieces, view, channels_first) for view in range(len(chain.views) or 1)
     ]
+    if any(view.keys() != views[0].keys() for view in views):
+        raise SpecError("a function adds a field to some views only. Add it to all of them.")
     batch: Batch = {}
     for name, first in views[0].items():
         single = not chain.views or (name == "image" and chain.stack)
         batch[name] = first if single else PerView(view[name] for view in views)
-    for name in pieces[0].fields:
-        parts = [(piece.slots, piece.fields[name]) for piece in pieces]
-        batch[name] = _padded(parts, slots, 0) if name == "box_labels" else joined(parts, slots)
+    batch.update(_fields([(piece.slots, piece.fields) for piece in pieces], slots))
     batch["index"] = canvas.indices
     return batch
 
 
 def _targets(canvas: Canvas, pieces: list[Piece], view: int, channels_first: bool) -> Batch:
+    slots = len(canvas.indices)
     found: Batch = {"image": canvas.arrays.get(("image", view))}
     if ("mask", view) in canvas.arrays:
         found["mask"] = canvas.arrays["mask", view].squeeze(1 if channels_first else 3)
     if view in pieces[0].boxes:
-        boxes = _padded(
-            [(piece.slots, piece.boxes[view]) for piece in pieces], len(canvas.indices), np.nan
-        )
-        valid = visible(boxes)
-        found.update(
-            boxes=np.where(valid[..., None], boxes, 0).astype(np.float32), boxes_valid=valid
-        )
-    return found
+        found.update(_boxes(pieces, view, slots))
+    return found | _fields([(p.slots, p.view_fields.get(view, {})) for p in pieces], slots)
 
 
-def _padded(parts: list[tuple[Ints, Column]], slots: int, filler: float) -> Any:
-    """Rows of any length in one array, as long as the longest."""
-    rows = {
-        slot: np.asarray(row)
-        for where, part in parts
-        for slot, row in zip(where, part, strict=True)
+def _fields(parts: list[tuple[Ints, dict[str, Column]]], slots: int) -> Batch:
+    names = parts[0][1].keys()
+    if any(fields.keys() != names for _, fields in parts):
+        raise SpecError('a Map with input="sample" must give every sample the same fields')
+    return {name: joined([(where, own[name]) for where, own in parts], slots) for name in names}
+
+
+def _boxes(pieces: list[Piece], view: int, slots: int) -> Batch:
+    """Padded to the most that a good sample has, so that it does not depend on the slices."""
+    parts = [(piece, piece.boxes[view]) for piece in pieces]
+    most = max(int(np.delete(own.counts, list(piece.errors)).max()) for piece, own in parts)
+    corners, labels = np.full((slots, most, 4), np.nan), np.zeros((slots, most), np.int64)
+    for piece, own in parts:
+        rows = np.delete(np.arange(len(piece.slots)), list(piece.errors))
+        places = piece.slots[rows], slice(own.corners.shape[1])
+        corners[places] = own.corners[rows, :most]
+        if own.labels is not None:
+            labels[places] = own.labels[rows, :most]
+    valid = visible(corners)
+    found = {
+        "boxes": np.where(valid[..., None], corners, 0).astype(np.float32),
+        "boxes_valid": valid,
     }
-    longest = max(rows.values(), key=len)
-    padded = np.full((slots, *longest.shape), filler, longest.dtype)
-    for slot, row in rows.items():
-        padded[slot, : len(row)] = row
-    return padded
+    return found if parts[0][1].labels is None else {**found, "box_labels": labels}
 
 
 def rows_of(batch: Batch, rows: slice | Ints) -> Batch:

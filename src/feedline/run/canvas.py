@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline.errors import SpecError
-from feedline.rng import Floats, Ints
+from feedline.rng import Ints
 from feedline.run.buffers import BufferPool
 from feedline.run.costs import Costs
+from feedline.run.targets import Boxes
 from feedline.sources.fetched import Column
 from feedline.spec import numpy_dtype
 
@@ -19,10 +20,15 @@ class Piece(NamedTuple):
 
     slots: Ints
     fields: dict[str, Column]
-    boxes: dict[int, Floats]
+    #: By view.
+    boxes: dict[int, Boxes]
+    view_fields: dict[int, dict[str, Column]]
     errors: dict[int, str]
     #: Seconds by stage, and how many samples left the native decoder.
     costs: Costs
+
+    def good_rows(self) -> list[int]:
+        return [row for row in range(len(self.slots)) if row not in self.errors]
 
 
 def unequal_sizes(first: str, second: str) -> SpecError:

@@ -8,18 +8,6 @@ from feedline.rng import Ints
 from feedline.sources.fetched import Column
 
 
-def as_column(values: list[Any]) -> Column:
-    """An array where the values are numbers of one shape, else the list."""
-    arrays = [
-        np.asarray(value) for value in values if hasattr(value, "__array__") or np.isscalar(value)
-    ]
-    if len(arrays) < len(values) or any(
-        a.dtype.kind not in "biuf" or a.shape != arrays[0].shape for a in arrays
-    ):
-        return values
-    return np.stack(arrays)
-
-
 def joined(parts: list[tuple[Ints, Column]], slots: int) -> Column:
     """One column from the parts that fill given slots. Other slots are blank."""
     arrays = [part for _, part in parts if isinstance(part, np.ndarray)]

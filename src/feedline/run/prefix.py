@@ -15,7 +15,8 @@ from feedline.run.worker import SHORT_SLICE, Slice
 from feedline.sources.dataset import Dataset
 from feedline.sources.fetched import Arena
 from feedline.spec import Spec
-from feedline.steps.python import Map, Sample
+from feedline.steps.foreign import Sample
+from feedline.steps.python import Map
 
 _NOTHING = np.zeros((1, 1, 1), np.uint8)
 

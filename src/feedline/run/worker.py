@@ -3,40 +3,30 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from feedline import _native
-from feedline.errors import ImageError, SpecError, StepError
+from feedline.errors import SpecError
 from feedline.ops.op import Op, Refuse, Sizes
+from feedline.plan.chain import Chain, Link
 from feedline.plan.check import output_dtype
 from feedline.plan.planner import Plans
 from feedline.plan.segment import Mode, Segment
-from feedline.rng import Draws, Floats, Ints
+from feedline.rng import Draws, Ints
+from feedline.run.calls import Call
 from feedline.run.canvas import Canvas, Piece, unequal_sizes
-from feedline.run.columns import as_column
 from feedline.run.costs import Costs
 from feedline.run.images import Images, Program, one_image, stored_file
-from feedline.run.targets import as_mask, pad_boxes
+from feedline.run.targets import Boxes, Targets, move_masks, read_masks, turned_back
 from feedline.sources.fetched import Fetched, Group
-from feedline.steps.decode import Decode
-from feedline.steps.python import Map
+from feedline.spec import Spec
+from feedline.steps.decode import Decode, exif_turns
 
-Masks = dict[int, NDArray[Any]]
 _DEFAULT_DECODE = Decode()
 #: Python steps and masks hold whole images for every sample of a slice, so they get short ones.
 SHORT_SLICE = 8
-
-
-class _Call(NamedTuple):
-    """What a segment has left for a Python step."""
-
-    segment: Segment
-    images: list[Any]
-    masks: Masks | None
-    boxes: Floats | None
 
 
 @dataclass
@@ -52,58 +42,73 @@ class Slice:
 
     def run(self, fetched: Fetched) -> Piece:
         fields = dict(fetched.fields)
-        stored_masks, boxes = fields.pop("mask", None), fields.pop("boxes", None)
-        self._piece = Piece(self.slots, fields, {}, dict(fetched.errors), Costs())
-        masks = (
-            None
-            if stored_masks is None
-            else self._masks({r: stored_masks[r] for r in self._good()})
-        )
-        self._run(
-            self.plans.root, fetched.images, masks, None if boxes is None else pad_boxes(boxes)
-        )
-        return self._piece
+        piece = self._piece = Piece(self.slots, fields, {}, {}, dict(fetched.errors), Costs())
+        masks = boxes = None
+        if (stored := fields.pop("mask", None)) is not None:
+            masks = read_masks({row: stored[row] for row in piece.good_rows()}, piece.errors)
+        if "boxes" in fields:
+            boxes = Boxes.of(fields.pop("boxes"), fields.pop("box_labels", None), piece.errors)
+        self._run(self.plans.root, fetched.images, Targets(masks, boxes))
+        return piece
 
-    def _run(
-        self, segment: Segment, groups: list[Group], masks: Masks | None, boxes: Floats | None
-    ) -> None:
-        piece, count = self._piece, len(self.slots)
+    def _run(self, segment: Segment, groups: list[Group], targets: Targets) -> None:
+        calls: list[tuple[Call, Chain]] = []
         if segment.call and segment.spec.is_encoded:
-            files = [stored_file(groups, row) for row in range(count)]
-            return self._call(_Call(segment, files, masks, boxes))
+            files = [stored_file(groups, row) for row in range(len(self.slots))]
+            calls.append(self._call(segment, files, targets))
+        else:
+            self._execute(segment, groups, targets, calls)
+        while calls:
+            call, rest = calls.pop(0)
+            started = time.perf_counter()
+            result = call.run(self.draws)
+            self._piece.costs.add(python=time.perf_counter() - started)
+            if result:
+                images, spec, targets = result
+                groups = [one_image(row, image) for row, image in images.items()]
+                self._run(self.plans.after(call.link, rest, spec), groups, targets)
 
+    def _execute(
+        self,
+        segment: Segment,
+        groups: list[Group],
+        targets: Targets,
+        calls: list[tuple[Call, Chain]],
+    ) -> None:
+        piece, count, decode = self._piece, len(self.slots), _decode_step(segment)
         started = time.perf_counter()
-        images = Images(groups, count, _decode_step(segment), piece.errors, piece.costs)
-        for row, mask in (masks or {}).items():
-            if (size := (images.height[row], images.width[row])) != mask.shape[:2]:
-                cause = "its mask is {}x{}, but its image is {}x{}".format(*mask.shape[:2], *size)
-                piece.errors.setdefault(row, cause)
+        images = Images(groups, count, decode, piece.errors, piece.costs)
+        sizes = Sizes(images.height, images.width, images.orientation)
+        stored_masks = targets.masks
+        if decode.exif == "image":
+            targets = turned_back(targets, exif_turns(images.orientation), sizes)
+        for row, mask in (targets.masks or {}).items():
+            if stored_masks and (images.height[row], images.width[row]) != mask.shape[:2]:
+                piece.errors.setdefault(row, _misfit(stored_masks[row], mask, sizes, row))
         probed = time.perf_counter()
-        calls: list[_Call] = []
-        sizes = Sizes(images.height, images.width, images.orientation, boxes)
-        program, mask_program = self._lower(segment, sizes, images.channels, masks, calls)
+        sizes = sizes._replace(boxes=targets.boxes and targets.boxes.corners)
+        program, mask_program = self._lower(segment, sizes, images.channels, targets, calls)
         drawn = time.perf_counter()
         if len(piece.errors) < count:
             images.run(program)
-        if masks and mask_program and (good := self._good()):
-            _native.core.execute(mask_program, [one_image(row, masks[row]) for row in good], count)
+        if targets.masks and mask_program and (good := piece.good_rows()):
+            move_masks(mask_program, {row: targets.masks[row] for row in good}, count)
         piece.costs.add(
             probe=probed - started, draw=drawn - probed, execute=time.perf_counter() - drawn
         )
-        while calls:
-            self._call(calls.pop(0))
 
     def _lower(
         self,
         segment: Segment,
         sizes: Sizes,
         channels: Ints,
-        masks: Masks | None,
-        calls: list[_Call],
+        targets: Targets,
+        calls: list[tuple[Call, Chain]],
     ) -> tuple[Program, Program | None]:
         """The programs for the images and for their masks."""
         ops: list[Op] = []
         for link, spec in segment.stages:
+            self._hold_to_declared(link, "input", spec, sizes, channels)
             for op in link.step.ops(self.draws.child(*link.key), sizes, spec):
                 if isinstance(op, Refuse):
                     for row in np.flatnonzero(op.when).tolist():
@@ -112,74 +117,74 @@ class Slice:
                 else:
                     ops.append(op)
                     sizes = op.after(sizes)
+            if link.step.declared:
+                self._hold_to_declared(link, "output", link.step.output(spec), sizes, channels)
 
-        views = [self._lower(view, sizes, channels, masks, calls) for view in segment.views]
+        targets, with_masks = targets.with_corners(sizes.boxes), targets.masks is not None
+        views = [
+            self._lower(view, sizes, channels, targets._replace(own_fields={}), calls)
+            for view in segment.views
+        ]
         output: Any = None
         mask_output: Any = None
         if views or len(self._piece.errors) == len(self.slots):
             pass
         elif segment.call:
-            channels = (
-                channels
-                if segment.spec.shape[2] is None
-                else np.full_like(channels, segment.spec.shape[2])
-            )
-            output = self._fresh(
-                sizes, channels, np.uint8 if segment.spec.dtype == "uint8" else np.float32
-            )
-            if masks is not None:
-                mask_output = self._fresh(sizes, np.ones_like(channels), np.int64)
-            calls.append(
-                _Call(
-                    segment,
-                    output,
-                    None if masks is None else dict(enumerate(mask_output)),
-                    sizes.boxes,
-                )
-            )
+            self._hold_to_declared(segment.call[0], "input", segment.spec, sizes, channels)
+            dtype = np.uint8 if segment.spec.dtype == "uint8" else np.float32
+            output = self._fresh(sizes, segment.spec.shape[2] or channels, dtype)
+            if with_masks:
+                mask_output = self._fresh(sizes, 1, np.int64)
+                targets = targets._replace(masks=dict(enumerate(mask_output)))
+            calls.append(self._call(segment, output, targets))
         else:
-            output, mask_output = self._batch_arrays(segment, sizes, channels, masks is not None)
+            output, mask_output = self._batch_arrays(segment, sizes, channels, targets)
 
         program = Program(ops, segment.modes, [view for view, _ in views], output, self.slots)
-        if masks is None:
+        if not with_masks:
             return program, None
         mask_ops = [twin for op in ops if (twin := op.for_mask())]
         modes = tuple(int(Mode.WINDOWED) * op.local for op in mask_ops)
-        return program, Program(
-            mask_ops, modes, [view for _, view in views if view], mask_output, self.slots
-        )
+        mask_views = [view for _, view in views if view]
+        return program, Program(mask_ops, modes, mask_views, mask_output, self.slots)
 
-    def _fresh(self, sizes: Sizes, channels: Ints, dtype: Any) -> list[NDArray[Any]]:
-        shapes = enumerate(zip(sizes.height, sizes.width, channels, strict=True))
+    def _call(self, segment: Segment, images: list[Any], targets: Targets) -> tuple[Call, Chain]:
+        assert segment.call
+        link, rest = segment.call
+        indices = self.canvas.indices[self.slots]
+        return Call(link, images, targets, self._piece, indices, self._name), rest
+
+    def _fresh(self, sizes: Sizes, channels: Ints | int, dtype: Any) -> list[NDArray[Any]]:
         return [
             np.empty((1, 1, 1) if row in self._piece.errors else shape, dtype)
-            for row, shape in shapes
+            for row, shape in enumerate(_shapes(sizes, channels).tolist())
         ]
 
     def _batch_arrays(
-        self, segment: Segment, sizes: Sizes, channels: Ints, with_mask: bool
+        self, segment: Segment, sizes: Sizes, channels: Ints, targets: Targets
     ) -> tuple[NDArray[Any], NDArray[Any] | None]:
         spec, view, chain = segment.spec, segment.view, self.plans.chain
         height, width, depth = spec.shape
         if height is None or width is None or depth is None:
-            height, width, depth = self._common_shape(sizes, channels if depth is None else depth)
+            height, width, depth = self._common_shape(_shapes(sizes, depth or channels))
         dtype = output_dtype(spec, self.plans.dtype)
         if chain.stack:
-            stacked = self.canvas.target(
-                "image", 0, (height, width, depth * len(chain.views)), dtype
-            )
+            shape = (height, width, depth * len(chain.views))
+            stacked = self.canvas.target("image", 0, shape, dtype)
             image = stacked[..., view * depth : (view + 1) * depth]
         else:
             image = self.canvas.target("image", view, (height, width, depth), dtype)
-        if sizes.boxes is not None:
-            self._piece.boxes[view] = sizes.boxes
-        return image, self.canvas.target(
-            "mask", view, (height, width, 1), "int64"
-        ) if with_mask else None
+        if targets.boxes is not None:
+            self._piece.boxes[view] = targets.boxes
+        if targets.own_fields:
+            self._piece.view_fields[view] = targets.own_fields
+        if targets.masks is None:
+            return image, None
+        return image, self.canvas.target("mask", view, (height, width, 1), "int64")
 
-    def _common_shape(self, sizes: Sizes, channels: Ints | int) -> list[int]:
-        good = self._good() if self._piece.errors else np.arange(len(self.slots))
-        shapes = np.stack(np.broadcast_arrays(sizes.height, sizes.width, channels), 1)[good]
+    def _common_shape(self, shapes: Ints) -> list[int]:
+        good = self._piece.good_rows() if self._piece.errors else np.arange(len(self.slots))
+        shapes = shapes[good]
         if other := int((shapes != shapes[0]).any(1).argmax()):
             first, second = (
                 f"{self._name(good[k])} ends as {shapes[k].tolist()}" for k in (0, other)
@@ -187,82 +192,39 @@ class Slice:
             raise unequal_sizes(first, second)
         return [int(size) for size in shapes[0]]
 
-    def _call(self, call: _Call) -> None:
-        """Runs a Python step on each image, and goes on with what it gives."""
-        assert call.segment.call
-        link, rest = call.segment.call
-        step = link.step
-        assert isinstance(step, Map)
-        started, draws = time.perf_counter(), self.draws.child(*link.key)
-        results = {}
-        for row in self._good():
-            try:
-                sample = (
-                    self._sample(call, row)
-                    if step.input == "sample"
-                    else {"image": call.images[row]}
-                )
-                results[row] = sample | step.call(
-                    dict(sample), draws.generator(row) if step.rng else None
-                )
-            except Exception as error:
-                cause = f"{type(error).__name__}: {error}"
-                raise StepError(f"{link.label} failed on {self._name(row)}: {cause}") from error
-        self._piece.costs.add(python=time.perf_counter() - started)
-        if not results:
+    def _hold_to_declared(
+        self, link: Link, end: str, spec: Spec, sizes: Sizes, channels: Ints
+    ) -> None:
+        """The planner has checked all but the sizes that come with the data."""
+        declared = link.step.declared and getattr(link.step.declared, end).get("image")
+        if not declared or spec.is_encoded:
             return
-
-        masks, boxes = call.masks, call.boxes
-        if step.input == "sample":
-            masks, boxes = self._take_fields(results)
-        if masks is not None:
-            masks = self._masks({row: masks[row] for row in results})
-        images = {row: sample["image"] for row, sample in results.items()}
-        spec = step.spec_of(list(images.values()))
-        groups = [one_image(row, image) for row, image in images.items()]
-        self._run(self.plans.after(link, rest, spec), groups, masks, boxes)
-
-    def _sample(self, call: _Call, row: int) -> dict[str, Any]:
-        sample = {name: column[row] for name, column in self._piece.fields.items()}
-        sample.update(image=call.images[row], index=int(self.canvas.indices[self.slots[row]]))
-        if call.masks is not None:
-            sample["mask"] = call.masks[row][..., 0].astype(np.int64)
-        if call.boxes is not None:
-            sample["boxes"] = call.boxes[row][~np.isnan(call.boxes[row, :, 0])].astype(np.float32)
-        return sample
-
-    def _take_fields(
-        self, results: dict[int, dict[str, Any]]
-    ) -> tuple[Masks | None, Floats | None]:
-        first = next(iter(results.values()))
-        samples = [results.get(row, first) for row in range(len(self.slots))]
-        if any(sample.keys() != first.keys() for sample in samples):
-            raise SpecError('a Map with input="sample" must give every sample the same fields')
-        columns = {
-            name: [sample[name] for sample in samples]
-            for name in first
-            if name not in ("image", "index")
-        }
-        masks, boxes = columns.pop("mask", None), columns.pop("boxes", None)
-        self._piece.fields.update({name: as_column(values) for name, values in columns.items()})
-        return None if masks is None else dict(
-            enumerate(masks)
-        ), None if boxes is None else pad_boxes(boxes)
-
-    def _masks(self, stored: dict[int, Any]) -> Masks:
-        masks = {}
-        for row, mask in stored.items():
-            try:
-                masks[row] = as_mask(mask)
-            except ImageError as error:
-                self._piece.errors[row] = str(error)
-        return masks
-
-    def _good(self) -> list[int]:
-        return [row for row in range(len(self.slots)) if row not in self._piece.errors]
+        shapes = _shapes(sizes, spec.shape[2] or channels)
+        wanted = np.array([size or 0 for size in declared.shape])
+        for row in np.flatnonzero(((shapes != wanted) & (wanted > 0)).any(1)).tolist():
+            if row not in self._piece.errors:
+                raise SpecError(
+                    f"{link.label} declares {declared} as its {end}, but that is "
+                    f"{Spec(shapes[row], spec.dtype)} for {self._name(row)}."
+                )
 
     def _name(self, row: int) -> str:
         return self.name(int(self.canvas.indices[self.slots[row]]))
+
+
+def _shapes(sizes: Sizes, channels: Ints | int) -> Ints:
+    return np.stack(np.broadcast_arrays(sizes.height, sizes.width, channels), 1)
+
+
+def _misfit(stored: NDArray[Any], mask: NDArray[Any], sizes: Sizes, row: int) -> str:
+    size = (sizes.height[row], sizes.width[row])
+    cause = "its mask is {}x{}, but its image is stored as {}x{}".format(*stored.shape[:2], *size)
+    if sizes.orientation[row] > 4 and mask.shape[:2] == size[::-1]:
+        cause += (
+            ' with an EXIF turn. Use Decode(exif="image") where masks were drawn on the upright '
+            "image, and exif=True where on the stored pixels"
+        )
+    return cause
 
 
 def _decode_step(segment: Segment) -> Decode:

@@ -7,6 +7,7 @@ from feedline.imaging import DEFAULT_MAX_PIXELS
 from feedline.ops.geometry import Flip, Mirror, Transpose
 from feedline.ops.op import Op, Sizes
 from feedline.ops.values import Channels
+from feedline.rng import Ints
 from feedline.spec import Spec
 from feedline.steps.step import Params, Refusal, Step
 
@@ -28,17 +29,18 @@ class Decode(Step):
     Args:
         channels: 3 for RGB, 1 for grey. Alpha is dropped.
         exif: Turn the image upright, with its boxes and mask, as its EXIF tag says.
+            "image" turns it alone, for boxes and masks that were drawn on the upright image.
         max_pixels: A file whose header states more is refused.
     """
 
     channels: int = 3
-    exif: bool = False
+    exif: bool | str = False
     max_pixels: int = DEFAULT_MAX_PIXELS
 
     def __post_init__(self) -> None:
         self.settle(
             channels=one_of("channels", self.channels, (1, 3)),
-            exif=one_of("exif", self.exif, (False, True)),
+            exif=one_of("exif", self.exif, (False, True, "image")),
             max_pixels=whole("max_pixels", self.max_pixels, 1),
         )
 
@@ -52,5 +54,8 @@ class Decode(Step):
     def lower(self, params: Params, sizes: Sizes, spec: Spec) -> list[Op]:
         if not spec.is_encoded:
             return [] if spec.shape[2] == self.channels else [Channels(self.channels)]
-        turns = [turn(when=table[sizes.orientation]) for turn, table in _TURNS.items() if self.exif]
-        return [Channels(self.channels), *turns]
+        return [Channels(self.channels), *(exif_turns(sizes.orientation) if self.exif else ())]
+
+
+def exif_turns(orientation: Ints) -> list[Op]:
+    return [turn(when=table[orientation]) for turn, table in _TURNS.items()]

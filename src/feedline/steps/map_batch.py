@@ -9,7 +9,7 @@ from feedline.errors import ArgumentError
 from feedline.rng import Draws
 from feedline.spec import numpy_dtype
 from feedline.steps.batch import BatchStep, WholeBatch
-from feedline.steps.python import is_from
+from feedline.steps.foreign import is_from
 
 
 @dataclass(frozen=True)

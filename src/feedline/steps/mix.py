@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from feedline import _native
 from feedline.arguments import number
 from feedline.errors import ArgumentError
+from feedline.ops.op import visible
 from feedline.rng import Draws, Ints
 from feedline.steps.batch import BatchStep, WholeBatch
 from feedline.steps.one_hot import LabelStep
@@ -148,10 +149,10 @@ def _join_boxes(batch: WholeBatch, window: Window, others: Ints, covers: bool) -
     for boxes, valid in zip(batch.views("boxes"), batch.views("boxes_valid"), strict=True):
         inside = boxes.clip(low, high)
         hidden = (inside == boxes).all(2) & mixed & covers
-        shows = valid & (inside[..., 2:] > inside[..., :2]).all(2)
+        shows = valid & visible(inside)
         all_valid.append(np.concatenate([valid & ~hidden, shows[others] & mixed], 1))
         all_boxes.append(np.concatenate([boxes, inside[others]], 1) * all_valid[-1][..., None])
-    for name, views in ("boxes", all_boxes), ("boxes_valid", all_valid):
-        batch.fields[name] = views if isinstance(batch.fields[name], list) else views[0]
-    if (labels := batch.fields.get("box_labels")) is not None:
-        batch.fields["box_labels"] = np.concatenate([labels, labels[others]], 1)
+    labels = [np.concatenate([own, own[others]], 1) for own in batch.views("box_labels")]
+    for name, views in ("boxes", all_boxes), ("boxes_valid", all_valid), ("box_labels", labels):
+        if views:
+            batch.fields[name] = views if isinstance(batch.fields[name], list) else views[0]

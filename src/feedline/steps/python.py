@@ -9,9 +9,15 @@ import numpy as np
 from feedline.arguments import interval, one_of
 from feedline.errors import ArgumentError, SpecError
 from feedline.spec import ENCODED, Spec, ValueRange
-from feedline.steps.step import Step
-
-Sample = dict[str, Any]
+from feedline.steps.foreign import (
+    Sample,
+    ignores_arrays,
+    in_form,
+    is_from,
+    through_albumentations,
+    through_torchvision,
+)
+from feedline.steps.step import Refusal, Step
 
 
 @dataclass(frozen=True)
@@ -22,6 +28,7 @@ class Map(Step):
         fn: Takes the image and returns the new one, in any of the forms of `input`.
         input: "numpy" (HWC, or bytes before Decode), "pil", "torch" (CHW), or "sample": a dict of
             the image, its index and its other fields, of which `fn` returns those that change.
+            With "sample", an Albumentations or torchvision transform moves mask and boxes too.
         rng: Also pass a NumPy generator that depends only on seed, epoch, sample and step.
         pure: Promise that the same input always gives the same result.
         value_range: What black and white are, where `fn` returns floats.
@@ -39,25 +46,44 @@ class Map(Step):
         one_of("input", self.input, ("numpy", "pil", "torch", "sample"))
         if self.value_range is not None:
             self.settle(value_range=interval("value_range", self.value_range))
-        if self.input == "numpy" and _ignores_arrays(self.fn):
+        if self.input == "numpy" and ignores_arrays(self.fn):
             raise ArgumentError(
                 f"{type(self.fn).__name__} is a torchvision transform, which leaves a NumPy array "
                 'untouched. Write Map(transform, input="pil") or input="torch".'
             )
+        if self.input in ("pil", "torch") and is_from(self.fn, "albumentations"):
+            raise ArgumentError('an Albumentations transform takes input="numpy" or "sample"')
+        if is_from(self.fn, "torchvision"):
+            name = type(self.fn).__name__
+            if self.rng:
+                raise ArgumentError(f"{name} takes no rng: it draws from torch's global generator")
+            if self.input == "sample" and not is_from(self.fn, "torchvision.transforms.v2"):
+                raise ArgumentError(f'input="sample" needs the {name} of torchvision.transforms.v2')
 
     @property
     def random(self) -> bool:
-        return self.rng
+        return self.rng or (is_from(self.fn, "albumentations") and not self.pure)
+
+    def output(self, spec: Spec) -> Spec:
+        """Only the function knows what it gives, so this just checks the input."""
+        library = is_from(self.fn, "albumentations") or is_from(self.fn, "torchvision")
+        if spec.is_encoded and (library or self.input in ("pil", "torch")):
+            raise Refusal("pixels", "Put Decode() before it.")
+        if self.input == "pil" and spec.dtype != "uint8" and spec.shape[2] not in (1, None):
+            raise Refusal("uint8", "Pillow has no colour images of floats. Move it earlier.")
+        return spec
 
     def call(self, sample: Sample, generator: np.random.Generator | None) -> Sample:
         """The fields that change, with "image" as bytes or an HWC array."""
         extra = [generator] if self.rng else []
-        if self.input == "sample":
-            result = self.fn(sample, *extra)
-        elif is_from(self.fn, "albumentations"):
-            result = {"image": self.fn(image=sample["image"])["image"]}
+        if is_from(self.fn, "albumentations"):
+            result = through_albumentations(self.fn, sample, generator)
+        elif self.input != "sample":
+            result = {"image": self.fn(in_form(sample["image"], self.input), *extra)}
+        elif is_from(self.fn, "torchvision"):
+            result = through_torchvision(self.fn, sample)
         else:
-            result = {"image": self.fn(_convert(sample["image"], self.input), *extra)}
+            result = self.fn(sample, *extra)
         if not isinstance(result, Mapping):
             raise TypeError(
                 f'with input="sample" it must return a dict, not {type(result).__name__}'
@@ -80,30 +106,6 @@ class Map(Step):
         )
 
 
-def is_from(value: object, package: str) -> bool:
-    return any(kind.__module__.split(".")[0] == package for kind in type(value).__mro__)
-
-
-def _ignores_arrays(fn: Any) -> bool:
-    if not is_from(fn, "torchvision"):
-        return False
-    first = fn.transforms[0] if type(fn).__name__ == "Compose" else fn
-    converts = type(first).__name__ in ("ToImage", "ToPILImage", "ToTensor")
-    return is_from(first, "torchvision") and not converts
-
-
-def _convert(image: Any, form: str) -> Any:
-    if form == "pil":
-        from PIL import Image
-
-        return Image.fromarray(image[..., 0] if image.shape[2] == 1 else image)
-    if form == "torch":
-        import torch
-
-        return torch.from_numpy(image).permute(2, 0, 1)
-    return image
-
-
 def as_image(value: Any) -> Any:
     """Bytes, or uint8 or float32 HWC pixels, from an array, a CHW tensor or a Pillow image."""
     if isinstance(value, bytes | bytearray | memoryview):
@@ -117,6 +119,8 @@ def as_image(value: Any) -> Any:
         value = (value.permute(1, 2, 0) if value.ndim == 3 else value).cpu().numpy()
     elif hasattr(value, "__array__"):
         value = np.asarray(value)
+        if not value.ndim and isinstance(value.item(), bytes):  # A TensorFlow string.
+            return value.item()
     if not isinstance(value, np.ndarray):
         raise ArgumentError(
             f"an image is an array, a tensor or a Pillow image, not {type(value).__name__}"

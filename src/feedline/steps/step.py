@@ -7,6 +7,7 @@ from feedline.errors import SpecError
 from feedline.ops.op import Op, Sizes
 from feedline.rng import Draws
 from feedline.spec import Spec
+from feedline.steps.declared import Declared
 
 Params = dict[str, Any]
 
@@ -17,6 +18,9 @@ class Step:
     The kinds and order of its ops may depend on the spec, but never on the draws or the sizes:
     a choice for each sample goes in an op's `when`.
     """
+
+    #: What `Pipeline.from_steps` was told about this step.
+    declared: Declared | None = None
 
     @property
     def random(self) -> bool:

@@ -1,0 +1,143 @@
+"""Calls a Python step on each sample of a slice, and takes in what it gives."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from feedline.errors import SpecError, StepError
+from feedline.ops.op import visible
+from feedline.plan.chain import Link
+from feedline.rng import Draws, Ints
+from feedline.run.canvas import Piece
+from feedline.run.targets import Boxes, Targets, read_masks
+from feedline.sources.arrays import as_boxes
+from feedline.sources.source import gather
+from feedline.spec import Spec
+from feedline.steps.foreign import Sample
+from feedline.steps.python import Map
+
+_TARGETS = ("image", "index", "mask", "boxes", "box_labels")
+
+
+@dataclass
+class Call:
+    link: Link
+    #: What the step takes, by row. A native program fills these arrays after the Call is made.
+    images: list[Any]
+    targets: Targets
+    piece: Piece
+    indices: Ints
+    #: Names the sample in a row.
+    name: Callable[[int], str]
+
+    def run(self, draws: Draws) -> tuple[dict[int, Any], Spec, Targets] | None:
+        """The new images by row, their spec and their targets; None if no good sample is left."""
+        step, draws = self.link.step, draws.child(*self.link.key)
+        assert isinstance(step, Map)
+        results = {row: self._call(step, row, draws) for row in self.piece.good_rows()}
+        if not results:
+            return None
+        targets = self.targets
+        if step.input == "sample":
+            if len({frozenset(result) for result in results.values()}) > 1:
+                raise SpecError(f"{self.link.label} must give every sample the same fields")
+            targets = self._new_fields(results, self._new_targets(results))
+        elif targets.masks is not None:
+            masks = {row: targets.masks[row] for row in results}
+            targets = targets._replace(masks=read_masks(masks, self.piece.errors))
+        images = {row: result["image"] for row, result in results.items()}
+        self._check_masks(images, targets)
+        return images, step.spec_of(list(images.values())), targets
+
+    def _call(self, step: Map, row: int, draws: Draws) -> Sample:
+        sample = self._sample(row) if step.input == "sample" else {"image": self.images[row]}
+        try:
+            result = sample | step.call(dict(sample), draws.generator(row) if step.random else None)
+            if result.get("boxes") is not None:
+                result["boxes"] = as_boxes(result["boxes"])
+        except Exception as error:
+            cause = f"{type(error).__name__}: {error}"
+            raise StepError(f"{self.link.label} failed on {self.name(row)}: {cause}") from error
+        if (declared := step.declared) and (found := declared.breach(result)):
+            raise SpecError(f"{self.link.label} {found} for {self.name(row)}.")
+        return result
+
+    def _sample(self, row: int) -> Sample:
+        masks, boxes, own_fields = self.targets
+        sample = {
+            # A copy, because the column may be the dataset's own.
+            name: column[row].copy() if isinstance(column[row], np.ndarray) else column[row]
+            for name, column in (self.piece.fields | (own_fields or {})).items()
+        }
+        sample.update(image=self.images[row], index=int(self.indices[row]))
+        if masks is not None:
+            sample["mask"] = masks[row][..., 0].astype(np.int64)
+        if boxes is not None:
+            kept = visible(boxes.corners[row])
+            sample["boxes"] = boxes.corners[row, kept].astype(np.float32)
+            if boxes.labels is not None:
+                sample["box_labels"] = boxes.labels[row, kept]
+        return sample
+
+    def _new_targets(self, results: dict[int, Sample]) -> Targets:
+        first, targets = next(iter(results.values())), self.targets
+        causes: dict[int, str] = {}
+        masks = boxes = None
+        if first.get("mask") is not None:
+            masks = read_masks({row: result["mask"] for row, result in results.items()}, causes)
+        if first.get("boxes") is not None:
+            labels = (
+                None if first.get("box_labels") is None else self._column(results, "box_labels")
+            )
+            boxes = Boxes.of(self._column(results, "boxes"), labels, causes)
+        for row in sorted(causes.keys() & results.keys()):
+            raise SpecError(f"after {self.link.label} on {self.name(row)}, {causes[row]}.")
+        return Targets(masks, boxes, targets.own_fields)
+
+    def _new_fields(self, results: dict[int, Sample], targets: Targets) -> Targets:
+        first, shared = next(iter(results.values())), self.piece.fields
+        fields = {
+            name: gather([_plain(value) for value in self._column(results, name)])
+            for name in first
+            if name not in _TARGETS
+        }
+        if targets.own_fields is None:
+            shared.update(fields)
+            return targets
+        for name in fields.keys() & shared.keys():
+            if not all(_same(fields[name][row], shared[name][row]) for row in results):
+                raise SpecError(
+                    f"{self.link.label} changes {name!r}, which all views share. Move it before "
+                    "Views, or give the field a new name to get one for each view."
+                )
+        return targets._replace(own_fields={k: v for k, v in fields.items() if k not in shared})
+
+    def _column(self, results: dict[int, Sample], name: str) -> list[Any]:
+        """A bad row repeats a good one, which keeps shapes and dtypes alike."""
+        first = next(iter(results.values()))
+        return [results.get(row, first)[name] for row in range(len(self.indices))]
+
+    def _check_masks(self, images: dict[int, Any], targets: Targets) -> None:
+        for row, mask in (targets.masks or {}).items():
+            # After a function of files, the size is the file's business and not the function's.
+            if isinstance(self.images[row], bytes) or isinstance(images[row], bytes):
+                continue
+            if mask.shape[:2] != images[row].shape[:2]:
+                raise SpecError(
+                    "{} leaves {} with a {}x{} image and a {}x{} mask. ".format(
+                        self.link.label, self.name(row), *images[row].shape[:2], *mask.shape[:2]
+                    )
+                    + 'With input="sample", a function can move both.'
+                )
+
+
+def _plain(value: Any) -> Any:
+    return np.asarray(value) if hasattr(value, "__array__") and not np.isscalar(value) else value
+
+
+def _same(first: Any, second: Any) -> bool:
+    if isinstance(first, np.ndarray | np.number):
+        return np.array_equal(first, second, equal_nan=first.dtype.kind == "f")
+    return first is second or bool(np.all(first == second))
