@@ -12,9 +12,9 @@ def numbered(count, side=6, seed=0):
     return fl.from_arrays(image=images, label=np.arange(count) % 5)
 
 
-def loader_of(count=22, pipeline=AUGMENT, **options):
+def loader_of(count=22, pipeline=AUGMENT, data_seed=0, **options):
     defaults = {"batch_size": 4, "shuffle": True, "threads": 1}
-    return fl.Loader(numbered(count), pipeline, **defaults | options)
+    return fl.Loader(numbered(count, seed=data_seed), pipeline, **defaults | options)
 
 
 def indices(batches):

@@ -61,5 +61,13 @@ class StateError(FeedlineError, ValueError):
     """A saved state is damaged, or belongs to another loader."""
 
 
+class RanksDisagreeError(FeedlineError, ValueError, RuntimeError):
+    """The ranks of a job do not share one order of the same data."""
+
+
+class ForkError(FeedlineError, RuntimeError):
+    """A loader cannot run safely in this forked process."""
+
+
 class DataWarning(UserWarning):
     """A dataset opens, but perhaps not as its owner meant."""

@@ -17,6 +17,7 @@ from feedline.errors import ArgumentError, ClosedError
 from feedline.pipeline import Pipeline
 from feedline.plan.check import check, check_fields, output_dtype
 from feedline.run import state as states
+from feedline.run.agreement import Agreement
 from feedline.run.assemble import PerView
 from feedline.run.bad_samples import BadSamples
 from feedline.run.buffers import BufferPool
@@ -28,6 +29,7 @@ from feedline.run.pace import Pace, in_order
 from feedline.run.place import Place
 from feedline.run.ranks import Shard
 from feedline.run.sampling import BlockShuffle, Sampling
+from feedline.run.stats import summarise
 from feedline.run.threads import Threads
 from feedline.sources.dataset import Dataset
 from feedline.spec import dtype_name
@@ -159,6 +161,7 @@ class Loader:
             pool,
         )
         self.sampler = Place()
+        self._agreement = Agreement()
         self._passes: weakref.WeakSet[Generator[Any, None, None]] = weakref.WeakSet()
         self._costs: Costs = Costs()
 
@@ -172,9 +175,7 @@ class Loader:
 
     def __iter__(self) -> Iterator[Any]:
         """A pass. Nothing starts or changes until its first batch is asked for."""
-        batches = self._pass()
-        self._passes.add(batches)
-        return batches
+        return self._pass()
 
     @property
     def mixup_enabled(self) -> bool:
@@ -205,13 +206,13 @@ class Loader:
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the last batch delivered, as plain values. Every rank has the same."""
-        return states.save(self.sampler.reached, self._identity, self.pipeline.steps)
+        return states.save(self.sampler.reached, self._identity(), self.pipeline.steps)
 
     def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> None:
         """Make the next pass go on from a state. `strict` refuses that of another loader."""
         mark = states.read_mark(state)
         if strict:
-            states.require_match(state, self._identity, self.pipeline.steps)
+            states.require_match(state, self._identity(), self.pipeline.steps)
         self.sampler.restore(mark)
 
     def replace(self, *, pipeline: Pipeline | None = None, batch_size: int | None = None) -> Self:
@@ -240,16 +241,16 @@ class Loader:
         ) + "".join(f"\n{line}" for line in self._caching.explain(self._open_maker()))
 
     def stats(self) -> dict[str, Any]:
-        """Counts and seconds since the loader was made."""
-        return {**self._costs, "samples": self._costs["samples"], "skipped": len(self._bad.skipped)}
+        """Counts and times since the loader was made, with advice on whether it keeps up."""
+        return summarise(self._costs, self._bad.skipped, self.threads)
 
     def close(self) -> None:
         """End every pass and its threads, and give back the loader's memory."""
         self._maker = None
-        self._caching.close()
         for batches in list(self._passes):
             with contextlib.suppress(ValueError):  # Another thread is in it, and will find out.
                 batches.close()
+        self._caching.close()
 
     def __enter__(self) -> Self:
         return self
@@ -257,7 +258,6 @@ class Loader:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    @functools.cached_property
     def _identity(self) -> states.State:
         return states.order_identity(self.dataset, self._sampling)
 
@@ -265,16 +265,21 @@ class Loader:
         return self._order_for(*self._shard.read())
 
     def _pass(self) -> Generator[Any, None, None]:
-        place, span = self.sampler, self.sampler.span(self._epochs)
-        tickets = self._order().tickets(span.start, span.end_epoch)
-        with contextlib.closing(self._made(tickets, self._pace)) as batches:
+        order, place, span = self._order(), self.sampler, self.sampler.span(self._epochs)
+        tickets = order.tickets(span.start, span.end_epoch)
+        with (
+            contextlib.closing(self._made(tickets, self._pace)) as batches,
+            self._agreement.checking(order, self._identity, span.start) as compare_ranks,
+        ):
             for step in itertools.count():
                 if step and place.restored:
                     raise ClosedError("a state was loaded during this pass. Start a new one.")
                 asked = time.perf_counter()
                 made = next(batches, None)
                 self._open_maker()
+                waited = time.perf_counter() - asked
                 if made:
+                    compare_ranks()
                     self._bad.report(made.errors)
                 if not step:
                     place.begin()
@@ -284,19 +289,22 @@ class Loader:
                 # Some trainers count batches and never ask for one more, so the threads end now.
                 if made.after.epoch == span.end_epoch:
                     batches.close()
-                self._costs.add(
-                    **made.costs, samples=made.samples, wait=time.perf_counter() - asked
-                )
+                self._costs.add(**made.costs, samples=made.samples, batches=1)
+                self._costs.add(wait=waited, start=0 if step else waited)
                 # No name here may keep the batch, or its memory could not be reused in time.
                 ready = [self._hand_over(made)]
                 del made
+                left = time.perf_counter()
                 yield ready.pop()
+                self._costs.add(away=time.perf_counter() - left)
 
     def _made(self, tickets: Iterator[Ticket], pace: Pace) -> Generator[Made, None, None]:
         maker = self._open_maker()
         maker = dataclasses.replace(maker, feed=self._caching.feed(maker))
         executor = Threads(maker, self.threads, pace.slices_per_job)
-        return in_order(executor, tickets, pace, self.batch_size)
+        batches = in_order(executor, tickets, pace, self.batch_size)
+        self._passes.add(batches)
+        return batches
 
     def _open_maker(self) -> Maker:
         if self._maker is None:

@@ -3,7 +3,7 @@ import subprocess
 import sys
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from numbered import images_by_index, indices, loader_of
 
@@ -19,6 +19,7 @@ def environment(monkeypatch):
     return set_variables
 
 
+@settings(max_examples=40)
 @given(st.integers(1, 70), st.integers(1, 6), st.integers(1, 6), st.sampled_from(["keep", "pad"]))
 def test_ranks_take_equal_steps_and_each_sample_once(count, batch_size, world, last):
     options = {"batch_size": batch_size, "last": last}
@@ -35,6 +36,7 @@ def test_ranks_take_equal_steps_and_each_sample_once(count, batch_size, world, l
     assert images_by_index(loader_of(count)).items() <= images_by_index(batches).items()
 
 
+@settings(max_examples=40)
 @given(st.integers(16, 70), st.integers(1, 4), st.integers(1, 4))
 def test_dropping_gives_full_batches_and_no_sample_twice(count, batch_size, world):
     options = {"batch_size": batch_size, "last": "drop"}

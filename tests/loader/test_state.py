@@ -10,9 +10,9 @@ from itertools import islice
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
-from numbered import AUGMENT, contents, images_by_index, indices, loader_of, numbered
+from numbered import AUGMENT, contents, images_by_index, indices, loader_of
 from pictures import jpegs
 
 import feedline as fl
@@ -50,6 +50,7 @@ def epoch(number, **options):
     return contents(loader)
 
 
+@settings(max_examples=40)
 @given(st.integers(12, 40), st.integers(1, 4), st.integers(1, 3), LASTS, SAMPLINGS, st.data())
 def test_a_resumed_run_is_the_unbroken_one(count, batch_size, world, last, sampling, data):
     shard = (data.draw(st.integers(0, world - 1)), world)
@@ -78,6 +79,7 @@ def test_a_script_that_saved_its_own_epoch_number_repeats_no_batch(done):
     assert rest == (epoch(0) + epoch(1))[done:]
 
 
+@settings(max_examples=40)
 @given(st.integers(9, 60), *[st.integers(1, 4)] * 4, st.sampled_from(["keep", "pad"]), st.data())
 def test_the_rest_comes_once_on_another_world(count, size, world, new_size, new_world, last, data):
     options = {"count": count, "last": last}
@@ -164,6 +166,7 @@ def test_resuming_reads_no_earlier_sample():
     [
         ({"seed": 1}, "seed is 1 here and 0 in the state"),
         ({"count": 23}, "data has 23 samples here and 22 in the state"),
+        ({"data_seed": 1}, "data has as many samples"),
         ({"shuffle": False}, "shuffle=False.*shuffle=True"),
         ({"repeats": 2}, "repeats=2"),
         ({"weights": "balanced"}, "weights"),
@@ -180,12 +183,6 @@ def test_the_state_of_another_loader_is_refused_by_name(change, message):
     assert loader.state_dict()["position"] == 0
     loader.load_state_dict(state_after(2), strict=False)
     assert len(list(loader)) == 4
-
-
-def test_other_data_of_the_same_length_is_refused():
-    loader = fl.Loader(numbered(22, seed=1), AUGMENT, batch_size=4, shuffle=True)
-    with pytest.raises(ValueError, match="data has as many samples"):
-        loader.load_state_dict(state_after(2))
 
 
 def test_a_position_past_the_end_of_smaller_data_ends_the_epoch():

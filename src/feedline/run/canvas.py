@@ -14,6 +14,8 @@ from feedline.run.targets import Boxes
 from feedline.sources.fetched import Column
 from feedline.spec import numpy_dtype
 
+NEVER = threading.Event()
+
 
 class Piece(NamedTuple):
     """Everything but images and masks, for some slots. A later piece overrides an earlier one."""
@@ -41,12 +43,20 @@ def unequal_sizes(first: str, second: str) -> SpecError:
 class Canvas:
     """Arrays with a slot for each sample. The first slice to learn an array's shape makes it."""
 
-    def __init__(self, indices: Ints, pool: BufferPool, channels_first: bool) -> None:
+    def __init__(
+        self,
+        indices: Ints,
+        pool: BufferPool,
+        channels_first: bool,
+        abandoned: threading.Event = NEVER,
+    ) -> None:
         #: The sample in each slot.
         self.indices = indices
         #: By name and view, as they lie in memory.
         self.arrays: dict[tuple[str, int], NDArray[Any]] = {}
         self.pieces: list[Piece] = []
+        #: Set once nobody waits for the result.
+        self.abandoned = abandoned
         self._pool, self._channels_first = pool, channels_first
         self._lock = threading.Lock()
 

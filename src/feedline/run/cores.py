@@ -2,24 +2,31 @@
 
 import math
 import os
+import re
 from pathlib import Path
 
-_LOCAL_RANK_COUNTS = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "SLURM_NTASKS_PER_NODE")
+_LOCAL_RANK_COUNTS = (
+    "LOCAL_WORLD_SIZE",
+    "OMPI_COMM_WORLD_LOCAL_SIZE",
+    "SLURM_STEP_TASKS_PER_NODE",
+    "SLURM_NTASKS_PER_NODE",
+)
 
 
 def default_threads(root: Path = Path("/")) -> int:
     """This process's share of the cores that it may use."""
     machine = os.cpu_count() or 1
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else machine
-    ranks = local_ranks()
-    # A launcher that pins each rank has already divided the cores.
-    share = allowed if allowed * ranks <= machine else allowed / ranks
+    allowed, ranks = _allowed(0) or machine, local_ranks()
+    # A launcher that pins each rank has already divided the cores. torchrun passes on all it has.
+    inherited = "LOCAL_WORLD_SIZE" in os.environ and _allowed(os.getppid()) == allowed
+    share = allowed if allowed * ranks <= machine and not inherited else allowed / ranks
     return max(round(min(share, _quota(root) / ranks)), 1)
 
 
 def local_ranks() -> int:
-    counts = (os.environ.get(name, "") for name in _LOCAL_RANK_COUNTS)
-    return next((max(int(count), 1) for count in counts if count.isdigit()), 1)
+    # Slurm writes "4(x2)" for two machines with four ranks each.
+    counts = (re.match(r"\d+", os.environ.get(name, "")) for name in _LOCAL_RANK_COUNTS)
+    return next((max(int(count[0]), 1) for count in counts if count), 1)
 
 
 def free_memory(root: Path = Path("/")) -> int:
@@ -33,6 +40,13 @@ def free_memory(root: Path = Path("/")) -> int:
     ]
     available = int(facts[facts.index("MemAvailable:") + 1]) * 1024
     return min([available, *(int(limit) for limit in limits if limit.isdigit())])
+
+
+def _allowed(process: int) -> int | None:
+    try:
+        return len(os.sched_getaffinity(process))
+    except (AttributeError, OSError):  # Not Linux, or the process is gone.
+        return None
 
 
 def _own_groups(root: Path) -> list[Path]:

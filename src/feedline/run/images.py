@@ -97,7 +97,11 @@ class Images:
                 size += pixels.size
             except ImageError as error:
                 self._errors[row] = str(error)
-            self._costs.add(pillow=time.perf_counter() - started, pillow_samples=1)
+            self._costs.add(
+                pillow=time.perf_counter() - started,
+                pillow_samples=1,
+                pillow_pixels=int(self.height[row] * self.width[row]),
+            )
             if size > _LOT_BYTES or row == rows[-1]:
                 yield lot
                 lot, size = [], 0

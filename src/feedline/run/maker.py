@@ -14,7 +14,7 @@ from feedline.rng import Draws, Ints
 from feedline.run.assemble import Batch, assemble, rows_of, zero_rows
 from feedline.run.bad_samples import sample_name
 from feedline.run.buffers import BufferPool
-from feedline.run.canvas import Canvas, Piece
+from feedline.run.canvas import NEVER, Canvas, Piece
 from feedline.run.costs import Costs
 from feedline.run.feeds import Feed
 from feedline.run.order import Cursor, Ticket
@@ -70,7 +70,7 @@ class Maker:
     def name(self, index: int) -> str:
         return sample_name(self.data, index)
 
-    def start(self, tickets: list[Ticket]) -> Job:
+    def start(self, tickets: list[Ticket], abandoned: threading.Event = NEVER) -> Job:
         indices = np.concatenate([ticket.indices for ticket in tickets])
         repeats = [ticket.occurrences for ticket in tickets if ticket.occurrences is not None]
         draws = Draws.of_samples(
@@ -79,7 +79,7 @@ class Maker:
         slots = self.batch_size * len(tickets) if self.last == "pad" else max(len(indices), 1)
         if slots > len(indices):
             indices = np.concatenate([indices, np.full(slots - len(indices), len(self.data))])
-        return Job(tickets, Canvas(indices, self.pool, self.channels_first), draws)
+        return Job(tickets, Canvas(indices, self.pool, self.channels_first, abandoned), draws)
 
     def fill(self, job: Job, start: int, end: int) -> None:
         """Makes the samples in some of a job's slots."""
@@ -168,6 +168,8 @@ class Maker:
             ).run(part.fetched)
             piece.costs.add(fetch=seconds, cache_hits=part.hits)
             canvas.pieces.append(piece)
+            if canvas.abandoned.is_set():
+                break
             started = time.perf_counter()
         return piece
 

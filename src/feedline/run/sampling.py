@@ -1,5 +1,6 @@
 """Which sample stands at each position of an epoch. Batch size and ranks play no part."""
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -67,7 +68,8 @@ class Sampling:
         #: The positions in a lap.
         self.length = len(data) if self._first_list is None else len(self._first_list)
 
-    def describe(self) -> str:
+    @functools.cached_property
+    def description(self) -> str:
         """Everything but data and seed that decides the order."""
         parts = [f"shuffle={self._shuffle}"]
         if self._weights is not None:

@@ -23,7 +23,7 @@ def order_identity(data: Dataset, sampling: Sampling) -> State:
         "seed": sampling.seed,
         "samples": len(data),
         "data": data.fingerprint(),
-        "sampling": sampling.describe(),
+        "sampling": sampling.description,
     }
 
 

@@ -1,15 +1,26 @@
 """Making batches on this machine's threads."""
 
+import functools
 import itertools
+import os
 import threading
+import time
+import weakref
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future
+from queue import SimpleQueue
 from typing import Protocol
 
+from feedline.errors import ClosedError
+from feedline.run.forks import gate
 from feedline.run.maker import Job, Made, Maker
 from feedline.run.order import Ticket
 
 Pending = Callable[[], list[Made]]
+
+# A thread that is stuck in storage or in a user's function must not hold up the program's end.
+_STOP_SECONDS = 10.0
+_THREAD_NAME = "feedline"
 
 
 class Executor(Protocol):
@@ -24,36 +35,92 @@ class Threads:
     """Cuts each job into `slices`. Whichever thread ends the last of them finishes the job."""
 
     def __init__(self, maker: Maker, threads: int, slices: int) -> None:
-        self._maker, self._slices = maker, slices
-        self._own_threads: set[int] = set()
-        self._pool = ThreadPoolExecutor(threads, "feedline", _enrol, (self._own_threads,))
+        self._maker, self._threads, self._slices = maker, threads, slices
+        self._hire()
 
     def submit(self, tickets: list[Ticket]) -> Pending:
-        job = self._maker.start(tickets)
+        if self._crew.process != os.getpid():
+            self._hire()
+        crew, job = self._crew, self._maker.start(tickets, self._crew.stopping)
         count = len(job.draws)
         slices = max(min(self._slices, count), 1)
         countdown = itertools.count(slices - 1, -1)
+        work = functools.partial(_work, self._maker, job, countdown)
         futures = [
-            self._pool.submit(
-                _work, self._maker, job, count * k // slices, count * (k + 1) // slices, countdown
-            )
+            crew.run(functools.partial(work, count * k // slices, count * (k + 1) // slices))
             for k in range(slices)
         ]
-        return lambda: [made for future in futures for made in future.result()]
+
+        def wait() -> list[Made]:
+            if crew.process != os.getpid():  # A fork left the threads behind.
+                return self.submit(tickets)()
+            return [made for future in futures for made in future.result()]
+
+        return wait
 
     def close(self) -> None:
-        # The garbage collector may close a pass from one of its own threads.
-        self._pool.shutdown(
-            wait=threading.get_ident() not in self._own_threads, cancel_futures=True
-        )
+        self._stop()
+
+    def _hire(self) -> None:
+        gate.require_clean_fork()
+        self._crew = _Crew(self._threads)
+        self._stop = weakref.finalize(self, self._crew.stop)  # This also runs at exit.
 
 
-def _enrol(threads: set[int]) -> None:
-    threads.add(threading.get_ident())
+class _Crew:
+    """A thread pool. The standard one works off its whole queue at exit, and refuses work once
+    the main thread has ended, though another may still be training."""
+
+    def __init__(self, size: int) -> None:
+        self.process = os.getpid()
+        self.stopping = threading.Event()
+        self._size = size
+        self._threads: list[threading.Thread] = []
+        self._tasks: SimpleQueue[tuple[Pending, Future[list[Made]]] | None] = SimpleQueue()
+
+    def run(self, task: Pending) -> Future[list[Made]]:
+        future: Future[list[Made]] = Future()
+        self._tasks.put((task, future))
+        if len(self._threads) < self._size:
+            self._threads.append(threading.Thread(None, self._serve, _THREAD_NAME, daemon=True))
+            self._threads[-1].start()
+        return future
+
+    def stop(self) -> None:
+        if self.process != os.getpid():
+            return
+        self.stopping.set()
+        self._tasks.put(None)
+        # The garbage collector may close a pass from a worker, which may hold a lock.
+        if threading.current_thread().name != _THREAD_NAME:
+            deadline = time.monotonic() + _STOP_SECONDS
+            for thread in filter(threading.Thread.is_alive, self._threads):
+                thread.join(deadline - time.monotonic())
+
+    def _serve(self) -> None:
+        while self._serve_one():
+            pass
+        self._tasks.put(None)
+
+    def _serve_one(self) -> bool:
+        """A call of its own, so that an idle thread refers to no batch."""
+        if (item := self._tasks.get()) is None:
+            return False
+        task, future = item
+        try:
+            with gate.working():
+                made = task()
+            future.set_result(made)
+        except BaseException as error:
+            future.set_exception(error)
+        return True
 
 
 def _work(
-    maker: Maker, job: Job, start: int, end: int, countdown: "itertools.count[int]"
+    maker: Maker, job: Job, countdown: "itertools.count[int]", start: int, end: int
 ) -> list[Made]:
-    maker.fill(job, start, end)
+    if not job.canvas.abandoned.is_set():
+        maker.fill(job, start, end)
+    if job.canvas.abandoned.is_set():
+        raise ClosedError("the pass was stopped")
     return maker.finish(job) if next(countdown) == 0 else []

@@ -1,0 +1,147 @@
+"""Tells ranks that disagree on seed, epoch or data, which would silently repeat and lose samples.
+
+A rank posts a note at steps 1, 2, 4, 8... of each pass and reads its neighbours' latest. Ranks
+need not be in step: one that is merely behind another, or not iterating, is no disagreement.
+"""
+
+import contextlib
+import itertools
+import json
+import os
+import time
+import traceback
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from feedline.errors import RanksDisagreeError
+from feedline.run.board import Board, find_board
+from feedline.run.order import Cursor, Order
+from feedline.run.ranks import find_job
+from feedline.run.state import State, differences
+from feedline.sources.source import digest
+
+#: How long a loader's first pass waits for its neighbours, so that all are told before step 1.
+FIRST_WAIT_SECONDS = 3.0
+_POLL_SECONDS = 0.01
+_NEIGHBOURS_A_SIDE = 2
+_STARTS_KEPT = 32
+_CALLERS = 3
+
+_built_at: Counter[str] = Counter()
+
+
+def _loader_name() -> str:
+    """The same for a loader and its twins on other ranks: where the program builds it.
+
+    Counting all loaders would pair the wrong ones once a rank builds an extra one.
+    """
+    callers = (
+        (frame.f_code.co_qualname, line)
+        for frame, line in traceback.walk_stack(None)
+        if frame.f_globals.get("__name__", "").split(".")[0] != "feedline"
+    )
+    site = digest(*itertools.islice(callers, _CALLERS))[:12]
+    _built_at[site] += 1
+    return f"{site}-{_built_at[site]}"
+
+
+class Agreement:
+    """One loader's side of the check."""
+
+    def __init__(self) -> None:
+        self._name = _loader_name()
+        self._board: Board | None = None
+        self._may_wait = self._store_works = True
+        self._passes = self._steps = 0
+        #: The start of the pass under way, in words.
+        self._start: str | None = None
+        #: The most steps taken from each recent start.
+        self._history: dict[str, int] = {}
+
+    @contextlib.contextmanager
+    def checking(
+        self, order: Order, identity: Callable[[], State], start: Cursor
+    ) -> Iterator[Callable[[], None]]:
+        """Spans a pass. Gives a function to call before handing out each batch."""
+        job = find_job() if order.world > 1 and self._store_works else None
+        # Shards that are not the job's ranks may belong to groups with data of their own.
+        self._board = find_board() if job and job[:2] == (order.rank, order.world) else None
+        if self._board:
+            self._begin(order, identity(), start)
+        own = self._passes
+
+        def is_checked() -> bool:
+            return bool(self._board and self._start and own == self._passes)
+
+        try:
+            yield lambda: self._step() if is_checked() else None
+        finally:
+            if is_checked():
+                self._start = None
+                self._exchange([])
+
+    def _begin(self, order: Order, identity: State, start: Cursor) -> None:
+        self._rank, self._steps = order.rank, 0
+        self._passes += 1
+        near = range(order.rank - _NEIGHBOURS_A_SIDE, order.rank + _NEIGHBOURS_A_SIDE + 1)
+        self._neighbours = sorted({rank % order.world for rank in near} - {order.rank})
+        self._identity = identity | {"batch_size": order.batch_size, "steps": order.steps()}
+        self._start = f"epoch {start.epoch}" + f", position {start.position}" * (start.position > 0)
+        self._history[self._start] = self._history.pop(self._start, 0)
+        self._history = dict(list(self._history.items())[-_STARTS_KEPT:])
+
+    def _step(self) -> None:
+        assert self._start
+        self._steps += 1
+        self._history[self._start] = max(self._history[self._start], self._steps)
+        if self._steps.bit_count() > 1:
+            return
+        deadline = time.monotonic() + FIRST_WAIT_SECONDS * self._may_wait
+        self._may_wait = False
+        while not self._compare() and time.monotonic() < deadline:
+            time.sleep(_POLL_SECONDS)
+
+    def _compare(self) -> bool:
+        """Gives whether there is nobody left to wait for."""
+        notes = self._exchange(self._neighbours)
+        for rank, note in zip(self._neighbours, notes, strict=False):
+            if note and (found := self._differences(json.loads(note), f"on rank {rank}")):
+                self._start = None  # The note stays as it is, so that the others are told too.
+                raise RanksDisagreeError(
+                    f"rank {self._rank} and rank {rank} disagree: {'; '.join(found)}. Ranks share "
+                    "one order, so each needs the same data, arguments, seed (not seed + rank: "
+                    "augmentation differs by sample anyway), set_epoch calls and restored state. "
+                    "To look at a batch on one rank, use peek()."
+                )
+        return all(notes)
+
+    def _differences(self, note: dict[str, Any], where: str) -> list[str]:
+        found = list(differences(note["identity"], self._identity, where))
+        if note["start"] not in (None, self._start) and not self._one_is_behind(note):
+            found.append(f"the pass starts at {self._start} here and at {note['start']} {where}")
+        return found
+
+    def _one_is_behind(self, note: dict[str, Any]) -> bool:
+        return bool(
+            note["steps"] <= self._history.get(note["start"], 0)
+            or self._steps <= note["history"].get(self._start, 0)
+            or abs(note["passes"] - self._passes) >= _STARTS_KEPT
+        )
+
+    def _exchange(self, ranks: list[int]) -> list[Any]:
+        note = {
+            "identity": self._identity,
+            "start": self._start,
+            "steps": self._steps,
+            "passes": self._passes,
+            "history": self._history,
+        }
+        # torchrun keeps its store when it restarts the ranks.
+        folder = f"feedline/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}/{self._name}"
+        notes = self._board and self._board.exchange(
+            f"{folder}/{self._rank}", json.dumps(note), [f"{folder}/{rank}" for rank in ranks]
+        )
+        if notes is None:
+            self._board, self._store_works = None, False
+        return notes or []
