@@ -4,6 +4,7 @@
 #include <nanobind/nanobind.h>
 
 #include <cstring>
+#include <span>
 #include <stdexcept>
 
 #include "array.h"
@@ -28,6 +29,15 @@ class Buffer {
   int rank() const { return view_.ndim; }
   ptrdiff_t size(int axis = 0) const { return view_.shape[axis]; }
   uint8_t* data() const { return static_cast<uint8_t*>(view_.buf); }
+
+  // All elements, of an array that has no gaps.
+  template <class T>
+  std::span<T> packed() const {
+    if (view_.itemsize != sizeof(T) || !PyBuffer_IsContiguous(&view_, 'C')) {
+      throw std::invalid_argument("an array has gaps, or the wrong dtype");
+    }
+    return {static_cast<T*>(view_.buf), size_t(view_.len) / sizeof(T)};
+  }
 
   // An element of a numeric array of up to two axes.
   double number(ptrdiff_t i, ptrdiff_t k = 0) const {

@@ -1,6 +1,7 @@
 #include <nanobind/nanobind.h>
 
 namespace feedline {
+void bind_draws(nanobind::module_& module);
 void bind_files(nanobind::module_& module);
 void bind_jpeg(nanobind::module_& module);
 void bind_mix(nanobind::module_& module);
@@ -26,6 +27,7 @@ bool cpu_has_avx2() {
 
 DEFINE_MODULE(FEEDLINE_MODULE) {
   module.def("cpu_has_avx2", &cpu_has_avx2);
+  feedline::bind_draws(module);
   feedline::bind_files(module);
   feedline::bind_jpeg(module);
   feedline::bind_mix(module);

@@ -11,34 +11,28 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from feedline import _native
+
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 Bits = NDArray[np.uint64]
 Key = tuple[int | str, ...]
 
-_U64 = np.uint64
-_STRIDE = _U64(0x9E3779B97F4A7C15)
-_ROUNDS = ((_U64(30), _U64(0xBF58476D1CE4E5B9)), (_U64(27), _U64(0x94D049BB133111EB)))
-_LAST_SHIFT, _SPARE_BITS = _U64(31), _U64(11)
 
-
-def _mix(bits: Bits) -> Bits:
-    """SplitMix64's finaliser, in place."""
-    for shift, multiplier in _ROUNDS:
-        bits ^= bits >> shift
-        bits *= multiplier
-    bits ^= bits >> _LAST_SHIFT
+def _hashed(numbers: Ints, salt: int) -> Bits:
+    bits = numbers.astype(np.uint64)
+    _native.core.hash_numbers(bits, salt)
     return bits
 
 
 @functools.lru_cache(maxsize=4096)
 def _salts(key: Key, first: int, count: int) -> Bits:
     salt = int.from_bytes(hashlib.blake2b(repr(key).encode(), digest_size=8).digest(), "little")
-    return _mix(np.arange(first, first + count, dtype=_U64) * _STRIDE + _U64(salt))[:, None]
+    return _hashed(np.arange(first, first + count), salt)
 
 
 def _identities(seed: int, epoch: int, purpose: str, numbers: Ints) -> Bits:
-    return _mix(numbers.astype(_U64) * _STRIDE + _salts((seed, epoch, purpose), 0, 1)[0])
+    return _hashed(numbers, int(_salts((seed, epoch, purpose), 0, 1)[0]))
 
 
 def permutation(seed: int, epoch: int, count: int, purpose: str = "order") -> Ints:
@@ -46,9 +40,9 @@ def permutation(seed: int, epoch: int, count: int, purpose: str = "order") -> In
     numbers = np.arange(count)
     keys = _identities(seed, epoch, purpose, numbers)
     # Each key carries its number in the low bits: a plain sort is many times faster than argsort.
-    low_bits = _U64((1 << count.bit_length()) - 1)
+    low_bits = np.uint64((1 << count.bit_length()) - 1)
     keys &= ~low_bits
-    keys |= numbers.view(_U64)
+    keys |= numbers.view(np.uint64)
     keys.sort()
     keys &= low_bits
     return keys.view(np.int64)
@@ -79,22 +73,25 @@ class Draws:
 
     def take(self, rows: Any) -> "Draws":
         """The same stream, from its start, for some of the samples."""
-        return Draws(self._identities[rows], self._key)
+        return Draws(np.ascontiguousarray(self._identities[rows]), self._key)
 
     def together(self) -> "Draws":
         """A stream with one entry, which depends on all these samples and their order."""
         placed = _mix(self._identities ^ _salts(("together",), 0, len(self))[:, 0])
         return Draws(placed.sum(keepdims=True), self._key)
 
-    def uniform(self, low: Any = None, high: Any = 1.0, count: int | None = None) -> Floats:
-        """From low, or 0, up to but not including high."""
-        bits = _mix(self._identities ^ _salts(self._key, self._drawn, count or 1))
+    def uniform(self, low: Any = None, high: Any = None, count: int | None = None) -> Floats:
+        """From 0 or low, up to but not including high or 1."""
+        samples = len(self._identities)
+        values = np.empty((count, samples) if count else samples)
+        salts = _salts(self._key, self._drawn, count or 1)
+        _native.core.hash_to_unit(self._identities, salts, values)
         self._drawn += count or 1
-        bits >>= _SPARE_BITS
-        values: Floats = bits.view(np.int64) * ((high if low is None else high - low) * 2.0**-53)
         if low is not None:
-            values += low
-        return values if count else values[0]
+            values = values * ((1 if high is None else high) - low) + low
+        elif high is not None:
+            values = values * high
+        return values
 
     def below(self, limit: Any, count: int | None = None) -> Ints:
         """Whole numbers from 0 to limit - 1."""
@@ -107,4 +104,4 @@ class Draws:
 
     def generator(self, row: int) -> np.random.Generator:
         """A NumPy generator of one sample's own, for a user's function."""
-        return np.random.default_rng(int(self._identities[row] ^ _salts(self._key, 0, 1)[0, 0]))
+        return np.random.default_rng(int(self._identities[row] ^ _salts(self._key, 0, 1)[0]))

@@ -7,7 +7,7 @@ import numpy as np
 from feedline.arguments import interval
 from feedline.ops.geometry import Crop, Resample
 from feedline.ops.op import Op, Sizes
-from feedline.rng import Draws
+from feedline.rng import Draws, Ints
 from feedline.spec import Spec
 from feedline.steps.options import filter_name, height_and_width
 from feedline.steps.step import Params, Step, with_size
@@ -41,26 +41,24 @@ class RandomResizedCrop(Step):
         return with_size(spec, *self.size)
 
     def draw(self, rng: Draws, sizes: Sizes) -> Params:
-        whole = np.array([sizes.height, sizes.width], np.float64)
-        area = rng.uniform(*self.scale, count=_ATTEMPTS) * (whole[0] * whole[1])
-        ratio = np.exp(
-            rng.uniform(math.log(self.ratio[0]), math.log(self.ratio[1]), count=_ATTEMPTS)
-        )
-        tries = np.rint(np.sqrt([area / ratio, area * ratio]))
-        fits = (tries >= 1) & (tries <= whole[:, None])
-        fits = fits[0] & fits[1]
-        first, samples = fits.argmax(0), np.arange(len(rng))
-        found = fits[first, samples]
+        area = rng.uniform(*self.scale, count=_ATTEMPTS) * (sizes.height * sizes.width)
+        ratio = np.exp(rng.uniform(math.log(self.ratio[0]), math.log(self.ratio[1]), _ATTEMPTS))
+        heights, widths = np.rint(np.sqrt(area / ratio)), np.rint(np.sqrt(area * ratio))
+        fits = (heights <= sizes.height) & (widths <= sizes.width) & (heights * widths > 0)
+        first = fits.argmax(0) * len(rng) + np.arange(len(rng))
+        height, width, found = heights.take(first), widths.take(first), fits.take(first)
+        down, across = rng.uniform(count=2)
+        top, left = down * (sizes.height + 1 - height), across * (sizes.width + 1 - width)
+        box = np.array([top, left, height, width], np.int64)
+        if not found.all():
+            box = np.where(found, box, self._largest_centred(sizes))
+        return {"top": box[0], "left": box[1], "height": box[2], "width": box[3]}
 
-        # Failing that, the largest centred window whose ratio is in range.
-        largest = np.rint([whole[1] / self.ratio[0], whole[0] * self.ratio[1]])
-        size = np.where(found, tries[:, first, samples], np.minimum(np.maximum(largest, 1), whole))
-        spare = whole - size
-        top, left = np.where(found, rng.uniform(None, spare + 1, count=2), spare / 2).astype(
-            np.int64
-        )
-        height, width = size.astype(np.int64)
-        return {"top": top, "left": left, "height": height, "width": width}
+    def _largest_centred(self, sizes: Sizes) -> Ints:
+        """The window for an image on which every attempt failed. Its ratio is in range."""
+        whole = np.array([sizes.height, sizes.width])
+        size = np.rint([sizes.width / self.ratio[0], sizes.height * self.ratio[1]]).clip(1, whole)
+        return np.concatenate([(whole - size) // 2, size]).astype(np.int64)
 
     def lower(self, params: Params, sizes: Sizes, spec: Spec) -> list[Op]:
         height, width = self.size
