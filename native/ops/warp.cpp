@@ -2,7 +2,6 @@
 // fill, any other interpolates with the edge repeated, and bytes are truncated.
 #include <array>
 #include <cmath>
-#include <stdexcept>
 
 #include "kernels/rows.h"
 
@@ -14,17 +13,43 @@ using namespace simd;
 // Bicubic taps reach this far past the edge.
 constexpr int kMargin = 2;
 
+// Up to four channels are warped at once, side by side, so that one load brings all that a pixel
+// needs from a row. Gathers from planes take three times as long.
+constexpr int kGroup = 4;
+
+inline void interleave32(const uint8_t* const from[kGroup], int x, uint8_t* to) {
+  const auto plane = [&](int c) { return load<u8x32>(from[c] + x); };
+  const u8x32 even[2] = {zip_low(plane(0), plane(2)), zip_high(plane(0), plane(2))};
+  const u8x32 odd[2] = {zip_low(plane(1), plane(3)), zip_high(plane(1), plane(3))};
+  for (int i = 0; i < 2; ++i, to += 32) {
+    store_halves(to, to + 64, zip_low(even[i], odd[i]));
+    store_halves(to + 16, to + 80, zip_high(even[i], odd[i]));
+  }
+}
+
+// The channels from `first` on, side by side and with the edge repeated around them.
 template <class T>
-Image with_margin(const Image& in, Scratch& scratch) {
+Image interleaved(const Image& in, int first, Scratch& scratch) {
   const int height = in.shape.height, width = in.shape.width;
   const Image out =
-      scratch.image({height + 2 * kMargin, width + 2 * kMargin, in.shape.channels, in.shape.type});
-  if (out.plane_stride > INT32_MAX) throw std::invalid_argument("too large an image to warp");
-  for (int c = 0; c < in.shape.channels; ++c) {
-    for (int y = 0; y < out.shape.height; ++y) {
-      const T* from = in.row<T>(c, std::clamp(y - kMargin, 0, height - 1));
-      T* to = std::fill_n(out.row<T>(c, y), kMargin, from[0]);
-      std::fill_n(std::copy_n(from, width, to), kMargin, from[width - 1]);
+      scratch.image({height + 2 * kMargin, (width + 2 * kMargin) * kGroup, 1, in.shape.type});
+  for (int y = 0; y < out.shape.height; ++y) {
+    const auto plane = [&](int c) {
+      return in.row<T>(std::min(first + c, in.shape.channels - 1),
+                       std::clamp(y - kMargin, 0, height - 1));
+    };
+    const T* from[kGroup] = {plane(0), plane(1), plane(2), plane(3)};
+    T* to = out.row<T>(0, y) + kMargin * kGroup;
+    int x = 0;
+    if constexpr (kIsByte<T>) {
+      for (; x + 32 <= width; x += 32) interleave32(from, x, to + x * kGroup);
+    }
+    for (; x < width; ++x) {
+      for (int c = 0; c < kGroup; ++c) to[x * kGroup + c] = from[c][x];
+    }
+    for (x = 0; x < kMargin; ++x) {
+      std::copy_n(to, kGroup, to - (x + 1) * kGroup);
+      std::copy_n(to + (width - 1) * kGroup, kGroup, to + (width + x) * kGroup);
     }
   }
   return out;
@@ -37,20 +62,18 @@ struct Places {
   i32x8 first;  // The first tap, counted from the start of the margin.
   f32x8 fraction;
 
-  // They lie at start + step * (x + lane). Floats would not resolve that in a large image.
-  Places(double start, double step, int x, int size) {
-    const auto half = [&](f64x4 lanes) {
-      const f64x4 place = start + step * (lanes + double(x));
-      const f64x4 shifted = min(max(place, splat<f64x4>(-1)), splat<f64x4>(size)) + 1;
-      const auto whole = __builtin_convertvector(shifted, i32x4);
-      const f64x4 rest = shifted - __builtin_convertvector(whole, f64x4);
-      return std::pair{whole, __builtin_convertvector(rest, f32x4)};
-    };
-    const auto low = half(f64x4{0, 1, 2, 3}), high = half(f64x4{4, 5, 6, 7});
-    i32x8 pixel = __builtin_shufflevector(low.first, high.first, 0, 1, 2, 3, 4, 5, 6, 7) - 1;
+  Places() = default;
+
+  // They lie at `start` plus `steps`. Floats could not hold `start` well enough in a large image.
+  Places(double start, f32x8 steps, int size) {
+    const double near = std::clamp(start, -0x1p30, 0x1p30);
+    const f32x8 rest = steps + float(near - int(near));
+    i32x8 pixel = __builtin_convertvector(rest, i32x8);
+    pixel += __builtin_convertvector(pixel, f32x8) > rest;
+    fraction = rest - __builtin_convertvector(pixel, f32x8);
+    pixel += int(near);
     inside = (pixel >= 0) & (pixel < size);
     pixel &= inside;
-    fraction = __builtin_shufflevector(low.second, high.second, 0, 1, 2, 3, 4, 5, 6, 7);
     if constexpr (kTaps > 1) {
       const i32x8 before_centre = fraction < 0.5f;
       pixel += before_centre - (kTaps / 2 - 1);
@@ -72,43 +95,106 @@ inline f32x8 interpolate(const std::array<f32x8, 4>& v, f32x8 t) {
   return v[1] + t * ((v[2] - v[0]) + t * (t * cubic - (cubic + rise)));
 }
 
-// Interpolates along a row, for eight pixels whose first taps are at `offsets` bytes.
+// From here on a vector holds the channels of two pixels: of eight, numbers kPair and kPair + 4.
+template <int kPair, class V>
+inline V of_pair(V eight) {
+  constexpr int kLow = kPair, kHigh = kPair + 4;
+  return __builtin_shufflevector(eight, eight, kLow, kLow, kLow, kLow, kHigh, kHigh, kHigh, kHigh);
+}
+
+// Interpolates along a row, for the two pixels whose first taps are at `low` and `high`.
 template <class T, int kTaps>
 struct Across {
   f32x8 fraction;
 
-  f32x8 operator()(const uint8_t* row, i32x8 offsets) const {
+  template <int kPair>
+  f32x8 at(const uint8_t* low, const uint8_t* high) const {
     std::array<f32x8, kTaps> values;
-    for (int i = 0; i < kTaps; ++i) values[i] = (f32x8)gather(row + i * sizeof(T), offsets);
-    return interpolate(values, fraction);
+    for (int i = 0; i < kTaps; ++i) values[i] = (f32x8)load_halves(low + 16 * i, high + 16 * i);
+    return interpolate(values, of_pair<kPair>(fraction));
   }
 };
 
-// One gather brings all the taps of a row of bytes, which are then weighed in pairs.
+// Bytes are weighed two taps at a time, in fixed point.
 template <int kTaps>
 struct Across<uint8_t, kTaps> {
   static constexpr int kOne = 1 << 14;
-  i16x16 even, odd;
+  i32x8 early, late = {};
 
   explicit Across(f32x8 t) {
     const auto fixed = [](f32x8 weight) { return __builtin_convertvector(weight * kOne, i32x8); };
-    const auto both = [](i32x8 low, i32x8 high) { return (i16x16)((low & 0xFFFF) | high << 16); };
+    const auto both = [](i32x8 low, i32x8 high) { return (low & 0xFFFF) | high << 16; };
     if constexpr (kTaps == 4) {
       const f32x8 s = 1 - t;
       const i32x8 first = fixed(-t * s * s), last = fixed(-t * t * s), third = fixed(t + t * t * s);
-      even = both(first, third);
-      odd = both(kOne - first - third - last, last);
+      early = both(first, kOne - first - third - last);
+      late = both(third, last);
     } else {
-      odd = (i16x16)(kTaps == 2 ? fixed(t) : i32x8{});
-      even = (i16x16)(kOne - (i32x8)odd);
+      early = both(kOne - fixed(t), fixed(t));
     }
   }
 
-  f32x8 operator()(const uint8_t* row, i32x8 offsets) const {
-    const auto bytes = (u16x16)gather(row, offsets);
-    i32x8 sum = dot_pairs((i16x16)(bytes & 0xFF), even);
-    if constexpr (kTaps > 1) sum += dot_pairs((i16x16)(bytes >> 8), odd);
+  template <int kPair>
+  f32x8 at(const uint8_t* low, const uint8_t* high) const {
+    const u8x32 bytes = load_halves(low, high);
+    const auto weighed = [&](uint32_t first_byte, i32x8 weights) {
+      const u32x8 picks = u32x8{0, 1, 2, 3, 0, 1, 2, 3} * 0x10001 + first_byte * 0x10001;
+      const u8x32 taps = pick(bytes, (u8x32)(picks + 0x80048000));
+      return dot_pairs((i16x16)taps, (i16x16)of_pair<kPair>(weights));
+    };
+    const i32x8 sum = kTaps == 4 ? weighed(0, early) + weighed(8, late) : weighed(0, early);
     return __builtin_convertvector(sum, f32x8);
+  }
+};
+
+// Eight pixels of up to four channels.
+template <class T, int kTaps>
+struct Eight {
+  const uint8_t* taps[8];
+  ptrdiff_t row_stride;
+  Across<T, kTaps> across;
+  f32x8 down;
+
+  Eight(const Image& source, const Places<kTaps>& row, const Places<kTaps>& column)
+      : row_stride(source.row_stride), across{column.fraction}, down(row.fraction) {
+    const i32x8 pixels = row.first * int(row_stride / (kGroup * sizeof(T))) + column.first;
+    for (int i = 0; i < 8; ++i) taps[i] = source.data + uint32_t(pixels[i]) * (kGroup * sizeof(T));
+  }
+
+  template <int kPair>
+  f32x8 pair() const {
+    std::array<f32x8, kTaps> lines;
+    for (int i = 0; i < kTaps; ++i) {
+      const ptrdiff_t below = i * row_stride;
+      lines[i] = across.template at<kPair>(taps[kPair] + below, taps[kPair + 4] + below);
+    }
+    return interpolate(lines, of_pair<kPair>(down));
+  }
+
+  // Each channel's eight values in turn.
+  std::array<f32x8, kGroup> channels(i32x8 inside, const std::array<float, kGroup>& fill) const {
+    const f32x8 pairs[4] = {pair<0>(), pair<1>(), pair<2>(), pair<3>()};
+    std::array<f32x8, kGroup> planes;
+    for (int c = 0; c < kGroup; ++c) {
+      for (int i = 0; i < 8; ++i) planes[c][i] = inside[i] ? pairs[i % 4][i / 4 * 4 + c] : fill[c];
+    }
+    return planes;
+  }
+
+  u64x4 channels(i32x8 inside, const std::array<uint8_t, kGroup>& fill) const {
+    i32x8 pixels;
+    if constexpr (kTaps == 1) {
+      const auto one = [&](int i) { return load<int32_t>(taps[i]); };
+      pixels = i32x8{one(0), one(1), one(2), one(3), one(4), one(5), one(6), one(7)};
+    } else {
+      const auto whole = [&](f32x8 sum) { return __builtin_convertvector(sum, i32x8) >> 14; };
+      pixels = (i32x8)narrow(narrow(whole(pair<0>()), whole(pair<1>())),
+                             narrow(whole(pair<2>()), whole(pair<3>())));
+    }
+    pixels = inside ? pixels : splat<i32x8>(load<int32_t>(&fill));
+    const auto by_channel = (u8x32)(u32x8{0, 1, 2, 3, 0, 1, 2, 3} * 0x01010101 + 0x0C080400);
+    const auto halves = (u32x8)pick((u8x32)pixels, by_channel);
+    return (u64x4)__builtin_shufflevector(halves, halves, 0, 4, 1, 5, 2, 6, 3, 7);
   }
 };
 
@@ -128,16 +214,26 @@ class Warp : public Op {
   Image apply(const Image& in, Rect, int sample, Scratch& scratch) const override {
     const Image out = scratch.image(shape(in.shape, sample));
     with_type(in.shape.type, [&]<class T>(T) {
-      const Image source = with_margin<T>(in, scratch);
-      if (filter_ == "nearest") return warp<T, 1>(source, out, sample);
-      filter_ == "bilinear" ? warp<T, 2>(source, out, sample) : warp<T, 4>(source, out, sample);
+      const auto kernel = filter_ == "nearest" || shifts_whole_pixels(sample) ? &Warp::warp<T, 1>
+                          : filter_ == "bilinear" ? &Warp::warp<T, 2>
+                                                  : &Warp::warp<T, 4>;
+      for (int first = 0; first < in.shape.channels; first += kGroup) {
+        (this->*kernel)(interleaved<T>(in, first, scratch), out, first, sample);
+      }
     });
     return out;
   }
 
  private:
+  // Then every filter gives the same pixels.
+  bool shifts_whole_pixels(int sample) const {
+    const auto m = [&](int i) { return matrix_.number(sample, i); };
+    return m(0) == 1 && m(1) == 0 && m(3) == 0 && m(4) == 1 && m(2) == std::floor(m(2)) &&
+           m(5) == std::floor(m(5));
+  }
+
   template <class T, int kTaps>
-  void warp(const Image source, const Image out, int sample) const {
+  [[gnu::flatten]] void warp(const Image source, const Image out, int first, int sample) const {
     double m[6];
     for (int i = 0; i < 6; ++i) m[i] = matrix_.number(sample, i);
     m[2] += m[0] / 2 + m[1] / 2;
@@ -146,38 +242,34 @@ class Warp : public Op {
     if (kTaps == 1 && (m[1] != 0 || m[3] != 0)) {
       for (double& entry : m) entry = std::floor(entry * 65536 + 0.5) / 65536;
     }
-    const int height = source.shape.height - 2 * kMargin, width = source.shape.width - 2 * kMargin;
-    std::vector<float> fills(out.shape.channels);
-    for (size_t c = 0; c < fills.size(); ++c) fills[c] = float(fill_.of_channel(sample, int(c)));
+    const int height = source.shape.height - 2 * kMargin;
+    const int width = source.shape.width / kGroup - 2 * kMargin;
+    const int count = std::min(kGroup, out.shape.channels - first);
+    std::array<T, kGroup> fill;
+    for (int c = 0; c < kGroup; ++c) fill[c] = T(fill_.of_channel(sample, first + c));
 
+    const auto eight_steps = [](double step) {
+      return f32x8{0, 1, 2, 3, 4, 5, 6, 7} * float(std::clamp(step, -0x1p26, 0x1p26));
+    };
+    const f32x8 down = eight_steps(m[3]), across = eight_steps(m[0]);
+
+    // Finding a whole row's places first leaves each loop short enough to overlap its own turns.
+    std::vector<std::pair<Places<kTaps>, Places<kTaps>>> places((out.shape.width + 7) / 8);
     for (int y = 0; y < out.shape.height; ++y) {
+      const double top = m[5] + m[4] * y, left = m[2] + m[1] * y;
       for (int x = 0; x < out.shape.width; x += 8) {
-        const Places<kTaps> column(m[2] + m[1] * y, m[0], x, width);
-        const Places<kTaps> row(m[5] + m[4] * y, m[3], x, height);
-        const i32x8 inside = column.inside & row.inside;
-        const i32x8 offsets = row.first * int(source.row_stride) + column.first * int(sizeof(T));
-        const bool any_inside = top_bits((u8x32)inside);
-        const Across<T, kTaps> across{column.fraction};
-        for (int c = 0; c < out.shape.channels; ++c) {
-          f32x8 value = splat<f32x8>(fills[c]);
-          if (any_inside) {
-            std::array<f32x8, kTaps> lines;
-            for (int i = 0; i < kTaps; ++i) lines[i] = across(source.row(c, i), offsets);
-            f32x8 found = interpolate(lines, row.fraction);
-            if constexpr (kIsByte<T>) found *= 1.0f / across.kOne;
-            value = inside ? found : value;
-          }
-          put(out.row<T>(c, y) + x, value);
+        places[x / 8] = {{top + m[3] * x, down, height}, {left + m[0] * x, across, width}};
+      }
+      uint8_t* to = out.row(first, y);
+      for (const auto& [row, column] : places) {
+        const auto planes =
+            Eight<T, kTaps>(source, row, column).channels(row.inside & column.inside, fill);
+        for (int c = 0; c < kGroup; ++c) {
+          if (c < count) store(to + c * out.plane_stride, planes[c]);
         }
+        to += 8 * sizeof(T);
       }
     }
-  }
-
-  static void put(float* to, f32x8 value) { store(to, value); }
-
-  static void put(uint8_t* to, f32x8 value) {
-    const auto whole = __builtin_convertvector(value, i32x8);
-    store(to, ((u64x4)to_bytes(whole, whole, whole, whole))[0]);
   }
 
   Column matrix_, height_, width_, fill_;

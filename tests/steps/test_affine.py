@@ -87,6 +87,15 @@ def test_bicubic_floats_agree_with_bytes():
     assert abs(run(step, unit(IMAGES[0])).clip(0, 1) * 255 - 0.5 - run(step, IMAGES[0])).max() < 0.6
 
 
+@pytest.mark.parametrize("image", [noise(20, 70, 6), unit(noise(20, 70, 6))], ids=["uint8", "float"])
+def test_any_number_of_channels(image):
+    def rotated(pixels, fill):
+        return run(fl.RandomRotation(45, "bicubic", fill=fill), pixels)
+
+    apart = [rotated(image[..., [c]], c) for c in range(6)]
+    assert gap(rotated(image, range(6)), np.concatenate(apart, 2)) == 0
+
+
 def test_a_very_wide_image_keeps_its_precision():
     image = noise(2, 60_000)
     step = fl.RandomAffine(0, scale=(1.37, 1.37), interpolation="bilinear")
