@@ -27,9 +27,6 @@ using i32x8 = int32_t __attribute__((vector_size(32)));
 using u32x8 = uint32_t __attribute__((vector_size(32)));
 using i64x4 = int64_t __attribute__((vector_size(32)));
 using u64x4 = uint64_t __attribute__((vector_size(32)));
-using i32x4 = int32_t __attribute__((vector_size(16)));
-using f32x4 = float __attribute__((vector_size(16)));
-using f64x4 = double __attribute__((vector_size(32)));
 using f32x8 = float __attribute__((vector_size(32)));
 
 // Every pixel row may be read this many bytes past either end, so loops need no scalar tail.
@@ -248,17 +245,6 @@ inline void stream(void* to, u8x32 value) {
   _mm256_stream_si256((__m256i*)to, (__m256i)value);
 #else
   store(to, value);
-#endif
-}
-
-// The four bytes at each of eight offsets.
-inline i32x8 gather(const uint8_t* from, i32x8 offsets) {
-#if defined(__AVX2__)
-  return (i32x8)_mm256_i32gather_epi32((const int*)from, (__m256i)offsets, 1);
-#else
-  i32x8 out;
-  for (int i = 0; i < 8; ++i) out[i] = load<int32_t>(from + offsets[i]);
-  return out;
 #endif
 }
 

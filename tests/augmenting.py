@@ -9,6 +9,9 @@ import feedline as fl
 from feedline.ops.op import Sizes
 from feedline.rng import Draws
 
+# On images this small, torch spends its time waking threads.
+torch.set_num_threads(1)
+
 IMAGES = [
     photo(61, 83),
     noise(40, 33),

@@ -215,8 +215,8 @@ class Warp : public Op {
     const Image out = scratch.image(shape(in.shape, sample));
     with_type(in.shape.type, [&]<class T>(T) {
       const auto kernel = filter_ == "nearest" || shifts_whole_pixels(sample) ? &Warp::warp<T, 1>
-                          : filter_ == "bilinear" ? &Warp::warp<T, 2>
-                                                  : &Warp::warp<T, 4>;
+                          : filter_ == "bilinear"                             ? &Warp::warp<T, 2>
+                                                                              : &Warp::warp<T, 4>;
       for (int first = 0; first < in.shape.channels; first += kGroup) {
         (this->*kernel)(interleaved<T>(in, first, scratch), out, first, sample);
       }

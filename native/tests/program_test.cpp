@@ -1,4 +1,4 @@
-// Random chains of the basic ops must give the same bytes windowed and fused as they do plainly.
+// Random chains of ops must give the same bytes windowed and fused as they do plainly.
 // Inputs and outputs are allocated exactly, so the sanitizers see any step outside them.
 #include "program.h"
 
@@ -20,6 +20,19 @@ struct Recipe {
   Args args;
 };
 
+Column box_taps() {
+  const int radius = between(0, 30);
+  return {std::vector<double>(radius + 1, 1.0 / (2 * radius + 1)), radius + 1};
+}
+
+Column random_matrix() {
+  const double reach = between(0, 9) ? 0.02 : 1e12;
+  Column matrix{{}, 6};
+  for (int i = 0; i < 6; ++i)
+    matrix.values.push_back(between(-99, 99) * reach * (i % 3 / 2 * 9 + 1));
+  return matrix;
+}
+
 Recipe random_op(Shape in) {
   const auto one = [](double value) { return Column{{value}}; };
   const char* filters[] = {"nearest", "bilinear", "bicubic"};
@@ -34,9 +47,25 @@ Recipe random_op(Shape in) {
                   {"fill", one(7)},
                   {"centre", one(3)},
                   {"gain", one(0.5)},
-                  {"bias", one(1)}};
+                  {"bias", one(1)},
+                  {"range", {{0, 255}, 2}},
+                  {"base", one(between(0, 3))},
+                  {"factor", one(between(0, 20) / 10.0)},
+                  {"constant", one(0)},
+                  {"shift", one(between(-5, 5) / 10.0)},
+                  {"threshold", one(99)},
+                  {"amount", one(50)},
+                  {"below", one(128)},
+                  {"bits", one(between(0, 8))},
+                  {"noise", one(between(0, 1))},
+                  {"down", box_taps()},
+                  {"across", box_taps()},
+                  {"matrix", random_matrix()}};
   args.texts = {
       {"filter", filters[between(0, 2)]}, {"border", borders[between(0, 3)]}, {"dtype", "float16"}};
+  const char* augmenting[] = {"Blend",        "Hue",      "Solarize", "Lift", "Posterize",
+                              "AutoContrast", "Equalize", "Erase",    "Blur", "Warp"};
+  if (!between(0, 2)) return {augmenting[between(0, 9)], args};
   const char* names[] = {"Crop",      "Crop",     "Resample", "Resample", "Mirror", "Flip",
                          "Transpose", "Channels", "Linear",   "ToBytes",  "Round"};
   return {names[between(0, in.type == Type::f32 ? 10 : 8)], args};

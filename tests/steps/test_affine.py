@@ -87,7 +87,9 @@ def test_bicubic_floats_agree_with_bytes():
     assert abs(run(step, unit(IMAGES[0])).clip(0, 1) * 255 - 0.5 - run(step, IMAGES[0])).max() < 0.6
 
 
-@pytest.mark.parametrize("image", [noise(20, 70, 6), unit(noise(20, 70, 6))], ids=["uint8", "float"])
+@pytest.mark.parametrize(
+    "image", [noise(20, 70, 6), unit(noise(20, 70, 6))], ids=["uint8", "float"]
+)
 def test_any_number_of_channels(image):
     def rotated(pixels, fill):
         return run(fl.RandomRotation(45, "bicubic", fill=fill), pixels)
