@@ -33,7 +33,7 @@ def demo(sheet: Path, seconds: float) -> dict[str, Any]:
             )
             names = data.classes or []
             tiles = [
-                Tile(image, names[label])
+                Tile(image, [names[label]])
                 for image, label in zip(pixels, batch["label"], strict=False)
             ]
             sheet.parent.mkdir(parents=True, exist_ok=True)

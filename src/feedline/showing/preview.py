@@ -1,0 +1,127 @@
+"""A contact sheet of what a pipeline does to some samples."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from feedline.errors import ArgumentError
+from feedline.loader import Loader
+from feedline.pipeline import Pipeline
+from feedline.plan.chain import arrange
+from feedline.progress import progress
+from feedline.rng import permutation
+from feedline.showing.sheet import Tile, contact_sheet
+from feedline.showing.tiles import tiles_of
+from feedline.sources.dataset import Dataset
+from feedline.steps.decode import Decode
+from feedline.steps.map_batch import MapBatch
+from feedline.steps.python import Map
+from feedline.steps.step import Step
+from feedline.steps.views import Views
+
+#: A heading, the steps to run, and the epoch to run them in.
+_Stage = tuple[str, tuple[Step, ...], int]
+_MAX_PIXELS = 1 << 28
+
+
+def preview(
+    data: Dataset,
+    pipeline: Pipeline,
+    sheet: Path,
+    *,
+    samples: int = 6,
+    indices: Sequence[int] = (),
+    draws: int | None = None,
+    seed: int = 0,
+    side: int = 160,
+) -> dict[str, Any]:
+    """Writes a row for each sample, and a column for each step or for each of `draws` epochs."""
+    if sheet.suffix.lower() not in (".png", ".jpg", ".jpeg", ".webp"):
+        raise ArgumentError(f"the sheet must be a .png, .jpg or .webp file, not {sheet.name}")
+    Loader(data, pipeline, batch_size=1, shard=False).close()  # Refuses what training would.
+    picks = list(indices) or permutation(seed, 0, len(data), "preview")[:samples].tolist()
+    places = [data.locate(index) for index in picks]
+    picks = [index % len(data) for index in picks]
+    stages = _by_step(pipeline.steps, data)
+    if draws:
+        stages[1:] = [(f"draw {epoch + 1}", pipeline.steps, epoch) for epoch in range(draws)]
+    views = len(arrange(pipeline.steps).views) or 1
+    if len(picks) * len(stages) * views * side**2 > _MAX_PIXELS:
+        raise ArgumentError("the sheet would be too large. Ask for fewer samples or draws.")
+
+    headings: list[str] = []
+    columns: list[list[Tile]] = []
+    with progress("running the pipeline", len(stages)) as advance:
+        for heading, steps, epoch in stages:
+            made = _columns(data, steps, picks, seed, epoch)
+            name, bracket, arguments = heading.partition("(")
+            numbered = (f"{name}, view {k}{bracket}{arguments}" for k in range(1, len(made) + 1))
+            headings += numbered if len(made) > 1 else [heading]
+            columns += made
+            advance(1)
+    columns[0] = [
+        tile._replace(caption=[f"#{index}, {tile.caption[0]}", *tile.caption[1:]])
+        for tile, index in zip(columns[0], picks, strict=True)
+    ]
+    picture = contact_sheet(list(zip(*columns, strict=True)), side, headings)
+    sheet.parent.mkdir(parents=True, exist_ok=True)
+    picture.save(sheet)
+    rows = [
+        {"index": index, "place": place, "label": ", ".join(tile.caption[1:])}
+        for index, place, tile in zip(picks, places, columns[0], strict=True)
+    ]
+    return {"sheet": str(sheet), "columns": headings, "rows": rows}
+
+
+def _by_step(steps: tuple[Step, ...], data: Dataset) -> list[_Stage]:
+    """The pipeline up to each step. A step draws the same whatever follows it.
+
+    Inside Views, the steps are those of the first view.
+    """
+    stages: list[_Stage] = []
+    decodes = []
+    for end, step in enumerate(steps, 1):
+        if isinstance(step, Views):
+            first = step.views[0]
+            stages += [
+                (_heading(inner), (*steps[: end - 1], Views([first[:count]])), 0)
+                for count, inner in enumerate(first, 1)
+            ]
+            decodes += [isinstance(inner, Decode) for inner in first]
+        stages.append((_heading(step), steps[:end], 0))
+        decodes.append(isinstance(step, Decode))
+    if not data.spec.is_encoded:
+        return stages if decodes[:1] == [True] else [("stored", (), 0), *stages]
+    if any(decodes):
+        return stages[decodes.index(True) :]
+    # A function decodes: at the latest, the last one before a native step.
+    functions = [isinstance(step, Map) for step in steps]
+    return stages[[*functions, False].index(False, functions.index(True)) - 1 :]
+
+
+def _heading(step: Step) -> str:
+    if step.declared:
+        return step.declared.name
+    return "Views" if isinstance(step, Views) else str(step)
+
+
+def _columns(
+    data: Dataset, steps: tuple[Step, ...], picks: list[int], seed: int, epoch: int
+) -> list[list[Tile]]:
+    chain = arrange(steps)
+    # Images may differ in size until the end, so they share a batch only where steps need one.
+    mixes = any(link.step.random or isinstance(link.step, MapBatch) for link in chain.batch_links)
+    with Loader(
+        data,
+        Pipeline(steps),
+        batch_size=len(picks) if mixes else 1,
+        order=picks,
+        seed=seed,
+        shard=False,
+    ) as loader:
+        loader.set_epoch(epoch)
+        parts = [tiles_of(batch, chain, data.spec, data.classes or ()) for batch in loader]
+    columns = [[tile for part in view for tile in part] for view in zip(*parts, strict=True)]
+    if any(len(column) != len(picks) for column in columns):
+        raise ArgumentError(f"{steps[-1]} changes the number of rows, so they cannot be shown")
+    return columns
