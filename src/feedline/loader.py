@@ -24,7 +24,7 @@ from feedline.run.buffers import BufferPool
 from feedline.run.cores import default_threads
 from feedline.run.costs import Costs
 from feedline.run.maker import Made, Maker
-from feedline.run.order import Order, Ticket
+from feedline.run.order import Cursor, Order, Ticket
 from feedline.run.pace import Pace, in_order
 from feedline.run.place import Place
 from feedline.run.ranks import Shard
@@ -266,9 +266,8 @@ class Loader:
 
     def _pass(self) -> Generator[Any, None, None]:
         order, place, span = self._order(), self.sampler, self.sampler.span(self._epochs)
-        tickets = order.tickets(span.start, span.end_epoch)
         with (
-            contextlib.closing(self._made(tickets, self._pace)) as batches,
+            contextlib.closing(self._made_from(order, span.start, span.end_epoch)) as batches,
             self._agreement.checking(order, self._identity, span.start) as compare_ranks,
         ):
             for step in itertools.count():
@@ -297,6 +296,20 @@ class Loader:
                 left = time.perf_counter()
                 yield ready.pop()
                 self._costs.add(away=time.perf_counter() - left)
+
+    def _made_from(
+        self, order: Order, start: Cursor, end_epoch: int | None
+    ) -> Generator[Made, None, None]:
+        """Makes the waiting batches again if `mixup_enabled` changes, so that timing never shows."""
+        while True:
+            mixing = self._open_maker().mixing
+            tickets = order.tickets(start, end_epoch)
+            with contextlib.closing(self._made(tickets, self._pace)) as batches:
+                while mixing == self._open_maker().mixing:
+                    if not (ready := list(itertools.islice(batches, 1))):
+                        return
+                    start = ready[0].after
+                    yield ready.pop()
 
     def _made(self, tickets: Iterator[Ticket], pace: Pace) -> Generator[Made, None, None]:
         maker = self._open_maker()

@@ -77,7 +77,7 @@ class Draws:
 
     def together(self) -> "Draws":
         """A stream with one entry, which depends on all these samples and their order."""
-        placed = _mix(self._identities ^ _salts(("together",), 0, len(self))[:, 0])
+        placed = _hashed((self._identities ^ _salts(("together",), 0, len(self))).view(np.int64), 0)
         return Draws(placed.sum(keepdims=True), self._key)
 
     def uniform(self, low: Any = None, high: Any = None, count: int | None = None) -> Floats:

@@ -228,6 +228,22 @@ def test_mixup_enabled_switches_mixing_off_and_keeps_the_labels_form():
     assert not fl.Loader(DATA, batch_size=2).mixup_enabled
 
 
+def test_mixup_enabled_takes_effect_on_the_next_batch_of_a_running_pass():
+    mixed, plain = (batches(step, batch_size=4, epochs=3) for step in (fl.MixUp(), fl.OneHot()))
+    loader, seen = fl.Loader(DATA, fl.MixUp(), batch_size=4, epochs=3), []
+    for batch in loader:
+        seen.append(batch["image"])
+        loader.mixup_enabled = not 2 <= len(seen) < 6
+    assert np.array_equal(seen, [b["image"] for b in mixed[:2] + plain[2:6] + mixed[6:]])
+
+
+@each_mix
+def test_repeated_augmentation_never_mixes_a_sample_with_itself(mix):
+    for batch in batches(mix(50), batch_size=8, repeats=3, shuffle=True, epochs=3, last="drop"):
+        own = batch["label"][np.arange(8), batch["index"]]
+        assert (own == own[0]).all() and own[0] < 1
+
+
 def test_a_timm_style_choice_is_made_once_a_batch():
     either = fl.RandomChoice(
         [fl.MixUp(8, label_smoothing=0.1), fl.CutMix(8, label_smoothing=0.1)], [1, 3]
