@@ -145,8 +145,9 @@ class Blur : public Op {
       const auto fill = T(fill_.of_channel(sample, c));
       if (constant) outside.assign(held.width + kSlack, fill);
       for (size_t i = 0; i < rows.size(); ++i) {
-        const int y = wanted.top - tall + int(i), source = fold(y, in.shape.height, border_);
-        rows[i] = constant && source != y ? outside.data() : in.row<T>(c, source);
+        const int y = wanted.top - tall + int(i), height = in.shape.height;
+        const bool filled = constant && (y < 0 || y >= height);
+        rows[i] = filled ? outside.data() : in.row<T>(c, fold(y, height, border_));
       }
       for (int y = 0; y < wanted.height; ++y) {
         const T* const* middle = &rows[y + tall];
