@@ -21,6 +21,7 @@ WORKLOADS = {
     "W2": ("ImageNet evaluation", 2500),
     "W3": ("Two SimCLR views", 640),
     "W4": ("CIFAR training", 100_000),
+    "W5": ("PRESTO's pipeline", 2000),
     "DeiT": ("DeiT training", 768),
 }
 ENVIRONMENTS = {
@@ -31,6 +32,14 @@ ENVIRONMENTS = {
     "ffcv": "ffcv",
 }
 FINALISTS = 2
+VARIANTS = {
+    "feedline": "",
+    "feedline-index": ', `cache="index"`',
+    "feedline-auto": ', `cache="auto"`',
+    "feedline-256": ", stored at 256 px",
+}
+#: These two read pixels that were decoded and shrunk beforehand, so they meet only each other.
+STORED, STORED_PEER = "feedline-256", "ffcv-raw"
 
 
 def environment_of(peer: str) -> str:
@@ -49,7 +58,7 @@ def install(folder: Path) -> None:
 def run(loader: str, workload: str, images: int, args: argparse.Namespace) -> dict[str, float]:
     python = (
         sys.executable
-        if loader == "feedline"
+        if loader.startswith("feedline")
         else args.peers / environment_of(loader) / "bin/python"
     )
     script = Path(__file__).with_name("workloads.py")
@@ -74,47 +83,57 @@ def run(loader: str, workload: str, images: int, args: argparse.Namespace) -> di
 
 
 def compare(workload: str, args: argparse.Namespace) -> tuple[str, str]:
-    """A row of the table, and a line on the other peers."""
+    """The workload's rows of the table, and a line on the other peers."""
     title, images = WORKLOADS[workload]
+    entrants = [name for name, peer in peers.PEERS.items() if workload in peer.workloads]
+    ours = sorted(name for name in entrants if name.startswith("feedline"))
     speeds, failed = {}, []
-    for name, peer in peers.PEERS.items():
-        if (
-            name != "feedline"
-            and workload in peer.workloads
-            and (not args.only or name in args.only)
-        ):
+    for name in entrants:
+        if name not in ours and (not args.only or name in args.only):
             try:
                 speeds[name] = run(name, workload, images // 2, args)["images_per_s"]
             except (subprocess.CalledProcessError, FileNotFoundError) as error:
                 print(f"{name} failed: {getattr(error, 'stderr', None) or error}", file=sys.stderr)
                 failed.append(f"{name} did not run")
-    # On the ImageNet workloads this one reads pixels that were decoded and shrunk beforehand.
-    rivals = [name for name in speeds if name != "ffcv-raw" or workload == "W4"]
+    rivals = [name for name in speeds if name != STORED_PEER or workload == "W4"]
     if not rivals:
         sys.exit(f"no peer ran {workload}")
     finalists = sorted(rivals, key=speeds.__getitem__)[-FINALISTS:]
-    runs: dict[str, list[dict[str, float]]] = {name: [] for name in ["feedline", *finalists]}
+    runs: dict[str, list[dict[str, float]]] = {name: [] for name in ours + finalists}
+    if STORED in ours and STORED_PEER in speeds:
+        runs[STORED_PEER] = []
+    else:
+        runs.pop(STORED, None)
     for _ in range(args.rounds):
         for name, results in runs.items():
-            results.append(run(name, workload, images * (3 if name == "feedline" else 1), args))
+            faster = {STORED: 10, STORED_PEER: 3, "feedline-auto": 20}.get(
+                name, 1 + 2 * (name in ours)
+            )
+            results.append(run(name, workload, images * faster, args))
 
     def median(name: str, key: str = "images_per_s") -> float:
         return statistics.median(result[key] for result in runs[name])
 
-    speeds.update({name: median(name) for name in finalists})
+    def row(name: str) -> str:
+        peer = STORED_PEER if name == STORED else best
+        cells = [
+            f"{workload} {title}{VARIANTS[name]}",
+            f"{median(name):,.0f}",
+            f"{peer} {median(peer):,.0f}",
+            f"**{median(name) / median(peer):.2f}x**",
+            f"{median(name, 'cpu_s_per_1000') * 1000:,.1f}",
+            f"{median(name, 'peak_pss_mb'):.0f}",
+            f"{median(name, 'first_batch_s'):.2f}",
+        ]
+        return f"| {' | '.join(cells)} |"
+
+    speeds.update({name: median(name) for name in runs if name not in ours})
     best = max(finalists, key=median)
-    cells = [
-        f"{workload} {title}",
-        f"{median('feedline'):,.0f}",
-        f"{best} {median(best):,.0f}",
-        f"**{median('feedline') / median(best):.2f}x**",
-        f"{median('feedline', 'cpu_s_per_1000') * 1000:,.1f}",
-        f"{median('feedline', 'peak_pss_mb'):.0f}",
-        f"{median('feedline', 'first_batch_s'):.2f}",
-    ]
     ranked = sorted(speeds.items(), key=lambda item: -item[1])
     others = [f"{name} {speed:,.0f}" for name, speed in ranked if name != best] + failed
-    return f"| {' | '.join(cells)} |", f"- {workload}: {', '.join(others)}"
+    return "\n".join(
+        row(name) for name in ours if name in runs
+    ), f"- {workload}: {', '.join(others)}"
 
 
 def main() -> None:

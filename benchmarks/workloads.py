@@ -29,6 +29,8 @@ def feedline_pipeline(workload: str):
         return fl.recipes.imagenet(train=workload == "W1")
     if workload == "W4":
         return fl.recipes.cifar10(train=True)
+    if workload == "W5":
+        return fl.recipes.presto()
     normalize = fl.Normalize(fl.IMAGENET_MEAN, fl.IMAGENET_STD)
     if workload == "W3":
         view = [
@@ -56,13 +58,29 @@ def feedline_pipeline(workload: str):
 
 
 @peers.peer("feedline", "W1 W2 W3 W4 DeiT", "feedline")
-def feedline_batches(job: peers.Job):
+@peers.peer("feedline-index", "W1", "feedline", cache="index")
+@peers.peer("feedline-256", "W1", "feedline", stored_side=256)
+@peers.peer("feedline-auto", "W5", "feedline", cache="auto")
+def feedline_batches(job: peers.Job, cache: str | None = None, stored_side: int | None = None):
     import feedline as fl
 
     data = fl.from_arrays(*peers.cifar()) if job.workload == "W4" else fl.open(job.root)
-    pipeline = feedline_pipeline(job.workload)
-    options = {"shuffle": True, "last": "drop", "epochs": None, "fields": ("image", "label")}
-    return iter(fl.Loader(data, pipeline, batch_size=job.batch, threads=job.threads, **options))
+    if stored_side:  # The longer side, as in FFCV's file.
+        shrink = fl.Pipeline(fl.Decode(), fl.Resize(None, max_size=stored_side))
+        data = fl.prepare(data, shrink, to=job.cache / f"feedline-{stored_side}")
+    loader = fl.Loader(
+        data,
+        feedline_pipeline(job.workload),
+        batch_size=job.batch,
+        threads=job.threads,
+        shuffle=True,
+        last="drop",
+        epochs=None,
+        fields=("image", "label"),
+        cache=cache,
+        cache_dir=job.cache,
+    )
+    return iter(loader)
 
 
 @peers.peer("torchvision-deit", "DeiT", "torch torchvision pillow", pil=True)
