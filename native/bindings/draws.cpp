@@ -17,7 +17,8 @@ uint64_t mix(uint64_t bits) {
 
 void hash_numbers(nb::handle numbers, uint64_t salt) {
   const Buffer array(numbers, 1, true);
-  for (uint64_t& number : array.packed<uint64_t>()) number = mix(number * 0x9E3779B97F4A7C15 + salt);
+  for (uint64_t& number : array.packed<uint64_t>())
+    number = mix(number * 0x9E3779B97F4A7C15 + salt);
 }
 
 void hash_to_unit(nb::handle identities, nb::handle salts, nb::handle out) {
@@ -29,7 +30,8 @@ void hash_to_unit(nb::handle identities, nb::handle salts, nb::handle out) {
   }
   double* value = values.data();
   for (const uint64_t draw : draws) {
-    for (const uint64_t sample : samples) *value++ = double(int64_t(mix(sample ^ draw) >> 11)) * 0x1p-53;
+    for (const uint64_t sample : samples)
+      *value++ = double(int64_t(mix(sample ^ draw) >> 11)) * 0x1p-53;
   }
 }
 

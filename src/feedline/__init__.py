@@ -35,6 +35,7 @@ from feedline.steps.standardize import Standardize, SubtractMean
 from feedline.steps.step import Step
 from feedline.steps.values import IMAGENET_MEAN, IMAGENET_STD, Normalize, Rescale, ToDtype
 from feedline.steps.views import Views
+from feedline.store.prepare import prepare
 
 __all__ = [
     "IMAGENET_MEAN",
@@ -89,5 +90,6 @@ __all__ = [
     "from_sequence",
     "open",
     "pad_to_batch",
+    "prepare",
     "recipes",
 ]

@@ -235,10 +235,14 @@ class Loader:
     def explain(self) -> str:
         """The plan, the SIMD level and how the work is spread."""
         return (
-            f"{self.pipeline.explain(self.dataset.spec, self._dtype)}\n"
-            f"batches of {self.batch_size} in {self._layout}, made on {self.threads} threads, "
-            f"up to {(self._pace.jobs_ahead - 1) * self._pace.batches_per_job} ahead"
-        ) + "".join(f"\n{line}" for line in self._caching.explain(self._open_maker()))
+            "".join(f"{note}\n" for note in self.dataset.notes)
+            + (
+                f"{self.pipeline.explain(self.dataset.spec, self._dtype)}\n"
+                f"batches of {self.batch_size} in {self._layout}, made on {self.threads} threads, "
+                f"up to {(self._pace.jobs_ahead - 1) * self._pace.batches_per_job} ahead"
+            )
+            + "".join(f"\n{line}" for line in self._caching.explain(self._open_maker()))
+        )
 
     def stats(self) -> dict[str, Any]:
         """Counts and times since the loader was made, with advice on whether it keeps up."""

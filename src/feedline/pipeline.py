@@ -14,6 +14,7 @@ from feedline.plan.chain import arrange
 from feedline.plan.check import check, stand_in
 from feedline.plan.explain import explain
 from feedline.plan.planner import RULES, Plans
+from feedline.plan.split import offline_count
 from feedline.run.assemble import PerView
 from feedline.run.buffers import BufferPool
 from feedline.run.maker import Maker
@@ -76,6 +77,18 @@ class Pipeline:
 
     def __repr__(self) -> str:
         return f"Pipeline({', '.join(map(str, self._steps))})"
+
+    def split(self, after: int | str | Step | None = None) -> tuple["Pipeline", "Pipeline"]:
+        """The steps up to `after`, which `prepare` runs once, and those left for every epoch.
+
+        `after` is a step, its name, or its number from 1. By default it is the last step before any
+        that is random, or a Map not declared pure; it cannot lie beyond that.
+        """
+        count = offline_count(self._steps, after)
+        return (
+            Pipeline(self._steps[:count], optimise=self._optimise),
+            Pipeline(self._steps[count:], optimise=self._optimise),
+        )
 
     def plans(self, spec: Spec, dtype: str | None = None) -> Plans:
         """For loaders: the checked plan for data of this spec."""

@@ -9,6 +9,7 @@ from feedline.cli.bench import bench
 from feedline.cli.check import check
 from feedline.cli.demo import demo
 from feedline.cli.inspect import inspect
+from feedline.cli.prepare import prepare
 from feedline.cli.preview import preview
 from feedline.errors import FeedlineError
 
@@ -25,6 +26,7 @@ app.command()(bench)
 app.command()(inspect)
 app.command()(check)
 app.command()(preview)
+app.command()(prepare)
 app.add_typer(cache.app, name="cache")
 
 

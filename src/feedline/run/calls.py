@@ -52,7 +52,7 @@ class Call:
         return images, step.spec_of(list(images.values())), targets
 
     def _call(self, step: Map, row: int, draws: Draws) -> Sample:
-        sample = self._sample(row) if step.input == "sample" else {"image": self.images[row]}
+        sample = self._sample(step, row) if step.input == "sample" else {"image": self.images[row]}
         try:
             result = sample | step.call(dict(sample), draws.generator(row) if step.random else None)
             if result.get("boxes") is not None:
@@ -64,7 +64,7 @@ class Call:
             raise SpecError(f"{self.link.label} {found} for {self.name(row)}.")
         return result
 
-    def _sample(self, row: int) -> Sample:
+    def _sample(self, step: Map, row: int) -> Sample:
         masks, boxes, own_fields = self.targets
         sample = {
             # A copy, because the column may be the dataset's own.
@@ -75,8 +75,9 @@ class Call:
         if masks is not None:
             sample["mask"] = masks[row][..., 0].astype(np.int64)
         if boxes is not None:
-            kept = visible(boxes.corners[row])
-            sample["boxes"] = boxes.corners[row, kept].astype(np.float32)
+            kept = slice(boxes.counts[row]) if step.raw_boxes else visible(boxes.corners[row])
+            corners = boxes.corners[row, kept]
+            sample["boxes"] = np.nan_to_num(corners) if step.raw_boxes else corners.astype("f4")
             if boxes.labels is not None:
                 sample["box_labels"] = boxes.labels[row, kept]
         return sample

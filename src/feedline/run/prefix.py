@@ -21,6 +21,10 @@ from feedline.steps.python import Map
 _NOTHING = np.zeros((1, 1, 1), np.uint8)
 
 
+class _Keep(Map):
+    raw_boxes = True  # Later steps must get what they would have got without a cut.
+
+
 class Prepared(NamedTuple):
     #: By index, each good sample's fields. Its image is bytes, or uint8 or float32 HWC pixels.
     samples: dict[int, Sample]
@@ -40,7 +44,7 @@ def run_prefix(
         samples[sample["index"]] = sample
         return {"image": _NOTHING} | ({"mask": _NOTHING} if "mask" in sample else {})
 
-    last = Link(Map(keep, "sample"), str(len(links) + 1), ())
+    last = Link(_Keep(keep, "sample"), str(len(links) + 1), ())
     plans = Plans(Chain((*links, last)), data.spec, None)
     while len(indices):
         fetched = data.fetch(indices[:SHORT_SLICE], arena)

@@ -72,13 +72,13 @@ def read_masks(stored: dict[int, Any], errors: dict[int, str]) -> Masks:
     masks = {}
     for row, mask in stored.items():
         try:
-            masks[row] = _as_mask(mask)
+            masks[row] = as_mask(mask)
         except ImageError as error:
             errors.setdefault(row, str(error))
     return masks
 
 
-def _as_mask(stored: Any) -> NDArray[Any]:
+def as_mask(stored: Any) -> NDArray[Any]:
     """[H, W, 1] of uint8 or float32, from a file's bytes or an array of whole numbers."""
     try:
         mask = Picture(stored).indices() if isinstance(stored, bytes) else np.asarray(stored)

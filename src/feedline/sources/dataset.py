@@ -49,6 +49,11 @@ class Dataset:
         """What a sample has besides its image."""
         return self._source.fields
 
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """For a store: the steps and any lossy coding that its samples have been through."""
+        return self._source.notes
+
     def __len__(self) -> int:
         return len(self._source)
 

@@ -20,6 +20,7 @@ PathArgument = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 #: Each value of `format`, and its module in this package. See `request.Format`.
 FORMATS = {
+    "store": "stores",
     "folder": "folders",
     "tfrecord": "tfrecord",
     "tfds": "tfds",
@@ -140,11 +141,13 @@ def _module(format: str) -> Format:
 
 def _candidates(request: Request, formats: list[str]) -> list[str]:
     """The surest formats. One that takes every argument given beats one that does not."""
-    scores = {
-        format: (request.options.keys() <= _module(format).OPTIONS, match)
-        for format in formats
-        if (match := _module(format).recognises(request)) > Match.NO
-    }
+    scores = {}
+    for format in formats:
+        match = _module(format).recognises(request)
+        if match is Match.CERTAIN:
+            return [format]
+        if match > Match.NO:
+            scores[format] = (request.options.keys() <= _module(format).OPTIONS, match)
     return [format for format, score in scores.items() if score == max(scores.values())]
 
 

@@ -57,6 +57,8 @@ class Match(IntEnum):
     NO = 0
     MAYBE = 1
     YES = 2
+    #: Wins even over a format that takes more of the arguments given.
+    CERTAIN = 3
 
 
 class Format(Protocol):

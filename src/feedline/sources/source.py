@@ -27,6 +27,8 @@ class Source(ABC):
     classes: tuple[str, ...] | None = None
     #: The keys of `Fetched.fields`. Integer labels are int64.
     fields: tuple[str, ...] = ()
+    #: What was done to the samples before they were stored, above all anything lossy.
+    notes: tuple[str, ...] = ()
 
     @abstractmethod
     def __len__(self) -> int: ...

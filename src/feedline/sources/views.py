@@ -14,12 +14,13 @@ from feedline.sources.wording import some, warn
 from feedline.spec import ENCODED, Spec
 
 
-class _View(Source):
+class View(Source):
     """Behaves as `base` does, for a subclass to change one thing."""
 
     def __init__(self, base: Source) -> None:
         self.base = base
         self.spec, self.classes, self.fields = base.spec, base.classes, base.fields
+        self.notes = base.notes
 
     def __len__(self) -> int:
         return len(self.base)
@@ -31,7 +32,7 @@ class _View(Source):
         return self.base.stamps(indices)
 
 
-class Selection(_View):
+class Selection(View):
     picks: Indices
 
     def __init__(self, base: Source, picks: Indices) -> None:
@@ -59,7 +60,7 @@ class Selection(_View):
         return digest(self.base.fingerprint(), self.picks)
 
 
-class Relabelled(_View):
+class Relabelled(View):
     """Other labels: `base`'s plus an offset, or an array in their place."""
 
     def __init__(
@@ -101,6 +102,7 @@ class Concatenation(Source):
         self.bounds = np.cumsum([0, *map(len, self.parts)])
         self.spec = _common_spec([source.spec for source in sources])
         self.classes = first.classes
+        self.notes = tuple(dict.fromkeys(note for source in sources for note in source.notes))
         self.fields = tuple(f for f in first.fields if all(f in s.fields for s in sources))
         if dropped := sorted({f for s in sources for f in s.fields} - set(self.fields)):
             warn(f"the joined dataset leaves out {some(dropped)}, which only some parts have")

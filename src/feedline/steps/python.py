@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -39,6 +39,8 @@ class Map(Step):
     rng: bool = False
     pure: bool = False
     value_range: ValueRange | None = None
+    #: Whether it gets boxes as a native step does: unrounded, with zeros for those cropped away.
+    raw_boxes: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         if not callable(self.fn):

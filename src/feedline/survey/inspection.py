@@ -26,6 +26,7 @@ def inspect_data(path: str, arguments: Mapping[str, Any], sample_limit: int) -> 
                 "samples": len(data),
                 "image": str(data.spec),
                 "fields": list(data.fields),
+                "notes": list(data.notes),
                 "classes": data.classes,
                 "labels": _labels(data),
                 "images": _images(data, sample_limit),

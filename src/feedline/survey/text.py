@@ -16,6 +16,7 @@ def inspection_text(report: Report) -> str:
         lines += ["", f"{title}: {split['samples']:,} samples"]
         rows = [
             ("fields", ", ".join([f"image ({split['image']})", *split["fields"]])),
+            *(("note", note) for note in split["notes"]),
             *_label_rows(split),
             *_image_rows(split["images"], split["samples"]),
             ("python", f"data = {split['python']}"),

@@ -1,0 +1,69 @@
+"""`feedline prepare`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from feedline.cli import common, data_options
+from feedline.sources.opening import open as open_dataset
+from feedline.store.prepare import prepare as prepare_store
+from feedline.store.report import store_report, store_text
+
+
+def prepare(
+    data: common.Data,
+    to: Annotated[Path, typer.Option(help="A new or empty folder, or that of this store.")],
+    pipeline: Annotated[
+        str | None,
+        typer.Option(help="A recipe or file.py:name. Without it, the files are packed untouched."),
+    ] = None,
+    after: Annotated[
+        str | None,
+        typer.Option(help="A step's number or name. By default, the last before any random one."),
+    ] = None,
+    compression: Annotated[str, typer.Option(help="none, gzip, zlib or zstd.")] = "none",
+    shards: Annotated[int | None, typer.Option(help="By default, one a 4,096 samples.")] = None,
+    longest_side: Annotated[int | None, typer.Option(help="Lossy: shrink larger images.")] = None,
+    jpeg_quality: Annotated[int | None, typer.Option(help="Lossy: re-encode as JPEG.")] = None,
+    on_error: Annotated[str, typer.Option(help="raise at a bad sample, or skip it.")] = "raise",
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace a store of other data, steps or options.")
+    ] = False,
+    threads: Annotated[int | None, typer.Option(help="By default, all cores.")] = None,
+    split: common.Split = None,
+    name: common.Name = None,
+    format: data_options.Format = None,
+    classes: data_options.Classes = None,
+    image: data_options.Image = None,
+    label: data_options.Label = None,
+    mask: data_options.Mask = None,
+    settings: data_options.Settings = None,
+    as_json: common.AsJson = False,
+) -> None:
+    """Run a pipeline's first steps once, and store the results as TFRecord. Resumes if stopped."""
+    arguments = data_options.open_arguments(
+        label,
+        settings,
+        split=split,
+        name=name,
+        format=format,
+        classes=classes,
+        image=image,
+        mask=mask,
+    )
+    prepare_store(
+        open_dataset(data, **arguments),
+        None if pipeline is None else common.named_pipeline(pipeline),
+        to=to,
+        after=int(after) if after and after.lstrip("-").isdecimal() else after,
+        compression=compression,
+        shards=shards,
+        longest_side=longest_side,
+        jpeg_quality=jpeg_quality,
+        on_error=on_error,
+        overwrite=overwrite,
+        threads=threads,
+    )
+    result = store_report(to)
+    common.report(result, store_text(result), as_json)

@@ -1,0 +1,58 @@
+"""Finds the step that a user means by `after`."""
+
+import itertools
+from collections.abc import Sequence
+
+from feedline.arguments import whole
+from feedline.errors import ArgumentError
+from feedline.plan.cuts import repeatable
+from feedline.steps.python import Map
+from feedline.steps.step import Step
+
+
+def offline_count(steps: Sequence[Step], after: int | str | Step | None) -> int:
+    """How many steps run once, if `after` is the last of them."""
+    most = len(list(itertools.takewhile(repeatable, steps)))
+    if after is None:
+        return most
+    named = isinstance(after, str | Step)
+    count = _number_of(steps, after) if named else whole("after", after, 0, len(steps))
+    if count > most:
+        raise ArgumentError(
+            f"after={count} would store the result of step {most + 1} {steps[most]}, "
+            f"{_objection(steps[most])} The last that can be stored is after={most}."
+        )
+    return count
+
+
+def _number_of(steps: Sequence[Step], wanted: object) -> int:
+    numbered = list(enumerate(steps, 1))
+    if isinstance(wanted, str):
+        found = [n for n, step in numbered if _plain(wanted) in map(_plain, _names(step))]
+    else:
+        found = [n for n, step in numbered if step is wanted]
+        found = found or [n for n, step in numbered if step == wanted]
+    # One entry of a list given to from_steps may stand for several steps.
+    if len({declared.label if (declared := steps[n - 1].declared) else n for n in found}) == 1:
+        return found[-1]
+    listed = ", ".join(f"{n} {step}" for n, step in numbered) or "none"
+    trouble = "fits several steps; give a number" if found else "is not a step of the pipeline"
+    raise ArgumentError(f"after={str(wanted)!r} {trouble}. The steps are: {listed}.")
+
+
+def _names(step: Step) -> list[str]:
+    own = [getattr(step.fn, "__name__", "")] if isinstance(step, Map) else []
+    declared = step.declared.name if step.declared else ""
+    return [name for name in (type(step).__name__, str(step), declared, *own) if name]
+
+
+def _plain(name: str) -> str:
+    return name.lower().replace("_", "").replace(" ", "")
+
+
+def _objection(step: Step) -> str:
+    if step.random:
+        return "which is random: every epoch would see the same draw."
+    if isinstance(step, Map):
+        return "which is not declared pure. If it always gives the same result, pass pure=True."
+    return "which does not give one image for each sample."

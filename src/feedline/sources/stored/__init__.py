@@ -1,0 +1,1 @@
+"""The format of a store, which `feedline.store` writes and `sources.stores` reads."""

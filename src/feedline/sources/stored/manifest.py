@@ -1,0 +1,107 @@
+"""A store's manifest and index. docs/stores.md describes the format."""
+
+import json
+import mmap
+import os
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline.errors import FormatError
+from feedline.spec import Spec
+
+FORMAT, VERSION = "feedline store", 1
+MANIFEST, INDEX = "feedline-store.json", "feedline-store.index"
+#: Holds the shards until all of them are written.
+WORK = ".feedline-unfinished"
+MAX_SHARDS = 99_999
+
+Manifest = dict[str, Any]
+Arrays = dict[str, NDArray[Any]]
+
+
+def shard_names(count: int) -> list[str]:
+    return [f"data-{number:05}-of-{count:05}.tfrecord" for number in range(count)]
+
+
+def spec_to_json(spec: Spec) -> dict[str, Any]:
+    return {
+        "shape": list(spec.shape),
+        "dtype": spec.dtype,
+        "range": spec.range and list(spec.range),
+    }
+
+
+def spec_from_json(spec: dict[str, Any]) -> Spec:
+    return Spec(spec["shape"], spec["dtype"], spec["range"] and tuple(spec["range"]))
+
+
+def damaged(folder: Path, cause: str) -> FormatError:
+    return FormatError(f"the store {folder} is damaged: {cause}. Copy or prepare it again.")
+
+
+def read_manifest(folder: Path) -> Manifest:
+    """The manifest of a store, finished or not."""
+    try:
+        manifest: Manifest = json.loads((folder / MANIFEST).read_bytes())
+        if manifest["format"] != FORMAT:
+            raise ValueError
+        if manifest["version"] == VERSION and not (
+            isinstance(manifest["complete"], bool) and 0 < manifest["job"]["shards"] <= MAX_SHARDS
+        ):
+            raise ValueError
+    except (ValueError, TypeError, KeyError):
+        raise FormatError(
+            f"{folder / MANIFEST} is not a store's manifest, or is damaged. "
+            "Copy the store again, or prepare it in a new folder."
+        ) from None
+    if manifest["version"] != VERSION:
+        raise FormatError(
+            f"the store {folder} has format version {manifest['version']}, and this feedline "
+            f"reads version {VERSION}. Upgrade feedline, or prepare the store in a new folder."
+        )
+    return manifest
+
+
+def pack_index(arrays: Arrays) -> tuple[bytes, dict[str, Any]]:
+    """The index file, and the manifest's account of it."""
+    packed, places = bytearray(), {}
+    for name, array in arrays.items():
+        packed += bytes(-len(packed) % 8)
+        places[name] = {"dtype": array.dtype.str, "count": len(array), "offset": len(packed)}
+        packed += array.tobytes()
+    return bytes(packed), {"crc32": zlib.crc32(packed), "arrays": places}
+
+
+def read_index(folder: Path, manifest: Manifest) -> Arrays:
+    """The index of a finished store, once its files are known to be all there."""
+    sizes = manifest["shard_bytes"]
+    for name, size in zip(shard_names(manifest["job"]["shards"]), sizes, strict=True):
+        if not (folder / name).is_file():
+            raise damaged(folder, f"{name} is missing")
+        if (found := os.path.getsize(folder / name)) != size:
+            raise damaged(folder, f"{name} has {found:,} bytes, not {size:,}")
+    if not (folder / INDEX).is_file() or not os.path.getsize(folder / INDEX):
+        raise damaged(folder, f"{INDEX} is missing or empty")
+    with (folder / INDEX).open("rb") as file:
+        memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    if zlib.crc32(memory) != manifest["index"]["crc32"]:
+        raise damaged(folder, f"{INDEX} fails its checksum")
+    return {
+        name: np.frombuffer(memory, place["dtype"], place["count"], place["offset"])
+        for name, place in manifest["index"]["arrays"].items()
+    }
+
+
+def description(job: dict[str, Any]) -> str:
+    """What was done to the samples, in a line."""
+    parts = [f"after {', '.join(job['steps'])}" if job["steps"] else "no steps applied"]
+    if lossy := job["lossy"]:
+        limit = f", longest side {lossy['longest_side']}" if lossy["longest_side"] else ""
+        parts.append(f"LOSSY: re-encoded as JPEG at quality {lossy['jpeg_quality']}{limit}")
+    if job["compression"] != "none":
+        parts.append(f"{job['compression']} compression")
+    return "; ".join(parts)

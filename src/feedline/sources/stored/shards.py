@@ -1,0 +1,85 @@
+"""The records of a finished store, found by its index."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from feedline.errors import StorageError
+from feedline.sources.fetched import Arena, Indices
+from feedline.sources.file_reader import Read
+from feedline.sources.records.shards import Shards
+from feedline.sources.records.values import Framing, Kind, Taken, Wanted
+from feedline.sources.stored.compression import decompress
+from feedline.sources.stored.features import COMPRESSED
+from feedline.sources.stored.manifest import Arrays, Manifest, shard_names
+
+_FOOTER = np.arange(-4, 0)
+
+
+class StoreShards(Shards):
+    """The store's records that have one layout, which is usually all of them."""
+
+    def __init__(
+        self, folder: Path, manifest: Manifest, index: Arrays, layout: int, framing: Framing
+    ) -> None:
+        self.records = np.flatnonzero(index["layout"] == layout)
+        self._index, self._folder, self.framing = index, folder, framing
+        self._compression: str = manifest["job"]["compression"]
+        self._firsts = np.cumsum([0, *manifest["shard_samples"]])
+        names = shard_names(manifest["job"]["shards"])
+        super().__init__(
+            [os.path.join(folder, name) for name in names],
+            np.diff(self.records.searchsorted(self._firsts)),
+        )
+
+    def read(self, indices: Indices, arena: Arena) -> Read:
+        records, index = self.records[indices], self._index
+        offsets, lengths = index["offset"][records], index["length"][records]
+        return self.files.read_ranges(self.owners(indices), offsets, lengths, arena)
+
+    def take(self, indices: Indices, arena: Arena, wanted: Sequence[Wanted]) -> Taken:
+        read = self.read(indices, arena)
+        taken = Taken(indices, read, self.framing, wanted)
+        self._require_same_records(read, taken)
+        if self._compression != "none":
+            self._decompress(taken, read, [key for key, _ in wanted if key in COMPRESSED])
+        return taken
+
+    def locate(self, index: int) -> str:
+        file, record = self.place(index)[0], int(self.records[index])
+        name = self._index["name"][slice(*self._index["name_bounds"][record : record + 2])]
+        return (
+            f"{self.paths[file]}, record {record - self._firsts[file]}, "
+            f"offset {self._index['offset'][record]:,}, made from {os.fsdecode(name.tobytes())}"
+        )
+
+    def _require_same_records(self, read: Read, taken: Taken) -> None:
+        """Records of one size lie at the same offsets in any store, and pass their own checks."""
+        data = read.data
+        footers = data.buffer[(data.starts + data.lengths)[:, None] + _FOOTER].view("<u4")[:, 0]
+        other = footers != self._index["checksum"][self.records[taken.indices[data.rows]]]
+        if other.any() and (rows := set(data.rows[other].tolist()) - taken.errors.keys()):
+            raise StorageError(
+                f"{self.locate(int(taken.indices[min(rows)]))} is not the record that the index "
+                f"lists. Was {self._folder} prepared again since it was opened?"
+            )
+
+    def _decompress(self, taken: Taken, read: Read, keys: list[str]) -> None:
+        """Puts the plain bytes behind the records, and points the values at them."""
+        end = int((read.data.starts + read.data.lengths).max(initial=0))
+        parts: list[bytes | memoryview] = [taken.buffer.data[:end]]
+        for key in keys:
+            values = taken[key, Kind.BYTES]
+            rows = np.repeat(np.arange(taken.count), values.counts).tolist()
+            for row, span in zip(rows, values.flat, strict=True):
+                try:
+                    plain = decompress(taken.buffer.data[span[0] : span.sum()], self._compression)
+                except ValueError as error:
+                    taken.errors.setdefault(row, str(error))
+                    plain = b""
+                span[:] = end, len(plain)
+                parts.append(plain)
+                end += len(plain)
+        taken.buffer = np.frombuffer(b"".join(parts), np.uint8)

@@ -1,0 +1,127 @@
+"""A store that `prepare` has finished."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+
+from feedline import _native
+from feedline.errors import FormatError
+from feedline.sources.fetched import Arena, Column, Fetched, Indices
+from feedline.sources.records.fields import EncodedImage, Field, RawPixels, Size
+from feedline.sources.records.source import RecordSource
+from feedline.sources.request import Match, Request
+from feedline.sources.source import Source, digest
+from feedline.sources.splits import refuse_split
+from feedline.sources.stored import features
+from feedline.sources.stored.compression import require_library
+from feedline.sources.stored.manifest import (
+    MANIFEST,
+    WORK,
+    Manifest,
+    damaged,
+    description,
+    read_index,
+    read_manifest,
+    spec_from_json,
+)
+from feedline.sources.stored.shards import StoreShards
+from feedline.sources.texts import Texts
+from feedline.sources.tfrecord import framing_for
+from feedline.sources.views import Concatenation, Selection, View
+from feedline.sources.wording import warn
+
+OPTIONS = frozenset({"check_crc"})
+
+
+def recognises(request: Request) -> Match:
+    return Match.CERTAIN if _folders(request) else Match.NO
+
+
+def open_source(request: Request) -> Source:
+    folders = _folders(request)
+    if not folders:
+        raise FormatError(f"{request.where} is not a store: it has no {MANIFEST}")
+    refuse_split(request.where, request.split)
+    stores = [_open(folder, request) for folder in folders]
+    return stores[0] if len(stores) == 1 else Concatenation(stores)
+
+
+def _folders(request: Request) -> list[Path]:
+    """The stores that were named, by their folders or by their manifests."""
+    paths = request.paths
+    if all(os.path.exists(f"{p}/{MANIFEST}") or os.path.exists(f"{p}/{WORK}") for p in paths):
+        return [Path(path) for path in paths]
+    return [Path(path).parent for path in paths if path.endswith(os.sep + MANIFEST)]
+
+
+def _open(folder: Path, request: Request) -> Source:
+    manifest = read_manifest(folder) if (folder / MANIFEST).exists() else None
+    if not manifest or not manifest["complete"]:
+        raise FormatError(
+            f"the store {folder} is unfinished: it is still being written, or the writing was "
+            "interrupted. Run the same fl.prepare(...) or `feedline prepare` again to finish it; "
+            "that carries on where it stopped."
+        )
+    try:
+        store = Store(folder, manifest, request)
+        if manifest["job"]["steps"] and manifest["kernel_version"] != _native.KERNEL_VERSION:
+            warn(
+                f"the store {folder} was made by a feedline whose steps give other pixels than "
+                "this one's. Run prepare again to bring it up to date."
+            )
+    except (KeyError, TypeError, IndexError) as error:
+        raise damaged(folder, f"its manifest lacks or misstates {error}") from error
+    return store
+
+
+class Store(View):
+    def __init__(self, folder: Path, manifest: Manifest, request: Request) -> None:
+        require_library(manifest["job"]["compression"])
+        self._index = index = read_index(folder, manifest)
+        stored = manifest["classes"]
+        classes = request.classes or (None if stored is None else tuple(stored))
+        parts, records = [], []
+        for number, layout in enumerate(manifest["layouts"]):
+            shards = StoreShards(folder, manifest, index, number, framing_for(request))
+            fields = {name: _field(manifest, number, name) for name in layout["fields"]}
+            spec = spec_from_json(manifest["spec"])
+            parts.append(RecordSource(shards, _image(layout["image"]), fields, None, classes, spec))
+            records.append(shards.records)
+        super().__init__(
+            parts[0]
+            if len(parts) == 1
+            else Selection(Concatenation(parts), np.argsort(np.concatenate(records)))
+        )
+        self.notes = (f"store: {description(manifest['job'])}",)
+
+    def fetch(self, indices: Indices, arena: Arena) -> Fetched:
+        return self.base.fetch(indices, arena)
+
+    def column(self, name: str) -> Column:
+        if name == "label" and name in self._index:
+            return self._index[name]
+        if name == "name" and name not in self.fields:
+            return Texts(self._index["name"], self._index["name_bounds"]).tolist()
+        return self.base.column(name)
+
+    def fingerprint(self) -> str:
+        return digest(self._index["checksum"], self.spec, self.classes)
+
+
+def _image(type: str) -> EncodedImage | RawPixels:
+    if type == "bytes":
+        return EncodedImage(features.ENCODED_IMAGE)
+    return RawPixels(features.RAW_IMAGE, Size(tuple((key, 0) for key in features.SIDES)), type)
+
+
+def _field(manifest: Manifest, layout: int, name: str) -> Field:
+    type = manifest["layouts"][layout]["fields"][name]
+    if name == "boxes":
+        return features.StoredBoxes(layout)
+    if type in features.STRING_TYPES:
+        return features.StoredStrings(name, type, layout)
+    shape = manifest["shapes"][name]
+    return features.StoredNumbers(
+        name, type, layout, None if shape is None else tuple(shape), name in manifest["lists"]
+    )

@@ -1,0 +1,1 @@
+"""Writing stores: ordered, complete and atomic."""

@@ -1,0 +1,160 @@
+"""Turns a few samples into records. A chunk is the unit of parallel work and of resuming."""
+
+import json
+import threading
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from feedline import _native
+from feedline.errors import ImageError
+from feedline.plan.chain import Link
+from feedline.run.prefix import Prepared, run_prefix
+from feedline.run.worker import SHORT_SLICE
+from feedline.sources.dataset import Dataset
+from feedline.sources.fetched import Arena, Indices, Stamps
+from feedline.sources.file_reader import MAX_SAMPLE_BYTES
+from feedline.sources.stored.manifest import spec_to_json
+from feedline.spec import ENCODED
+from feedline.steps.foreign import Sample
+from feedline.store.example import to_record
+from feedline.store.lossy import Lossy
+
+_SMALL_IMAGE_VALUES, _CHUNK_OF_SMALL_IMAGES = 64 * 64 * 3, 128
+_thread = threading.local()
+
+
+@dataclass
+class Chunk:
+    """What is known of the source's samples from `start` to `end` once they are written."""
+
+    start: int
+    end: int
+    #: A digest of the samples' stamps.
+    stamp: str = ""
+    #: These have an entry for each record. A layout is a position in `layouts`.
+    length: list[int] = field(default_factory=list)
+    checksum: list[int] = field(default_factory=list)
+    layout: list[int] = field(default_factory=list)
+    label: list[Any] = field(default_factory=list)
+    #: These hold each different value once.
+    layouts: list[dict[str, Any]] = field(default_factory=list)
+    specs: list[dict[str, Any]] = field(default_factory=list)
+    #: The shape of each numeric field, or None where it varies.
+    shapes: dict[str, list[int] | None] = field(default_factory=dict)
+    #: The index and the cause of each bad sample.
+    errors: list[tuple[int, str]] = field(default_factory=list)
+
+    def to_line(self) -> bytes:
+        return json.dumps(vars(self)).encode() + b"\n"
+
+
+def place_in(values: list[Any], value: Any) -> int:
+    """The position of a value in a list, to which it is added if it is new."""
+    if value not in values:
+        values.append(value)
+    return values.index(value)
+
+
+def note_shape(shapes: dict[str, list[int] | None], name: str, shape: list[int] | None) -> None:
+    shapes[name] = shape if shapes.get(name, shape) == shape else None
+
+
+@dataclass(frozen=True)
+class ChunkMaker:
+    data: Dataset
+    links: tuple[Link, ...]
+    lossy: Lossy | None
+    compression: str
+
+    @property
+    def version(self) -> int | None:
+        """That of the kernels, where the records depend on them."""
+        return _native.KERNEL_VERSION if self.links else None
+
+    @property
+    def chunk_size(self) -> int:
+        """Depends on the data alone, so that any thread count writes and resumes alike."""
+        sides = [side or _SMALL_IMAGE_VALUES for side in self.data.spec.shape]
+        small = sides and np.prod(sides) <= _SMALL_IMAGE_VALUES
+        return _CHUNK_OF_SMALL_IMAGES if small else SHORT_SLICE
+
+    def make(self, span: range, names: list[str]) -> tuple[Chunk, list[bytes]]:
+        chunk, records, indices = Chunk(span.start, span.stop), [], np.arange(span.start, span.stop)
+        for prepared in (
+            run_prefix(self.data, self.links, indices, _arena())
+            if self.links
+            else untouched(self.data, indices)
+        ):
+            errors = dict(prepared.errors)
+            for index, sample in sorted(prepared.samples.items()):
+                try:
+                    records.append(self._add(chunk, sample, names[index]))
+                except ImageError as error:
+                    errors[index] = str(error)
+            chunk.errors += sorted(errors.items())
+            if prepared.samples and (spec := ENCODED if self.lossy else prepared.spec):
+                place_in(chunk.specs, spec_to_json(spec))
+        return chunk, records
+
+    def _add(self, chunk: Chunk, sample: Sample, name: str) -> bytes:
+        if self.lossy:
+            sample = self.lossy(sample)
+        if not len(sample["image"]):
+            raise ImageError("its image is empty")
+        if isinstance(mask := sample.get("mask"), np.ndarray) and (self.links or self.lossy):
+            fits_bytes = mask.min() >= 0 and mask.max() <= 255
+            sample = sample | {"mask": mask.astype(np.uint8 if fits_bytes else np.int32)}
+        framed, layout = to_record(sample, name, self.compression)
+        if len(framed) > MAX_SAMPLE_BYTES:
+            raise ImageError(
+                f"it would take {len(framed):,} bytes, and the limit is {MAX_SAMPLE_BYTES:,}"
+            )
+        chunk.length.append(len(framed))
+        chunk.checksum.append(int.from_bytes(framed[-4:], "little"))
+        chunk.layout.append(place_in(chunk.layouts, layout))
+        for key in layout["fields"]:
+            value = sample[key]
+            is_array = isinstance(value, np.ndarray | np.generic)
+            note_shape(chunk.shapes, key, list(value.shape) if is_array else None)
+        if chunk.shapes.get("label") == []:
+            chunk.label.append(sample["label"].item())
+        return framed
+
+
+def untouched(data: Dataset, indices: Indices) -> Iterator[Prepared]:
+    """The samples as they are stored."""
+    while len(indices):
+        fetched = data.fetch(indices, _arena())
+        samples = {
+            int(indices[row]): {"image": image}
+            | {name: column[row] for name, column in fetched.fields.items()}
+            for row, image in fetched.copied_images().items()
+        }
+        errors = {int(indices[row]): cause for row, cause in fetched.errors.items()}
+        yield Prepared(samples, errors, data.spec)
+        indices = indices[fetched.count :]
+
+
+def content_stamps(data: Dataset, indices: Indices) -> Stamps:
+    """For samples without a file whose times would show a change."""
+    sums = {
+        index: zlib.crc32(_payload(sample))
+        for prepared in untouched(data, indices)
+        for index, sample in prepared.samples.items()
+    }
+    return np.array([sums.get(index, 0) for index in indices.tolist()], np.uint64)
+
+
+def _payload(sample: Sample) -> bytes:
+    return to_record(sample, "", "none").framed[:-4]
+
+
+def _arena() -> Arena:
+    if not hasattr(_thread, "arena"):
+        _thread.arena = Arena()
+    arena: Arena = _thread.arena
+    return arena

@@ -1,0 +1,118 @@
+"""The folder of a store: whose it is, who may write to it, and its changes of state.
+
+Only files with the names that a manifest of ours implies are ever replaced or deleted.
+"""
+
+import contextlib
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from feedline.errors import ArgumentError
+from feedline.progress import progress
+from feedline.sources.stored.manifest import (
+    FORMAT,
+    INDEX,
+    MANIFEST,
+    VERSION,
+    WORK,
+    Manifest,
+    description,
+    read_manifest,
+    shard_names,
+)
+from feedline.sources.wording import some
+from feedline.store.shard_writer import flush_to_disk
+
+_LOCK = ".feedline-lock"
+_WORK_FILE = re.compile(r"data-\d{5}-of-\d{5}\.tfrecord(\.part|\.log)?|draft")
+
+
+class StoreFolder:
+    def __init__(self, path: Path) -> None:
+        self.path, self.work = path, path / WORK
+
+    def manifest(self) -> Manifest | None:
+        """None where there is no store yet. Refuses a folder that holds anything else."""
+        if self.path.exists() and not self.path.is_dir():
+            raise ArgumentError(f"{self.path} is a file, and a store is a folder")
+        # Listed first: another process writes the manifest before any file that is not hidden.
+        names = sorted(entry.name for entry in self.path.iterdir()) if self.path.exists() else []
+        if (self.path / MANIFEST).exists():
+            return read_manifest(self.path)
+        if others := [name for name in names if name[0] != "." and name != "lost+found"]:
+            raise ArgumentError(
+                f"{self.path} is not a store, and already holds {some(others, 3)}. feedline "
+                "leaves it as it is: choose a new or empty folder."
+            )
+        return None
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Waits for any other writer. The system frees the lock of one that is killed."""
+        from filelock import FileLock, Timeout
+
+        self.path.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self.path / _LOCK)
+        with progress(f"Waiting for another process to prepare {self.path}") as advance:
+            while not lock.is_locked:
+                with contextlib.suppress(Timeout):
+                    lock.acquire(timeout=1)
+                advance(0)
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def begin(self, job: dict[str, Any], found: Manifest | None, resume: bool) -> None:
+        """From here on the store is not served. Without `resume`, what `found` lists is deleted."""
+        own = shard_names(found["job"]["shards"]) if found else []
+        taken = set(shard_names(job["shards"])) - set(own)
+        if in_the_way := sorted(name for name in taken if (self.path / name).exists()):
+            raise ArgumentError(
+                f"{self.path} holds {some(in_the_way, 3)}, which feedline did not write and the "
+                "new store would replace. Move that away, or choose another folder."
+            )
+        self.work.mkdir(exist_ok=True)
+        if resume:
+            for name in own:  # The last run may have stopped while it moved them out.
+                with contextlib.suppress(FileNotFoundError):
+                    (self.path / name).replace(self.work / name)
+            return
+        self._clear_work()
+        if found:
+            self._write_manifest(found["job"], {"complete": False})
+            for name in [*own, INDEX]:
+                (self.path / name).unlink(missing_ok=True)
+        self._write_manifest(job, {"complete": False})
+
+    def finish(self, job: dict[str, Any], facts: dict[str, Any], index: bytes) -> None:
+        self._write(INDEX, index)
+        for name in shard_names(job["shards"]):
+            (self.work / name).replace(self.path / name)
+        flush_to_disk(self.path)
+        self._write_manifest(job, {"complete": True, **facts})
+        self.tidy()
+
+    def tidy(self) -> None:
+        self._clear_work()
+        with contextlib.suppress(OSError):  # It holds something that is not ours.
+            self.work.rmdir()
+
+    def _clear_work(self) -> None:
+        for entry in self.work.glob("*"):
+            if _WORK_FILE.fullmatch(entry.name):
+                entry.unlink()
+
+    def _write_manifest(self, job: dict[str, Any], facts: dict[str, Any]) -> None:
+        head = {"format": FORMAT, "version": VERSION, "description": description(job), "job": job}
+        self._write(MANIFEST, json.dumps(head | facts, indent=1).encode() + b"\n")
+
+    def _write(self, name: str, content: bytes) -> None:
+        draft = self.work / "draft"
+        draft.write_bytes(content)
+        flush_to_disk(draft)
+        draft.replace(self.path / name)
+        flush_to_disk(self.path)

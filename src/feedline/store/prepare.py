@@ -1,0 +1,230 @@
+"""`prepare`: run a pipeline's first steps once, and store what they give."""
+
+import errno
+import math
+import os
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from feedline.arguments import one_of, whole
+from feedline.errors import ArgumentError, FeedlineError, FormatError, SampleError, StorageError
+from feedline.pipeline import Pipeline
+from feedline.plan.chain import arrange
+from feedline.plan.check import check
+from feedline.run.cores import default_threads
+from feedline.sources.dataset import Dataset
+from feedline.sources.fetched import Arena
+from feedline.sources.opening import open as open_dataset
+from feedline.sources.source import digest
+from feedline.sources.stored.compression import COMPRESSIONS, require_library
+from feedline.sources.stored.manifest import MAX_SHARDS, Manifest, read_index
+from feedline.sources.wording import some, warn
+from feedline.steps.python import Map
+from feedline.steps.step import Step
+from feedline.store.chunks import ChunkMaker
+from feedline.store.folder import StoreFolder
+from feedline.store.identity import steps_digest
+from feedline.store.lossy import Lossy, require_jpeg_pixels
+from feedline.store.summary import summarise
+from feedline.store.writing import bad_sample, source_stamps, write_shards
+
+_SAMPLES_A_SHARD = 4096
+_DEFAULT_QUALITY = 90
+_MAX_THREADS = 4096
+_DIFFERENCES = {
+    "data": "other data",
+    "steps_digest": "other steps",
+    "lossy": "another lossy coding",
+    "compression": "another compression",
+    "shards": "another number of shards",
+}
+
+
+def prepare(
+    data: Dataset,
+    pipeline: Pipeline | None = None,
+    *,
+    to: str | os.PathLike[str],
+    after: int | str | Step | None = None,
+    compression: str | None = None,
+    shards: int | None = None,
+    longest_side: int | None = None,
+    jpeg_quality: int | None = None,
+    on_error: str = "raise",
+    overwrite: bool = False,
+    threads: int | None = None,
+) -> Dataset:
+    """Store `data` as it is after a step of `pipeline`, and open the store.
+
+    `Loader(store, pipeline.split(after)[1])` then gives the batches of `Loader(data, pipeline)`.
+    A store that is up to date is only opened, and an unfinished one is finished. docs/stores.md
+    has the details.
+
+    Args:
+        to: A new or empty folder, or that of this store.
+        after: A step, its name or its number from 1. 0 packs the images untouched. By default,
+            the last step before any that is random.
+        compression: "gzip", "zlib" or "zstd", of each record's image and mask.
+        shards: The number of files. By default, one for every 4,096 samples.
+        longest_side, jpeg_quality: Lossy: shrink larger images to this side, and re-encode all
+            as JPEG at this quality, which is 90 where only the side is given.
+        on_error: "raise" at a bad sample, or "skip" it with a warning.
+        overwrite: Replace a store of other data, steps or options.
+        threads: By default, this process's share of the cores.
+    """
+    if not isinstance(data, Dataset):
+        raise ArgumentError(
+            f"prepare takes a dataset, not {type(data).__name__}. "
+            "Make one with open, from_arrays or from_sequence."
+        )
+    if not len(data):
+        raise ArgumentError("the dataset has no samples")
+    folder = StoreFolder(_local_folder(to))
+    pipeline = Pipeline(() if pipeline is None else pipeline)
+    check(arrange(pipeline.steps), data.spec)
+    offline = pipeline.split(after)[0].steps
+    lossy = _lossy(longest_side, jpeg_quality)
+    (spec,) = check(arrange(offline), data.spec)
+    if lossy and spec and not spec.is_encoded:
+        require_jpeg_pixels(spec.dtype, spec.shape[2])
+    compression = one_of("compression", compression or "none", COMPRESSIONS)
+    require_library(compression)
+    skip = one_of("on_error", on_error, ("raise", "skip")) == "skip"
+    threads = default_threads() if threads is None else whole("threads", threads, 1, _MAX_THREADS)
+    if shards is None:
+        shards = min(math.ceil(len(data) / _SAMPLES_A_SHARD), MAX_SHARDS)
+    job = {
+        "data": digest(data.fingerprint(), len(data), data.spec, data.fields, data.classes),
+        "steps": [str(step) for step in offline],
+        "steps_digest": steps_digest(offline),
+        "lossy": lossy and asdict(lossy),
+        "compression": compression,
+        "shards": min(whole("shards", shards, 1, MAX_SHARDS), len(data)),
+    }
+    maker = ChunkMaker(data, arrange(offline).links, lossy, compression)
+    try:
+        manifest = _bring_up_to_date(folder, job, maker, threads, skip, bool(overwrite))
+    except FeedlineError:
+        raise
+    except OSError as error:
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        remedy = "Make room" if full else "Put that right"
+        failure = StorageError(
+            f"cannot write the store {folder.path}: {error.strerror or error}. {remedy} and run "
+            "the same again; it carries on where it stopped."
+        )
+        failure.errno = error.errno
+        raise failure from error
+    if skipped := manifest["skipped"]:
+        if not skip:
+            raise bad_sample(data, skipped[0]["index"], skipped[0]["cause"])
+        causes = some([f"{sample['name']}: {sample['cause']}" for sample in skipped], 3)
+        warn(
+            f"the store {folder.path} leaves out {len(skipped):,} of {len(data):,} samples as bad: "
+            f"{causes}. Its manifest lists them all."
+        )
+    return open_dataset(folder.path, format="store")
+
+
+def _local_folder(to: Any) -> Path:
+    if not isinstance(to, str | os.PathLike) or not os.fspath(to) or "://" in os.fspath(to):
+        raise ArgumentError(f"to= takes the path of a folder on a mounted disk, not {to!r}")
+    return Path(to).expanduser().absolute()
+
+
+def _lossy(longest_side: int | None, quality: int | None) -> Lossy | None:
+    if longest_side is None and quality is None:
+        return None
+    return Lossy(
+        None if longest_side is None else whole("longest_side", longest_side, 1),
+        _DEFAULT_QUALITY if quality is None else whole("jpeg_quality", quality, 1, 100),
+    )
+
+
+def _bring_up_to_date(
+    folder: StoreFolder,
+    job: dict[str, Any],
+    maker: ChunkMaker,
+    threads: int,
+    skip: bool,
+    overwrite: bool,
+) -> Manifest:
+    data = maker.data
+    found = _usable(folder, job, data, overwrite)
+    stamps = source_stamps(data, threads)
+    state = {"source_stamp": digest(stamps), "kernel_version": maker.version}
+    # Without the lock, so that a finished store may lie on a read-only disk.
+    if found and not _outdated(folder, found, job, state) and not folder.work.exists():
+        return found
+    with folder.locked():
+        found = _usable(folder, job, data, overwrite)
+        if found and not (cause := _outdated(folder, found, job, state)):
+            folder.tidy()
+            return found
+        same_job = found is not None and not _differences(found, job)
+        resume = same_job and found is not None and not found["complete"]
+        if same_job and not resume:
+            warn(f"preparing the store {folder.path} again: {cause}")
+        folder.begin(job, found, resume)
+        names = [str(name) for name in data.column("name")]
+        shards = write_shards(maker, names, stamps, folder.work, job["shards"], threads, skip)
+        if not any(chunk.length for shard in shards for chunk in shard):
+            raise SampleError(f"every sample is bad. {bad_sample(data, *shards[0][0].errors[0])}")
+        facts, index = summarise(shards, names)
+        facts = state | facts | {"lists": _list_fields(maker), "classes": data.classes}
+        folder.finish(job, facts, index)
+        return facts
+
+
+def _usable(
+    folder: StoreFolder, job: dict[str, Any], data: Dataset, overwrite: bool
+) -> Manifest | None:
+    """The manifest at `to`, if any. Refuses what must not be replaced."""
+    found = folder.manifest()
+    if found and (differences := _differences(found, job)):
+        if not overwrite:
+            raise ArgumentError(
+                f"{folder.path} holds a store made with {' and '.join(differences)} "
+                f"({found.get('description')}). Choose another folder, or replace it with "
+                "overwrite=True (--overwrite)."
+            )
+        if _lies_in(data, folder.path):
+            raise ArgumentError(f"the data is read from {folder.path}. Choose another folder.")
+    return found
+
+
+def _differences(found: Manifest, job: dict[str, Any]) -> list[str]:
+    return [text for key, text in _DIFFERENCES.items() if found["job"].get(key) != job[key]]
+
+
+def _outdated(
+    folder: StoreFolder, found: Manifest, job: dict[str, Any], state: dict[str, Any]
+) -> str | None:
+    """Why the store cannot be served as it is."""
+    if not found["complete"] or _differences(found, job):
+        return "it is not the finished store that was asked for"
+    if found.get("source_stamp") != state["source_stamp"]:
+        return "the data has changed since it was made"
+    if found.get("kernel_version") != state["kernel_version"]:
+        return "this feedline's steps give other pixels"
+    try:
+        read_index(folder.path, found)
+    except (FormatError, KeyError):
+        return "some of its files are missing or damaged"
+    return None
+
+
+def _lies_in(data: Dataset, folder: Path) -> bool:
+    parents = {os.path.dirname(data.locate(i).split(", record ")[0]) for i in range(len(data))}
+    return any(os.path.isabs(p) and os.path.realpath(p) == str(folder.resolve()) for p in parents)
+
+
+def _list_fields(maker: ChunkMaker) -> list[str]:
+    """The fields that reach a batch as a list even where their values have one shape."""
+    if any(isinstance(link.step, Map) and link.step.input == "sample" for link in maker.links):
+        return []
+    fields = maker.data.fetch(np.zeros(1, np.int64), Arena(0)).fields
+    return [name for name, column in fields.items() if isinstance(column, list)]

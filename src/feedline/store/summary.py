@@ -1,0 +1,62 @@
+"""From the chunks of all shards to a store's index and the facts in its manifest."""
+
+from typing import Any
+
+import numpy as np
+
+from feedline.errors import SpecError
+from feedline.sources.stored.manifest import Arrays, pack_index, spec_from_json
+from feedline.sources.texts import Texts
+from feedline.store.chunks import Chunk, note_shape, place_in
+
+
+def summarise(shards: list[list[Chunk]], names: list[str]) -> tuple[dict[str, Any], bytes]:
+    chunks = [chunk for shard in shards for chunk in shard]
+    layouts: list[dict[str, Any]] = []
+    specs: list[dict[str, Any]] = []
+    shapes: dict[str, list[int] | None] = {}
+    layout_of_record = []
+    for chunk in chunks:
+        places = [place_in(layouts, layout) for layout in chunk.layouts]
+        layout_of_record += [places[own] for own in chunk.layout]
+        for spec in chunk.specs:
+            place_in(specs, spec)
+        for name, shape in chunk.shapes.items():
+            note_shape(shapes, name, shape)
+
+    skipped = dict(error for chunk in chunks for error in chunk.errors)
+    kept = np.delete(np.arange(len(names)), list(skipped))
+    kept_names = Texts.pack(names[index] for index in kept.tolist())
+    lengths = [np.array([n for c in shard for n in c.length], np.int64) for shard in shards]
+    arrays: Arrays = {
+        "offset": np.concatenate([np.cumsum(own) - own for own in lengths]),
+        "length": np.concatenate(lengths),
+        "checksum": np.array([crc for chunk in chunks for crc in chunk.checksum], np.uint32),
+        "layout": np.array(layout_of_record, np.uint32),
+        "name": kept_names.blob,
+        "name_bounds": kept_names.bounds,
+    }
+    label_types = {layout["fields"].get("label") for layout in layouts}
+    if shapes.get("label") == [] and len(label_types) == 1:
+        labels = [label for chunk in chunks for label in chunk.label]
+        arrays["label"] = np.array(labels, label_types.pop())
+    index, account = pack_index(arrays)
+    return {
+        "samples": len(kept),
+        "spec": _common_spec(specs),
+        "layouts": layouts,
+        "shapes": shapes,
+        "shard_samples": [len(own) for own in lengths],
+        "shard_bytes": [int(own.sum()) for own in lengths],
+        "index": account,
+        "skipped": [{"index": i, "name": names[i], "cause": c} for i, c in skipped.items()],
+    }, index
+
+
+def _common_spec(specs: list[dict[str, Any]]) -> dict[str, Any]:
+    """They differ only where a Map gives some images other channels than others."""
+    if any({**spec, "shape": None} != {**specs[0], "shape": None} for spec in specs):
+        shown = " and ".join(str(spec_from_json(spec)) for spec in specs)
+        raise SpecError(f"a store holds one type of image, but the steps give {shown}")
+    sides = zip(*(spec["shape"] for spec in specs), strict=True)
+    return {**specs[0], "shape": [side[0] if len(set(side)) == 1 else None for side in sides]}

@@ -1,0 +1,106 @@
+"""Makes the chunks that a store still lacks on several threads, and writes them in order."""
+
+import itertools
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from feedline.errors import SampleError
+from feedline.progress import progress
+from feedline.run.bad_samples import sample_name
+from feedline.sources.dataset import Dataset
+from feedline.sources.fetched import Stamps
+from feedline.sources.source import digest
+from feedline.sources.stored.manifest import shard_names
+from feedline.store.chunks import Chunk, ChunkMaker, content_stamps
+from feedline.store.shard_writer import ShardWriter
+
+_BYTES_AHEAD = 1 << 30
+_STAMPED_AT_ONCE = 256
+Made = tuple[Chunk, list[bytes]]
+
+
+def source_stamps(data: Dataset, threads: int) -> Stamps:
+    """For each sample, a number that changes when the sample does."""
+
+    def stamp(indices: range) -> Stamps:
+        own = np.array(indices)
+        stamps = data.stamps(own)
+        return stamps if stamps is not None and stamps.all() else content_stamps(data, own)
+
+    pool, parts = ThreadPoolExecutor(threads, "feedline"), []
+    try:
+        with progress("Checking the data", len(data)) as advance:
+            for part in pool.map(stamp, _spans(0, len(data), _STAMPED_AT_ONCE)):
+                parts.append(part)
+                advance(len(part))
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return np.concatenate(parts)
+
+
+def write_shards(
+    maker: ChunkMaker,
+    names: list[str],
+    stamps: Stamps,
+    work: Path,
+    shards: int,
+    threads: int,
+    skip: bool,
+) -> list[list[Chunk]]:
+    def stamp(chunk: Chunk) -> str:
+        return digest(stamps[chunk.start : chunk.end], maker.version)
+
+    count, size = len(maker.data), maker.chunk_size
+    writers = [
+        ShardWriter(work / name, _spans(count * n // shards, count * (n + 1) // shards, size))
+        for n, name in enumerate(shard_names(shards))
+    ]
+    with progress("Preparing", count) as advance:
+        for writer in writers:
+            writer.recover(lambda chunk: chunk.stamp == stamp(chunk) and (skip or not chunk.errors))
+            advance(sum(chunk.end - chunk.start for chunk in writer.chunks))
+        spans = [span for writer in writers for span in writer.remaining]
+        with closing(_in_order(partial(maker.make, names=names), spans, threads)) as made:
+            for writer in writers:
+                for chunk, records in itertools.islice(made, len(writer.remaining)):
+                    if chunk.errors and not skip:
+                        raise bad_sample(maker.data, *chunk.errors[0])
+                    chunk.stamp = stamp(chunk)
+                    writer.append(chunk, records)
+                    advance(chunk.end - chunk.start)
+    return [writer.chunks for writer in writers]
+
+
+def bad_sample(data: Dataset, index: int, cause: str) -> SampleError:
+    return SampleError(
+        f"{sample_name(data, index)}: {cause.rstrip('.')}.\n`feedline check` lists every bad "
+        'sample; prepare(on_error="skip") carries on without them.'
+    )
+
+
+def _spans(start: int, end: int, size: int) -> list[range]:
+    return [range(first, min(first + size, end)) for first in range(start, end, size)]
+
+
+def _in_order(
+    make: Callable[[range], Made], spans: Iterable[range], threads: int
+) -> Generator[Made, None, None]:
+    pool, waiting, ahead = ThreadPoolExecutor(threads, "feedline"), iter(spans), min(threads, 4)
+    pending: deque[Future[Made]] = deque()
+    try:
+        while True:
+            more = itertools.islice(waiting, max(ahead - len(pending), 0))
+            pending.extend(pool.submit(make, span) for span in more)
+            if not pending:
+                return
+            chunk, records = pending.popleft().result()
+            ahead = min(2 * threads + 2, max(_BYTES_AHEAD // (sum(chunk.length) + 1), 2))
+            yield chunk, records
+    finally:
+        pool.shutdown(cancel_futures=True)
