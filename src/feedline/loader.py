@@ -37,7 +37,7 @@ from feedline.steps.decode import Decode
 from feedline.steps.mix import mixes
 from feedline.tune.caching import Caching
 
-_MAX_THREADS = 4096
+MAX_THREADS = 4096
 
 
 class Loader:
@@ -112,7 +112,7 @@ class Loader:
         self.pipeline = pipeline if isinstance(pipeline, Pipeline) else Pipeline(pipeline)
         self.batch_size = whole("batch_size", batch_size, 1)
         self.threads = (
-            default_threads() if threads is None else whole("threads", threads, 1, _MAX_THREADS)
+            default_threads() if threads is None else whole("threads", threads, 1, MAX_THREADS)
         )
         self._epochs = None if epochs is None else whole("epochs", epochs, 1)
         self._last = one_of("last", last, ("keep", "drop", "pad"))
@@ -186,6 +186,11 @@ class Loader:
     @mixup_enabled.setter
     def mixup_enabled(self, enabled: bool) -> None:
         self._maker = dataclasses.replace(self._open_maker(), mixing=bool(enabled))
+
+    @property
+    def cache_bytes(self) -> int:
+        """The size of this loader's cache, as far as it is filled."""
+        return self._caching.blobs.size() if self._caching.blobs else 0
 
     @property
     def epoch(self) -> int:

@@ -8,7 +8,7 @@ import sys
 
 import numpy as np
 import pytest
-from pictures import encoded, noise, photo
+from pictures import encoded, jpegs, noise, photo
 
 import feedline as fl
 from feedline import _native
@@ -300,3 +300,19 @@ def test_budgets(text, count):
 def test_bad_arguments(root, options):
     with pytest.raises(ValueError, match="cache"):
         fl.Loader(fl.open(root), PRESTO, batch_size=1, **options)
+
+
+@pytest.mark.parametrize("strategy", ["after-1", "concatenated"])
+def test_a_named_strategy_can_be_kept_in_memory(strategy, tmp_path):
+    for number, file in enumerate(jpegs(4)):
+        (tmp_path / f"{number}.jpg").write_bytes(file)
+    data, steps = fl.open(tmp_path), fl.Pipeline(fl.Decode(), fl.RandomResizedCrop(8))
+    folder = tmp_path / "cache"
+    loader = fl.Loader(data, steps, batch_size=4, cache=f"{strategy}:memory", cache_dir=folder)
+    assert loader.cache_bytes == 0
+    list(loader)
+    plain = fl.Loader(data, steps, batch_size=4)
+    plain.set_epoch(1)
+    assert (next(iter(loader))["image"] == plain.peek()["image"]).all()
+    assert loader.stats()["cache_hits"] == 4 and not folder.exists()
+    assert loader.cache_bytes > sum(len(sample["image"]) for sample in data)

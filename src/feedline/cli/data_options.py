@@ -28,8 +28,13 @@ def open_arguments(
         key, equals, value = setting.partition("=")
         if not equals or not key.isidentifier() or key == "path":
             raise ArgumentError(f"--set takes name=value, not {setting!r}")
-        try:
-            arguments[key] = ast.literal_eval(value)
-        except (ValueError, SyntaxError):
-            arguments[key] = value
+        arguments[key] = literal(value)
     return arguments
+
+
+def literal(text: str) -> Any:
+    """The Python value that the text spells, or else the text."""
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        return text

@@ -6,6 +6,8 @@ from typing import NamedTuple
 from feedline.sizes import shown
 
 ONLINE, CONCATENATED, INDEXED = "fully-online", "concatenated", "indexed"
+#: After the name of a strategy, this keeps its cache in the process's memory.
+IN_MEMORY = ":memory"
 
 # A larger cache must save this share of the time, as a quick measurement is no more exact.
 _WORTHWHILE = 0.05

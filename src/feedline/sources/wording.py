@@ -16,6 +16,11 @@ def some(values: Collection[Any], limit: int = 8) -> str:
     return f"{shown} and {len(values) - limit:,} more" if len(values) > limit else shown
 
 
+def printable(line: str) -> str:
+    """Names of files and classes may hold control characters, which a terminal would obey."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)
+
+
 def warn(message: str) -> None:
     """Warn at the line where the user called feedline."""
     package = os.path.dirname(os.path.dirname(__file__)) + os.sep

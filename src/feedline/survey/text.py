@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from feedline.sources.wording import some
+from feedline.sources.wording import printable, some
 
 Report = Mapping[str, Any]
 _LISTED = 20
@@ -95,7 +95,4 @@ def _notes(report: Report) -> list[str]:
 
 
 def _printable(lines: list[str]) -> str:
-    """Names of files and classes may hold control characters, which a terminal would obey."""
-    return "\n".join(
-        "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line) for line in lines
-    )
+    return "\n".join(map(printable, lines))

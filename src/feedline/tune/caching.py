@@ -16,7 +16,7 @@ import numpy as np
 from feedline import _native
 from feedline.cache.blobs import Blobs, empty_size
 from feedline.errors import ArgumentError, DataWarning
-from feedline.plan.choose import CONCATENATED, INDEXED, ONLINE, Room, after, choose
+from feedline.plan.choose import CONCATENATED, IN_MEMORY, INDEXED, ONLINE, Room, after, choose
 from feedline.plan.cuts import Cut, cacheable, cuts
 from feedline.rng import permutation
 from feedline.run.cores import free_memory, local_ranks
@@ -47,6 +47,8 @@ class Caching:
 
     def __init__(self, cache: Any, budget: Any, folder: Any, threads: int) -> None:
         wanted = getattr(cache, "cache", cache)
+        self._private = isinstance(wanted, str) and wanted.endswith(IN_MEMORY)
+        wanted = wanted.removesuffix(IN_MEMORY) if self._private else wanted
         wanted = "auto" if wanted is True else INDEXED if wanted == "index" else wanted or ONLINE
         names = ("auto", "memory", ONLINE, CONCATENATED, INDEXED)
         if not isinstance(wanted, str) or not (
@@ -59,6 +61,7 @@ class Caching:
         self._budget = None if budget is None else byte_count("cache_budget", budget)
         self._folder = cache_folder() if folder is None else Path(folder).expanduser()
         self._opened: tuple[tuple[int, object], Feed | None, list[str]] | None = None
+        self.blobs: Blobs | None = None
 
     def feed(self, maker: Maker) -> Feed | None:
         return self._open(maker)[0]
@@ -67,7 +70,7 @@ class Caching:
         return self._open(maker)[1]
 
     def close(self) -> None:
-        self._opened = None
+        self._opened = self.blobs = None
 
     def _open(self, maker: Maker) -> tuple[Feed | None, list[str]]:
         if self._wanted == ONLINE:
@@ -84,6 +87,7 @@ class Caching:
         if stamps is None:
             return None, ["cache: none, as nothing tells whether this data's samples have changed"]
         shared = self._wanted != "memory" and bool(stamps.all())
+        shared = shared and not self._private
         if shared and (cause := self._unwritable()):
             warnings.warn(f"caching in memory, as {cause}", DataWarning, stacklevel=2)
             shared = False
@@ -110,6 +114,7 @@ class Caching:
             blobs, where = self._fresh_blobs(maker, path, budget, option.keeps), f"in {path}"
         else:
             blobs, where = Blobs.in_memory(len(data), budget), "in this process's memory"
+        self.blobs = blobs
         return option.feed_over(blobs), [
             f"cache: {strategy} keeps {option.keeps} {where}, up to {shown(budget)}",
             *reasons,
