@@ -307,7 +307,7 @@ def test_a_named_strategy_can_be_kept_in_memory(strategy, tmp_path):
     for number, file in enumerate(jpegs(4)):
         (tmp_path / f"{number}.jpg").write_bytes(file)
     data, steps = fl.open(tmp_path), fl.Pipeline(fl.Decode(), fl.RandomResizedCrop(8))
-    folder = tmp_path / "cache"
+    folder = tmp_path / "unused"
     loader = fl.Loader(data, steps, batch_size=4, cache=f"{strategy}:memory", cache_dir=folder)
     assert loader.cache_bytes == 0
     list(loader)
