@@ -1,6 +1,7 @@
 """Samples that are one image file each: the source behind folders, lists and tables."""
 
 from collections.abc import Mapping
+from functools import cached_property
 
 import numpy as np
 
@@ -58,7 +59,14 @@ class ImageFiles(Source):
         return self.files.path(index)
 
     def stamps(self, indices: Indices) -> Stamps | None:
-        return self.files.stamps(indices)
+        stamps = self.files.stamps(indices) + self._extras_stamp
+        return stamps + self.masks.stamps(indices) * np.uint64(3) if self.masks else stamps
+
+    @cached_property
+    def _extras_stamp(self) -> np.uint64:
+        """A table's other columns can change while its files and labels stay as they are."""
+        extras = [column for name, column in self.columns.items() if name != "label"]
+        return np.uint64(int(digest(extras)[:16], 16) if extras else 0)
 
     def fingerprint(self) -> str:
         masks = self.masks.names if self.masks else None

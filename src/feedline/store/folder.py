@@ -27,6 +27,7 @@ from feedline.sources.wording import some
 from feedline.store.shard_writer import flush_to_disk
 
 _LOCK = ".feedline-lock"
+_FALSE_START_BYTES = 64 << 20
 _WORK_FILE = re.compile(r"data-\d{5}-of-\d{5}\.tfrecord(\.part|\.log)?|draft")
 
 
@@ -48,6 +49,13 @@ class StoreFolder:
                 "leaves it as it is: choose a new or empty folder."
             )
         return None
+
+    def holds_much_work(self) -> bool:
+        """Whether an unfinished store is more than a false start, which anything may replace."""
+        with contextlib.suppress(FileNotFoundError):  # Another process is at work in it.
+            files = [*self.work.glob("data-*"), *self.path.glob("data-*")]
+            return sum(file.stat().st_size for file in files) > _FALSE_START_BYTES
+        return True
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:

@@ -98,6 +98,7 @@ def prepare(
         shards = min(math.ceil(len(data) / _SAMPLES_A_SHARD), MAX_SHARDS)
     job = {
         "data": digest(data.fingerprint(), len(data), data.spec, data.fields, data.classes),
+        "source_notes": list(data.notes),
         "steps": [str(step) for step in offline],
         "steps_digest": steps_digest(offline),
         "lossy": lossy and asdict(lossy),
@@ -185,7 +186,7 @@ def _usable(
     """The manifest at `to`, if any. Refuses what must not be replaced."""
     found = folder.manifest()
     if found and (differences := _differences(found, job)):
-        if not overwrite:
+        if not overwrite and (found["complete"] or folder.holds_much_work()):
             raise ArgumentError(
                 f"{folder.path} holds a store made with {' and '.join(differences)} "
                 f"({found.get('description')}). Choose another folder, or replace it with "

@@ -104,4 +104,4 @@ def description(job: dict[str, Any]) -> str:
         parts.append(f"LOSSY: re-encoded as JPEG at quality {lossy['jpeg_quality']}{limit}")
     if job["compression"] != "none":
         parts.append(f"{job['compression']} compression")
-    return "; ".join(parts)
+    return "; ".join([*parts, *(f"made from a {note}" for note in job["source_notes"])])
