@@ -86,11 +86,19 @@ class Route {
   size_t next_ = 0;
 };
 
+jpeg::Decoder& own_decoder() {
+  thread_local jpeg::Decoder decoder;
+  return decoder;
+}
+
 }  // namespace
+
+std::vector<uint8_t> index_jpeg(std::span<const uint8_t> file, size_t limit) {
+  return own_decoder().index(file, limit);
+}
 
 std::vector<int> execute(const Program& program, std::span<const Input> inputs) {
   thread_local Scratch scratch;
-  thread_local jpeg::Decoder decoder;
 
   Route route(program);
   std::vector<int> declined, samples;
@@ -105,7 +113,7 @@ std::vector<int> execute(const Program& program, std::span<const Input> inputs) 
     const auto file = std::get<std::span<const uint8_t>>(input.image);
     if (const auto info = jpeg::probe(file)) {
       shapes.push_back({info->height, info->width, info->channels, Type::u8});
-      jobs.push_back({file, route.trace(input.sample, shapes.back())});
+      jobs.push_back({file, route.trace(input.sample, shapes.back()), input.seek_index});
       samples.push_back(input.sample);
     } else {
       declined.push_back(input.sample);
@@ -113,7 +121,7 @@ std::vector<int> execute(const Program& program, std::span<const Input> inputs) 
   }
 
   if (!jobs.empty()) {
-    decoder.decode(jobs, [&](size_t job, const jpeg::Planes* planes) {
+    own_decoder().decode(jobs, [&](size_t job, const jpeg::Planes* planes) {
       if (!planes) return declined.push_back(samples[job]);
       const Rect window = route.trace(samples[job], shapes[job]);
       route.run({shapes[job], window, planes->data, planes->row_stride, planes->plane_stride, {}},

@@ -29,9 +29,13 @@ struct Program {
 struct Input {
   int sample;
   std::variant<std::span<const uint8_t>, Array> image;  // A JPEG file, or pixels.
+  std::span<const uint8_t> seek_index = {};
 };
 
 // Returns the samples whose file the JPEG decoder declined; their outputs are untouched.
 std::vector<int> execute(const Program& program, std::span<const Input> inputs);
+
+// The seek index of a file, as jpeg::Decoder::index gives it.
+std::vector<uint8_t> index_jpeg(std::span<const uint8_t> file, size_t limit);
 
 }  // namespace feedline

@@ -84,9 +84,13 @@ Program to_program(nb::handle source, int samples, Held& held) {
   return program;
 }
 
-std::vector<std::span<const uint8_t>> files_of(nb::handle encoded, Held& held) {
-  const Buffer& bytes = held.emplace_back(encoded.attr("buffer"), 1);
-  const Buffer starts(encoded.attr("starts"), 1), lengths(encoded.attr("lengths"), 1);
+std::vector<std::span<const uint8_t>> files_of(nb::handle encoded, Held& held,
+                                               const std::string& prefix = "") {
+  const auto field = [&](const char* name) {
+    return nb::getattr(encoded, (prefix + name).c_str());
+  };
+  const Buffer& bytes = held.emplace_back(field("buffer"), 1);
+  const Buffer starts(field("starts"), 1), lengths(field("lengths"), 1);
   std::vector<std::span<const uint8_t>> files;
   for (ptrdiff_t i = 0; i < starts.size(); ++i) {
     const ptrdiff_t start = starts.index(i, bytes.size() + 1);
@@ -123,9 +127,12 @@ void add_inputs(nb::handle part, int samples, Held& held, std::vector<Input>& in
   const Buffer rows(part.attr("rows"), 1);
   if (nb::hasattr(part, "shapes")) return add_ragged(part, rows, samples, held, inputs);
   if (!nb::hasattr(part, "picks")) {
-    ptrdiff_t i = 0;
-    for (const auto file : files_of(part, held))
-      inputs.push_back({int(rows.index(i++, samples)), file});
+    const auto files = files_of(part, held);
+    const auto indexes = nb::hasattr(part, "seek_buffer") ? files_of(part, held, "seek_")
+                                                          : decltype(files)(files.size());
+    for (size_t i = 0; i < files.size(); ++i) {
+      inputs.push_back({int(rows.index(i, samples)), files[i], indexes.at(i)});
+    }
     return;
   }
   const Buffer& images = held.emplace_back(part.attr("array"), 4);
@@ -164,11 +171,29 @@ void probe(nb::handle encoded, nb::handle table) {
   }
 }
 
+nb::list index_jpegs(nb::handle encoded, nb::handle limit_array) {
+  Held held;
+  const auto files = files_of(encoded, held);
+  const Buffer limits(limit_array, 1);
+  std::vector<std::vector<uint8_t>> indexes;
+  {
+    nb::gil_scoped_release release;
+    for (size_t i = 0; i < files.size(); ++i) {
+      indexes.push_back(index_jpeg(files[i], limits.index(i, PTRDIFF_MAX)));
+    }
+  }
+  nb::list blobs;
+  for (const auto& index : indexes) blobs.append(nb::bytes(index.data(), index.size()));
+  return blobs;
+}
+
 }  // namespace
 
 void bind_program(nb::module_& module) {
   module.def("execute", &run);
   module.def("probe", &probe);
+  module.def("index_jpegs", &index_jpegs);
+  module.attr("SEEK_INDEX_VERSION") = jpeg::kSeekIndexVersion;
 }
 
 }  // namespace feedline

@@ -48,11 +48,28 @@ bool Bitstream::load(const Header& header) {
     while (from + 1 < end && *from == 0xFF) ++from;
     const uint8_t marker = *from++;
     const size_t interval = bounds_.size() - 1;
-    bounds_.push_back(8 * (to - start));
+    bounds_.push_back(size_ = 8 * (to - start));
     // Some encoders also put a restart marker after the last interval.
     if (marker == kEndOfImage) return interval + 1 >= intervals;
     if (marker != kRestart0 + interval % 8 || interval >= intervals) return false;
   }
+}
+
+bool Bitstream::clear(const Header& header) {
+  const size_t most = header.scan.size() + 2 * header.mcu_rows();
+  if (most > kMaxBytes) return false;
+  bytes_.reserve(most + kPadding);
+  size_ = 0;
+  return true;
+}
+
+void Bitstream::append_to_marker(Bytes& part) {
+  const uint8_t *from = part.data(), *const end = from + part.size();
+  uint8_t* to = bytes_.data() + size_ / 8;
+  copy_to_marker(from, end, to);
+  size_ = 8 * (to - bytes_.data());
+  while (from < end && *from++ == 0xFF) continue;
+  part = {from, end};
 }
 
 }  // namespace feedline::jpeg

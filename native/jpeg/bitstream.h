@@ -25,14 +25,23 @@ class Bitstream {
 
   // False unless the expected restart markers come in order and the end marker follows.
   bool load(const Header& header);
+
+  // Starts on a scan of which only parts are wanted. These must come in order, at most one for each
+  // row of MCUs, and overlap by at most two bytes.
+  bool clear(const Header& header);
+  // Copies stored bytes up to a marker or the last one, and takes them and the marker off `part`.
+  void append_to_marker(Bytes& part);
+
   void trim() { bytes_.trim(); }
 
   const uint8_t* data() const { return bytes_.data(); }
+  Position size() const { return size_; }
   Position begin(size_t interval) const { return bounds_[interval]; }
   Position end(size_t interval) const { return bounds_[interval + 1]; }
 
  private:
   Scratch<uint8_t> bytes_;
+  Position size_ = 0;
   std::vector<Position> bounds_;  // Of the restart intervals.
 };
 

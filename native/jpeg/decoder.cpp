@@ -1,9 +1,12 @@
 #include "jpeg/decoder.h"
 
+#include <utility>
+
 #include "jpeg/canvas.h"
 #include "jpeg/locator.h"
 #include "jpeg/orientation.h"
 #include "jpeg/reader.h"
+#include "jpeg/seek_index.h"
 
 namespace feedline::jpeg {
 
@@ -19,43 +22,63 @@ struct Decoder::State {
     const std::optional<Header> header = parse_header(job.file);
     if (!header || job.window.empty()) return {};
     if (intersection(job.window, {0, 0, header->height, header->width}) != job.window) return {};
-    if (!stream.load(*header)) return {};
-    if (codes.assign(*header)) {
-      locator.prepare(codes);
-      reader.prepare(codes);
-    }
     const Rect mcus = mcus_under(*header, job.window);
-    const std::span<const Run> runs = locator.locate(*header, stream, mcus, reader.longest_run());
-    if (runs.empty()) return {};
+    prepare(*header);
+    if (seek(*header, job.seek_index, mcus, stream, sought)) {
+      if (const auto planes = draw(*header, job.window, sought)) return planes;
+    }
+    return draw(*header, job.window, locate(*header, mcus, reader.longest_run()));
+  }
 
+  void prepare(const Header& header) {
+    if (!codes.assign(header)) return;
+    reader.prepare(codes);
+    locator_prepared = false;  // With a seek index its tables are never needed.
+  }
+
+  std::span<const Run> locate(const Header& header, Rect mcus, int longest) {
+    if (!stream.load(header)) return {};
+    if (!std::exchange(locator_prepared, true)) locator.prepare(codes);
+    return locator.locate(header, stream, mcus, longest);
+  }
+
+  std::optional<Planes> draw(const Header& header, Rect window, std::span<const Run> runs) {
+    if (runs.empty()) return {};
     // Only now is it known that the file holds as many pixels as it claims.
-    Canvas canvas(*header, job.window, pixels);
-    for (int i = 0; i < header->sampling.components; ++i) {
-      steps[i] = spread_steps(header->components[i].quantisation);
+    Canvas canvas(header, window, pixels);
+    for (int i = 0; i < header.sampling.components; ++i) {
+      steps[i] = spread_steps(header.components[i].quantisation);
     }
     if (!paint(runs, canvas)) return {};
-    canvas.convert(mcus.height);
+    canvas.convert(runs.back().row + 1);
     return canvas.planes();
+  }
+
+  // How many MCUs of a run the reader takes in one go.
+  int portion(const Run& run) const {
+    return std::min<int>(run.lead ? run.lead : run.count, reader.longest_run());
   }
 
   // Goes on after a failure, because transforming is what clears the reader.
   bool paint(std::span<const Run> runs, Canvas& canvas) {
-    const Run* active[Reader::kLanes];
+    Run active[Reader::kLanes];  // What is left of each lane's run.
     auto next = runs.begin();
-    const auto start = [&](int lane) {
-      active[lane] = &*next++;
-      reader.start(lane, active[lane]->position, active[lane]->count);
+    const auto start = [&](int lane, const Run& run) {
+      active[lane] = run;
+      reader.start(lane, run.position, portion(run));
     };
     int lanes = 0, complete_rows = 0;
-    while (lanes < Reader::kLanes && next != runs.end()) start(lanes++);
+    while (lanes < Reader::kLanes && next != runs.end()) start(lanes++, *next++);
     bool sound = true;
     while (lanes > 0) {
-      const int rows = (*std::min_element(active, active + lanes))->row;
+      const int rows = std::ranges::min(std::span(active, lanes), {}, &Run::row).row;
       if (rows > complete_rows) canvas.convert(complete_rows = rows);
       const int lane = reader.read(stream.data(), lanes);
-      sound &= paint_run(lane, *active[lane], canvas);
-      if (next != runs.end()) {
-        start(lane);
+      sound &= finish_portion(lane, active[lane], canvas);
+      if (active[lane].count > 0) {
+        start(lane, active[lane]);
+      } else if (next != runs.end()) {
+        start(lane, *next++);
       } else if (lane != --lanes) {
         reader.move(lanes, lane);
         active[lane] = active[lanes];
@@ -64,25 +87,49 @@ struct Decoder::State {
     return sound;
   }
 
-  bool paint_run(int lane, const Run& run, const Canvas& canvas) {
+  // Takes what a lane has read off the front of its run.
+  bool finish_portion(int lane, Run& run, const Canvas& canvas) {
+    const int count = portion(run);
+    run.dc = reader.add_dc(lane, count, run.dc);
+    bool sound = reader.position(lane) <= stream.size();
+    run.position = sound ? reader.position(lane) : 0;  // The padding allows for one portion only.
+    if (run.lead > 0) {
+      reader.discard(lane, count);
+      run.lead -= count;
+    } else {
+      sound &= paint_portion(lane, run, count, canvas);
+      run.column += count, run.count -= count;
+    }
+    return sound;
+  }
+
+  bool paint_portion(int lane, const Run& run, int count, const Canvas& canvas) {
     const Sampling& sampling = codes.sampling();
-    reader.add_dc(lane, run.count, run.dc);
     bool sound = true;
     int row = 0;
     for (int i = 0; i < sampling.components; ++i) {
       const int down = i ? 1 : sampling.down, across = i ? 1 : sampling.across;
       const Canvas::Plane& plane = canvas.component(i);
       for (int y = run.row * down; y < (run.row + 1) * down; ++y) {
-        sound &= transform(reader.row(lane, row++, run.count), run.count * across, steps[i],
+        sound &= transform(reader.row(lane, row++, count), count * across, steps[i],
                            plane.row(8 * y) + 8 * run.column * across, plane.stride);
       }
     }
     return sound;
   }
 
+  void trim() {
+    stream.trim();
+    locator.trim();
+    pixels.trim();
+    if (sought.capacity() > kKeptRuns) sought = std::vector<Run>();
+  }
+
   Bitstream stream;
   Codes codes;
   Locator locator;
+  bool locator_prepared = false;
+  std::vector<Run> sought;
   Reader reader;
   std::array<BlockPair, kMaxComponents> steps;
   Scratch<uint8_t> pixels;
@@ -99,9 +146,17 @@ void Decoder::decode(std::span<const Job> jobs,
     const std::optional<Planes> planes = state_->decode(jobs[i]);
     done(i, planes ? &*planes : nullptr);
   }
-  state_->stream.trim();
-  state_->locator.trim();
-  state_->pixels.trim();
+  state_->trim();
+}
+
+std::vector<uint8_t> Decoder::index(std::span<const uint8_t> file, size_t limit) {
+  const std::optional<Header> header = parse_header(file);
+  if (!header || limit == 0) return {};
+  state_->prepare(*header);
+  const auto mcus = state_->locate(*header, {0, 0, header->mcu_rows(), header->mcu_columns()}, 1);
+  auto index = mcus.empty() ? std::vector<uint8_t>() : write_seek_index(*header, mcus, limit);
+  state_->trim();
+  return index;
 }
 
 }  // namespace feedline::jpeg

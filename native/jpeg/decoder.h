@@ -7,6 +7,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <vector>
 
 #include "geometry.h"
 
@@ -20,9 +21,13 @@ struct Info {
 // Reads the headers only. Empty for anything that Decoder does not take.
 std::optional<Info> probe(std::span<const uint8_t> file);
 
+// Changes with the layout or meaning of a seek index's bytes.
+inline constexpr int kSeekIndexVersion = 1;
+
 struct Job {
   std::span<const uint8_t> file;
-  Rect window;  // Not empty, and inside the image.
+  Rect window;                               // Not empty, and inside the image.
+  std::span<const uint8_t> seek_index = {};  // Ignored unless it suits the file.
 };
 
 // A decoded window: one grey plane, or red, green and blue. The receiver may overwrite the pixels,
@@ -42,6 +47,9 @@ class Decoder {
   // Calls `done` once for each job, in any order, with pixels that last until it returns, or with
   // null when the file held something unexpected.
   void decode(std::span<const Job> jobs, const std::function<void(size_t, const Planes*)>& done);
+
+  // A seek index of at most `limit` bytes. Empty if none fits, or if any of the file is unsound.
+  std::vector<uint8_t> index(std::span<const uint8_t> file, size_t limit);
 
  private:
   struct State;

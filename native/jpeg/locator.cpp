@@ -8,7 +8,7 @@ namespace {
 
 constexpr Position kOverlap = 1 << 11;
 constexpr Position kShortestWalk = 1 << 12, kLongestWalk = Skipper::kLongestWalk - kOverlap;
-constexpr size_t kKeptStarts = 1 << 21, kKeptRuns = 1 << 18;
+constexpr size_t kKeptStarts = 1 << 21;
 
 // The most that an MCU can take, at 31 bits a coefficient.
 constexpr Position kLongestMcu = kMaxMcuBlocks * 64 * 31;

@@ -11,7 +11,10 @@ struct Run {
   Position position;
   std::array<uint16_t, kMaxComponents> dc;  // The sums so far, which wrap as libjpeg's do.
   uint16_t row, column, count;              // In MCUs, from the window's corner.
+  uint16_t lead;                            // MCUs to pass over before the first of them.
 };
+
+inline constexpr size_t kKeptRuns = 1 << 18;  // Room for more is given back after use.
 
 class Locator {
  public:

@@ -154,7 +154,14 @@ int16_t* Reader::row(int lane, int row, int count) {
   return &values_[lane][(row_ends_[row] - blocks) / 2 * BlockPair::kSize];
 }
 
-void Reader::add_dc(int lane, int count, std::array<uint16_t, kMaxComponents> sums) {
+void Reader::discard(int lane, int count) {
+  for (int i = 0; i < sampling_.down + sampling_.components - 1; ++i) {
+    std::fill(row(lane, i, count), row(lane, i, 0), 0);
+  }
+}
+
+std::array<uint16_t, kMaxComponents> Reader::add_dc(int lane, int count,
+                                                    std::array<uint16_t, kMaxComponents> sums) {
   int16_t* const values = values_[lane];
   const Step* step = &steps_[kEnd - 64 * count * sampling_.blocks()];
   const auto add = [&](uint16_t& sum) {
@@ -165,9 +172,10 @@ void Reader::add_dc(int lane, int count, std::array<uint16_t, kMaxComponents> su
     for (int block = 0; block < sampling_.luma_blocks(); ++block) add(sums[0]);
     if (sampling_.components == 3) add(sums[1]), add(sums[2]);
   }
+  return sums;
 }
 
-// The skipper has checked every code of a run. Bits that are no code would end the block.
+// Only a forged seek index leads to bits that are no code. They end the block.
 [[gnu::noinline]] Reader::Entry Reader::read_slowly(uint64_t window, size_t cursor) const {
   const Symbol symbol = codes_->at(cursor / 64 % sampling_.blocks(), cursor % 64).match(window);
   return symbol.length ? Builder::single(symbol, window >> (64 - symbol.bits()))

@@ -29,8 +29,15 @@ class Reader {
   // `down` are luma; one for each other component follows. The caller must clear them.
   int16_t* row(int lane, int row, int count);
 
-  // Turns the DC differences of a finished run into values.
-  void add_dc(int lane, int count, std::array<uint16_t, kMaxComponents> sums);
+  // Clears a finished run that is not wanted.
+  void discard(int lane, int count);
+
+  // Turns the DC differences of a finished run into values, and returns the sums after it.
+  std::array<uint16_t, kMaxComponents> add_dc(int lane, int count,
+                                              std::array<uint16_t, kMaxComponents> sums);
+
+  // Where a finished run ended.
+  size_t position(int lane) const { return lanes_[lane].position; }
 
  private:
   // One or two symbols. The index shows all of the first, and the code and sign of the last, whose

@@ -49,6 +49,15 @@ class Encoded:
 
 
 @dataclass(frozen=True)
+class Indexed(Encoded):
+    """Image files and, laid out likewise, their seek indexes. A file without one has length 0."""
+
+    seek_buffer: NDArray[np.uint8]
+    seek_starts: Indices
+    seek_lengths: Indices
+
+
+@dataclass(frozen=True)
 class Pixels:
     """Decoded images: row `rows[i]` is `array[picks[i]]`.
 
@@ -83,7 +92,7 @@ def kept(group: Group, keep: NDArray[np.bool_], rows: Indices | None = None) -> 
     return replace(group, **parts)
 
 
-_FOR_EACH_ROW = ("starts", "lengths", "picks", "shapes")
+_FOR_EACH_ROW = ("starts", "lengths", "picks", "shapes", "seek_starts", "seek_lengths")
 
 
 @dataclass

@@ -18,13 +18,14 @@ from feedline.cache.blobs import Blobs, empty_size
 from feedline.errors import ArgumentError, DataWarning
 from feedline.plan.choose import CONCATENATED, IN_MEMORY, INDEXED, ONLINE, Room, after, choose
 from feedline.plan.cuts import Cut, cacheable, cuts
-from feedline.rng import permutation
+from feedline.rng import Ints, permutation
 from feedline.run.cores import free_memory, local_ranks
 from feedline.run.feeds import CachedFeed, Feed
+from feedline.run.indexed_feed import IndexedFeed, content_stamps
 from feedline.run.maker import Maker
 from feedline.run.prefix import run_prefix
 from feedline.sizes import byte_count, shown
-from feedline.sources.fetched import Arena
+from feedline.sources.fetched import Arena, Stamps
 from feedline.sources.index_cache import cache_folder, locked, written_atomically
 from feedline.sources.source import digest
 from feedline.spec import Spec
@@ -40,6 +41,8 @@ class Option(NamedTuple):
     #: What decides the blobs, besides the data. None where that cannot be told across runs.
     identity: str | None
     feed_over: Callable[[Blobs], Feed]
+    #: What the blobs of some samples must have been made from.
+    stamps: Callable[[Ints], Stamps | None]
 
 
 class Caching:
@@ -84,9 +87,10 @@ class Caching:
     def _set_up(self, maker: Maker) -> tuple[Feed | None, list[str]]:
         data = maker.data
         stamps = data.stamps(np.array([0, len(data) - 1]))
-        if stamps is None:
+        # A seek index is checked against the bytes themselves, so it needs no stamps.
+        if stamps is None and not (self._wanted in ("auto", INDEXED) and _index_option(maker)):
             return None, ["cache: none, as nothing tells whether this data's samples have changed"]
-        shared = self._wanted != "memory" and bool(stamps.all())
+        shared = self._wanted != "memory" and stamps is not None and bool(stamps.all())
         shared = shared and not self._private
         if shared and (cause := self._unwritable()):
             warnings.warn(f"caching in memory, as {cause}", DataWarning, stacklevel=2)
@@ -111,7 +115,7 @@ class Caching:
             return None, ["cache: none, as nothing that may be kept would save time", *reasons]
         if key and option.identity is not None:
             path = self._folder / "samples" / digest(key, option.identity)
-            blobs, where = self._fresh_blobs(maker, path, budget, option.keeps), f"in {path}"
+            blobs, where = self._fresh_blobs(maker, path, budget, option), f"in {path}"
         else:
             blobs, where = Blobs.in_memory(len(data), budget), "in this process's memory"
         self.blobs = blobs
@@ -150,8 +154,8 @@ class Caching:
         strategies = [
             after(len(cut.once))
             for cut in cacheable(maker.plans.chain, data.spec, data.fields)
-            if cut.promising
-        ]
+            if cut.promising and data.stamps(np.array([0])) is not None
+        ] + ([] if in_memory else [INDEXED])
         options = {name: option for name in strategies if (option := _option(maker, name))}
         if not options:
             return ONLINE, ["no result comes before the first random step or impure function"]
@@ -160,15 +164,15 @@ class Caching:
         room = Room(len(data), budget, budget if in_memory else free_memory(), self._threads)
         return choose(trials.online(), measured, room, forced=in_memory)
 
-    def _fresh_blobs(self, maker: Maker, path: Path, budget: int, keeps: str) -> Blobs:
+    def _fresh_blobs(self, maker: Maker, path: Path, budget: int, option: Option) -> Blobs:
         """Stale blobs keep their room, so a cache with many of them is begun again."""
         data = maker.data
-        about = {"keeps": keeps, "data": f"{len(data):,} samples from {data.locate(0)} on"}
+        about = {"keeps": option.keeps, "data": f"{len(data):,} samples from {data.locate(0)} on"}
         with locked(path.with_suffix(".renewal")):
             blobs = Blobs.at(path, len(data), budget, about)
             filled = blobs.filled()
             probed = filled[:: max(len(filled) // _PROBED_SAMPLES, 1)]
-            stamps = data.stamps(probed)
+            stamps = option.stamps(probed)
             assert stamps is not None
             too_large = self._budget is not None and blobs.size() > budget
             if too_large or blobs.current(probed, stamps).sum() < 0.75 * len(probed):
@@ -179,6 +183,8 @@ class Caching:
 
 def _option(maker: Maker, strategy: str) -> Option | None:
     """None where the strategy has nothing to keep."""
+    if strategy == INDEXED:
+        return _index_option(maker)
     data, chain = maker.data, maker.plans.chain
     allowed = {after(len(cut.once)): cut for cut in cacheable(chain, data.spec, data.fields)}
     if strategy not in allowed:
@@ -194,7 +200,22 @@ def _option(maker: Maker, strategy: str) -> Option | None:
     keeps = f"the result of {', '.join(map(str, steps))}" if steps else "the stored images"
     # A function can be edited between runs without a trace, so its results are not kept on disk.
     identity = None if cut.has_function else repr([data.spec, *steps])
-    return Option(keeps, identity, functools.partial(CachedFeed, data, maker.plans, cut, spec))
+    return Option(
+        keeps, identity, functools.partial(CachedFeed, data, maker.plans, cut, spec), data.stamps
+    )
+
+
+def _index_option(maker: Maker) -> Option | None:
+    """None unless the stored files go straight to the decoder."""
+    data, first = maker.data, maker.plans.root
+    if not data.spec.is_encoded or (first.call and first.spec.is_encoded):
+        return None
+    return Option(
+        "a seek index for each baseline JPEG",
+        f"seek index {_native.core.SEEK_INDEX_VERSION}",
+        functools.partial(IndexedFeed, data, maker.plans),
+        functools.partial(content_stamps, data),
+    )
 
 
 def _spec_at(maker: Maker, cut: Cut) -> Spec | None:
