@@ -309,7 +309,7 @@ class Loader:
     def _made_from(
         self, order: Order, start: Cursor, end_epoch: int | None
     ) -> Generator[Made, None, None]:
-        """Makes the waiting batches again if `mixup_enabled` changes, so that timing never shows."""
+        """Remakes the waiting batches if `mixup_enabled` changes, so timing never shows."""
         while True:
             mixing = self._open_maker().mixing
             tickets = order.tickets(start, end_epoch)
