@@ -7,9 +7,11 @@ import functools
 import itertools
 import math
 import os
+import sys
 import time
 import weakref
 from collections.abc import Generator, Iterator, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, Self
 
 from feedline.arguments import one_of, several, whole
@@ -18,15 +20,15 @@ from feedline.pipeline import Pipeline
 from feedline.plan.check import check, check_fields, output_dtype
 from feedline.run import state as states
 from feedline.run.agreement import Agreement
-from feedline.run.assemble import PerView
 from feedline.run.bad_samples import BadSamples
 from feedline.run.buffers import BufferPool
 from feedline.run.cores import default_threads
 from feedline.run.costs import Costs
+from feedline.run.handover import handover_for
 from feedline.run.maker import Made, Maker
 from feedline.run.order import Cursor, Order, Ticket
 from feedline.run.pace import Pace, in_order
-from feedline.run.place import Place
+from feedline.run.place import Mark, Place
 from feedline.run.ranks import Shard
 from feedline.run.sampling import BlockShuffle, Sampling
 from feedline.run.stats import summarise
@@ -56,7 +58,9 @@ class Loader:
         steps_per_epoch: Cut or extend each epoch to this many batches.
         threads: By default, this process's share of the cores.
         prefetch: Batches to make ahead. By default, enough to keep the threads busy.
-        layout: "NHWC" or "NCHW".
+        framework: Whose arrays a batch holds: "numpy", "torch", "jax" or "tensorflow".
+        device: Where the framework puts them. A JAX Sharding also decides the shard.
+        layout: "NHWC", "NCHW" (torch's default) or, for torch, "channels_last".
         dtype: "float32", "float16" or "bfloat16", instead of the pipeline's.
         fields: Yield tuples of these fields instead of dicts.
         on_error: "raise" at a bad sample, or "skip" it with a warning.
@@ -66,6 +70,9 @@ class Loader:
         cache_budget: The most that the cache may hold, in bytes or as text like "50GB".
         cache_dir: Instead of the user's cache folder.
     """
+
+    #: Lightning reads it on every validation loader that has a `sampler`.
+    batch_sampler = None
 
     def __init__(
         self,
@@ -84,6 +91,8 @@ class Loader:
         steps_per_epoch: int | None = None,
         threads: int | None = None,
         prefetch: int | None = None,
+        framework: str = "numpy",
+        device: Any = None,
         layout: str | None = None,
         dtype: Any = None,
         fields: Sequence[str] | None = None,
@@ -116,7 +125,7 @@ class Loader:
         )
         self._epochs = None if epochs is None else whole("epochs", epochs, 1)
         self._last = one_of("last", last, ("keep", "drop", "pad"))
-        self._layout = one_of("layout", layout or "NHWC", ("NHWC", "NCHW"))
+        self._handover = handover_for(framework, device, layout)
         self._dtype = (
             None
             if dtype is None
@@ -126,7 +135,7 @@ class Loader:
         self._bad = BadSamples(data, on_error, max_errors)
         self._sampling = Sampling(data, seed, shuffle, weights, order, repeats)
         self._caching = Caching(cache, cache_budget, cache_dir, self.threads)
-        self._shard = Shard(shard)
+        self._shard = Shard(self._handover.shard(shard))
         self._order_for = functools.partial(
             Order,
             self._sampling,
@@ -135,7 +144,8 @@ class Loader:
             None if steps_per_epoch is None else whole("steps_per_epoch", steps_per_epoch, 1),
         )
         # An order refuses what leaves no batch. "auto" waits, as its job may not exist yet.
-        self._order_for(*(() if self._shard.automatic else self._shard.read()))
+        first = self._order_for(*(() if self._shard.automatic else self._shard.read()))
+        self._handover.check_batches(first, self._last)
 
         plans = self.pipeline.plans(data.spec, self._dtype)
         ends = check(plans.chain, data.spec)
@@ -149,14 +159,16 @@ class Loader:
             _image_values([data.spec, *ends]) if set(data.fields) <= {"label"} else None,
         )
         arrays = len(ends) * (1 + ("mask" in data.fields))
-        pool = BufferPool((self._pace.jobs_ahead + 3) * arrays)
+        pool = BufferPool(
+            (self._pace.jobs_ahead + 3 + self._handover.holds) * arrays, self._handover.allocate
+        )
         self._maker: Maker | None = Maker(
             data,
-            plans,
+            self._handover.host_plans(plans),
             self._sampling.seed,
             self.batch_size,
             self._last,
-            self._layout == "NCHW",
+            self._handover.layout == "NCHW",
             self._bad.skip,
             pool,
         )
@@ -196,6 +208,31 @@ class Loader:
     def epoch(self) -> int:
         """The epoch in which the next pass starts."""
         return self.sampler.epoch
+
+    @property
+    def arguments(self) -> Mapping[str, Any]:
+        """The arguments as they were given, with defaults for the rest."""
+        return MappingProxyType(self._arguments)
+
+    @property
+    def shard(self) -> tuple[int, int]:
+        """This process's rank and the world size."""
+        return self._shard.read()
+
+    @property
+    def epoch_size(self) -> int:
+        """The samples in an epoch over all ranks, before any are dropped or padded."""
+        return self._order().length
+
+    def skip(self, batches: int) -> None:
+        """Start the next pass this many batches further on, without reading them."""
+        span = self.sampler.span(self._epochs)
+        tickets = self._order().tickets(span.start, span.end_epoch)
+        for ticket in itertools.islice(tickets, whole("batches", batches)):
+            # Past the pass's last batch nothing is left of it, yet the next has not begun.
+            ended = ticket.after.epoch == span.end_epoch
+            after = (ticket.epoch, sys.maxsize) if ended else ticket.after
+            self.sampler.restore(Mark(*after, span.first_epoch))
 
     def set_epoch(self, epoch: int) -> None:
         """Go to the start of this epoch, unless an unused restored position lies in it."""
@@ -239,15 +276,14 @@ class Loader:
 
     def explain(self) -> str:
         """The plan, the SIMD level and how the work is spread."""
-        return (
-            "".join(f"{note}\n" for note in self.dataset.notes)
-            + (
-                f"{self.pipeline.explain(self.dataset.spec, self._dtype)}\n"
-                f"batches of {self.batch_size} in {self._layout}, made on {self.threads} threads, "
-                f"up to {(self._pace.jobs_ahead - 1) * self._pace.batches_per_job} ahead"
-            )
-            + "".join(f"\n{line}" for line in self._caching.explain(self._open_maker()))
+        notes = [*self._handover.notes(), *self._caching.explain(self._open_maker())]
+        work = (
+            f"batches of {self.batch_size} in {self._handover.layout}, "
+            f"made on {self.threads} threads, "
+            f"up to {(self._pace.jobs_ahead - 1) * self._pace.batches_per_job} ahead"
         )
+        plan = self.pipeline.explain(self.dataset.spec, self._dtype)
+        return "\n".join([*self.dataset.notes, plan, work, *notes])
 
     def stats(self) -> dict[str, Any]:
         """Counts and times since the loader was made, with advice on whether it keeps up."""
@@ -325,6 +361,7 @@ class Loader:
         maker = dataclasses.replace(maker, feed=self._caching.feed(maker))
         executor = Threads(maker, self.threads, pace.slices_per_job)
         batches = in_order(executor, tickets, pace, self.batch_size)
+        batches = self._handover.deliver(batches, self._fields)
         self._passes.add(batches)
         return batches
 
@@ -334,10 +371,7 @@ class Loader:
         return self._maker
 
     def _hand_over(self, made: Made) -> Any:
-        batch = {
-            name: list(value) if isinstance(value, PerView) else value
-            for name, value in made.batch.items()
-        }
+        batch = made.batch
         if self._fields is None:
             return batch
         return tuple(batch[one_of("each of fields", name, batch)] for name in self._fields)

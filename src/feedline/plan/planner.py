@@ -81,6 +81,10 @@ class Plans:
         """The root, and what has been planned after Python steps so far."""
         return [self.root, *self._later.values()]
 
+    def of_bytes(self, start: Chain) -> "Plans":
+        """For batches that stop at an earlier step, as uint8."""
+        return Plans(start, self.spec, None, self._rules)
+
     def of_rest(self, rest: Chain, spec: Spec) -> "Plans":
         """For samples that enter at a later step."""
         return Plans(rest, spec, self.dtype, self._rules)

@@ -13,12 +13,12 @@ from numpy.typing import DTypeLike, NDArray
 Bytes = NDArray[np.uint8]
 Allocator = Callable[[int], Bytes]
 
-_ALIGNMENT = 64
+ALIGNMENT = 64
 
 
 def aligned(size: int) -> Bytes:
-    memory = np.empty(size + _ALIGNMENT, np.uint8)
-    return memory[-memory.ctypes.data % _ALIGNMENT :][:size]
+    memory = np.empty(size + ALIGNMENT, np.uint8)
+    return memory[-memory.ctypes.data % ALIGNMENT :][:size]
 
 
 @dataclass

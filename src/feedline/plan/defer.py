@@ -1,0 +1,85 @@
+"""Takes the last changes of scale out of a plan, for a device to apply to the uint8 batch."""
+
+from dataclasses import astuple, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from feedline.ops.op import Op
+from feedline.ops.values import Linear, Round
+from feedline.plan.chain import Chain, Link
+from feedline.plan.planner import Plans, trial_ops
+from feedline.plan.segment import Segment
+from feedline.steps.one_hot import OneHot
+
+
+class Scaling(NamedTuple):
+    """Linear and Round ops that are the same for every sample and view."""
+
+    ops: tuple[Op, ...]
+    dtype: str
+
+
+def defer_scaling(plans: Plans) -> tuple[Plans, Scaling | None, str]:
+    """The plans for the host, what they leave to the device, and a sentence that says so."""
+    ends = plans.root.views or (plans.root,)
+    if any(end.call for end in ends):
+        return plans, None, "Batches are finished on the host: a Python step decides their dtype."
+    for link in plans.chain.batch_links:
+        if not isinstance(link.step, OneHot):
+            return plans, None, f"Batches are finished on the host: {link.label} takes them whole."
+    if all(end.spec.dtype == "uint8" for end in ends):
+        return plans, None, "Batches cross the bus as uint8."
+    tails = [_tail(end) for end in ends]
+    if not all(links for links, _ in tails):
+        reason = "the pipeline does not end by scaling uint8"
+        return plans, None, f"Batches cross the bus as floats: {reason}."
+    if (
+        len(
+            {
+                (*map(astuple, ops), end.spec.dtype)
+                for (_, ops), end in zip(tails, ends, strict=True)
+            }
+        )
+        > 1
+    ):
+        return plans, None, "Batches cross the bus as floats: the views are scaled differently."
+
+    chain = plans.chain
+    kept = [
+        _without(view, links)
+        for view, (links, _) in zip(chain.views or (chain,), tails, strict=True)
+    ]
+    host = replace(chain, views=tuple(kept)) if chain.views else kept[0]
+    links, ops = tails[0]
+    labels = ", ".join(link.label for link in links)
+    return (
+        plans.of_bytes(host),
+        Scaling(ops, plans.dtype or ends[0].spec.dtype),
+        f"Batches cross the bus as uint8, and the device runs {labels}.",
+    )
+
+
+def _tail(segment: Segment) -> tuple[tuple[Link, ...], tuple[Op, ...]]:
+    """The last steps that only scale, back to one that takes uint8; none if there is no such."""
+    links: tuple[Link, ...] = ()
+    ops: tuple[Op, ...] = ()
+    for link, spec in reversed(segment.stages):
+        if link.step.random:
+            break
+        own = trial_ops(link.step, spec)
+        if not own or not all(_is_fixed_scale(op) for op in own):
+            break
+        links, ops = (link, *links), (*own, *ops)
+        if spec.dtype == "uint8":
+            return links, ops
+    return (), ()
+
+
+def _is_fixed_scale(op: Op) -> bool:
+    per_sample = any(isinstance(value, np.ndarray) for value in vars(op).values())
+    return type(op) in (Linear, Round) and op.when is True and not per_sample
+
+
+def _without(chain: Chain, tail: tuple[Link, ...]) -> Chain:
+    return replace(chain, links=chain.links[: -len(tail)])
