@@ -1,0 +1,1 @@
+"""Wrappers for trainers that do not take a plain iterable. Each module imports its framework."""

@@ -1,0 +1,115 @@
+"""A loader for Keras 3's `fit`, `evaluate` and `predict`, on any backend."""
+
+import copy
+import math
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+
+from feedline.adapters.batches import by_name, require_loader
+from feedline.arguments import one_of
+from feedline.errors import ArgumentError, OutOfRangeError
+from feedline.loader import Loader
+
+
+class KerasDataset(keras.utils.PyDataset):  # type: ignore[misc]
+    """Gives Keras `(x, y)`, or `(x, y, weight)` under last="pad". One Keras epoch is one pass.
+
+    Within an epoch batches come in the loader's order, whichever index Keras asks for, so the
+    loader's `shuffle` counts and that of `fit` does not.
+
+    Padded rows have no weight. Keras applies weights to the loss and to `weighted_metrics`, but
+    not to `metrics`.
+
+    Args:
+        x, y: The fields for inputs and targets, or a tuple or dict of fields. Data without labels
+            gives inputs alone.
+    """
+
+    def __init__(self, loader: Loader, x: Any = "image", y: Any = "label") -> None:
+        super().__init__()
+        self.loader = require_loader("KerasDataset", loader, "numpy")
+        self._x, self._y = x, y
+        self._batches: Iterator[Any] | None = None
+        self._in_epoch = self._was_reset = False
+        # TensorFlow asks for batches from its own threads.
+        self._lock = threading.Lock()
+
+    @property
+    def num_batches(self) -> int | None:
+        return None if self._endless else len(self.loader)
+
+    @property
+    def callback(self) -> Any:
+        """For `fit(callbacks=)`: follows Keras's count of epochs, as a resumed run needs."""
+        return keras.callbacks.LambdaCallback(on_epoch_begin=self._follow)
+
+    def __len__(self) -> int:
+        return len(self.loader)
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self._arranged, self.loader)
+
+    def __getitem__(self, index: int) -> Any:
+        with self._lock:
+            batch = self._next() if self._in_epoch or self._batches else self._look_up(index)
+        return self._arranged(batch)
+
+    def on_epoch_begin(self) -> None:
+        distribution = keras.distribution.distribution()
+        if getattr(distribution, "auto_shard_dataset", False) and distribution.num_data_shards > 1:
+            raise ArgumentError(
+                "Keras would shard batches that the loader has sharded already. Set the "
+                "distribution's auto_shard_dataset to False, and give the loader "
+                "shard=(distribution.data_shard_id, distribution.num_data_shards)."
+            )
+        self._in_epoch = True
+
+    def on_epoch_end(self) -> None:
+        with self._lock:
+            if not (self._endless and self._was_reset):
+                self._batches = None
+            self._in_epoch, self._was_reset = False, True
+
+    @property
+    def _endless(self) -> bool:
+        return self.loader.arguments["epochs"] is None
+
+    def _follow(self, epoch: int, logs: Any) -> None:
+        if not self._endless:
+            self.loader.set_epoch(epoch * self.loader.arguments["epochs"])
+
+    def _next(self) -> Any:
+        # Keras wants a whole epoch, also of a loader that was restored to the middle of one.
+        while self._batches is None or (batch := next(self._batches, None)) is None:
+            # Keras builds its model on a first batch, and then ends that "epoch": a copy serves it.
+            self._batches = iter(self.loader if self._was_reset else copy.copy(self.loader))
+        return batch
+
+    def _look_up(self, index: int) -> Any:
+        """A batch of the coming pass, which stays unused."""
+        if not 0 <= index < (self.num_batches or math.inf):
+            raise OutOfRangeError(f"there is no batch {index}")
+        twin = copy.copy(self.loader)
+        twin.skip(index)
+        return twin.peek()
+
+    def _arranged(self, batch: Any) -> tuple[Any, ...]:
+        fields = by_name(self.loader, batch)
+
+        def pick(name: str) -> Any:
+            value = fields[one_of("each of x and y", name, fields)]
+            return tuple(value) if isinstance(value, list) else value
+
+        x = keras.tree.map_structure(pick, self._x)
+        if self._y is None or (self._y == "label" and "label" not in fields):
+            return (x,)
+        y = keras.tree.map_structure(pick, self._y)
+        return (x, y, self._weights(fields["valid"])) if "valid" in fields else (x, y)
+
+    def _weights(self, valid: Any) -> Any:
+        """Keras divides the loss by all rows, so the real ones make up for the padded ones."""
+        size, step = self.loader.epoch_size, self.loader.batch_size * self.loader.shard[1]
+        return valid.astype("float32") * (math.ceil(size / step) * step / size)

@@ -1,0 +1,88 @@
+"""A loader as a `tf.data.Dataset`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import tensorflow as tf
+
+from feedline.adapters.batches import by_name, require_loader
+from feedline.errors import ArgumentError
+from feedline.loader import Loader
+from feedline.plan.check import check
+from feedline.run.handover.tensorflow import TensorFlowHandover
+
+_PADDED_TO_THE_LONGEST = ("boxes", "boxes_valid", "box_labels")
+
+
+def as_dataset(loader: Loader) -> Any:
+    """The loader's batches, with every size that cannot vary in their specs.
+
+    Each iteration of the dataset is a pass of the loader. Views become a tuple.
+    """
+    require_loader("as_dataset", loader, "numpy", "tensorflow")
+    handover = TensorFlowHandover("NHWC", None)
+
+    def tensors(batch: Any) -> dict[str, Any]:
+        named = by_name(loader, batch)
+        return {name: _as_tensors(handover, name, value) for name, value in named.items()}
+
+    def arranged(fields: dict[str, Any]) -> Any:
+        return fields if loader.arguments["fields"] is None else tuple(fields.values())
+
+    def batches() -> Iterator[Any]:
+        return map(arranged, map(tensors, loader))
+
+    specs = {name: _specs(loader, name, value) for name, value in tensors(loader.peek()).items()}
+    dataset = tf.data.Dataset.from_generator(batches, output_signature=arranged(specs))
+    options = tf.data.Options()
+    # The loader's `shard` has divided the data already.
+    options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
+    # The loader prefetches. More of that would only put its state ahead of the model.
+    options.experimental_optimization.inject_prefetch = False
+    if (count := _cardinality(loader)) is not None:
+        dataset = dataset.apply(tf.data.experimental.assert_cardinality(count))
+    return dataset.with_options(options)
+
+
+def _cardinality(loader: Loader) -> int | None:
+    if loader.arguments["epochs"] is None:
+        return int(tf.data.INFINITE_CARDINALITY)
+    # A restored pass is shorter than the later ones.
+    return None if loader.sampler.restored else len(loader)
+
+
+def _as_tensors(handover: TensorFlowHandover, name: str, value: Any) -> Any:
+    if tf.is_tensor(value):
+        return value
+    column = handover.column(name, value)
+    if tf.is_tensor(column):
+        return column
+    if name in ("image", "mask", *_PADDED_TO_THE_LONGEST):
+        return tuple(_as_tensors(handover, name, view) for view in column)
+    raise ArgumentError(
+        f'the rows of "{name}" form no tensor: they differ in shape or are no numbers or text. '
+        "Leave it out of the loader's fields."
+    )
+
+
+def _specs(loader: Loader, name: str, value: Any, view: int = 0) -> Any:
+    if isinstance(value, tuple):
+        return tuple(_specs(loader, name, one, view) for view, one in enumerate(value))
+    shape = value.shape.as_list()
+    if loader.arguments["last"] == "keep":
+        shape[0] = None
+    if name in _PADDED_TO_THE_LONGEST:
+        shape[1] = None
+    elif name in ("image", "mask"):
+        top = 2 if name == "image" and loader.arguments["layout"] == "NCHW" else 1
+        for axis, varies in enumerate(_sizes_vary(loader, view), top):
+            shape[axis] = None if varies else shape[axis]
+    return tf.TensorSpec(shape, value.dtype)
+
+
+def _sizes_vary(loader: Loader, view: int) -> list[bool]:
+    """For height and width. After a Python step, only batches of one are likely to differ."""
+    spec = loader.dataset.spec
+    ends = check(loader.pipeline.plans(spec).chain, spec)
+    end = ends[view] if view < len(ends) else None
+    return [size is None for size in end.shape[:2]] if end else [loader.batch_size == 1] * 2

@@ -1,0 +1,172 @@
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from training import AUGMENT, run_python, small_loader
+
+import feedline as fl
+from feedline.adapters.transformers import Trainer
+
+pytestmark = pytest.mark.frameworks
+
+PLAIN = fl.Pipeline(fl.CenterCrop(8), fl.Rescale(-1, 1))
+
+
+def make_trainer(folder, train=None, evaluation=None, compute_metrics=None, **arguments):
+    torch.manual_seed(0)
+    sizes = {
+        "hidden_size": 8,
+        "intermediate_size": 8,
+        "num_hidden_layers": 1,
+        "num_attention_heads": 1,
+    }
+    config = transformers.ViTConfig(
+        image_size=8, patch_size=4, num_labels=3, hidden_dropout_prob=0.1, **sizes
+    )
+    arguments = {
+        "use_cpu": True,
+        "report_to": "none",
+        "disable_tqdm": True,
+        "learning_rate": 0.01,
+    } | arguments
+    return Trainer(
+        transformers.ViTForImageClassification(config),
+        transformers.TrainingArguments(folder, **arguments),
+        train_dataset=train,
+        eval_dataset=evaluation,
+        compute_metrics=compute_metrics,
+    )
+
+
+def training_loader(pipeline=AUGMENT, **options):
+    return small_loader(22, pipeline, framework="torch", shuffle=True, shard="auto", **options)
+
+
+def resume(checkpoint, loader, **arguments):
+    trainer = make_trainer(checkpoint.parent, loader, save_strategy="no", **arguments)
+    # A ViT is saved under older names, which only from_pretrained translates back.
+    trainer.model.load_state_dict(type(trainer.model).from_pretrained(checkpoint).state_dict())
+    trainer.train(resume_from_checkpoint=str(checkpoint))
+    return trainer
+
+
+def watch(trainer):
+    seen = []
+    trainer.model.register_forward_pre_hook(
+        lambda _, __, inputs: seen.append(inputs["pixel_values"]), with_kwargs=True
+    )
+    return seen
+
+
+def test_training_sees_the_loaders_epochs_without_padding(tmp_path):
+    trainer = make_trainer(
+        tmp_path, training_loader(last="pad"), num_train_epochs=2, save_strategy="no"
+    )
+    seen = watch(trainer)
+    assert trainer.train().global_step == 12
+    torch.testing.assert_close(
+        seen, [batch["image"] for batch in training_loader(epochs=2)], rtol=0, atol=0
+    )
+
+
+@pytest.mark.parametrize(
+    ("epochs", "arguments", "resumes"),
+    [
+        (1, {"num_train_epochs": 3}, {2: 2, 6: 6, 8: 8}),
+        (1, {"num_train_epochs": 3, "gradient_accumulation_steps": 4}, {2: 6, 3: 10}),
+        (None, {"max_steps": 15}, {8: 8}),
+    ],
+)
+def test_a_resumed_run_ends_with_the_same_weights_and_reads_nothing_twice(
+    tmp_path, epochs, arguments, resumes
+):
+    unbroken = make_trainer(tmp_path, training_loader(epochs=epochs), save_steps=1, **arguments)
+    everything = watch(unbroken)
+    unbroken.train()
+    for step, batches_done in resumes.items():
+        loader = training_loader(epochs=epochs)
+        resumed = resume(tmp_path / f"checkpoint-{step}", loader, **arguments)
+        torch.testing.assert_close(
+            resumed.model.state_dict(), unbroken.model.state_dict(), rtol=0, atol=0
+        )
+        assert loader.stats()["samples"] == sum(map(len, everything[batches_done:]))
+
+
+def check_evaluation(folder, count, **options):
+    loader = small_loader(count, PLAIN, framework="torch", **options)
+    trainer = make_trainer(
+        folder, evaluation={"a": loader}, compute_metrics=lambda p: {"rows": len(p.label_ids)}
+    )
+    metrics, predicted = trainer.evaluate(), trainer.predict(loader)
+
+    whole = small_loader(count, PLAIN, batch_size=count, framework="torch", shard=False).peek()
+    expected = trainer.model.eval()(whole["image"], labels=whole["label"])
+    assert metrics["eval_a_rows"] == count
+    assert metrics["eval_a_loss"] == pytest.approx(expected.loss.item(), 1e-6)
+    np.testing.assert_allclose(predicted.predictions, expected.logits.detach(), atol=1e-6)
+    np.testing.assert_array_equal(predicted.label_ids, whole["label"])
+
+
+@pytest.mark.parametrize("last", ["keep", "pad"])
+def test_evaluation_counts_each_sample_once(tmp_path, last):
+    check_evaluation(tmp_path, 23, batch_size=10, last=last)
+
+
+def test_metrics_by_batch_learn_which_is_the_last(tmp_path):
+    calls = []
+
+    def note(prediction, compute_result):
+        calls.append((len(prediction.label_ids), compute_result))
+        return {}
+
+    loader = small_loader(10, PLAIN, framework="torch", last="pad")
+    make_trainer(
+        tmp_path, evaluation=loader, compute_metrics=note, batch_eval_metrics=True
+    ).evaluate()
+    assert calls == [(4, False), (4, False), (2, True)]
+
+
+def test_other_datasets_are_the_trainers_own_business(tmp_path):
+    samples = [{"pixel_values": torch.zeros(3, 8, 8), "labels": 1}] * 9
+    trainer = make_trainer(tmp_path, samples, samples, num_train_epochs=1, save_strategy="no")
+    assert trainer.train().global_step == 2 and len(trainer.predict(samples).predictions) == 9
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({}, 'framework="torch"'),
+        ({"framework": "torch", "epochs": 2}, "num_train_epochs"),
+        ({"framework": "torch", "fields": ("image", "label")}, "input_names"),
+    ],
+)
+def test_refusals(tmp_path, options, message):
+    with pytest.raises(fl.FeedlineError, match=message):
+        make_trainer(tmp_path, small_loader(**options)).train()
+
+
+def test_two_processes(tmp_path):
+    run_python(__file__, tmp_path, ranks=2)
+
+
+def one_of_two_processes(folder):
+    for count, options in [(9, {}), (9, {"last": "pad"}), (1, {}), (9, {"shard": False})]:
+        check_evaluation(folder, count, **{"shard": "auto"} | options)
+
+    arguments = {"num_train_epochs": 2, "ddp_find_unused_parameters": False}
+    unbroken = make_trainer(folder, training_loader(), save_steps=4, **arguments)
+    seen = watch(unbroken)
+    assert unbroken.train().global_step == 6 and sum(map(len, seen)) == 22
+    torch.distributed.barrier()
+    resumed = resume(Path(folder, "checkpoint-4"), training_loader(), **arguments)
+    torch.testing.assert_close(
+        resumed.model.state_dict(), unbroken.model.state_dict(), rtol=0, atol=0
+    )
+    torch.distributed.destroy_process_group()
+
+
+if __name__ == "__main__":
+    one_of_two_processes(sys.argv[1])
