@@ -7,6 +7,8 @@
 #include "check.h"
 #include "jpeg/decoder.h"
 #include "jpeg/scratch.h"
+#include "jpeg/seek_index.h"
+#include "records/crc32c.h"
 #include "simd.h"
 
 namespace {
@@ -16,7 +18,8 @@ using File = std::vector<uint8_t>;
 using Pixels = std::vector<uint8_t>;  // Plane by plane.
 namespace jpeg = feedline::jpeg;
 
-constexpr int kWindows = 6, kMutations = 100;
+constexpr int kWindows = 6, kMutations = 100, kForgeries = 30;
+constexpr size_t kAnySize = 1 << 20;
 
 std::mt19937 random_bits(1);
 
@@ -29,9 +32,10 @@ Rect random_window(const jpeg::Info& info) {
   return {top, left, 1 + below(info.height - top), 1 + below(info.width - left)};
 }
 
-std::optional<Pixels> decode(jpeg::Decoder& decoder, const File& file, Rect window) {
+std::optional<Pixels> decode(jpeg::Decoder& decoder, const File& file, Rect window,
+                             const File& index = {}) {
   std::optional<Pixels> pixels;
-  const jpeg::Job job{file, window};
+  const jpeg::Job job{file, window, index};
   decoder.decode({&job, 1}, [&](size_t, const jpeg::Planes* planes) {
     if (!planes) return;
     pixels.emplace();
@@ -65,12 +69,15 @@ bool check_windows(jpeg::Decoder& decoder, const File& file, int count) {
   const std::optional<jpeg::Info> info = jpeg::probe(file);
   if (!info) return false;
   const std::optional<Pixels> all = decode(decoder, file, whole(*info));
+  const File index = decoder.index(file, kAnySize);
+  if (all) CHECK(!index.empty());
   for (int i = 0; i < count; ++i) {
     const Rect window = random_window(*info);
     // A fresh decoder has no memory to spare, so the sanitiser sees its bounds.
     jpeg::Decoder fresh;
     const std::optional<Pixels> part = decode(i % 2 ? decoder : fresh, file, window);
     if (all) CHECK(part == crop(*all, *info, window));
+    CHECK(decode(decoder, file, window, index) == part);
   }
   return all.has_value();
 }
@@ -101,6 +108,59 @@ File mutate(File file) {
   return file;
 }
 
+// Whether the decoder would start from the index, rather than locate the window.
+bool is_used(const File& file, const File& index) {
+  const std::optional<jpeg::Header> header = jpeg::parse_header(file);
+  jpeg::Bitstream stream;
+  std::vector<jpeg::Run> runs;
+  return header && jpeg::seek(*header, index, {0, 0, 1, 1}, stream, runs);
+}
+
+// Garbage of the same length, with a checksum that lets it pass.
+File forge(File index) {
+  const size_t body = index.size() - 4;
+  if (below(4) == 0) std::generate(&index[20 + below(body - 20)], &index[body], random_bits);
+  for (int flips = 1 + below(4); flips > 0; --flips) index[below(body)] ^= 1 << below(8);
+  feedline::simd::store(&index[body], feedline::records::crc32c({index.data(), body}));
+  return index;
+}
+
+// Returns how many forgeries were used. Those may give any pixels, but must leave no trace.
+int check_index(jpeg::Decoder& decoder, const File& file) {
+  const jpeg::Info info = *jpeg::probe(file);
+  const Pixels all = *decode(decoder, file, whole(info));
+  const File full = decoder.index(file, kAnySize);
+  CHECK(is_used(file, full));
+  int used = 0;
+  for (int i = 0; i < kForgeries; ++i) {
+    const size_t limit = 1 + below(2 * full.size());
+    const File sparse = decoder.index(file, limit), &index = sparse.empty() ? full : sparse;
+    CHECK(sparse.size() <= limit);
+    const File forged = forge(index), damaged = mutate(index);
+    used += is_used(file, forged);
+    CHECK(is_used(file, damaged) == (damaged == index));
+    const Rect window = random_window(info);
+    decode(decoder, file, window, forged);
+    decode(decoder, mutate(file), window, index);
+    CHECK(decode(decoder, file, window, i % 2 ? index : damaged) == crop(all, info, window));
+    jpeg::Decoder fresh;
+    decode(fresh, file, whole(info), forged);
+  }
+  return used;
+}
+
+// The index suits the headers, but leads into bits that mean something else.
+void check_index_of_other_bits(jpeg::Decoder& decoder, File file) {
+  const File index = decoder.index(file, kAnySize);
+  const Rect window = whole(*jpeg::probe(file));
+  const auto scan = file.end() - jpeg::parse_header(file)->scan.size();
+  for (const int byte : {0x00, 0x7F, 0xFE, 0xFF}) {
+    std::fill(scan, file.end(), byte);
+    jpeg::Decoder fresh;
+    decode(fresh, file, window, index);
+  }
+}
+
 void check_memory_is_given_back() {
   jpeg::Scratch<uint8_t> scratch;
   const auto kept_after = [&](size_t megabytes, int times) {
@@ -122,12 +182,15 @@ int main(int count, char** arguments) {
   std::vector<std::filesystem::path> paths(std::filesystem::directory_iterator(arguments[1]), {});
   std::ranges::sort(paths);
   jpeg::Decoder decoder;
-  size_t taken = 0;
+  size_t taken = 0, forgeries_used = 0;
   for (const std::filesystem::path& path : paths) {
     std::ifstream stream(path, std::ios::binary);
     const File file(std::istreambuf_iterator<char>(stream), {});
     CHECK(check_windows(decoder, file, kWindows));
+    forgeries_used += check_index(decoder, file);
+    check_index_of_other_bits(decoder, file);
     for (int i = 0; i < kMutations; ++i) taken += check_windows(decoder, mutate(file), 1);
   }
   CHECK(taken > 0 && taken < paths.size() * kMutations);
+  CHECK(forgeries_used > paths.size() * kForgeries / 10);
 }
