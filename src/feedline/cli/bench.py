@@ -2,13 +2,12 @@ from typing import Annotated
 
 import typer
 
+from feedline.cli import data_options
 from feedline.cli.common import (
     AsJson,
     Data,
-    Name,
     PipelineName,
     Seconds,
-    Split,
     named_pipeline,
     report,
 )
@@ -17,10 +16,10 @@ from feedline.measure import describe, measure
 from feedline.sources.opening import open as open_dataset
 
 
+@data_options.with_data_options
 def bench(
+    arguments: data_options.OpenArguments,
     data: Data,
-    split: Split = None,
-    name: Name = None,
     pipeline: PipelineName = "imagenet-train",
     batch_size: int = 64,
     threads: Annotated[int | None, typer.Option(help="By default, all cores.")] = None,
@@ -28,7 +27,7 @@ def bench(
     as_json: AsJson = False,
 ) -> None:
     """Measure images a second, CPU time an image and memory on your own data."""
-    dataset, steps = open_dataset(data, split, name=name), named_pipeline(pipeline)
+    dataset, steps = open_dataset(data, **arguments), named_pipeline(pipeline)
     with Loader(
         dataset,
         steps,

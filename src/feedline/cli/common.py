@@ -15,8 +15,6 @@ from feedline.errors import ArgumentError, NotFoundError
 from feedline.pipeline import Pipeline
 
 Data = Annotated[str, typer.Argument(help="A dataset: a file, a folder or a pattern.")]
-Split = Annotated[str | None, typer.Option(help="The split, where the data has several.")]
-Name = Annotated[str | None, typer.Option(help="A TFDS dataset, such as imagenet2012:5.*.*.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Seconds = Annotated[float, typer.Option(help="How long to measure.")]
 PipelineName = Annotated[

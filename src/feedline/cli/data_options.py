@@ -1,12 +1,19 @@
 """The arguments of `open`, as options of a command."""
 
 import ast
+import functools
+import inspect
+from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
 
 from feedline.errors import ArgumentError
 
+OpenArguments = dict[str, Any]
+
+Split = Annotated[str | None, typer.Option(help="The split, where the data has several.")]
+Name = Annotated[str | None, typer.Option(help="A TFDS dataset, such as imagenet2012:5.*.*.")]
 Format = Annotated[str | None, typer.Option(help="The format, where the content leaves doubt.")]
 Classes = Annotated[str | None, typer.Option(help="A text file of class names in label order.")]
 Image = Annotated[str | None, typer.Option(help="The key, column, template or folder of images.")]
@@ -18,10 +25,33 @@ Settings = Annotated[
 ]
 
 
+def with_data_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command these options. Its first parameter gets them as arguments for `open`."""
+    options = inspect.signature(open_arguments).parameters
+
+    @functools.wraps(command)
+    def run(**given: Any) -> None:
+        command(open_arguments(**{name: given.pop(name) for name in options}), **given)
+
+    own = list(inspect.signature(command).parameters.values())[1:]
+    # Typer builds the command line from these two.
+    vars(run)["__signature__"] = inspect.Signature([*own, *options.values()])
+    run.__annotations__ = {one.name: one.annotation for one in (*own, *options.values())}
+    return run
+
+
 def open_arguments(
-    label: list[str] | None, settings: list[str] | None, **named: str | None
-) -> dict[str, Any]:
-    arguments: dict[str, Any] = {key: value for key, value in named.items() if value is not None}
+    split: Split = None,
+    name: Name = None,
+    format: Format = None,
+    classes: Classes = None,
+    image: Image = None,
+    label: Label = None,
+    mask: Mask = None,
+    settings: Settings = None,
+) -> OpenArguments:
+    named = {"split": split, "name": name, "format": format, "classes": classes, "image": image, "mask": mask}
+    arguments: OpenArguments = {key: value for key, value in named.items() if value is not None}
     if label:
         arguments["label"] = label[0] if len(label) == 1 else label
     for setting in settings or []:

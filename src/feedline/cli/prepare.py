@@ -11,7 +11,9 @@ from feedline.store.prepare import prepare as prepare_store
 from feedline.store.report import store_report, store_text
 
 
+@data_options.with_data_options
 def prepare(
+    arguments: data_options.OpenArguments,
     data: common.Data,
     to: Annotated[Path, typer.Option(help="A new or empty folder, or that of this store.")],
     pipeline: Annotated[
@@ -31,27 +33,9 @@ def prepare(
         bool, typer.Option("--overwrite", help="Replace a store of other data, steps or options.")
     ] = False,
     threads: Annotated[int | None, typer.Option(help="By default, all cores.")] = None,
-    split: common.Split = None,
-    name: common.Name = None,
-    format: data_options.Format = None,
-    classes: data_options.Classes = None,
-    image: data_options.Image = None,
-    label: data_options.Label = None,
-    mask: data_options.Mask = None,
-    settings: data_options.Settings = None,
     as_json: common.AsJson = False,
 ) -> None:
     """Run a pipeline's first steps once, and store the results as TFRecord. Resumes if stopped."""
-    arguments = data_options.open_arguments(
-        label,
-        settings,
-        split=split,
-        name=name,
-        format=format,
-        classes=classes,
-        image=image,
-        mask=mask,
-    )
     prepare_store(
         open_dataset(data, **arguments),
         None if pipeline is None else common.named_pipeline(pipeline),

@@ -10,7 +10,9 @@ from feedline.showing import preview as showing
 from feedline.sources.opening import open as open_dataset
 
 
+@data_options.with_data_options
 def preview(
+    arguments: data_options.OpenArguments,
     data: common.Data,
     pipeline: common.PipelineName = "imagenet-train",
     out: Annotated[Path, typer.Option(help="Where the sheet goes.")] = Path("feedline-preview.png"),
@@ -26,27 +28,9 @@ def preview(
     ] = None,
     seed: Annotated[int, typer.Option(min=0, help="Chooses the samples and the draws.")] = 0,
     tile: Annotated[int, typer.Option(min=32, help="The side of a tile, in pixels.")] = 160,
-    split: common.Split = None,
-    name: common.Name = None,
-    format: data_options.Format = None,
-    classes: data_options.Classes = None,
-    image: data_options.Image = None,
-    label: data_options.Label = None,
-    mask: data_options.Mask = None,
-    settings: data_options.Settings = None,
     as_json: common.AsJson = False,
 ) -> None:
     """Write a contact sheet of what a pipeline does, with labels, boxes and masks."""
-    arguments = data_options.open_arguments(
-        label,
-        settings,
-        split=split,
-        name=name,
-        format=format,
-        classes=classes,
-        image=image,
-        mask=mask,
-    )
     dataset, steps = open_dataset(data, **arguments), common.named_pipeline(pipeline)
     result = showing.preview(
         dataset, steps, out, samples=samples, indices=index or (), draws=draws, seed=seed, side=tile

@@ -10,6 +10,8 @@ from feedline.sources.fetched import Column
 
 def joined(parts: list[tuple[Ints, Column]], slots: int) -> Column:
     """One column from the parts that fill given slots. Other slots are blank."""
+    if len(parts) == 1 and len(parts[0][0]) == slots:
+        return parts[0][1].copy()
     arrays = [part for _, part in parts if isinstance(part, np.ndarray)]
     if len(arrays) == len(parts) and len({array.shape[1:] for array in arrays}) == 1:
         column = np.zeros((slots, *arrays[0].shape[1:]), np.result_type(*arrays))

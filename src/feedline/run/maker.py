@@ -88,59 +88,47 @@ class Maker:
 
     def finish(self, job: Job) -> list[Made]:
         """Applies the policies for bad samples and short batches, once every slot is filled."""
-        canvas, count = job.canvas, len(job.draws)
+        canvas = job.canvas
         canvas.pieces.sort(key=lambda piece: piece.slots[0])
-        errors = dict(
-            sorted((int(p.slots[r]), c) for p in canvas.pieces for r, c in p.errors.items())
-        )
-        asked = canvas.indices.copy()
-        valid = np.arange(len(asked)) < count
-        valid[list(errors)] = False
-        if self.skip_errors and self.last == "drop":
-            for slot in errors:
-                self._substitute(job, slot)
-                valid[slot] = True
-        elif not valid.any():
-            if errors and not self.skip_errors:
-                return [Made({}, job.tickets[0].after, 0, {int(asked[0]): errors[0]}, Costs())]
-            self._substitute(job, 0)  # Even a batch without samples needs its shapes.
+        causes = sorted((int(p.slots[r]), c) for p in canvas.pieces for r, c in p.errors.items())
+        bad = {slot: (int(canvas.indices[slot]), cause) for slot, cause in causes}
+        if len(bad) == len(job.draws) > 0 and not self.skip_errors:
+            return [Made({}, job.tickets[0].after, 0, dict([bad[0]]), Costs())]
+        blank = self._mend(job, list(bad))
 
         whole = assemble(canvas, self.plans.chain, self.channels_first)
-        all_valid = valid.all()
         if self.last == "pad":
-            if not all_valid:
-                zero_rows(whole, np.flatnonzero(~valid))
-                whole["index"][~valid] = len(self.data)
-            whole["valid"] = valid
-        costs: Costs = Costs()
+            if blank:
+                zero_rows(whole, np.array(blank))
+                whole["index"][blank] = len(self.data)
+            whole["valid"] = whole["index"] < len(self.data)
+        costs = Costs()
         for piece in canvas.pieces:
             costs.add(**piece.costs)
 
         made = []
         for start, ticket in zip(itertools.count(0, self.batch_size), job.tickets):
-            rows = slice(start, start + self.batch_size)
-            kept: Any = (
-                rows if all_valid or self.last == "pad" else start + np.flatnonzero(valid[rows])
-            )
-            own = {
-                int(asked[slot]): cause
-                for slot, cause in errors.items()
-                if start <= slot < rows.stop
-            }
-            batch = rows_of(whole, kept)
-            if self.plans.chain.batch_links and (self.skip_errors or not own):
+            end = min(start + self.batch_size, len(canvas.indices))
+            rows, gaps = slice(start, end), [slot for slot in blank if start <= slot < end]
+            shortened = gaps and self.last != "pad"
+            batch = rows_of(whole, np.setdiff1d(np.arange(start, end), gaps) if shortened else rows)
+            errors = dict(error for slot, error in bad.items() if start <= slot < end)
+            if self.plans.chain.batch_links and (self.skip_errors or not errors):
                 batch = self._through_batch_steps(batch, job.draws.take(rows), costs)
-            made.append(
-                Made(
-                    batch,
-                    ticket.after,
-                    int(np.count_nonzero(valid[rows])),
-                    own,
-                    costs,
-                )
-            )
+            made.append(Made(batch, ticket.after, end - start - len(gaps), errors, costs))
             costs = Costs()
         return made
+
+    def _mend(self, job: Job, bad: list[int]) -> list[int]:
+        """Substitutes where that is the policy, and gives the slots that hold no sample."""
+        slots = len(job.canvas.indices)
+        if self.skip_errors and self.last == "drop":
+            while bad:
+                self._substitute(job, bad.pop(0))
+        blank = [*bad, *range(len(job.draws), slots)]
+        if len(blank) == slots:
+            self._substitute(job, 0)  # Even a batch without samples needs its shapes.
+        return blank
 
     def _through_batch_steps(self, batch: Batch, draws: Draws, costs: Costs) -> Batch:
         started = time.perf_counter()
