@@ -1,4 +1,4 @@
-"""Stores that exist must keep opening. The pinned one is `sample_data()`, with zlib, in 2 shards."""
+"""Existing stores must keep opening. This one is `sample_data()`, with zlib, in 2 shards."""
 
 import json
 import shutil

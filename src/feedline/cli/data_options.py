@@ -50,7 +50,14 @@ def open_arguments(
     mask: Mask = None,
     settings: Settings = None,
 ) -> OpenArguments:
-    named = {"split": split, "name": name, "format": format, "classes": classes, "image": image, "mask": mask}
+    named = {
+        "split": split,
+        "name": name,
+        "format": format,
+        "classes": classes,
+        "image": image,
+        "mask": mask,
+    }
     arguments: OpenArguments = {key: value for key, value in named.items() if value is not None}
     if label:
         arguments["label"] = label[0] if len(label) == 1 else label
