@@ -36,7 +36,7 @@ def example_data(tmp_path, monkeypatch):
             records.write(example.SerializeToString())
 
 
-@pytest.mark.parametrize("page", ["views-and-targets", "from-tf-data"])
+@pytest.mark.parametrize("page", ["views-and-targets", "from-tf-data", "from-torchvision"])
 def test_the_examples_run(page):
     blocks = re.findall(r"```python\n(.*?)```", (DOCS / f"{page}.md").read_text("utf-8"), re.S)
     assert len(blocks) >= 3
