@@ -2,7 +2,9 @@ import os
 import shutil
 import unicodedata
 
+import numpy as np
 import pytest
+from PIL import Image
 from sources.pictures import labels, picture, write
 
 import feedline as fl
@@ -213,3 +215,42 @@ def test_what_open_refuses(tmp_path):
             fl.open(tmp_path, **arguments)
     with pytest.raises(fl.FeedlineError, match="from_arrays"):
         fl.open(3)
+
+
+@pytest.mark.parametrize("forms", [("NFC", "NFD"), ("NFD", "NFC")])
+def test_splits_may_spell_an_accent_differently(tmp_path, forms):
+    train, val = (unicodedata.normalize(form, "éclair") for form in forms)
+    write(tmp_path, f"train/{train}/1.jpg", "train/flan/1.jpg", f"val/{val}/1.jpg")
+    classes = sorted([train, "flan"])
+    assert fl.open(tmp_path, "train").classes == fl.open(tmp_path, "val").classes == classes
+    assert labels(fl.open(tmp_path, "val")) == [classes.index(train)]
+
+
+def test_a_text_file_of_labels_is_mentioned(tmp_path):
+    write(tmp_path, "train/a/1.jpg", "train/b/1.jpg", "val/images/1.jpg")
+    (tmp_path / "val/val_annotations.txt").write_text("1.jpg\tb\n")
+    with pytest.warns(DataWarning, match="If 'val_annotations.txt' has them"):
+        assert "label" not in fl.open(tmp_path, "val").fields
+
+
+@pytest.mark.parametrize("mode", ["RGB", "RGBA", "L", "P"])
+@pytest.mark.parametrize("rle", [False, True])
+def test_a_listed_tga_decodes(tmp_path, mode, rle):
+    image = Image.open(write(tmp_path, "a.png") / "a.png").convert(mode)
+    image.save(tmp_path / "b.tga", rle=rle)
+    pixels = fl.Pipeline(fl.Decode())(fl.open(tmp_path)[1]["image"])
+    assert np.array_equal(pixels, image.convert("RGB"))
+
+
+def test_a_listed_heic_is_named_as_one(tmp_path):
+    (tmp_path / "a.HEIC").write_bytes(b"\0\0\0\x18ftypheic\0\0\0\0mif1heic" + bytes(99))
+    with pytest.raises(fl.FeedlineError, match=r"a\.HEIC.* is a HEIC file"):
+        fl.Loader(fl.open(tmp_path), fl.Pipeline(fl.Decode()), batch_size=1).peek()
+
+
+@pytest.mark.parametrize("heading", ["label", "Classes", "class_name"])
+def test_a_heading_in_a_file_of_classes_gives_a_warning(tmp_path, heading):
+    root = write(tmp_path / "data", "cat/1.jpg", "dog/1.jpg")
+    (tmp_path / "names.txt").write_text(f"{heading}\ncat\ndog\n")
+    with pytest.warns(DataWarning, match="off by one"):
+        assert labels(fl.open(root, classes=tmp_path / "names.txt")) == [1, 2]

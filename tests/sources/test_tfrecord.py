@@ -254,3 +254,9 @@ def test_pickling_and_moving_keep_the_fingerprint(tmp_path):
         here.fingerprint() != fl.open(write_tfrecord(tmp_path / "a", labelled(3, 1))).fingerprint()
     )
     assert here.column("name") == ["a#0", "a#1", "a#2"]
+
+
+@pytest.mark.parametrize("pixels", [[0.5] * 12, [5] * 12])
+def test_pixels_in_a_list_of_numbers_are_named_as_the_cause(opened, pixels):
+    with pytest.raises(FormatError, match="'image' is a list of numbers"):
+        opened([{"image": pixels, "label": 1}], shape=(2, 2, 3))

@@ -9,7 +9,7 @@ import pytest
 from record_files import labelled, outcomes, picture, write, write_tar
 
 import feedline as fl
-from feedline.errors import ArgumentError, FormatError, NotFoundError
+from feedline.errors import ArgumentError, DataWarning, FormatError, NotFoundError
 
 JPEG, PNG = picture(0), picture(1, "PNG")
 
@@ -135,3 +135,12 @@ def test_the_archive_that_a_dataset_came_in_is_passed_over(tmp_path, unpacked):
     write_tar(tmp_path / "pets.tar.gz", [("pets/cat/a.jpg", PNG)], gzip.compress)
     write(tmp_path / unpacked, JPEG)
     assert list(fl.open(tmp_path)) == [{"image": JPEG, "label": 0}]
+
+
+@pytest.mark.filterwarnings("error::feedline.errors.DataWarning")
+def test_a_packed_folder_of_classes_says_that_it_has_no_labels(opened):
+    packed = [("pets/cat/0.jpg", JPEG), ("pets/dog/0.jpg", JPEG)]
+    with pytest.warns(DataWarning, match="'pets/cat', 'pets/dog', are not classes"):
+        assert "label" not in opened(packed).fields
+    assert len(opened(packed, label=False)) == 2
+    assert len(opened([("all/0.jpg", JPEG), ("all/1.jpg", JPEG)])) == 2

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import re
 import threading
 from collections.abc import Iterator
 from typing import Any
@@ -17,6 +18,9 @@ DEFAULT_MAX_PIXELS = 1 << 29
 
 # Pillow knows more, but some of those run other programs or decode while they open.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "JPEG2000")
+# TGA has no signature, so it is tried only where the palette flag and the image type fit.
+_TGA_START = re.compile(rb".(\0[\x02\x03\x0a\x0b]|\x01[\x01\x09])", re.DOTALL)
+_HEIF_START = re.compile(rb"....ftyp(hei[cxms]|hev[cx])", re.DOTALL)
 _ORIENTATION, _BITS_PER_SAMPLE = 0x0112, 0x0102
 _current = threading.local()
 
@@ -85,8 +89,9 @@ class Picture:
         pillow._decompression_bomb_check = _check_size
         _current.max_pixels = self._max_pixels
         image, self._unread = self._unread, None
+        formats = (*_FORMATS, "TGA") if _TGA_START.match(self._data) else _FORMATS
         try:
-            yield image or pillow.open(io.BytesIO(self._data), formats=_FORMATS)
+            yield image or pillow.open(io.BytesIO(self._data), formats=formats)
         except (ImageError, MemoryError):
             raise
         except pillow.UnidentifiedImageError:
@@ -97,6 +102,11 @@ class Picture:
 
 
 def _unidentified(data: bytes) -> str:
+    if _HEIF_START.match(data):
+        return (
+            "it is a HEIC file, which Pillow cannot read. Convert it, or read it with pillow-heif "
+            "in a Map before Decode"
+        )
     for name in _FORMATS:
         if image_module().OPEN[name][1](data[:16]):
             return f"it starts as a {name} file, but its header is cut off, damaged or unsupported"

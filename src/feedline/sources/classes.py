@@ -1,6 +1,7 @@
 """Class names: the `classes` argument, and turning names into labels."""
 
 import os
+import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -9,6 +10,8 @@ from feedline.errors import ArgumentError, FormatError, NotFoundError
 from feedline.sources.wording import some, warn
 
 ClassesArgument = str | os.PathLike[str] | Iterable[str | int] | Mapping[str, int]
+
+_HEADING = re.compile(r"(class|label|category|name)(e?s|[ _]?names?)?|categories", re.IGNORECASE)
 
 
 def read_text(path: str, encoding: str | None = None, other_way: str = "") -> str:
@@ -38,6 +41,11 @@ def class_names(classes: ClassesArgument) -> tuple[str, ...]:
         if not os.path.isfile(path):
             raise NotFoundError(f"classes= takes a list or a text file, and {path} is no file")
         names = read_names(path)
+        if names and _HEADING.fullmatch(names[0]):
+            warn(
+                f"{path}: the first line, {names[0]!r}, is taken as class 0. If it is a heading, "
+                "delete it, or every label is off by one. If it is a class, pass a list."
+            )
     elif isinstance(classes, Mapping):
         if set(classes.values()) != set(range(len(classes))):
             raise ArgumentError("classes= as a mapping must give each label from 0 up to one name")
@@ -51,13 +59,17 @@ def class_names(classes: ClassesArgument) -> tuple[str, ...]:
     return names
 
 
+def composed(name: str) -> str:
+    """macOS stores an accent as a character of its own, and editors and other systems do not."""
+    return unicodedata.normalize("NFC", name)
+
+
 def labels_of(where: str, names: Sequence[str], classes: Sequence[str]) -> list[int]:
     """The label of each of some distinct names."""
-    # macOS stores an accent as a character of its own, and editors do not.
     places: dict[str, list[int]] = {}
     for label, name in enumerate(classes):
-        places.setdefault(unicodedata.normalize("NFC", name), []).append(label)
-    found = {name: places.get(unicodedata.normalize("NFC", name), []) for name in names}
+        places.setdefault(composed(name), []).append(label)
+    found = {name: places.get(composed(name), []) for name in names}
     if unknown := [name for name, labels in found.items() if not labels]:
         raise FormatError(
             f"{where} has classes that are not in the class list: {some(unknown)}. "

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from feedline.errors import FormatError
-from feedline.sources.classes import warn_of_numbers_sorted_as_text
+from feedline.sources.classes import composed, warn_of_numbers_sorted_as_text
 from feedline.sources.index_cache import Index, Watch, cached_index
 from feedline.sources.listing import Tree, children, first_bytes, holds_images
 from feedline.sources.splits import is_plain_split_name, split_kind, without_split_word
@@ -127,6 +127,10 @@ def classes_of_all_splits(
     if root in splits:
         found = {os.path.basename(s): set(own if s == root else _class_folders(s)) for s in splits}
         main = max(found, key=lambda s: (bool(found[s]), split_kind(s) == "train", len(found[s])))
+        # Splits that went through different systems may spell one accent in two ways.
+        spelling = {composed(n): n for s in [*sorted(found), main] for n in sorted(found[s])}
+        found = {s: {spelling[composed(name)] for name in names} for s, names in found.items()}
+        classes = found[os.path.basename(root)]
         # A split that shares no class with the main one has folders of another meaning, such as
         # test/unknown, or is a split by class, as in few-shot learning.
         if classes & found[main]:

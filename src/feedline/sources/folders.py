@@ -1,6 +1,7 @@
 """Folders of images: one for each class, with or without split folders, or a flat one."""
 
 import os
+import re
 
 import numpy as np
 
@@ -26,6 +27,8 @@ from feedline.sources.texts import Texts
 from feedline.sources.wording import some, warn
 
 OPTIONS = frozenset({"label"})
+
+_TABLE = re.compile(r"\.[ct]sv$|(label|annotation).*\.txt$", re.IGNORECASE)
 
 
 def recognises(request: Request) -> Match:
@@ -96,7 +99,7 @@ def _refuse_masks(where: str, root: str, tree: Tree) -> None:
 
 def _mention_tables(where: str, folders: set[str]) -> None:
     tables = [name for folder in folders for name in children(folder).other_files]
-    if tables := sorted(name for name in tables if name.lower().endswith((".csv", ".tsv"))):
+    if tables := sorted(filter(_TABLE.search, tables)):
         warn(f"{where} opens without labels. If {some(tables, 3)} has them, open that.")
 
 

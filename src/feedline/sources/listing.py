@@ -15,8 +15,8 @@ from feedline.sources.index_cache import Index, Watch, cached_index
 from feedline.sources.paths import is_clutter
 from feedline.sources.texts import Texts
 
-# Some of these need a Pillow plug-in. Listing them gives an error where leaving them out would
-# lose samples in silence.
+# HEIC needs a Pillow plug-in. Listing it gives an error where leaving it out would lose samples
+# in silence.
 _IMAGE_SUFFIXES = {"jpg", "jpeg", "jpe", "jfif", "png", "apng", "bmp", "dib", "gif", "tif", "tiff"}
 _IMAGE_SUFFIXES |= {"webp", "ppm", "pgm", "pbm", "pnm", "tga", "jp2", "j2k", "avif", "heic", "heif"}
 _IMAGE_START = re.compile(

@@ -47,7 +47,10 @@ class Source(ABC):
 
     @abstractmethod
     def fingerprint(self) -> str:
-        """A `digest` of names, labels and sizes, free of absolute paths and file times."""
+        """A `digest` of which samples there are and their labels, free of paths and file times.
+
+        It need not notice that a file's content changed: `stamps` does.
+        """
 
     def stamps(self, indices: Indices) -> Stamps | None:
         """A hash of the size and times of each sample's file, now, which caches are checked by.

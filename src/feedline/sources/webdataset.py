@@ -23,7 +23,7 @@ from feedline.sources.records.source import RecordSource
 from feedline.sources.records.values import Framing, Kind, Taken, Wanted
 from feedline.sources.request import Match, Request
 from feedline.sources.source import Source, gather
-from feedline.sources.wording import some
+from feedline.sources.wording import some, warn
 
 OPTIONS = frozenset({"image", "label", "mask", "extra"})
 
@@ -65,6 +65,8 @@ def open_source(request: Request) -> Source:
             fields["label"], classes = stored_labels(
                 request.where, shards, layout.label(label), classes, others
             )
+    elif label is None:
+        _mention_folders(request.where, shards)
     if mask := layout.choose("mask", _MASKS):
         fields["mask"] = Strings(mask, as_text=False, required=True)
     for name in check_extras(request.options.get("extra", ()), fields):
@@ -210,6 +212,17 @@ class _Layout:
     def _first_values(self, member: Member) -> list[Any]:
         values = member.values(self._shards.peek(member.wanted))
         return [value for value in values if value is not None]
+
+
+def _mention_folders(where: str, shards: ScannedShards) -> None:
+    """A packed folder of classes is a valid WebDataset, but one without labels."""
+    assert shards.names
+    ends = shards.names.take(np.linspace(0, len(shards) - 1, 16, dtype=np.int64))
+    if len(folders := sorted({os.path.dirname(name) for name in ends})) > 1:
+        warn(
+            f"{where} opens without labels: folders in a tar, here {some(folders, 3)}, are not "
+            "classes. If they should be, unpack it. label=False silences this."
+        )
 
 
 def _is_unpacked_beside_itself(path: str) -> bool:

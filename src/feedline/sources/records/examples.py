@@ -57,6 +57,11 @@ def open_examples(
         raise FormatError(f"{request.where} holds no records")
     layout, options = _Layout(request, shards, hints), request.options
     image = layout.choose("image", (*hints.images, *_IMAGES), Kind.BYTES)
+    if image is None and (numbers := layout.first(_IMAGES)):
+        raise FormatError(
+            f"{request.where}: {numbers!r} is a list of numbers, and feedline reads an image only "
+            f"from bytes: an image file, or pixels written with .tobytes(). {layout.listing}"
+        )
     if image is None:
         raise FormatError(
             f"{request.where}: no feature has a usual name for an image. {layout.listing} "
