@@ -7,6 +7,7 @@ import sys
 
 import pytest
 from PIL import Image
+from record_files import write_tar
 from sources.pictures import picture, write
 from typer.testing import CliRunner
 
@@ -127,3 +128,12 @@ def test_a_mistake_ends_with_one_message(tmp_path):
     done = subprocess.run(command, capture_output=True, text=True)
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "", 1)
     assert "it is empty" in done.stderr
+
+
+def test_a_warning_is_one_line_without_a_place_in_the_source(tmp_path):
+    members = [("0.jpg", picture(0)), ("0.cls", "1"), ("1.jpg", picture(1))]
+    command = [sys.executable, "-m", "feedline", "inspect", write_tar(tmp_path / "a.tar", members)]
+    (line,) = subprocess.run(
+        command, capture_output=True, text=True, check=True
+    ).stderr.splitlines()
+    assert line.startswith("feedline: warning: ") and "1 bad samples" in line

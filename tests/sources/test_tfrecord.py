@@ -164,9 +164,7 @@ def test_raw_pixels_of_several_sizes(opened, dtype):
     data = opened([*samples, samples[0] | {"height": 2**62 + 4}])
     assert data.spec == fl.Spec([None, 5, 3], dtype)
     fetched = data.fetch(np.arange(4), Arena())
-    found = {
-        row: g.array[p] for g in fetched.images for row, p in zip(g.rows, g.picks, strict=True)
-    }
+    found = fetched.copied_images()
     assert sorted(found) == [0, 1, 2] and "bytes, not" in fetched.errors[3]
     for row, image in found.items():
         np.testing.assert_array_equal(image, images[row], strict=True)

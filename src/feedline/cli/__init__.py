@@ -1,6 +1,7 @@
 """The command line. Commands hold no logic of their own."""
 
 import sys
+import warnings
 
 import typer
 
@@ -30,7 +31,13 @@ app.command()(prepare)
 app.add_typer(cache.app, name="cache")
 
 
+def _plain_warning(message: Warning | str, *_: object, **__: object) -> str:
+    """Without a place in the source, which would be inside Typer."""
+    return f"feedline: warning: {message}\n"
+
+
 def main() -> None:
+    warnings.formatwarning = _plain_warning
     try:
         app()
     except (FeedlineError, OSError) as error:
