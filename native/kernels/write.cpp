@@ -63,11 +63,13 @@ struct Lanes {
 template <class T, class Put>
 void scale_run(const T* from, size_t count, const Lanes* pattern, int period, Put put) {
   size_t i = 0;
+  // Copies of the pattern stay in registers; `put` might be writing to the original.
   if (period == 1) {
-    for (; i < count; i += 8) put(i, (*pattern)(load_floats(from + i)));
+    for (const Lanes own = *pattern; i < count; i += 8) put(i, own(load_floats(from + i)));
   } else if (period == 3) {
+    const Lanes own[3] = {pattern[0], pattern[1], pattern[2]};
     for (; i + 24 <= count; i += 24) {
-      for (int k = 0; k < 3; ++k) put(i + 8 * k, pattern[k](load_floats(from + i + 8 * k)));
+      for (int k = 0; k < 3; ++k) put(i + 8 * k, own[k](load_floats(from + i + 8 * k)));
     }
   }
   for (int k = 0; i < count; i += 8, k = k + 1 == period ? 0 : k + 1) {

@@ -11,7 +11,7 @@ namespace {
 using namespace simd;
 
 // feedline.ops.colour.Base has the same values.
-enum class Base { constant, grey, mean, smooth };
+enum class Base { constant, grey, mean, smooth, channel_mean };
 
 // A row's grey values, made in `spare` if the image has colour.
 template <class T>
@@ -39,6 +39,13 @@ float mean_grey(const Image& in, T* spare) {
   for (int y = 0; y < in.shape.height; ++y) sum += total(grey_row(in, y, spare), in.shape.width);
   const double mean = sum / (double(in.shape.height) * in.shape.width);
   return float(kIsByte<T> ? std::floor(mean + 0.5) : mean);
+}
+
+template <class T>
+float channel_mean(const Image& in, int channel) {
+  double sum = 0;
+  for (int y = 0; y < in.shape.height; ++y) sum += total(in.row<T>(channel, y), in.shape.width);
+  return float(sum / (double(in.shape.height) * in.shape.width));
 }
 
 // A 3x3 mean in which the centre counts five times. The image's outer pixels stay as they are.
@@ -83,8 +90,12 @@ class Blend : public Op {
     const auto base = Base(base_.integer(sample));
     // Past this, every byte that differs from the base saturates; the cap keeps it inside an int.
     const auto factor = float(std::min(factor_.number(sample), kIsByte<T> ? 1e6 : 1e30));
-    const auto level =
-        splat<f32x8>(base == Base::mean ? mean_grey(in, spare) : float(constant_.number(sample)));
+    std::vector<float> levels(in.shape.channels, base == Base::mean
+                                                     ? mean_grey(in, spare)
+                                                     : float(constant_.number(sample)));
+    for (int c = 0; base == Base::channel_mean && c < in.shape.channels; ++c) {
+      levels[c] = channel_mean<T>(in, c);
+    }
     const Range range = range_;
     for (int y = 0; y < in.shape.height; ++y) {
       const T* plain = base == Base::grey ? grey_row(in, y, spare) : nullptr;
@@ -99,6 +110,7 @@ class Blend : public Op {
           fill_row(out.row<T>(c, y), in.shape.width,
                    [=](int x) { return mixed(x, load_floats(plain + x)); });
         } else {
+          const auto level = splat<f32x8>(levels[c]);
           fill_row(out.row<T>(c, y), in.shape.width, [=](int x) { return mixed(x, level); });
         }
       }

@@ -6,6 +6,13 @@
 namespace feedline {
 namespace {
 
+// For the rows of small images, a call of memcpy costs more than the copying.
+inline void copy_bytes(const uint8_t* from, size_t count, uint8_t* to) {
+  if (count < 16 || count > 32) return void(std::memcpy(to, from, count));
+  std::memcpy(to, from, 16);
+  std::memcpy(to + count - 16, from + count - 16, 16);
+}
+
 // A window that may reach outside the image, which is how padding is done too.
 class Crop : public Op {
  public:
@@ -52,14 +59,14 @@ class Crop : public Op {
   }
 
   template <class T>
-  void fill_around(const Image& in, Rect inside, const Image& out, int sample) const {
+  void fill_around(const Image in, Rect inside, const Image out, int sample) const {
     for (int c = 0; c < in.shape.channels; ++c) {
       std::fill_n(out.row<T>(c, out.region.top), out.plane_stride / sizeof(T),
                   T(fill_.of_channel(sample, c)));
       if (inside.empty()) continue;
       for (int y = inside.top; y < inside.bottom(); ++y) {
-        std::memcpy(out.row<T>(c, y) + (inside.left - out.region.left), in.row<T>(c, y),
-                    inside.width * sizeof(T));
+        copy_bytes(in.row(c, y), inside.width * sizeof(T),
+                   out.row(c, y) + (inside.left - out.region.left) * sizeof(T));
       }
     }
   }

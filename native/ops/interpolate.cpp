@@ -4,9 +4,8 @@
 #include <cmath>
 #include <utility>
 
+#include "kernels/rows.h"
 #include "kernels/taps.h"
-#include "op.h"
-#include "simd.h"
 
 namespace feedline {
 namespace {
@@ -57,18 +56,7 @@ struct Ruler {
 template <class Make>
 void put_row(const Image& out, int channel, int y, Make make) {
   const int width = out.region.width;
-  if (out.shape.type == Type::f32) {
-    float* to = out.row<float>(channel, y);
-    for (int x = 0; x < width; x += 8) store(to + x, make(x));
-    return;
-  }
-  uint8_t* to = out.row(channel, y);
-  const auto whole = [&](int x) {
-    return __builtin_convertvector(min(max(make(x), f32x8{}), splat<f32x8>(255)), i32x8);
-  };
-  for (int x = 0; x < width; x += 32) {
-    store(to + x, to_bytes(whole(x), whole(x + 8), whole(x + 16), whole(x + 24)));
-  }
+  with_type(out.shape.type, [&]<class T>(T) { fill_row(out.row<T>(channel, y), width, make); });
 }
 
 // put_row() asks for whole groups of 32 columns. The spare ones repeat the last.

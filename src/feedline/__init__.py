@@ -16,6 +16,7 @@ from feedline.steps.affine import RandomAffine, RandomRotation
 from feedline.steps.blur import GaussianBlur
 from feedline.steps.choice import RandomApply, RandomChoice
 from feedline.steps.colour import ColorJitter, Grayscale, RandomGrayscale, RandomSolarize
+from feedline.steps.colour_distortion import ColorDistortion
 from feedline.steps.crop import CenterCrop, CenterFraction, RandomCrop
 from feedline.steps.decode import Decode
 from feedline.steps.distorted_crop import RandomDistortedCrop
@@ -27,10 +28,13 @@ from feedline.steps.one_hot import OneHot
 from feedline.steps.pad import Pad
 from feedline.steps.policies.auto_augment import AutoAugment
 from feedline.steps.policies.rand_augment import RandAugment, TrivialAugmentWide
+from feedline.steps.policies.tensorflow import TFAutoAugment, TFRandAugment
 from feedline.steps.python import Map
+from feedline.steps.require_size import RequireSize
 from feedline.steps.resize import Resize
 from feedline.steps.resized_crop import RandomResizedCrop
 from feedline.steps.shortest_size import RandomShortestSize
+from feedline.steps.spline_warp import RandomSplineWarp
 from feedline.steps.standardize import Standardize, SubtractMean
 from feedline.steps.step import Step
 from feedline.steps.values import IMAGENET_MEAN, IMAGENET_STD, Normalize, Rescale, ToDtype
@@ -44,6 +48,7 @@ __all__ = [
     "BlockShuffle",
     "CenterCrop",
     "CenterFraction",
+    "ColorDistortion",
     "ColorJitter",
     "CutMix",
     "DataWarning",
@@ -73,8 +78,10 @@ __all__ = [
     "RandomRotation",
     "RandomShortestSize",
     "RandomSolarize",
+    "RandomSplineWarp",
     "RandomVerticalFlip",
     "RecordLayout",
+    "RequireSize",
     "Rescale",
     "Resize",
     "SampleError",
@@ -83,6 +90,8 @@ __all__ = [
     "Standardize",
     "Step",
     "SubtractMean",
+    "TFAutoAugment",
+    "TFRandAugment",
     "ToDtype",
     "TrivialAugmentWide",
     "Views",

@@ -50,6 +50,12 @@ EXAMPLES = [
     fl.Resize((70, 41), "bicubic", convention="tf"),
     fl.Resize((33, 20), "nearest", convention="tf1"),
     fl.Standardize(),
+    fl.ColorDistortion(0.4, 0.4, 0.4, 0.1),
+    fl.ColorDistortion(0.4, 0.4, 0.4, 0.1, "torch", ("BSHC", "SBCH"), "end"),
+    fl.GaussianBlur(5, padding_mode="constant"),
+    fl.RandomSplineWarp(8),
+    fl.TFAutoAugment(translate=20),
+    fl.TFRandAugment(translate=20, cutout=8),
     fl.SubtractMean(120),
     fl.ToDtype("bfloat16", scale=True),
     fl.Views(2, fl.RandomResizedCrop(20), stack="channels"),
@@ -81,7 +87,7 @@ def batches(step, *, before=(), optimise=True, threads=1, batch_size=16, layout=
 def test_every_public_step_has_an_example():
     public = [getattr(fl, name) for name in fl.__all__]
     steps = {kind for kind in public if isinstance(kind, type) and issubclass(kind, fl.Step)}
-    assert steps - {fl.Step} - WHOLE_BATCH == {type(step) for step in EXAMPLES}
+    assert steps - {fl.Step, fl.RequireSize} - WHOLE_BATCH == {type(step) for step in EXAMPLES}
 
 
 @each_example

@@ -83,3 +83,26 @@ def test_standardisation(cases, simd_level):
         if image.std():
             sample_deviation = (image - image.mean()) / image.std(ddof=1)
             assert np.abs(sample_deviation - expected).max() > 1e-4
+
+
+@pytest.mark.parametrize("name", ["brightness", "contrast", "saturation", "hue"])
+def test_colour(cases, name, simd_level):
+    for image, args, expected in cases(f"adjust_{name}"):
+        (amount,) = args.values()
+        found = gap(fl.ColorDistortion(**{name: (amount, amount)}, clip=None), image, expected)
+        if image.dtype == np.uint8:
+            assert found.max() <= 1 and found.mean() < 1e-3
+        else:
+            assert found.max() < 2e-6
+        near = amount - 0.02 if name == "hue" else amount + 0.05
+        missed = gap(fl.ColorDistortion(**{name: (near, near)}, clip=None), image, expected)
+        assert missed.mean() > (0.05 if image.dtype == np.uint8 else 2e-4)
+
+
+def test_grey(cases):
+    grey = fl.ColorDistortion(saturation=(0, 0), style="torch")
+    for image, _, expected in cases("rgb_to_grayscale"):
+        expected = expected.repeat(3, 2)
+        assert gap(grey, image, expected).mean() < (1e-3 if image.dtype == np.uint8 else 1e-7)
+        if image.dtype == np.uint8:
+            assert gap(fl.RandomGrayscale(1), image, expected).mean() > 0.05

@@ -17,6 +17,8 @@ class Base(IntEnum):
     MEAN = 2
     #: A 3x3 mean in which the centre counts five times, with the outer pixels unchanged.
     SMOOTH = 3
+    #: Each channel's own mean.
+    CHANNEL_MEAN = 4
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from feedline.ops.op import Op, Param, Sizes
+from feedline.spec import ValueRange
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,3 +31,14 @@ class Standardize(Op):
     """To float32 with mean 0 and variance 1 over the whole image."""
 
     fusable = True
+
+
+@dataclass(frozen=True, eq=False)
+class Saturate(Op):
+    """Scale the HSV saturation of floats, up to 1 at most, and clamp them to `range`."""
+
+    local = True
+
+    factor: Param
+    black: float
+    range: ValueRange

@@ -9,6 +9,7 @@ from feedline.steps.crop import CenterCrop, RandomCrop
 from feedline.steps.decode import Decode
 from feedline.steps.distorted_crop import RandomDistortedCrop
 from feedline.steps.flip import RandomHorizontalFlip
+from feedline.steps.one_hot import OneHot
 from feedline.steps.options import side
 from feedline.steps.resize import Resize
 from feedline.steps.standardize import Standardize, SubtractMean
@@ -18,19 +19,24 @@ from feedline.steps.values import ToDtype
 _CHANNEL_MEANS = (123.68, 116.78, 103.94)
 
 
-def cifar10(train: bool = True, *, dtype: Any = "float32") -> Pipeline:
+def cifar10(train: bool = True, *, dtype: Any = "float32", one_hot: bool = False) -> Pipeline:
     """Per-image standardisation; for training, after padding by 4, a 32x32 crop and a flip."""
     augment = [RandomCrop(32, padding=4), RandomHorizontalFlip()] if train else []
-    return Pipeline(Decode(), augment, Standardize(), cast(dtype))
+    return Pipeline(Decode(), augment, Standardize(), cast(dtype), [OneHot(10)] if one_hot else [])
 
 
 def resnet(
-    train: bool = True, size: int = 224, *, resize_size: int | None = None, dtype: Any = "float32"
+    train: bool = True,
+    size: int = 224,
+    *,
+    resize_size: int | None = None,
+    dtype: Any = "float32",
+    one_hot: bool | int = False,
 ) -> Pipeline:
     """A box-guided crop and a flip, or a centre crop; then the channel means come off 0..255.
 
     `resize_size` is the shorter side before the centre crop: 256 for a `size` of 224, and in that
-    proportion for others.
+    proportion for others. `one_hot` is True for 1,000 classes, or their number.
     """
     size = side("size", size)
     if train:
@@ -39,7 +45,8 @@ def resnet(
     else:
         shorter = round(size * 256 / 224) if resize_size is None else resize_size
         geometry = [Resize(shorter, convention="tf1"), CenterCrop(size, rounding="down")]
-    return Pipeline(Decode(), geometry, SubtractMean(_CHANNEL_MEANS), cast(dtype))
+    labels = [OneHot(1000 if one_hot is True else one_hot)] if one_hot else []
+    return Pipeline(Decode(), geometry, SubtractMean(_CHANNEL_MEANS), cast(dtype), labels)
 
 
 def cast(dtype: Any) -> list[Step]:

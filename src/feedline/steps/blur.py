@@ -1,12 +1,13 @@
 from dataclasses import dataclass
 from typing import Any
 
-from feedline.arguments import interval, several, whole
+from feedline.arguments import interval, one_of, several, whole
 from feedline.errors import ArgumentError
 from feedline.ops.filters import Blur, gaussian_taps
 from feedline.ops.op import Op, Sizes
 from feedline.rng import Draws
 from feedline.spec import Spec
+from feedline.steps.options import BORDERS
 from feedline.steps.step import Params, Step
 
 _LARGEST_KERNEL = 4095
@@ -14,13 +15,15 @@ _LARGEST_KERNEL = 4095
 
 @dataclass(frozen=True)
 class GaussianBlur(Step):
-    """Blur with a standard deviation drawn from the range `sigma`, reflecting at the edges.
+    """Blur with a standard deviation drawn from the range `sigma`.
 
-    `kernel_size` is one odd number or, as in torchvision, (width, height).
+    `kernel_size` is one odd number or, as in torchvision, (width, height). `padding_mode` says what
+    lies beyond the edges; "constant" is zeros, as in a TensorFlow convolution.
     """
 
     kernel_size: Any
     sigma: Any = (0.1, 2.0)
+    padding_mode: str = "reflect"
 
     def __post_init__(self) -> None:
         sides = [whole("kernel_size", n, 1, _LARGEST_KERNEL) for n in several(self.kernel_size)]
@@ -32,6 +35,7 @@ class GaussianBlur(Step):
         self.settle(
             kernel_size=(sides[0], sides[-1]),
             sigma=interval("sigma", sigma * 2 if len(sigma) == 1 else sigma, 1e-9),
+            padding_mode=one_of("padding_mode", self.padding_mode, BORDERS),
         )
 
     def draw(self, rng: Draws, sizes: Sizes) -> Params:
@@ -40,4 +44,4 @@ class GaussianBlur(Step):
     def lower(self, params: Params, sizes: Sizes, spec: Spec) -> list[Op]:
         taps = {side: gaussian_taps(params["sigma"], side // 2) for side in set(self.kernel_size)}
         width, height = self.kernel_size
-        return [Blur(taps[height], taps[width])]
+        return [Blur(taps[height], taps[width], self.padding_mode)]

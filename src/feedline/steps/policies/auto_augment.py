@@ -5,7 +5,7 @@ import numpy as np
 
 from feedline.arguments import one_of
 from feedline.ops.op import Sizes
-from feedline.rng import Draws, Floats
+from feedline.rng import Draws, Floats, Ints
 from feedline.steps.options import NO_FILL
 from feedline.steps.policies.edits import Edit, Policy
 from feedline.steps.policies.learned import POLICIES
@@ -13,13 +13,19 @@ from feedline.steps.policies.magnitudes import with_amounts
 from feedline.steps.step import Params
 
 
-def _table(text: str) -> Floats:
+def pairs_table(text: str) -> Floats:
     """[edit, probability or magnitude; first or second; pair]."""
     pairs = [[half.split() for half in pair.split(",")] for pair in text.split(";")]
     return np.array([[(Edit[name], float(p), int(m)) for name, p, m in pair] for pair in pairs]).T
 
 
-_TABLES = {name: _table(text) for name, text in POLICIES.items()}
+def pick_pair(table: Floats, rng: Draws) -> tuple[Ints, Ints]:
+    """Two edits and their magnitudes for each sample. Each edit happens with its probability."""
+    edit, p, magnitude = table[:, :, rng.below(table.shape[2])]
+    return edit.astype(np.int64) * (rng.uniform(count=2) < p), magnitude.astype(np.int64)
+
+
+_TABLES = {name: pairs_table(text) for name, text in POLICIES.items()}
 
 
 @dataclass(frozen=True)
@@ -36,7 +42,4 @@ class AutoAugment(Policy):
         self.settle(policy=one_of("policy", name, _TABLES))
 
     def draw(self, rng: Draws, sizes: Sizes) -> Params:
-        table = _TABLES[self.policy]
-        edit, p, magnitude = table[:, :, rng.below(table.shape[2])]
-        edit = edit.astype(np.int64) * (rng.uniform(count=2) < p)
-        return with_amounts(edit, magnitude.astype(np.int64), 10, rng, sizes)
+        return with_amounts(*pick_pair(_TABLES[self.policy], rng), 10, rng, sizes)

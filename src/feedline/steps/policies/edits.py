@@ -88,15 +88,16 @@ def edit_ops(
     value_range: ValueRange,
     filters: dict[str, Any],
     fill: Fill,
+    corner: float = 0.0,
 ) -> list[Op]:
     """The ops for edits and amounts of shape [rounds, samples].
 
     `filters` says which of them each kind of interpolation is for. SolarizeAdd and GaussianBlur
-    get ops only if they are `possible`.
+    get ops only if they are `possible`. Shears are about the point (`corner`, `corner`).
     """
     picked = edit == _EDITS
     black, level = value_range[0], (value_range[1] - value_range[0]) / 255
-    matrix = _matrices(picked[: Edit.Rotate + 1] * amount, picked[Edit.Rotate], sizes)
+    matrix = _matrices(picked[: Edit.Rotate + 1] * amount, picked[Edit.Rotate], sizes, corner)
     moves = picked[Edit.ShearX : Edit.Rotate + 1].any(0)
     warps = {name: moves & chosen for name, chosen in filters.items()}
     base = _BASES[edit]
@@ -125,9 +126,12 @@ def edit_ops(
     return ops
 
 
-def _matrices(amounts: Floats, rotates: Any, sizes: Sizes) -> Floats:
+def _matrices(amounts: Floats, rotates: Any, sizes: Sizes, corner: float) -> Floats:
     """`amounts` has a row for each geometric edit, which is zero where it was not picked."""
     _, shear_x, shear_y, across, down, angle = amounts
     cos, sin = cos_and_sin(angle)
-    centre = (rotates * (sizes.width / 2), rotates * (sizes.height / 2))
+    centre = (
+        np.where(rotates, sizes.width / 2, corner),
+        np.where(rotates, sizes.height / 2, corner),
+    )
     return matrices((cos, shear_x - sin, shear_y + sin, cos), centre, (across, down))

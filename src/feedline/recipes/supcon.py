@@ -1,0 +1,124 @@
+"""The multi-view input of Supervised Contrastive Learning."""
+
+from typing import Any
+
+from feedline.arguments import number, numbers, one_of, probability, several, whole
+from feedline.errors import ArgumentError
+from feedline.pipeline import Pipeline
+from feedline.recipes.resnet import cast
+from feedline.steps.blur import GaussianBlur
+from feedline.steps.choice import RandomApply
+from feedline.steps.colour_distortion import ColorDistortion
+from feedline.steps.crop import CenterCrop, CenterFraction
+from feedline.steps.decode import Decode
+from feedline.steps.distorted_crop import RandomDistortedCrop
+from feedline.steps.flip import RandomHorizontalFlip
+from feedline.steps.options import side
+from feedline.steps.policies.tensorflow import TFAutoAugment, TFRandAugment
+from feedline.steps.require_size import RequireSize
+from feedline.steps.resize import Resize
+from feedline.steps.spline_warp import RandomSplineWarp
+from feedline.steps.step import Step
+from feedline.steps.values import Normalize, Rescale
+from feedline.steps.views import Views
+
+_TYPES = ("simclr", "stacked_randaugment", "randaugment", "autoaugment", "identity")
+_STATISTICS = {"cifar10": ((-0.0172, -0.0356, -0.107), (0.4046, 0.3988, 0.402))}
+
+
+def supcon(
+    train: bool = True,
+    size: int = 224,
+    views: int = 2,
+    *,
+    crop_area_range: tuple[float, float] = (0.08, 1.0),
+    augmentation_type: Any = "simclr",
+    augmentation_magnitude: float = 0.5,
+    use_pytorch_color_jitter: bool = False,
+    blur_probability: float = 0.5,
+    defer_blurring: bool = True,
+    warp_probability: float = 0.0,
+    eval_crop_method: Any = "resize_then_crop",
+    crop_padding: int = 32,
+    image_mean_std: Any = None,
+    apply_whitening: bool = True,
+    dtype: Any = "float32",
+) -> Pipeline:
+    """Independent views on -1..1, stacked on the channel axis. The options have SupCon's names.
+
+    In evaluation only the first view is the plain one; the others are augmented as in training.
+
+    Args:
+        augmentation_type: "simclr", "stacked_randaugment", "randaugment", "autoaugment" or
+            "identity".
+        augmentation_magnitude: The jitter's strength, or RandAugment's level from 0 to 10.
+            0 switches every type off.
+        defer_blurring: Blur after whitening, in training only, whatever the magnitude.
+        eval_crop_method: "resize_then_crop", "crop_then_resize", "crop_then_distort" or
+            "identity".
+        image_mean_std: (mean, std) on the -1..1 scale, or "cifar10", to whiten with.
+    """
+    size, views = side("size", size), whole("views", views, 1, 1024)
+    kind = one_of("augmentation_type", _name(augmentation_type), _TYPES)
+    magnitude = number("augmentation_magnitude", augmentation_magnitude)
+    warp = _sometimes(RandomSplineWarp(23 * size / 224), "warp_probability", warp_probability)
+    gaussian = GaussianBlur(size // 20 * 2 + 1, padding_mode="constant")
+    blur = _sometimes(gaussian, "blur_probability", blur_probability)
+    if kind not in ("simclr", "stacked_randaugment"):
+        warp = blur = []
+    augment = [*_augment(kind, magnitude, use_pytorch_color_jitter), *warp] if magnitude > 0 else []
+    whiten = _whiten(image_mean_std) if apply_whitening and image_mean_std is not None else []
+    if defer_blurring:
+        values = whiten + blur if train else whiten
+    else:
+        values = blur + whiten if magnitude > 0 else whiten
+
+    resize = Resize((size, size), convention="tf1", dtype="uint8")
+    crop = RandomDistortedCrop(crop_area_range, use_boxes=False, fallback="square")
+    drawn = [crop, resize, RandomHorizontalFlip(), augment, Rescale(-1, 1), values]
+    padded = size + whole("crop_padding", crop_padding)
+    plain = {
+        "resize_then_crop": [
+            Resize(padded, convention="tf1", dtype="uint8"),
+            CenterCrop(size, rounding="up"),
+        ],
+        "crop_then_resize": [CenterFraction(size / padded, square=True), resize],
+        "crop_then_distort": [CenterFraction(size / padded), resize],
+        "identity": [RequireSize(size)],
+    }
+    method = one_of("eval_crop_method", _name(eval_crop_method), plain)
+    first = drawn if train else [plain[method], Rescale(-1, 1), whiten]
+    return Pipeline(Decode(), Views([first, *[drawn] * (views - 1)], stack="channels"), cast(dtype))
+
+
+def _name(choice: Any) -> str:
+    """From text in any case, or a member of SupCon's enums."""
+    return str(getattr(choice, "name", choice)).lower()
+
+
+def _sometimes(step: Step, name: str, p: float) -> list[Step]:
+    return [RandomApply(step, p)] if probability(name, p) else []
+
+
+def _augment(kind: str, magnitude: float, torch_style: bool) -> list[Step]:
+    if kind == "identity":
+        return []
+    if kind == "autoaugment":
+        return [TFAutoAugment()]
+    if kind == "randaugment":
+        return [TFRandAugment(magnitude=number("augmentation_magnitude", magnitude, 0, 10))]
+    number("augmentation_magnitude", magnitude, 0, 2.5 if torch_style else 1.25)
+    spread, style = 0.8 * magnitude, "torch" if torch_style else "tf"
+    jitter = ColorDistortion(spread, spread, spread, 0.2 * magnitude, style)
+    grey = ColorDistortion(saturation=(0, 0), style="torch")
+    stacked = [TFRandAugment()] if kind == "stacked_randaugment" else []
+    return [RandomApply(jitter, 0.8), *stacked, RandomApply(grey, 0.2)]
+
+
+def _whiten(statistics: Any) -> list[Step]:
+    if isinstance(statistics, str):
+        statistics = _STATISTICS[one_of("image_mean_std", statistics, _STATISTICS)]
+    if len(pair := several(statistics)) != 2:
+        raise ArgumentError(f"image_mean_std must be (mean, std), not {statistics!r}")
+    means = [(number("a mean on the -1..1 scale", m, -1, 1) + 1) / 2 for m in several(pair[0])]
+    return [Normalize(means, [std / 2 for std in numbers("std", pair[1], 0)])]
