@@ -73,9 +73,10 @@ def main() -> None:
     missed = []
     print("| Layout | Order | Open, s | State loaded, s | First batch, s |\n|---|---|--:|--:|--:|")
     with tempfile.TemporaryDirectory() as scratch:
-        os.environ["FEEDLINE_CACHE_DIR"] = f"{scratch}/cache"
+        folder = args.keep or Path(scratch)
+        os.environ["FEEDLINE_CACHE_DIR"] = f"{folder}/cache"
         for layout in args.layouts:
-            if not (root := (args.keep or Path(scratch)) / f"{layout}-{args.samples}").exists():
+            if not (root := folder / f"{layout}-{args.samples}").exists():
                 BUILDERS[layout](root, args.samples)
             for order in ORDERS:
                 row = measure(root, order)

@@ -162,8 +162,8 @@ def _balanced(data: Dataset) -> Floats:
             'weights="balanced" needs one whole-number label for each sample. '
             "Pass a weight for each sample instead."
         )
-    _, classes, sizes = np.unique(labels, return_inverse=True, return_counts=True)
-    weights: Floats = 1 / sizes[classes]
+    classes, sizes = np.unique(labels, return_counts=True)
+    weights: Floats = (1 / sizes)[np.searchsorted(classes, labels)]
     return weights
 
 
