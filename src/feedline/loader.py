@@ -8,7 +8,6 @@ import itertools
 import math
 import os
 import sys
-import time
 import weakref
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from types import MappingProxyType
@@ -18,6 +17,7 @@ from feedline.arguments import one_of, several, whole
 from feedline.errors import ArgumentError, ClosedError
 from feedline.pipeline import Pipeline
 from feedline.plan.check import check, check_fields, output_dtype
+from feedline.run import passes
 from feedline.run import state as states
 from feedline.run.agreement import Agreement
 from feedline.run.bad_samples import BadSamples
@@ -26,7 +26,7 @@ from feedline.run.cores import default_threads
 from feedline.run.costs import Costs
 from feedline.run.handover import handover_for
 from feedline.run.maker import Made, Maker
-from feedline.run.order import Cursor, Order, Ticket
+from feedline.run.order import Order, Ticket
 from feedline.run.pace import Pace, in_order
 from feedline.run.place import Mark, Place
 from feedline.run.ranks import Shard
@@ -310,51 +310,16 @@ class Loader:
         return self._order_for(*self._shard.read())
 
     def _pass(self) -> Generator[Any, None, None]:
-        order, place, span = self._order(), self.sampler, self.sampler.span(self._epochs)
-        with (
-            contextlib.closing(self._made_from(order, span.start, span.end_epoch)) as batches,
-            self._agreement.checking(order, self._identity, span.start) as compare_ranks,
-        ):
-            for step in itertools.count():
-                if step and place.restored:
-                    raise ClosedError("a state was loaded during this pass. Start a new one.")
-                asked = time.perf_counter()
-                made = next(batches, None)
-                self._open_maker()
-                waited = time.perf_counter() - asked
-                if made:
-                    compare_ranks()
-                    self._bad.report(made.errors)
-                if not step:
-                    place.begin()
-                if not made:
-                    return place.finish(span)
-                place.advance(span, made.after)
-                # Some trainers count batches and never ask for one more, so the threads end now.
-                if made.after.epoch == span.end_epoch:
-                    batches.close()
-                self._costs.add(**made.costs, samples=made.samples, batches=1)
-                self._costs.add(wait=waited, start=0 if step else waited)
-                # No name here may keep the batch, or its memory could not be reused in time.
-                ready = [self._hand_over(made)]
-                del made
-                left = time.perf_counter()
-                yield ready.pop()
-                self._costs.add(away=time.perf_counter() - left)
-
-    def _made_from(
-        self, order: Order, start: Cursor, end_epoch: int | None
-    ) -> Generator[Made, None, None]:
-        """Remakes the waiting batches if `mixup_enabled` changes, so timing never shows."""
-        while True:
-            mixing = self._open_maker().mixing
-            tickets = order.tickets(start, end_epoch)
-            with contextlib.closing(self._made(tickets, self._pace)) as batches:
-                while mixing == self._open_maker().mixing:
-                    if not (ready := list(itertools.islice(batches, 1))):
-                        return
-                    start = ready[0].after
-                    yield ready.pop()
+        order, span = self._order(), self.sampler.span(self._epochs)
+        yield from passes.Pass(
+            span,
+            self.sampler,
+            self._bad,
+            self._costs,
+            self._open_maker,
+            lambda start: self._made(order.tickets(start, span.end_epoch), self._pace),
+            self._hand_over,
+        ).run(self._agreement.checking(order, self._identity, span.start))
 
     def _made(self, tickets: Iterator[Ticket], pace: Pace) -> Generator[Made, None, None]:
         maker = self._open_maker()

@@ -48,6 +48,14 @@ def test_memory_is_reused_once_let_go(prefetch):
     assert len({block.ctypes.data for block in blocks}) <= 8
 
 
+def test_large_batches_are_private_to_a_forked_child_and_outlive_the_loader():
+    with loader_of(pipeline=fl.Resize((128, 128))) as loader:
+        image = loader.peek()["image"]
+    before = image.copy()
+    in_a_fork(lambda: image.fill(0))
+    assert image.ctypes.data % 64 == 0 and before.any() and np.array_equal(image, before)
+
+
 def as_tensor(image):
     return pytest.importorskip("torch").from_numpy(image)[1:]
 

@@ -38,4 +38,4 @@ class BadSamples:
                     "`feedline check DATA` lists every bad file."
                 )
             self.skipped[index] = message
-            warnings.warn(f"skipped {message}", DataWarning, stacklevel=3)
+            warnings.warn(f"skipped {message}", DataWarning, stacklevel=4)

@@ -1,6 +1,8 @@
 """Batch memory. Page faults on a fresh batch cost more than resizing into it, so it is reused."""
 
+import contextlib
 import math
+import mmap
 import threading
 import weakref
 from collections.abc import Callable
@@ -17,6 +19,12 @@ ALIGNMENT = 64
 
 
 def aligned(size: int) -> Bytes:
+    if size >= 128 << 10:
+        # From malloc, the blocks of dropped loaders would stay behind in each thread's heap.
+        pages = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+        with contextlib.suppress(AttributeError, OSError):  # Only Linux has huge pages to ask for.
+            pages.madvise(mmap.MADV_HUGEPAGE)
+        return np.frombuffer(pages, np.uint8)
     memory = np.empty(size + ALIGNMENT, np.uint8)
     return memory[-memory.ctypes.data % ALIGNMENT :][:size]
 
