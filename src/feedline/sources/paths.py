@@ -21,6 +21,8 @@ def is_clutter(name: str) -> bool:
 
 def expand(pattern: str) -> list[str]:
     """The absolute paths that a path, brace pattern or glob names. A path that exists wins."""
+    if "\0" in pattern:
+        raise ArgumentError("this is a file's content, not a path. from_arrays takes such bytes.")
     pattern = os.path.expanduser(pattern)
     if os.path.exists(pattern):
         return [os.path.abspath(pattern)]
