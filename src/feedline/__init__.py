@@ -5,6 +5,8 @@ from feedline.errors import DataWarning, FeedlineError, SampleError, SpecError
 from feedline.loader import Loader
 from feedline.padding import pad_to_batch
 from feedline.pipeline import Pipeline
+from feedline.profiling.profiler import profile
+from feedline.profiling.report import Profile
 from feedline.run.sampling import BlockShuffle
 from feedline.sources.arrays import from_arrays
 from feedline.sources.dataset import Dataset
@@ -65,6 +67,7 @@ __all__ = [
     "OneHot",
     "Pad",
     "Pipeline",
+    "Profile",
     "RandAugment",
     "RandomAffine",
     "RandomApply",
@@ -100,5 +103,6 @@ __all__ = [
     "open",
     "pad_to_batch",
     "prepare",
+    "profile",
     "recipes",
 ]

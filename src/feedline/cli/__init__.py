@@ -12,6 +12,7 @@ from feedline.cli.demo import demo
 from feedline.cli.inspect import inspect
 from feedline.cli.prepare import prepare
 from feedline.cli.preview import preview
+from feedline.cli.profile import profile
 from feedline.errors import FeedlineError
 
 app = typer.Typer(
@@ -28,6 +29,7 @@ app.command()(inspect)
 app.command()(check)
 app.command()(preview)
 app.command()(prepare)
+app.command()(profile)
 app.add_typer(cache.app, name="cache")
 
 
