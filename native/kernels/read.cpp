@@ -18,10 +18,17 @@ Image read(const Array& pixels, Rect region, Scratch& scratch) {
     // Groups overlap rather than read past the caller's row, so the result may be a little wider.
     const int width = out.region.width = std::max(region.width, 32);
     const int left = out.region.left = std::min(region.left, pixels.width - width);
+    // The processor does not foresee the jump from one row of a crop to the next.
+    const ptrdiff_t ahead = 8 * pixels.row_stride, plane_stride = out.plane_stride;
     for (int y = region.top; y < region.bottom(); ++y) {
+      const uint8_t* from = pixels.at(y, left, 0);
+      uint8_t* to = out.row(0, y);
       for (int group = 0; group < width; group += 32) {
         const int x = std::min(group, width - 32);
-        unpack_rgb(pixels.at(y, left + x, 0), out.row(0, y) + x, out.plane_stride);
+        const auto later = reinterpret_cast<uintptr_t>(from + 3 * x) + ahead;
+        __builtin_prefetch(reinterpret_cast<const void*>(later));
+        __builtin_prefetch(reinterpret_cast<const void*>(later + 64));
+        unpack_rgb(from + 3 * x, to + x, plane_stride);
       }
     }
     return out.cut(region);

@@ -162,10 +162,12 @@ void RowResizer::make_row(const Image& in, int channel, int row, uint8_t* to) co
   }
   const int16_t* weights = &fixed_[size_t(row) * ((count + 1) & ~1)];
   const i32x8 half = splat<i32x8>(1 << (bits - 1));
-  for (int x = 0; x < width; x += 32) {
+  const auto pair_at = [=](int tap) { return (i16x16)splat<i32x8>(load<int32_t>(weights + tap)); };
+  const i16x16 first_pair = pair_at(0);
+  const auto make = [&](int x, int taps) __attribute__((always_inline)) {
     i32x8 sums[4] = {half, half, half, half};
     const auto add = [&](u8x32 upper, u8x32 lower, int tap) {
-      const auto pair = (i16x16)splat<i32x8>(load<int32_t>(weights + tap));
+      const i16x16 pair = tap ? pair_at(tap) : first_pair;
       const u8x32 low = zip_low(upper, lower), high = zip_high(upper, lower);
       sums[0] += dot_pairs((i16x16)zip_low(low, u8x32{}), pair);
       sums[1] += dot_pairs((i16x16)zip_high(low, u8x32{}), pair);
@@ -174,10 +176,16 @@ void RowResizer::make_row(const Image& in, int channel, int row, uint8_t* to) co
     };
     const auto pixels = [&](int tap) { return load<u8x32>(top + tap * stride + x); };
     int tap = 0;
-    for (; tap + 1 < count; tap += 2) add(pixels(tap), pixels(tap + 1), tap);
-    if (tap < count) add(pixels(tap), u8x32{}, tap);
+    for (; tap + 1 < taps; tap += 2) add(pixels(tap), pixels(tap + 1), tap);
+    if (tap < taps) add(pixels(tap), u8x32{}, tap);
     store(to + x, narrow(narrow(sums[0] >> bits, sums[1] >> bits),
                          narrow(sums[2] >> bits, sums[3] >> bits)));
+  };
+  // A bilinear enlargement, which is what most crops of stored images get, needs no inner loop.
+  if (count == 2) {
+    for (int x = 0; x < width; x += 32) make(x, 2);
+  } else {
+    for (int x = 0; x < width; x += 32) make(x, count);
   }
 }
 

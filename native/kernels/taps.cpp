@@ -81,15 +81,16 @@ Taps::Taps(const Axis& axis, Span wanted) : count(1), fraction_bits(14) {
   const Kernel kernel(axis);
   // No weight reaches 4 / stretch. This must not depend on `wanted`, or windows would round apart.
   fraction_bits += std::clamp(std::ilogb(kernel.stretch() / 2), 0, 8);
-  for (int output = wanted.start; output < wanted.end; ++output) {
-    const Span span = kernel.inputs(output);
-    count = std::max(count, span.end - span.start);
-  }
   first.resize(wanted.end - wanted.start);
+  std::vector<Span> inputs(first.size());
+  for (int i = 0; i < size(); ++i) {
+    inputs[i] = kernel.inputs(wanted.start + i);
+    count = std::max(count, inputs[i].end - inputs[i].start);
+  }
   weights.resize(first.size() * count);
   for (int i = 0; i < size(); ++i) {
     const int output = wanted.start + i;
-    const Span inside = kernel.inputs(output);
+    const Span inside = inputs[i];
     const Span span = axis.antialias ? inside : kernel.unclipped(output);
     const int start = std::min(inside.start, read.end - count);
     first[i] = start - read.start;

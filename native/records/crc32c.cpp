@@ -70,7 +70,11 @@ uint32_t crc32c(Bytes bytes, uint32_t before) {
   // Each step waits on the one before it, so three lanes run side by side and are joined after.
   for (; bytes.size() >= 3 * kLane; bytes = bytes.subspan(3 * kLane)) {
     uint32_t second = 0, third = 0;
+    // The processor does not foresee three short runs, and a slice of records outgrows its cache.
+    const uintptr_t ahead = reinterpret_cast<uintptr_t>(bytes.data()) + 6 * kLane;
+#pragma GCC unroll 2
     for (size_t at = 0; at < kLane; at += 8) {
+      if (at % 16 == 0) __builtin_prefetch(reinterpret_cast<const void*>(ahead + 3 * at));
       crc = add_word(crc, word(at));
       second = add_word(second, word(kLane + at));
       third = add_word(third, word(2 * kLane + at));
