@@ -33,7 +33,7 @@ from feedline.run.ranks import Shard
 from feedline.run.sampling import BlockShuffle, Sampling
 from feedline.run.stats import summarise
 from feedline.run.threads import Threads
-from feedline.sources.dataset import Dataset
+from feedline.sources.dataset import Dataset, require_samples
 from feedline.spec import dtype_name
 from feedline.steps.decode import Decode
 from feedline.steps.mix import mixes
@@ -104,13 +104,7 @@ class Loader:
     ) -> None:
         # Copies, by `replace` or pickle, are built from the same arguments.
         self._arguments = {name: value for name, value in locals().items() if name != "self"}
-        if not isinstance(data, Dataset):
-            raise ArgumentError(
-                f"Loader takes a dataset, not {type(data).__name__}. "
-                "Make one with open, from_arrays or from_sequence."
-            )
-        if not len(data):
-            raise ArgumentError("the dataset has no samples")
+        require_samples("Loader", data)
         if epochs == 0:
             raise ArgumentError(
                 "epochs=0 would give no batch. For an endless loader, use epochs=None."

@@ -21,14 +21,12 @@ from feedline.run.order import Cursor, Ticket
 from feedline.run.whole_batch import run_batch_steps
 from feedline.run.worker import Slice
 from feedline.sources.dataset import Dataset
-from feedline.sources.fetched import Arena
+from feedline.sources.fetched import thread_arena
 from feedline.steps.batch import WholeBatch
 
 _SUBSTITUTE_ATTEMPTS = 200
 # Marks a substitute's draws, so that it is not a copy of the same sample in its own place.
 _SUBSTITUTE_OCCURRENCE = np.array([1 << 20])
-
-_thread = threading.local()
 
 
 class Made(NamedTuple):
@@ -149,7 +147,7 @@ class Maker:
     def _fill(self, canvas: Canvas, start: int, draws: Draws) -> Piece:
         """Makes the samples from slot `start` on, and gives the last piece of them."""
         started = time.perf_counter()
-        for part in self._feed.parts(canvas.indices[start : start + len(draws)], _arena()):
+        for part in self._feed.parts(canvas.indices[start : start + len(draws)], thread_arena()):
             seconds = time.perf_counter() - started
             piece = Slice(
                 part.plans, canvas, start + part.rows, draws.take(part.rows), self.name
@@ -178,10 +176,3 @@ class Maker:
             f"{_SUBSTITUTE_ATTEMPTS} samples drawn at random were all bad. "
             f"The last was {self.name(int(index[0]))}: {piece.errors[0]}"
         )
-
-
-def _arena() -> Arena:
-    if not hasattr(_thread, "arena"):
-        _thread.arena = Arena()
-    arena: Arena = _thread.arena
-    return arena

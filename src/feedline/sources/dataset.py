@@ -211,6 +211,16 @@ class Dataset:
         return OutOfRangeError(f"index {index:,} is outside a dataset of {len(self):,} samples")
 
 
+def require_samples(taker: str, data: object) -> None:
+    if not isinstance(data, Dataset):
+        raise ArgumentError(
+            f"{taker} takes a dataset, not {type(data).__name__}. "
+            "Make one with open, from_arrays or from_sequence."
+        )
+    if not len(data):
+        raise ArgumentError("the dataset has no samples")
+
+
 def _own(value: Any) -> Any:
     """A value that the caller may keep and change."""
     if isinstance(value, np.generic):

@@ -1,5 +1,6 @@
 """What a dataset hands to a worker for a slice of a batch."""
 
+import threading
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -36,6 +37,16 @@ class Arena:
         if len(self._memory) != size:  # Shrinks again after one huge file.
             self._memory = np.empty(size, np.uint8)
         return self._memory
+
+
+_thread = threading.local()
+
+
+def thread_arena() -> Arena:
+    if not hasattr(_thread, "arena"):
+        _thread.arena = Arena()
+    arena: Arena = _thread.arena
+    return arena
 
 
 @dataclass(frozen=True)

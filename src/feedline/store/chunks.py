@@ -1,7 +1,6 @@
 """Turns a few samples into records. A chunk is the unit of parallel work and of resuming."""
 
 import json
-import threading
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -15,7 +14,7 @@ from feedline.plan.chain import Link
 from feedline.run.prefix import Prepared, run_prefix
 from feedline.run.worker import SHORT_SLICE
 from feedline.sources.dataset import Dataset
-from feedline.sources.fetched import Arena, Indices, Stamps
+from feedline.sources.fetched import Indices, Stamps, thread_arena
 from feedline.sources.file_reader import MAX_SAMPLE_BYTES
 from feedline.sources.stored.manifest import spec_to_json
 from feedline.spec import ENCODED
@@ -24,7 +23,6 @@ from feedline.store.example import to_record
 from feedline.store.lossy import Lossy
 
 _SMALL_IMAGE_VALUES, _CHUNK_OF_SMALL_IMAGES = 64 * 64 * 3, 128
-_thread = threading.local()
 
 
 @dataclass
@@ -85,7 +83,7 @@ class ChunkMaker:
     def make(self, span: range, names: list[str]) -> tuple[Chunk, list[bytes]]:
         chunk, records, indices = Chunk(span.start, span.stop), [], np.arange(span.start, span.stop)
         for prepared in (
-            run_prefix(self.data, self.links, indices, _arena())
+            run_prefix(self.data, self.links, indices, thread_arena())
             if self.links
             else untouched(self.data, indices)
         ):
@@ -128,7 +126,7 @@ class ChunkMaker:
 def untouched(data: Dataset, indices: Indices) -> Iterator[Prepared]:
     """The samples as they are stored."""
     while len(indices):
-        fetched = data.fetch(indices, _arena())
+        fetched = data.fetch(indices, thread_arena())
         samples = {
             int(indices[row]): {"image": image}
             | {name: column[row] for name, column in fetched.fields.items()}
@@ -151,10 +149,3 @@ def content_stamps(data: Dataset, indices: Indices) -> Stamps:
 
 def _payload(sample: Sample) -> bytes:
     return to_record(sample, "", "none").framed[:-4]
-
-
-def _arena() -> Arena:
-    if not hasattr(_thread, "arena"):
-        _thread.arena = Arena()
-    arena: Arena = _thread.arena
-    return arena

@@ -15,7 +15,7 @@ from feedline.pipeline import Pipeline
 from feedline.plan.chain import arrange
 from feedline.plan.check import check
 from feedline.run.cores import default_threads
-from feedline.sources.dataset import Dataset
+from feedline.sources.dataset import Dataset, require_samples
 from feedline.sources.fetched import Arena
 from feedline.sources.opening import open as open_dataset
 from feedline.sources.source import digest
@@ -75,13 +75,7 @@ def prepare(
         overwrite: Replace a store of other data, steps or options.
         threads: By default, this process's share of the cores.
     """
-    if not isinstance(data, Dataset):
-        raise ArgumentError(
-            f"prepare takes a dataset, not {type(data).__name__}. "
-            "Make one with open, from_arrays or from_sequence."
-        )
-    if not len(data):
-        raise ArgumentError("the dataset has no samples")
+    require_samples("prepare", data)
     folder = StoreFolder(_local_folder(to))
     pipeline = Pipeline(() if pipeline is None else pipeline)
     check(arrange(pipeline.steps), data.spec)
