@@ -21,6 +21,7 @@ from pathlib import Path
 from PIL import Image
 
 import feedline as fl
+from feedline.plan.choose import ONLINE
 
 PHOTOS = Path(__file__).resolve().parents[2] / "shared" / "data" / "imagenet500"
 AUTO_TOLERANCE, ESTIMATE_TOLERANCE = 0.10, 0.20
@@ -92,16 +93,21 @@ def auto(data: fl.Dataset, pipeline: fl.Pipeline) -> bool:
 def estimate(data: fl.Dataset, pipeline: fl.Pipeline) -> bool:
     found = fl.profile(data, pipeline, samples=[0.2, "all"], seconds=0.5)
     whole = {result.name: result for result in found if result.samples == len(data)}
+    sample = {result.name: result for result in found if result.samples < len(data)}
     errors = []
-    print(f"{'strategy':14}{'size':>8}{'error':>8}{'speed':>9}{'error':>8}")
-    for part in (result for result in found if result.samples < len(data)):
+    print(f"{'strategy':14}{'size':>8}{'error':>8}{'speed':>9}{'error':>8}{'by CPU':>8}")
+    for part in sample.values():
         true = whole[part.name]
         size = part.stored_bytes / true.stored_bytes - 1
         fast = found.speedup(part) / found.speedup(true) - 1
+        # The same error in CPU time, which other work on the machine disturbs less.
+        saved = [
+            of[ONLINE].cpu_us_per_image / of[part.name].cpu_us_per_image for of in (sample, whole)
+        ]
         errors += [abs(size), abs(fast)]
         print(
             f"{part.name:14}{true.relative_size:7.2f}x{size:+8.1%}"
-            f"{found.speedup(true):8.2f}x{fast:+8.1%}"
+            f"{found.speedup(true):8.2f}x{fast:+8.1%}{saved[0] / saved[1] - 1:+8.1%}"
         )
     print(f"the largest error is {max(errors):.0%}")
     return max(errors) <= ESTIMATE_TOLERANCE

@@ -124,15 +124,15 @@ def profile(
         progress("Profiling", len(todo) * len(counts or [1])) as advance,
     ):
         bench = Bench(pipeline, folder / "strategy", int(batch_size), runs, seconds, options, about)
-        online = _online_seconds(data, pipeline, order)
         workers = min(*threads, default_threads())
-        for count in counts or [_default_count(data, chain, found, order, online, workers, folder)]:
+        for count in counts or [_default_count(data, chain, found, order, workers, folder)]:
             sample = sampling.draw(data, pipeline, order, count, max(threads))
             notes += sample.notes
             for strategy in todo:
                 results.append(bench.result(strategy, sample).extrapolated(len(data)))
                 advance(1)
-        few = min(math.ceil(_STEP_SECONDS / online), _STEP_SAMPLES)
+        slowest = max(result.cpu_us_per_image for result in results) / 1e6
+        few = min(math.ceil(_STEP_SECONDS / max(slowest, 1e-9)), _STEP_SAMPLES)
         steps = step_times(sample.data.select(sampling.shuffled(sample.data, seed)[:few]), pipeline)
     made = Profile(results, ranking, bench.runs, bench.system, steps, notes)
     for warning in made.warnings:
@@ -184,9 +184,8 @@ def _description(data: Dataset) -> str:
     return f"{data.format or 'data'}: {len(data):,} samples, from {data.locate(0)} on"
 
 
-def _online_seconds(data: Dataset, pipeline: Pipeline, order: Ints) -> float:
+def _online_seconds(data: Dataset, chain: Chain, order: Ints) -> float:
     """Roughly one thread's time for a sample. Views count as that many times the first."""
-    chain = arrange(pipeline.steps)
     links = chain.links + (chain.views[0].links if chain.views else ())
     return sampling.pilot(data, links, order).seconds * max(len(chain.views), 1)
 
@@ -196,11 +195,11 @@ def _default_count(
     chain: Chain,
     found: list[Strategy],
     order: Ints,
-    online: float,
     workers: int,
     folder: Path,
 ) -> int:
     """As many samples as time and room allow, were no strategy faster than fully online."""
+    online = _online_seconds(data, chain, order)
     pilots = {
         steps: sampling.pilot(data, cuts(chain)[steps].once, order)
         for steps in {split.after for split in found}

@@ -62,7 +62,9 @@ def stored(data: Dataset, indices: Ints) -> Stored:
 def pilot(data: Dataset, links: Sequence[Link], order: Ints) -> Cost:
     """Roughly what it costs to run these steps, and the size of their result."""
     sizes: list[int] = []
-    started, arena = time.perf_counter(), Arena()
+    arena = Arena()
+    next(run_prefix(data, links, order[:1], arena))  # The first also pays for imports.
+    started = time.perf_counter()
     for index in order[: _PILOTS * 4, None]:
         for prepared in run_prefix(data, links, index, arena):
             sizes += [memoryview(one["image"]).nbytes for one in prepared.samples.values()]
