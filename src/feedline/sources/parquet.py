@@ -136,9 +136,9 @@ class ParquetSource(Source):
         return self.images.files.stamps(self.images.owners(indices))
 
     def fingerprint(self) -> str:
-        return digest(
-            self.images.fingerprint(), self.fields, self.columns.get("label"), self.classes
-        )
+        cells = [c for c in (self.images, *self.columns.values()) if isinstance(c, ParquetCells)]
+        sources = [column.fingerprint() for column in cells]
+        return digest(sources, self.fields, self.columns.get("label"), self.classes)
 
 
 class _Layout:

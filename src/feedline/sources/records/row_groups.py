@@ -96,6 +96,9 @@ class ParquetCells(Shards):
         _, number, _, offset, _ = self._groups[group]
         return f"{super().locate(index)}, in row group {number} at offset {offset}"
 
+    def fingerprint(self) -> str:
+        return digest(super().fingerprint(), self._column)
+
     def _copy(self, group: int) -> Path:
         return Path(self._readable.path(len(self.paths) + group))
 
