@@ -116,3 +116,15 @@ def test_a_fault_in_a_users_function_is_not_skipped():
     pipeline = fl.Pipeline(fl.Decode(), fl.Map(lambda image: 1 / 0))
     with pytest.raises(fl.FeedlineError, match=r"sample 0 .*ZeroDivisionError"):
         list(fl.Loader(fl.from_arrays(FILES), pipeline, batch_size=4, on_error="skip"))
+
+
+def test_a_skipped_sample_leaves_the_text_of_each_view():
+    def named(sample):
+        return {"text": f"sample {sample['index']}"}
+
+    first, second = jpegs(2)
+    views = fl.Views(2, fl.Resize((4, 4)), fl.Map(named, input="sample"))
+    data, pipeline = fl.from_arrays([first, b"damaged", second]), fl.Pipeline(fl.Decode(), views)
+    with pytest.warns(fl.DataWarning):
+        (batch,) = fl.Loader(data, pipeline, batch_size=3, on_error="skip")
+    assert batch["text"] == [["sample 0", "sample 2"]] * 2

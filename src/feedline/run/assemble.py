@@ -75,7 +75,7 @@ def _boxes(pieces: list[Piece], view: int, slots: int) -> Batch:
 def rows_of(batch: Batch, rows: slice | Ints) -> Batch:
     def cut(column: Any) -> Any:
         if isinstance(column, PerView):
-            return PerView(view[rows] for view in column)
+            return PerView(map(cut, column))
         if isinstance(column, list) and not isinstance(rows, slice):
             return [column[row] for row in rows]
         return column[rows]
