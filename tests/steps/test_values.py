@@ -35,6 +35,12 @@ def test_normalize_takes_floats_of_unknown_range_as_they_are():
     assert fl.Pipeline(fl.Normalize(120, 10))(pixels).ravel().tolist() == [-2, 2]
 
 
+def test_normalize_accepts_inplace_and_leaves_its_input_alone():
+    pixels = np.float32([[[100], [140]]])
+    assert fl.Pipeline(fl.Normalize(120, 10, inplace=True))(pixels).ravel().tolist() == [-2, 2]
+    assert pixels.ravel().tolist() == [100, 140]
+
+
 def test_a_mean_on_the_wrong_scale_is_refused():
     with pytest.raises(fl.SpecError, match="divide both by 255"):
         fl.Pipeline(fl.Decode(), fl.Normalize((123.7, 116.3, 103.5), 58))

@@ -39,10 +39,12 @@ class Normalize(Step):
     """Subtract `mean` and divide by `std`, both given on the scale of 0 for black to 1 for white.
 
     On uint8 this is `(x / 255 - mean) / std`. Floats of unknown range are taken as they are.
+    `inplace` is accepted for torchvision's sake; it has no effect.
     """
 
     mean: Any
     std: Any
+    inplace: bool = False
 
     def __post_init__(self) -> None:
         self.settle(mean=numbers("mean", self.mean), std=numbers("std", self.std, 0))
