@@ -65,13 +65,7 @@ def main():
         "fields": ("image", "label"),
     }
     train_data, test_data = fl.open(args.data, "train"), fl.open(args.data, "test")
-    train = fl.Loader(
-        train_data,
-        TRAIN,
-        shuffle=True,
-        last="drop",
-        **options,
-    )
+    train = fl.Loader(train_data, TRAIN, shuffle=True, last="drop", cache="auto", **options)
 
     torch.manual_seed(0)
     encoder = make_encoder().to(device)

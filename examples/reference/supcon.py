@@ -1,4 +1,4 @@
-"""SupCon's input, with label noise, a sample limit and a shard for each host.
+"""SupCon's input, with label noise, a sample limit, a shard for each host and a cache.
 
 python supcon.py imagenet ~/tensorflow_datasets
 python supcon.py cifar10 ~/tensorflow_datasets
@@ -40,6 +40,7 @@ def loader(
         epochs=None if train else 1,
         last="drop",
         shard=shard if train else False,  # "auto", or (host, hosts)
+        cache="auto",  # Whatever saves the most time. It changes no bit.
     )
 
 
