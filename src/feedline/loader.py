@@ -156,9 +156,11 @@ class Loader:
         pool = BufferPool(
             (self._pace.jobs_ahead + 3 + self._handover.holds) * arrays, self._handover.allocate
         )
+        host_plans = self._handover.host_plans(plans)
+        self._caching.leave_to_device(plans.chain, host_plans.chain)
         self._maker: Maker | None = Maker(
             data,
-            self._handover.host_plans(plans),
+            host_plans,
             self._sampling.seed,
             self.batch_size,
             self._last,

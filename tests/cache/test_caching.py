@@ -12,8 +12,10 @@ from pictures import encoded, jpegs, noise, photo
 
 import feedline as fl
 from feedline import _native
+from feedline.cache.blobs import Blobs
 from feedline.plan.choose import Room, Trial, choose
 from feedline.sizes import byte_count
+from feedline.tune import caching
 
 COUNT = 24
 PRESTO = fl.Pipeline(fl.Decode(), fl.Resize(24), fl.Rescale(-1, 1), fl.RandomCrop(20))
@@ -316,3 +318,52 @@ def test_a_named_strategy_can_be_kept_in_memory(strategy, tmp_path):
     assert (next(iter(loader))["image"] == plain.peek()["image"]).all()
     assert loader.stats()["cache_hits"] == 4 and not folder.exists()
     assert loader.cache_bytes > sum(len(sample["image"]) for sample in data)
+
+
+def test_two_columns_of_one_parquet_file_are_different_data(tmp_path, files):
+    pa, pq = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+    path = tmp_path / "pairs.parquet"
+    pq.write_table(pa.table({"a": files[:4], "b": files[4:8], "c": files[8:12]}), path)
+    for column in "ab":
+        data = fl.open(path, image=column)
+        assert run(data, cache="after-2")[0] == run(data)[0]
+    assert len({fl.open(path, image="a", mask=mask).fingerprint() for mask in "bc"}) == 2
+
+
+def test_samples_from_memory_among_files_stay_off_the_disk(tmp_path, files, cache_folder):
+    (tmp_path / "one").mkdir()
+    (tmp_path / "one" / "only.jpg").write_bytes(files[0])
+    stored = fl.open(tmp_path / "one")
+    data = stored + fl.from_arrays(files[1:4]) + stored
+    batches, loader = run(data, cache="after-2", threads=1, prefetch=0)
+    assert batches == run(data)[0] and cache_files(cache_folder)
+    assert hits(loader) == 2
+
+
+def test_ranks_divide_the_memory_when_a_function_keeps_the_cache_there(root, monkeypatch):
+    monkeypatch.setattr(caching, "free_memory", lambda: 2_000_000)
+    monkeypatch.setattr(caching, "local_ranks", lambda: 4)
+    loader = run(fl.open(root), PIPELINES["function"], cache="after-2")[1]
+    assert 100_000 < loader.cache_bytes <= 250_000
+
+
+def test_a_forked_child_does_not_write_through_its_parents_lock():
+    blobs = Blobs.in_memory(2, 1 << 20)
+    if not (child := os.fork()):
+        try:
+            blobs.add(0, 1, b"child")
+        finally:
+            os._exit(0)
+    os.waitpid(child, 0)
+    blobs.add(1, 1, b"parent")
+    assert blobs.filled().tolist() == [1]
+
+
+def test_auto_takes_batches_that_differ_in_shape():
+    data = fl.from_arrays([encoded(photo(16, 24))] * 4 + [encoded(photo(24, 16))] * 4)
+    options = {
+        "pipeline": fl.Pipeline(fl.Decode(), fl.Resize(8)),
+        "batch_size": 4,
+        "shuffle": False,
+    }
+    assert run(data, cache="auto", **options)[0] == run(data, **options)[0]

@@ -248,3 +248,13 @@ def test_a_cache_changes_no_bit_on_the_device(gpu, first):
     loader = fl.Loader(data, pipeline, device="cuda", cache="memory", **options)
     assert bits(list(loader)) == bits(list(fl.Loader(data, pipeline, **options)))
     assert loader.stats()["cache_hits"]
+
+
+@pytest.mark.parametrize("cache", ["memory", "after-1", "after-2"])
+def test_a_cache_stops_before_the_steps_that_the_device_runs(gpu, cache):
+    pipeline = fl.Pipeline(fl.Resize(9), NORMALIZE)
+    options = {"epochs": 2, "last": "pad", "threads": 1, "prefetch": 0}
+    loader = on_gpu(pipeline=pipeline, cache=cache, **options)
+    on_host = small_loader(pipeline=pipeline, framework="torch", **options)
+    assert bits(list(loader)) == bits(list(on_host))
+    assert loader.stats()["cache_hits"]

@@ -51,7 +51,7 @@ class Blobs:
     def __init__(self, file: IO[bytes], samples: int, budget: int, path: Path | None) -> None:
         self.path, self.full = path, False
         self._file, self._budget = file, budget
-        self._lock = threading.Lock()
+        self._lock, self._process = threading.Lock(), os.getpid()
         self._memory = self._mapped()
         self._table = np.ndarray((samples, 4), np.uint64, self._memory, HEADER_BYTES)
         self._checked = np.zeros(samples, np.uint64)
@@ -119,6 +119,9 @@ class Blobs:
 
     def add(self, index: int, stamp: int, blob: bytes | NDArray[Any]) -> None:
         """Keeps bytes or an HWC array if there is room. `stamp` must be from before the read."""
+        if os.getpid() != self._process:  # A forked child shares its parent's lock on the file.
+            self.full = True
+            return
         if isinstance(blob, bytes):
             shape, data = np.zeros(3, np.int64), np.frombuffer(blob, np.uint8)
         else:

@@ -64,8 +64,10 @@ class CachedFeed(Feed):
         found = self._blobs.find(indices, stamps)
         cached_before = np.zeros(len(indices), bool)
         cached_before[found.rows] = True
-        if len(found.rows) < len(indices) and not self._blobs.full:
-            self.fill(indices[~cached_before], stamps[~cached_before], arena)
+        # Nothing would tell a later run that a sample from memory has changed.
+        wanted = ~cached_before & (stamps != 0) if self._blobs.path else ~cached_before
+        if wanted.any() and not self._blobs.full:
+            self.fill(indices[wanted], stamps[wanted], arena)
             found = self._blobs.find(indices, stamps)
 
         missing = np.ones(len(indices), bool)

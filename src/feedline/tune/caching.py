@@ -16,6 +16,7 @@ import numpy as np
 from feedline import _native
 from feedline.cache.blobs import Blobs, empty_size
 from feedline.errors import ArgumentError, DataWarning
+from feedline.plan.chain import Chain
 from feedline.plan.choose import CONCATENATED, IN_MEMORY, INDEXED, ONLINE, Room, after, choose
 from feedline.plan.cuts import Cut, cacheable, cuts
 from feedline.rng import Ints, permutation
@@ -66,6 +67,12 @@ class Caching:
         self._opened: tuple[tuple[int, object], Feed | None, list[str]] | None = None
         self.blobs: Blobs | None = None
 
+    def leave_to_device(self, whole: Chain, host: Chain) -> None:
+        """Where a device runs the last steps, the result before them is kept instead of theirs."""
+        last = len(cuts(host)) - 1
+        if self._wanted in [after(len(cut.once)) for cut in cuts(whole)[last:]]:
+            self._wanted = after(last)
+
     def feed(self, maker: Maker) -> Feed | None:
         return self._open(maker)[0]
 
@@ -95,13 +102,7 @@ class Caching:
         if shared and (cause := self._unwritable()):
             warnings.warn(f"caching in memory, as {cause}", DataWarning, stacklevel=2)
             shared = False
-        budget = self._budget
-        if budget is None:
-            budget = (
-                min(free_memory(), shutil.disk_usage(self._folder).free) // 2
-                if shared
-                else free_memory() // 2 // local_ranks()
-            )
+        budget = self._budget_for(shared)
         if budget <= empty_size(len(data)):
             return None, [f"cache: none, as a budget of {shown(budget)} holds no sample"]
 
@@ -117,12 +118,20 @@ class Caching:
             path = self._folder / "samples" / digest(key, option.identity)
             blobs, where = self._fresh_blobs(maker, path, budget, option), f"in {path}"
         else:
+            budget = self._budget_for(shared=False)
             blobs, where = Blobs.in_memory(len(data), budget), "in this process's memory"
         self.blobs = blobs
         return option.feed_over(blobs), [
             f"cache: {strategy} keeps {option.keeps} {where}, up to {shown(budget)}",
             *reasons,
         ]
+
+    def _budget_for(self, shared: bool) -> int:
+        if self._budget is not None:
+            return self._budget
+        if shared:
+            return min(free_memory(), shutil.disk_usage(self._folder).free) // 2
+        return free_memory() // 2 // local_ranks()
 
     def _unwritable(self) -> str | None:
         try:

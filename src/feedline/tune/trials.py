@@ -1,5 +1,6 @@
 """A quick measurement of each way to cache, on a few samples and one thread."""
 
+import contextlib
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -7,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from feedline.cache.blobs import ENTRY_BYTES, Blobs, empty_size
+from feedline.errors import SpecError
 from feedline.plan.choose import ONLINE, Trial
 from feedline.rng import Ints, permutation
 from feedline.run.buffers import BufferPool
@@ -43,10 +45,16 @@ class Trials:
         return min([self._seconds(feed, self.indices) for _ in range(3)][1:])
 
     def _seconds(self, feed: Feed, indices: Ints) -> float:
+        # Images may end at sizes of their own, which a batch of one or an order by shape allows.
+        if self._maker.batch_size > 1:
+            with contextlib.suppress(SpecError):
+                return self._seconds_in_batches(feed, indices[None])
+        return self._seconds_in_batches(feed, indices[:, None])
+
+    def _seconds_in_batches(self, feed: Feed, batches: Ints) -> float:
         # CPU time, since the other ranks of the machine may be starting up beside this one.
         started = time.thread_time()
         maker = replace(self._maker, feed=feed)
-        # Images may end at sizes of their own, which a batch of one allows.
-        for batch in np.array_split(indices, len(indices) if maker.batch_size == 1 else 1):
+        for batch in batches:
             maker.fill(maker.start([Ticket(0, batch, None, Cursor(1))]), 0, len(batch))
-        return max(time.thread_time() - started, 1e-9) / len(indices)
+        return max(time.thread_time() - started, 1e-9) / batches.size
