@@ -1,12 +1,13 @@
 """feedline turns stored images into training batches."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 from feedline import recipes
 from feedline.errors import DataWarning, FeedlineError, SampleError, SpecError
 from feedline.loader import Loader
 from feedline.padding import pad_to_batch
 from feedline.pipeline import Pipeline
-from feedline.profiling.profiler import profile
-from feedline.profiling.report import Profile
 from feedline.run.sampling import BlockShuffle
 from feedline.sources.arrays import from_arrays
 from feedline.sources.dataset import Dataset
@@ -41,7 +42,29 @@ from feedline.steps.standardize import Standardize, SubtractMean
 from feedline.steps.step import Step
 from feedline.steps.values import IMAGENET_MEAN, IMAGENET_STD, Normalize, Rescale, ToDtype
 from feedline.steps.views import Views
-from feedline.store.prepare import prepare
+
+if TYPE_CHECKING:
+    from feedline.profiling.profiler import profile
+    from feedline.profiling.report import Profile
+    from feedline.store.prepare import prepare
+
+# Imported on first use, which gets a training script to its first batch sooner.
+_LATER = {
+    "Profile": "profiling.report",
+    "prepare": "store.prepare",
+    "profile": "profiling.profiler",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _LATER:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_LATER[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *_LATER]
+
 
 __all__ = [
     "IMAGENET_MEAN",

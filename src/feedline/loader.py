@@ -22,7 +22,7 @@ from feedline.run import state as states
 from feedline.run.agreement import Agreement
 from feedline.run.bad_samples import BadSamples
 from feedline.run.buffers import BufferPool
-from feedline.run.cores import default_threads
+from feedline.run.cores import thread_count
 from feedline.run.costs import Costs
 from feedline.run.handover import handover_for
 from feedline.run.maker import Made, Maker
@@ -38,8 +38,6 @@ from feedline.spec import dtype_name
 from feedline.steps.decode import Decode
 from feedline.steps.mix import mixes
 from feedline.tune.caching import Caching
-
-MAX_THREADS = 4096
 
 
 class Loader:
@@ -114,9 +112,7 @@ class Loader:
         self.dataset = data
         self.pipeline = pipeline if isinstance(pipeline, Pipeline) else Pipeline(pipeline)
         self.batch_size = whole("batch_size", batch_size, 1)
-        self.threads = (
-            default_threads() if threads is None else whole("threads", threads, 1, MAX_THREADS)
-        )
+        self.threads = thread_count(threads)
         self._epochs = None if epochs is None else whole("epochs", epochs, 1)
         self._last = one_of("last", last, ("keep", "drop", "pad"))
         self._handover = handover_for(framework, device, layout)

@@ -128,6 +128,14 @@ def test_an_edited_pure_function_is_not_served_from_an_earlier_run(root):
         ).all()
 
 
+def test_a_users_own_step_is_kept_in_memory_only(root):
+    class Mine(fl.Resize):
+        pass
+
+    _, loader = run(fl.open(root), fl.Pipeline(fl.Decode(), Mine((8, 8))), cache="after-2")
+    assert "in this process's memory" in loader.explain()
+
+
 def test_a_later_run_and_another_process_find_the_cache(root):
     script = "import pickle, sys; list(pickle.load(sys.stdin.buffer))"
     ranks = [

@@ -1,7 +1,7 @@
 import pytest
+from pictures import jpegs
 
 import feedline as fl
-from pictures import jpegs
 
 
 def test_the_content_of_files_is_not_taken_for_patterns():

@@ -61,7 +61,10 @@ def test_only_a_chosen_step_refuses_a_sample():
         (lambda: fl.RandomApply([fl.Map(abs)]), r"Make the choice in its function: Map\(lambda"),
         (lambda: fl.RandomChoice([fl.Views(2, MIRROR)]), "cannot hold Views"),
         (lambda: fl.Pipeline(fl.Decode(), fl.RandomApply([fl.Grayscale()])), "RandomGrayscale"),
-        (lambda: fl.Pipeline(fl.RandomChoice([fl.Rescale(), MIRROR])), "same channels, dtype"),
+        (
+            lambda: fl.Pipeline(fl.Decode(), fl.RandomChoice([fl.Rescale(), MIRROR])),
+            "same channels, dtype",
+        ),
         (
             lambda: fl.Pipeline(fl.Normalize(0, 1), fl.RandomApply([fl.ColorJitter(0.1)])),
             "known range for its ColorJitter",

@@ -21,8 +21,9 @@ class Cut:
     promising: bool = False
 
     @property
-    def has_function(self) -> bool:
-        return any(isinstance(link.step, Map) for link in self.once)
+    def has_users_code(self) -> bool:
+        kinds = (type(link.step) for link in self.once)
+        return any(kind is Map or not kind.__module__.startswith("feedline.") for kind in kinds)
 
 
 def repeatable(step: Step) -> bool:

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from feedline.arguments import number, one_of, several, whole
 from feedline.errors import ArgumentError, StorageError
-from feedline.loader import MAX_THREADS, Loader
+from feedline.loader import Loader
 from feedline.pipeline import Pipeline
 from feedline.plan.chain import Chain, arrange
 from feedline.plan.cuts import cuts
@@ -31,7 +31,7 @@ from feedline.profiling.strategies import (
 )
 from feedline.progress import progress
 from feedline.rng import Ints
-from feedline.run.cores import default_threads, free_memory
+from feedline.run.cores import default_threads, free_memory, thread_count
 from feedline.sources.dataset import Dataset
 from feedline.sources.index_cache import cache_folder
 from feedline.sources.stored.compression import COMPRESSIONS, require_library
@@ -101,7 +101,7 @@ def profile(
     runs = whole("runs", runs, 1)
     seconds = None if seconds is None else number("seconds", seconds, 0)
     counts = _each("samples", samples, lambda value: _sample_count(value, len(data)))
-    threads = _each("threads", threads, lambda value: whole("threads", value, 1, MAX_THREADS))
+    threads = _each("threads", threads, thread_count)
     shards = _each("shards", shards, lambda value: whole("shards", value, 1, MAX_SHARDS))
     compression = _each("compression", compression, _compression) or ["none"]
     reading = _each("reading", reading, lambda value: one_of("reading", value, READINGS))

@@ -5,12 +5,20 @@ import os
 import re
 from pathlib import Path
 
+from feedline.arguments import whole
+
+_MAX_THREADS = 4096
+
 _LOCAL_RANK_COUNTS = (
     "LOCAL_WORLD_SIZE",
     "OMPI_COMM_WORLD_LOCAL_SIZE",
     "SLURM_STEP_TASKS_PER_NODE",
     "SLURM_NTASKS_PER_NODE",
 )
+
+
+def thread_count(asked: int | None) -> int:
+    return default_threads() if asked is None else whole("threads", asked, 1, _MAX_THREADS)
 
 
 def default_threads(root: Path = Path("/")) -> int:

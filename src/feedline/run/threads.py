@@ -43,7 +43,8 @@ class Threads:
             self._hire()
         crew, job = self._crew, self._maker.start(tickets, self._crew.stopping)
         count = len(job.draws)
-        slices = max(min(self._slices, count), 1)
+        # The consumer can only wait for the first job, so every thread takes a part of it.
+        slices = max(min(max(self._slices, crew.vacancies()), count), 1)
         countdown = itertools.count(slices - 1, -1)
         work = functools.partial(_work, self._maker, job, countdown)
         futures = [
@@ -77,6 +78,9 @@ class _Crew:
         self._size = size
         self._threads: list[threading.Thread] = []
         self._tasks: SimpleQueue[tuple[Pending, Future[list[Made]]] | None] = SimpleQueue()
+
+    def vacancies(self) -> int:
+        return self._size - len(self._threads)
 
     def run(self, task: Pending) -> Future[list[Made]]:
         future: Future[list[Made]] = Future()

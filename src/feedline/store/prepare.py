@@ -14,7 +14,7 @@ from feedline.errors import ArgumentError, FeedlineError, FormatError, SampleErr
 from feedline.pipeline import Pipeline
 from feedline.plan.chain import arrange
 from feedline.plan.check import check
-from feedline.run.cores import default_threads
+from feedline.run.cores import thread_count
 from feedline.sources.dataset import Dataset, require_samples
 from feedline.sources.fetched import Arena
 from feedline.sources.opening import open as open_dataset
@@ -33,7 +33,6 @@ from feedline.store.writing import bad_sample, source_stamps, write_shards
 
 _SAMPLES_A_SHARD = 4096
 _DEFAULT_QUALITY = 90
-_MAX_THREADS = 4096
 _DIFFERENCES = {
     "data": "other data",
     "steps_digest": "other steps",
@@ -87,7 +86,7 @@ def prepare(
     compression = one_of("compression", compression or "none", COMPRESSIONS)
     require_library(compression)
     skip = one_of("on_error", on_error, ("raise", "skip")) == "skip"
-    threads = default_threads() if threads is None else whole("threads", threads, 1, _MAX_THREADS)
+    threads = thread_count(threads)
     if shards is None:
         shards = min(math.ceil(len(data) / _SAMPLES_A_SHARD), MAX_SHARDS)
     job = {

@@ -146,7 +146,7 @@ class Caching:
         """The first rank measures, and the others and later runs follow it to the same cache."""
         if key is None:
             return self._measured_choice(maker, budget)
-        allowed = [cut.has_function for cut in cuts(maker.plans.chain)]
+        allowed = [cut.has_users_code for cut in cuts(maker.plans.chain)]
         steps = [str(step) for step in maker.plans.chain.every_step()]
         path = self._folder / "choices" / digest(key, steps, allowed, self._budget)
         with locked(path):
@@ -207,8 +207,8 @@ def _option(maker: Maker, strategy: str) -> Option | None:
         return None
     steps = [link.step for link in cut.once]
     keeps = f"the result of {', '.join(map(str, steps))}" if steps else "the stored images"
-    # A function can be edited between runs without a trace, so its results are not kept on disk.
-    identity = None if cut.has_function else repr([data.spec, *steps])
+    # Users' code can be edited between runs without a trace, so its results are not kept on disk.
+    identity = None if cut.has_users_code else repr([data.spec, *steps])
     return Option(
         keeps, identity, functools.partial(CachedFeed, data, maker.plans, cut, spec), data.stamps
     )
