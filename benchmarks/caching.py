@@ -91,7 +91,7 @@ def auto(data: fl.Dataset, pipeline: fl.Pipeline) -> bool:
 
 
 def estimate(data: fl.Dataset, pipeline: fl.Pipeline) -> bool:
-    found = fl.profile(data, pipeline, samples=[0.2, "all"], seconds=0.5)
+    found = fl.profile(data, pipeline, samples=[0.2, "all"], runs=7, seconds=0.15)
     whole = {result.name: result for result in found if result.samples == len(data)}
     sample = {result.name: result for result in found if result.samples < len(data)}
     errors = []

@@ -43,8 +43,8 @@ T = TypeVar("T")
 
 # The default sample and length of a run are chosen to take about this long for all splits.
 _SECONDS_FOR_SAMPLE, _SECONDS_FOR_RUNS, _SECONDS_A_RUN = 14.0, 15.0, 0.5
-# Three runs, the warm-up before them, and the pass that tells how long they must be.
-_PASSES = 5
+# Three runs, a warm-up before each, and the pass that tells how long they must be.
+_PASSES = 7
 _SAMPLE_BYTES = 1e9
 _STEP_SECONDS, _STEP_SAMPLES = 0.05, 64
 
@@ -128,8 +128,8 @@ def profile(
         for count in counts or [_default_count(data, chain, found, order, workers, folder)]:
             sample = sampling.draw(data, pipeline, order, count, max(threads))
             notes += sample.notes
-            for strategy in todo:
-                results.append(bench.result(strategy, sample).extrapolated(len(data)))
+            for result in bench.results(todo, sample):
+                results.append(result.extrapolated(len(data)))
                 advance(1)
         slowest = max(result.cpu_us_per_image for result in results) / 1e6
         few = min(math.ceil(_STEP_SECONDS / max(slowest, 1e-9)), _STEP_SAMPLES)

@@ -6,8 +6,8 @@ import os
 import shutil
 import statistics
 import time
-from collections.abc import Generator, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -67,23 +67,38 @@ class Bench:
     runs: list[Run] = field(default_factory=list)
     system: list[Moment] = field(default_factory=list)
 
-    def result(self, strategy: Strategy, sample: Sample) -> Result:
-        """For the sample alone. The strategy's files are gone afterwards."""
-        try:
-            self.folder.mkdir()
-            return self._measured(strategy, sample)
-        finally:
-            shutil.rmtree(self.folder, ignore_errors=True)
+    def results(self, strategies: list[Strategy], sample: Sample) -> Iterator[Result]:
+        """For the sample alone. The strategies' files are gone afterwards.
 
-    def _measured(self, strategy: Strategy, sample: Sample) -> Result:
+        As many strategies as there is room for take turns, a run at a time. A machine's speed
+        drifts within seconds, and would otherwise go straight into their ratios.
+        """
+        room = min(shutil.disk_usage(self.folder.parent).free, free_memory()) / 2
+        waiting = list(strategies)
+        while waiting:
+            with contextlib.ExitStack() as cleanup:
+                turns: list[Iterator[Result | None]] = []
+                held = 0
+                while waiting and held <= room:
+                    own = replace(self, folder=Path(f"{self.folder}-{len(turns)}"))
+                    cleanup.callback(shutil.rmtree, own.folder, ignore_errors=True)
+                    own.folder.mkdir()
+                    strategy, memory = waiting.pop(0), free_memory()
+                    feeding, offline = own._offline(strategy, sample.data)
+                    held += offline.extra_bytes
+                    turns.append(own._measured(strategy, sample, feeding, offline, memory))
+                for made in zip(*turns, strict=True):
+                    yield from filter(None, made)
+
+    def _measured(
+        self, strategy: Strategy, sample: Sample, feeding: Feeding, offline: Offline, memory: int
+    ) -> Iterator[Result | None]:
+        """Pauses after each run, and ends with the result."""
         id, started, count = os.urandom(3).hex(), datetime.now().astimezone(), len(sample.data)
-        memory = free_memory()
-        feeding, offline = self._offline(strategy, sample.data)
         stored = offline.extra_bytes + sample.source_bytes * strategy.reads_source
         stages, runs = Costs(), []
-        with contextlib.closing(self._loaders(strategy, feeding, offline)) as loaders:
-            for number in range(self.run_count):
-                loader = next(loaders)
+        for number in range(self.run_count):
+            with self._ready_loader(strategy, feeding, offline) as loader:
                 before = loader.stats()
                 with Monitor(id, number) as monitor:
                     _drain(loader)
@@ -110,12 +125,13 @@ class Bench:
                         stored,
                     )
                 )
+            yield None
         self.runs += runs
         pinned = 0 if feeding.cache == ONLINE else min(offline.extra_bytes, _MAPPED_AT_OPENING)
         stayed_warm = strategy.reading == "cold" and any(
             run.disk_read_bytes < (run.read_bytes - pinned) / 2 for run in runs
         )
-        return Result(
+        yield Result(
             **vars(strategy),
             **_means(runs, stages, count),
             **self.about,
@@ -165,21 +181,21 @@ class Bench:
             size = size or max(loader.cache_bytes - HEADER_BYTES, 0)
             return feeding, Offline(seconds, size, len(data) / epoch, complete)
 
-    def _loaders(
+    @contextlib.contextmanager
+    def _ready_loader(
         self, strategy: Strategy, feeding: Feeding, offline: Offline
-    ) -> Generator[Loader, None, None]:
-        """One for each run, ready to be timed."""
+    ) -> Iterator[Loader]:
+        """A new one for each run: an open one would hold memory, and pages against eviction."""
         count = len(feeding.data)
-        while strategy.reading == "cold":
-            # Each run has a new loader, since pages that the last one mapped cannot be evicted.
+        if strategy.reading == "cold":
             with self._loader(strategy, feeding, count) as loader:
                 sources = cold.source_files(feeding.data) if strategy.reads_source else []
                 cold.evict([*sources, *cold.files_under(self.folder)])
                 yield loader
-        images = max(round(offline.images_per_s * self.seconds), count)
-        with self._loader(strategy, feeding, images, whole_rounds=True) as loader:
-            _drain(loader)
-            while True:
+        else:
+            images = max(round(offline.images_per_s * self.seconds), count)
+            with self._loader(strategy, feeding, images, whole_rounds=True) as loader:
+                _drain(loader)
                 yield loader
 
     @contextlib.contextmanager
