@@ -76,6 +76,9 @@ def main():
         rate = RATE * (1 - epoch / args.epochs)
         for batch in train:
             weights, velocity = train_step(weights, velocity, batch, rate)
+            # On several CPU devices, queued steps can deadlock in XLA's all-reduce.
+            if jax.default_backend() == "cpu":
+                jax.block_until_ready((weights, velocity))
         right = sum(int(count_right(weights, batch)) for batch in test)
         print(f"epoch {epoch + 1}: test accuracy {right / len(test.dataset):.4f}")
 
