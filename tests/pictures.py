@@ -3,7 +3,10 @@
 import io
 
 import numpy as np
+import tifffile
 from PIL import Image
+
+import feedline as fl
 
 
 def noise(height, width, channels=3, seed=0):
@@ -41,3 +44,17 @@ def jpegs(count, seed=0):
     return [
         encoded(photo(h, w, seed=i), subsampling=i % 3) for i, (h, w) in enumerate(sizes.tolist())
     ]
+
+
+def tiff(pixels, **options):
+    tifffile.imwrite(file := io.BytesIO(), pixels, **options)
+    return file.getvalue()
+
+
+def opened(file):
+    return Image.open(io.BytesIO(file))
+
+
+def images(data, *steps):
+    """What a loader makes of each sample."""
+    return [batch["image"][0] for batch in fl.Loader(data, fl.Pipeline(steps), batch_size=1)]

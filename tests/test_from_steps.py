@@ -55,7 +55,7 @@ def test_the_list_gives_what_the_plain_pipeline_does(root):
     for start in 1, 2:
         pipeline = fl.Pipeline.from_steps(published(root)[start:])
         assert pipeline.source is plain.source is None
-        np.testing.assert_allclose(pipeline(FILES[0]), expected[0], atol=1e-6)
+        np.testing.assert_allclose(pipeline(FILES[0], seed=0), expected[0], atol=1e-6)
 
 
 @pytest.mark.parametrize(

@@ -91,8 +91,8 @@ def test_an_image_may_come_in_any_form(tmp_path):
 def test_a_deterministic_step_changes_no_draw():
     crop = fl.RandomCrop(9)
     assert np.array_equal(
-        fl.Pipeline(fl.Decode(), crop)(FILES[0]),
-        fl.Pipeline(fl.Decode(), fl.ToDtype("float32"), crop)(FILES[0]),
+        fl.Pipeline(fl.Decode(), crop)(FILES[0], seed=0),
+        fl.Pipeline(fl.Decode(), fl.ToDtype("float32"), crop)(FILES[0], seed=0),
     )
 
 

@@ -51,7 +51,8 @@ class Erase : public PixelOp {
         height_(args.take("height")),
         width_(args.take("width")),
         fill_(args.take("fill")),
-        noise_(args.take("noise")) {}
+        noise_(args.take("noise")),
+        uniform_(args.take("uniform").integer(0)) {}
 
   Image apply(const Image& in, Rect wanted, int sample, Scratch& scratch) const override {
     const Rect part = intersection(wanted, {top_.integer(sample), left_.integer(sample),
@@ -77,16 +78,18 @@ class Erase : public PixelOp {
   }
 
  private:
-  static void fill_noise(uint8_t* to, int width, uint64_t seed, uint64_t place) {
-    for (int x = 0; x < width; ++x) to[x] = uint8_t(random_bits(seed, place + x));
-  }
-
-  static void fill_noise(float* to, int width, uint64_t seed, uint64_t place) {
+  template <class T>
+  void fill_noise(T* to, int width, uint64_t seed, uint64_t place) const {
+    if (uniform_ || sizeof(T) == 1) {
+      for (int x = 0; x < width; ++x) to[x] = uint8_t(random_bits(seed, place + x));
+      return;
+    }
     static const Normal normal;
-    for (int x = 0; x < width; ++x) to[x] = normal(random_bits(seed, place + x));
+    for (int x = 0; x < width; ++x) to[x] = T(normal(random_bits(seed, place + x)));
   }
 
   Column top_, left_, height_, width_, fill_, noise_;
+  bool uniform_;
 };
 
 const Register<Erase> erase("Erase");

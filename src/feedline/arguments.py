@@ -62,3 +62,8 @@ def one_of(name: str, value: Any, choices: Iterable[T]) -> T:
     if value not in choices:
         raise ArgumentError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
     return choices[choices.index(value)]
+
+
+def is_from(value: object, package: str) -> bool:
+    """Whether its class, or a base class, is that of a library, which need not be imported."""
+    return any(f"{kind.__module__}.".startswith(f"{package}.") for kind in type(value).__mro__)

@@ -34,7 +34,7 @@ from feedline.sources.dataset import Dataset, require_samples
 from feedline.spec import dtype_name
 from feedline.steps.decode import Decode
 from feedline.steps.mix import mixes
-from feedline.store.repeats import warn_of_repeats
+from feedline.store.repeats import refuse_repeats
 from feedline.supply import Demand, Supply
 from feedline.tune.caching import Caching
 
@@ -112,7 +112,7 @@ class Loader:
             pipeline = Pipeline([Decode()] * data.spec.is_encoded)
         self.dataset = data
         self.pipeline = pipeline if isinstance(pipeline, Pipeline) else Pipeline(pipeline)
-        warn_of_repeats(data.notes, self.pipeline.steps)
+        refuse_repeats(data.notes, self.pipeline.steps)
         self.batch_size = whole("batch_size", batch_size, 1)
         self.threads = thread_count(threads)
         self._epochs = None if epochs is None else whole("epochs", epochs, 1)
@@ -139,7 +139,7 @@ class Loader:
         first = self._order_for(*(() if self._shard.automatic else self._shard.read()))
         self._handover.check_batches(first, self._last)
 
-        plans = self.pipeline.plans(data.spec, self._dtype)
+        plans = self.pipeline.plans(data, self._dtype)
         ends = check(plans.chain, data.spec)
         for end in filter(None, ends):
             output_dtype(end, self._dtype)

@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from feedline.arguments import whole
+from feedline.arguments import is_from, whole
 from feedline.errors import ArgumentError
-from feedline.steps.foreign import is_from
 
 
 def pad_to_batch(batch: Any, size: int) -> Any:

@@ -1,29 +1,26 @@
 """The public pipeline."""
 
 import os
+import random
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
-
 from feedline import _native
 from feedline.arguments import whole
-from feedline.errors import NotFoundError, SampleError
+from feedline.errors import NotFoundError
 from feedline.plan.chain import arrange
 from feedline.plan.check import check, stand_in
+from feedline.plan.depth import Depth, ending
 from feedline.plan.explain import explain
 from feedline.plan.planner import RULES, Plans
 from feedline.plan.split import offline_count
-from feedline.run.assemble import PerView
-from feedline.run.buffers import BufferPool
-from feedline.run.maker import Maker
-from feedline.run.order import Cursor, Ticket
+from feedline.run.depth import decide_depth, require_known_scale
+from feedline.run.maker import make_one
 from feedline.sources.arrays import from_arrays
 from feedline.sources.dataset import Dataset
 from feedline.spec import Spec, ValueRange
 from feedline.step_list import read_step_list
-from feedline.steps.python import as_image
 from feedline.steps.step import Step
 from feedline.steps.views import flatten
 
@@ -40,6 +37,8 @@ class Pipeline:
         self._chain = arrange(self._steps)
         check(self._chain, None)
         self._source: Dataset | None = None
+        #: The pipeline that `split` took this one from, as its first part.
+        self._whole: Pipeline | None = None
 
     @classmethod
     def from_steps(cls, steps: Iterable[Mapping[str, Any]]) -> Self:
@@ -85,29 +84,47 @@ class Pipeline:
         that is random, or a Map not declared pure; it cannot lie beyond that.
         """
         count = offline_count(self._steps, after)
-        return (
-            Pipeline(self._steps[:count], optimise=self._optimise),
-            Pipeline(self._steps[count:], optimise=self._optimise),
-        )
+        first = Pipeline(self._steps[:count], optimise=self._optimise)
+        first._whole = self._whole or self
+        return first, Pipeline(self._steps[count:], optimise=self._optimise)
 
-    def plans(self, spec: Spec, dtype: str | None = None) -> Plans:
-        """For loaders: the checked plan for data of this spec."""
-        return Plans(self._chain, spec, dtype, RULES if self._optimise else ())
+    def depth_to_store(self, data: Dataset) -> Depth:
+        """For stores: what the whole pipeline decides, also by the steps after a split."""
+        return decide_depth((self._whole or self)._chain, data)
+
+    def plans(self, data: Dataset, dtype: str | None = None) -> Plans:
+        """For loaders: the checked plan for this data."""
+        check(self._chain, data.spec)
+        require_known_scale(self._chain, data)
+        return self._plans(data.spec, dtype, decide_depth(self._chain, data))
+
+    def _plans(self, spec: Spec, dtype: str | None, depth: Depth) -> Plans:
+        return Plans(self._chain, spec, dtype, depth, RULES if self._optimise else ())
 
     def explain(self, spec: Spec | None = None, dtype: str | None = None) -> str:
         """Each step with its result, what the planner made of them, and the SIMD level."""
         spec = spec or stand_in(self._chain)
-        plan = explain(self.plans(spec, dtype).root, dtype)
+        depth = Depth(bool(ending(self._chain, spec).in_floats))
+        plan = explain(self._plans(spec, dtype, depth).root, dtype, depth)
         plan += [f"{link.label} -> runs on the whole batch" for link in self._chain.batch_links]
+        if depth.ends_in_floats and (spec.is_encoded or spec.is_deep):
+            plan.append("* Images of more than 8 bits keep them: their uint8 is float32 on 0..255.")
         return "\n".join([f"input: {spec}", *plan, f"SIMD level: {_native.level}"])
 
     def __call__(
-        self, image: Any, seed: int = 0, *, value_range: ValueRange | None = None, **targets: Any
+        self,
+        image: Any,
+        seed: int | None = None,
+        *,
+        value_range: ValueRange | None = None,
+        layout: str | None = None,
+        **targets: Any,
     ) -> Any:
         """Run one image: a file's bytes or path, an HWC array, a CHW tensor or a Pillow image.
 
-        Returns an HWC array, or a list of them for Views: what a loader with this seed makes of
-        its first sample in its first epoch. With a `mask`, `boxes` or other fields, returns a dict.
+        Returns an HWC array, or a list of them for Views. With a `mask`, `boxes` or other fields,
+        returns a dict. Each call draws anew, from Python's `random`, which torch seeds in its
+        workers. With a `seed`, it gives what a loader with that seed makes of its first sample.
         """
         name = "the image"
         if isinstance(image, str | os.PathLike):
@@ -116,18 +133,7 @@ class Pipeline:
                 raise NotFoundError(f"there is no file {name}")
             image = Path(name).read_bytes()
         columns: dict[str, Any] = {key: [value] for key, value in targets.items()}
-        data = from_arrays([as_image(image)], value_range=value_range, **columns)
-        maker = Maker(
-            data, self.plans(data.spec), whole("seed", seed), 1, "keep", False, False, BufferPool(1)
-        )
-        job = maker.start([Ticket(0, np.zeros(1, np.int64), None, Cursor(1))])
-        maker.fill(job, 0, 1)
-        (made,) = maker.finish(job)
-        if made.errors:
-            raise SampleError(f"{name}: {made.errors[0]}")
-        sample = {
-            key: [view[0] for view in column] if isinstance(column, PerView) else column[0]
-            for key, column in made.batch.items()
-            if key != "index"
-        }
+        data = from_arrays([image], value_range=value_range, layout=layout, **columns)
+        seed = random.getrandbits(64) if seed is None else whole("seed", seed)
+        sample = make_one(data, self.plans(data), seed, 0, name)
         return sample if targets else sample["image"]

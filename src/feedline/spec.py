@@ -11,6 +11,8 @@ from feedline.errors import ArgumentError
 
 ValueRange = tuple[float, float]
 FLOAT_DTYPES = ("float32", "float16", "bfloat16", "float64")
+#: Whole numbers that steps get converted to 0..255.
+DEEP_DTYPES = ("int8", "uint16", "int16", "uint32", "int32", "uint64", "int64")
 
 
 def dtype_name(dtype: Any) -> str:
@@ -56,10 +58,44 @@ class Spec:
     def is_encoded(self) -> bool:
         return self.dtype == "bytes"
 
+    @property
+    def is_deep(self) -> bool:
+        """Whether these are pixels of more than 8 bits that steps take in the place of uint8."""
+        return self.dtype in DEEP_DTYPES
+
+    def as_levels(self) -> "Spec":
+        """What the first step is given."""
+        return Spec(self.shape, "uint8") if self.is_deep else self
+
     def __str__(self) -> str:
         if not self.shape:
             return self.dtype
         return f"{self.dtype}[{', '.join('?' if n is None else str(n) for n in self.shape)}]"
 
 
+class DeepSpec(Spec):
+    """Images of more than 8 bits as they travel, and as a store keeps them: float32 on 0..255.
+
+    Images of 8 bits may stand among them as uint8.
+    """
+
+    def __init__(self, shape: Sequence[int | None]) -> None:
+        super().__init__(shape, "float32", (0.0, 255.0))
+
+    @property
+    def is_deep(self) -> bool:
+        return True
+
+
 ENCODED = Spec([], "bytes")
+
+
+def common_spec(specs: Sequence[Spec]) -> Spec:
+    """One for all these pixels, whose `as_levels()` must agree in dtype and range."""
+    sides = zip(*(spec.shape for spec in specs), strict=True)
+    shape = [side[0] if len(set(side)) == 1 else None for side in sides]
+    first = specs[0]
+    differ = len({(spec.dtype, spec.range) for spec in specs}) > 1
+    if isinstance(first, DeepSpec) or (differ and any(spec.is_deep for spec in specs)):
+        return DeepSpec(shape)
+    return Spec(shape, first.dtype, first.range)

@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 
 from feedline.arguments import one_of
 from feedline.errors import ArgumentError, SpecError
+from feedline.imaging.in_memory import as_image
 from feedline.sources.dataset import Dataset
 from feedline.sources.opening import open as open_dataset
 from feedline.spec import Spec
 from feedline.steps.declared import Declared, Schema, allows, shapes_agree
-from feedline.steps.python import Map, as_image
+from feedline.steps.python import Map
 from feedline.steps.step import Step
 from feedline.steps.views import flatten
 

@@ -5,7 +5,7 @@ import re
 
 import numpy as np
 import pytest
-from frozen.cases import STEPS, built, fingerprint
+from frozen.cases import STEPS, built, drawn, fingerprint
 
 import feedline as fl
 from feedline.run.fingerprint import step_fingerprint
@@ -53,3 +53,17 @@ def test_numpy_scalars_in_the_description_of_data_count_as_their_values():
         return digest(layout, spec, whole(3), [real(2)], (real(1), (whole(2),)))
 
     assert described(np.int64, np.float32) == described(int, float)
+
+
+@pytest.mark.parametrize("wrap", [lambda step: step, lambda step: fl.Views(2, step)])
+def test_a_state_loads_under_either_spelling_of_the_first_defaults(wrap):
+    def loader(**arguments):
+        return fl.Loader(drawn(), [wrap(fl.Decode(**arguments))], batch_size=4)
+
+    # Fingerprints leave defaults out, so these are also the states of the first release.
+    for saved in {}, {"exif": True}:
+        for spelling in {}, {"background": None}, {"exif": False, "background": None}:
+            loader(**spelling | saved).load_state_dict(loader(**saved).state_dict())
+    for saved, other in ({"exif": False}, {}), ({}, {"background": 0}), ({}, {"exif": True}):
+        with pytest.raises(fl.FeedlineError, match="pipeline differs"):
+            loader(**other).load_state_dict(loader(**saved).state_dict())

@@ -68,7 +68,7 @@ def test_other_threads_go_on_past_a_slow_image_as_far_as_memory_allows(
     monkeypatch, prefetch, batches
 ):
     asked, far_enough = set(), threading.Event()
-    slow, pixels = encoded(np.zeros((9, 9, 3), np.uint8), "PNG"), Picture.pixels
+    slow, pixels = encoded(np.zeros((9, 9, 3), np.uint8), "PNG"), Picture.raster
 
     class Files:
         def __len__(self):
@@ -91,7 +91,7 @@ def test_other_threads_go_on_past_a_slow_image_as_far_as_memory_allows(
         fl.from_sequence(Files()), SMALL, batch_size=32, threads=2, prefetch=prefetch
     )
     asked.clear()
-    monkeypatch.setattr(Picture, "pixels", held_up)
+    monkeypatch.setattr(Picture, "raster", held_up)
     assert len(list(loader)) == 20
 
 

@@ -32,7 +32,7 @@ def random_rows(height, width, channels, most=256):
 
 
 def pillow(data):
-    return np.asarray(Image.open(io.BytesIO(data)).convert("RGB"))
+    return np.asarray(Image.open(io.BytesIO(data)))
 
 
 @pytest.mark.parametrize("channels", [3, 4])
@@ -47,7 +47,7 @@ def test_every_filter_gives_pillows_pixels(simd_level, channels, width, most):
         data = png(
             60, width, channels, chunk(b"gAMA", b"\0\0\1\0"), *parts, chunk(b"tEXt", b"a\0b")
         )
-        np.testing.assert_array_equal(colour_pixels(data, 60, width), pillow(data))
+        np.testing.assert_array_equal(colour_pixels(data, 60, width, channels), pillow(data))
 
 
 def test_a_damaged_png_reads_as_in_pillow_or_is_refused_as_there():
@@ -66,9 +66,9 @@ def test_a_damaged_png_reads_as_in_pillow_or_is_refused_as_there():
         except (OSError, SyntaxError):
             refused += 1
             with pytest.raises(ImageError):
-                Picture(data).pixels()
+                Picture(data).raster()
         else:
-            np.testing.assert_array_equal(Picture(data).pixels(), expected)
+            np.testing.assert_array_equal(Picture(data).raster().pixels, expected)
     assert 0 < refused < len(files)
 
 

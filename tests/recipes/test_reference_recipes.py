@@ -38,8 +38,9 @@ def test_cifar_training_draws_every_window_and_counts_the_padding():
 @pytest.mark.parametrize("recipe", [cifar10, resnet, supcon])
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float64"])
 def test_another_dtype_is_the_float32_result_rounded(recipe, dtype):
-    made = recipe(dtype=dtype)(photo(32, 32))
-    assert made.dtype.name == dtype and (made == recipe()(photo(32, 32)).astype(made.dtype)).all()
+    made = recipe(dtype=dtype)(photo(32, 32), seed=0)
+    assert made.dtype.name == dtype
+    assert (made == recipe()(photo(32, 32), seed=0).astype(made.dtype)).all()
 
 
 @pytest.mark.parametrize("train", [True, False])

@@ -113,7 +113,7 @@ def test_check_fails_on_bad_files(data):
 def test_check_reads_masks(tmp_path):
     write(tmp_path, "images/1.jpg", "masks/1.png")
     (bad,) = report("check", tmp_path, "--image", "images", "--mask", "masks")["bad"]
-    assert "its mask: it is in colour" in bad["cause"]
+    assert "its mask cannot be read: it is in colour" in bad["cause"]
 
 
 def test_a_split_that_will_not_open_does_not_hide_the_others(data):

@@ -174,14 +174,17 @@ def test_bad_classes(tmp_path, classes, message):
         fl.open(write(tmp_path, "a/1.jpg", "b/1.jpg"), classes=classes)
 
 
-def test_numbers_that_sort_as_text(tmp_path):
-    write(tmp_path, *(f"{n}/1.jpg" for n in range(10)))
-    assert labels(fl.open(tmp_path)) == list(range(10))
-    write(tmp_path, "10/1.jpg")
-    with pytest.warns(DataWarning, match=r"classes=range\(11\)"):
-        assert fl.open(tmp_path).classes[2] == "10"
-    data = fl.open(tmp_path, classes=range(11))
-    assert labels(data) == [int(name.split("/")[0]) for name in data.column("name")]
+def test_classes_that_are_whole_numbers_sort_as_numbers(tmp_path):
+    write(tmp_path, *(f"{n}/1.jpg" for n in range(12)))
+    for data in fl.open(tmp_path), fl.open(f"{tmp_path}/*/*.jpg"):
+        assert data.classes == [str(n) for n in range(12)]
+        assert labels(data) == [int(name.split("/")[0]) for name in data.column("name")]
+    as_text = sorted(map(str, range(12)))
+    assert labels(fl.open(tmp_path, classes=as_text)) == list(range(12))
+    write(tmp_path, "other/1.jpg")
+    assert fl.open(tmp_path).classes == [*as_text, "other"]
+    named = fl.from_arrays(np.zeros((3, 2, 2), np.uint8), ["10", "-1", "9"])
+    assert (named.classes, labels(named)) == (["-1", "9", "10"], [2, 0, 1])
 
 
 def test_the_fingerprint_follows_the_data_and_not_its_place(tmp_path):

@@ -224,3 +224,16 @@ def test_damaged_idx(tmp_path, images, count, message):
     (tmp_path / "train-labels.idx1-ubyte").write_bytes(idx(np.uint8(LABELS[:count])))
     with pytest.raises(ValueError, match=message):
         fl.open(tmp_path)
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_emnist_is_upright(tmp_path, pack):
+    upright = np.arange(2 * 3 * 5, dtype=np.uint8).reshape(2, 3, 5, 1)
+    stored = upright.swapaxes(1, 2)
+    (file := tmp_path / "emnist-letters-test-images-idx3-ubyte").write_bytes(
+        pack(idx(stored[..., 0]))
+    )
+    data, as_stored = fl.open(file), fl.open(file, transposed=False)
+    assert np.array_equal(fl.Loader(data, batch_size=2).peek()["image"], upright)
+    assert np.array_equal(all_pixels(as_stored), stored)
+    assert data.fingerprint() == as_stored.fingerprint()

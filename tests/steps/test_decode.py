@@ -16,6 +16,7 @@ from PIL import Image, ImageFile, ImageOps
 import feedline as fl
 
 decode = fl.Pipeline(fl.Decode())
+as_stored = fl.Pipeline(fl.Decode(exif=False, background=None))
 
 
 def pillows(file, mode="RGB"):
@@ -27,7 +28,8 @@ def test_imagenet_photos(shared):
     data = fl.open(shared / "imagenet500")
     loader = fl.Loader(data, batch_size=1)
     for sample, batch in zip(data, loader, strict=True):
-        assert np.array_equal(batch["image"][0], pillows(sample["image"]))
+        upright = ImageOps.exif_transpose(Image.open(io.BytesIO(sample["image"])))
+        assert np.array_equal(batch["image"][0], upright.convert("RGB"))
 
 
 def test_every_kind_of_file(shared, simd_level):
@@ -43,12 +45,12 @@ def test_every_kind_of_file(shared, simd_level):
             white = 2 ** Image.open(path).getexif().get(0x0102, 16) - 1
             assert abs(decode(path) - deep[..., None] / white * 255).max() < 1, name
         else:
-            assert hashlib.sha256(decode(path)).hexdigest() == pillow["sha256_rgb"], name
-            upright = ImageOps.exif_transpose(Image.open(path))
-            with warnings.catch_warnings(action="ignore"):
-                assert np.array_equal(
-                    fl.Pipeline(fl.Decode(exif=True))(path), upright.convert("RGB")
-                ), name
+            assert hashlib.sha256(as_stored(path)).hexdigest() == pillow["sha256_rgb"], name
+            upright = ImageOps.exif_transpose(Image.open(path)).convert("RGBA")
+            shown = Image.alpha_composite(Image.new("RGBA", upright.size, "white"), upright)
+            assert np.array_equal(decode(path), shown.convert("RGB")), name
+            assert np.array_equal(decode(Image.open(path)), shown.convert("RGB")), name
+            assert np.array_equal(fl.Pipeline(fl.Decode(4))(path), upright), name
 
 
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF"])
@@ -79,16 +81,17 @@ def test_other_jpegs_take_the_fused_path_like_their_pixels():
     ]
     train = fl.recipes.imagenet(size=24)
     for file in files:
-        assert np.array_equal(train(file), train(pillows(file)))
+        assert np.array_equal(train(file, seed=0), train(pillows(file), seed=0))
 
 
 @pytest.mark.parametrize("bits", [1, 2, 4, 8])
-def test_a_palette_with_transparency_keeps_its_colours(bits):
+def test_a_palette_with_transparency(bits):
     image = Image.frombytes("P", (2, 1), b"\0\1")
     image.putpalette([10, 20, 30, 200, 100, 50])
     with warnings.catch_warnings(action="error"):
-        pixels = decode(saved(image, "PNG", bits=bits, transparency=b"\x00\x80"))
-    assert pixels.tolist() == [[[10, 20, 30], [200, 100, 50]]]
+        file = saved(image, "PNG", bits=bits, transparency=b"\x00\x80")
+        assert as_stored(file).tolist() == [[[10, 20, 30], [200, 100, 50]]]
+        assert decode(file).tolist() == [[[255, 255, 255], [227, 177, 152]]]
 
 
 @pytest.mark.parametrize("kind", ["PNG", "TIFF", "PPM"])
@@ -97,7 +100,9 @@ def test_16_bits_are_scaled_and_not_clipped(kind):
     assert decode(saved(image, kind))[0, :, 0].tolist() == [0, 1, 128, 255]
 
 
-@pytest.mark.parametrize("values", [np.int32([[0, 70_000]]), np.float32([[0, 0.5]])])
+@pytest.mark.parametrize(
+    "values", [np.int32([[0, 70_000]]), np.float32([[0, 1.5]]), np.float32([[-1, 1]])]
+)
 def test_values_of_unknown_range_are_not_clipped_silently(values):
     with pytest.raises(fl.SampleError, match="nothing says which is white"):
         decode(saved(Image.fromarray(values), "TIFF"))
@@ -105,7 +110,6 @@ def test_values_of_unknown_range_are_not_clipped_silently(values):
 
 def test_pixels_pass_through():
     assert np.array_equal(decode(noise(4, 5)), noise(4, 5))
-    assert np.array_equal(decode(noise(4, 5, 4)), noise(4, 5, 4)[..., :3])
     assert np.array_equal(decode(noise(4, 5, 1)), noise(4, 5, 1).repeat(3, 2))
 
 

@@ -124,15 +124,19 @@ def test_every_exif_orientation(format, orientation):
     _, mask = upright(MASK, "PNG")
     boxes = np.array([extent(mask == number) for number in (1, 2, 3)]) / (mask.shape * 2)
     crop = fl.RandomCrop(40)
-    expected = fl.Pipeline(crop)(image, mask=mask, boxes=boxes)
-    for switch, given in (True, (MASK, BOXES)), ("image", (mask, boxes)):
-        sample = fl.Pipeline(fl.Decode(exif=switch), crop)(file, mask=given[0], boxes=given[1])
+    expected = fl.Pipeline(crop)(image, 0, mask=mask, boxes=boxes)
+    ways = [(True, MASK, BOXES), ("image", mask, boxes), ("auto", MASK, BOXES)]
+    # Only a quarter turn changes the size, by which "auto" tells what a mask was drawn on.
+    ways += [("auto", mask, boxes)] * (orientation > 4)
+    ways += [("auto", upright(MASK, "PNG")[0], BOXES)]  # A mask with the tag of its image.
+    for switch, own_mask, own_boxes in ways:
+        sample = fl.Pipeline(fl.Decode(exif=switch), crop)(file, 0, mask=own_mask, boxes=own_boxes)
         for name in expected:
             np.testing.assert_allclose(sample[name], expected[name], atol=1e-6)
-    as_stored = fl.Pipeline(fl.Decode())(file, mask=MASK, boxes=BOXES)
+    as_stored = fl.Pipeline(fl.Decode(exif=False))(file, mask=MASK, boxes=BOXES)
     assert np.array_equal(as_stored["mask"], MASK) and np.array_equal(as_stored["boxes"], BOXES)
     if orientation > 4:
-        with pytest.raises(fl.SampleError, match=r'66x48.*48x66 with an EXIF turn.*exif="image"'):
+        with pytest.raises(fl.SampleError, match=r'66x48.*48x66 with an EXIF turn.*exif="auto"'):
             fl.Pipeline(fl.Decode(exif=True))(file, mask=mask)
 
 

@@ -198,11 +198,14 @@ def test_the_shards_alone_are_ordinary_tfrecord(annotated, tmp_path):
     assert_same(list(plain), list(store))
 
 
-def test_a_loader_warns_of_steps_that_the_store_has_been_through(photos, tmp_path):
+def test_a_loader_refuses_steps_that_the_store_has_been_through(photos, tmp_path):
     evaluation = fl.recipes.imagenet(train=False, size=16)
     whole = fl.prepare(photos, evaluation, to=tmp_path / "whole", compression="GZIP")
-    with pytest.warns(fl.DataWarning, match=r"pipeline.split\(4\)\[1\]"):
+    with pytest.raises(fl.SpecError, match=r"pipeline.split\(4\)\[1\]"):
         fl.Loader(whole[:5], evaluation, batch_size=2)
+    for other in fl.recipes.imagenet(size=8), fl.Normalize(0.5, 0.5):
+        with pytest.raises(fl.SpecError, match="holds them normalised already"):
+            fl.Loader(whole + whole, other, batch_size=2)
     resized = fl.prepare(photos, evaluation, to=tmp_path / "resized", after="2-resize")
     with warnings.catch_warnings(action="error"):
         fl.Loader(whole, evaluation.split()[1], batch_size=2)

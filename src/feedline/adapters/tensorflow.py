@@ -83,6 +83,6 @@ def _specs(loader: Loader, name: str, value: Any, view: int = 0) -> Any:
 def _sizes_vary(loader: Loader, view: int) -> list[bool]:
     """For height and width. After a Python step, only batches of one are likely to differ."""
     spec = loader.dataset.spec
-    ends = check(loader.pipeline.plans(spec).chain, spec)
+    ends = check(loader.pipeline.plans(loader.dataset).chain, spec)
     end = ends[view] if view < len(ends) else None
     return [size is None for size in end.shape[:2]] if end else [loader.batch_size == 1] * 2

@@ -11,28 +11,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline.errors import ImageError
+from feedline.imaging import tiff
+from feedline.imaging.deep import deep_pixels, stated_white
+from feedline.imaging.limits import DEFAULT_MAX_PIXELS, require_within
 from feedline.imaging.png import colour_pixels
 from feedline.imaging.private_pillow import image_module
-
-#: The largest camera files, stitched from several exposures, have 400 million.
-DEFAULT_MAX_PIXELS = 1 << 29
+from feedline.imaging.raster import ORIENTATION_TAG, Raster, as_stored, orientation_from
 
 # Pillow knows more, but some of those run other programs or decode while they open.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "JPEG2000")
 # TGA has no signature, so it is tried only where the palette flag and the image type fit.
 _TGA_START = re.compile(rb".(\0[\x02\x03\x0a\x0b]|\x01[\x01\x09])", re.DOTALL)
 _HEIF_START = re.compile(rb"....ftyp(hei[cxms]|hev[cx])", re.DOTALL)
-_ORIENTATION, _BITS_PER_SAMPLE = 0x0112, 0x0102
 _PNG_TAG_SIGNS = (b"eXIf", b"exif", b"xmp")
 _current = threading.local()
-
-
-def require_within(height: int, width: int, max_pixels: int) -> None:
-    if height * width > max_pixels:
-        raise ImageError(
-            f"its header states {width:,} x {height:,} pixels, over the limit of {max_pixels:,}. "
-            "Decode(max_pixels=) sets the limit"
-        )
 
 
 def _check_size(size: tuple[int, int], *_: object, **__: object) -> None:
@@ -45,72 +37,113 @@ class Picture:
     def __init__(self, data: bytes, max_pixels: int = DEFAULT_MAX_PIXELS) -> None:
         if not data:
             raise ImageError("the file is empty")
-        self._data, self._max_pixels = data, max_pixels
+        self.data, self._max_pixels = data, max_pixels
         self._unread: Any = None
-        with self._reading() as image:
-            _check_size(image.size)
-            self.format: str = image.format
-            self.mode: str = image.mode
-            self.width, self.height = image.size
-        self._unread = image
+        self.tiff: tiff.Tiff | None = None
+        if data.startswith(tiff.SIGNATURES):
+            with _as_image_error():
+                self.tiff = tiff.Tiff(data)
+        if self.tiff and not self.tiff.pillow_reads_it:
+            self.format, self.mode = "TIFF", f"{self.tiff.shape[2]} x {self.tiff.dtype}"
+            self.shape, self.has_alpha = self.tiff.shape, self.tiff.has_alpha
+            self.is_deep = self.tiff.is_deep
+        else:
+            with self.pillow_image() as image:
+                self.format, self.mode = image.format, image.mode
+                self._white = stated_white(image, data)
+                self.is_deep = self._white > 255 or image.mode == "F"
+                self.has_alpha = image.has_transparency_data
+                size = self.tiff.shape[:2] if self.tiff else image.size[::-1]
+                self.shape = (*size, len(shown_mode(image)))
+                self._unread = image
+        self.height, self.width, bands = self.shape
+        require_within(self.height, self.width, max_pixels, bands)
 
     def orientation(self) -> int:
-        """The EXIF turn that `pixels()` still needs. Pillow turns a TIFF by itself."""
-        if self.format == "TIFF":
-            return 1
+        """The EXIF turn that the pixels of `raster()` need."""
+        if self.tiff:
+            return self.tiff.orientation
         # To find a PNG's tag, which may follow the pixels, Pillow decodes them.
-        if self.format == "PNG" and not any(sign in self._data for sign in _PNG_TAG_SIGNS):
+        if self.format == "PNG" and not any(sign in self.data for sign in _PNG_TAG_SIGNS):
             return 1
-        with self._reading() as image:
-            tag = image.getexif().get(_ORIENTATION)
-        return int(tag) if tag in range(1, 9) else 1
+        with self.pillow_image() as image:
+            tag = image.getexif().get(ORIENTATION_TAG)
+            self._unread = image
+        return orientation_from(tag)
 
-    def pixels(self) -> NDArray[np.uint8]:
-        """The first frame as [H, W, 1] grey or [H, W, 3] RGB, without alpha."""
-        with self._reading() as image:
-            if self.format == "PNG":
-                pixels = colour_pixels(self._data, self.height, self.width)
-                if pixels is not None:
-                    return pixels
-            # Without a tile Pillow found no scan, and would take the empty array for the pixels.
-            if (self.format, self.mode) == ("JPEG", "RGB") and image.tile:
-                return _load_in_place(image)
-            image.load()
-            if image.mode[0] in "IF":
-                return _to_8_bits(image)[..., None]
-            image.info.pop("transparency", None)
-            mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
-            return np.atleast_3d(np.asarray(image if image.mode == mode else image.convert(mode)))
+    def raster(self) -> Raster:
+        """The first frame as stored."""
+        if self.tiff and not self.tiff.pillow_reads_it:
+            with _as_image_error():
+                return self.tiff.raster(self._max_pixels)
+        with self.pillow_image() as image:
+            if self._white > 255:
+                # A grey PNG with alpha is the one kind that Pillow widens to RGBA.
+                pixels = deep_pixels(image, self.data)
+                if pixels.shape[2] < self.shape[2]:
+                    pixels = pixels[..., [0, 0, 0, -1][: self.shape[2]]]
+                return Raster(pixels, self.has_alpha, range=(0, self._white))
+            return Raster(self.stored_way(self._pixels(image)), self.has_alpha)
 
-    def indices(self) -> NDArray[Any]:
-        """The stored numbers of a mask, as [H, W]: a palette is not looked up."""
-        with self._reading() as image:
-            values = np.asarray(image)
-        if values.ndim == 3:
-            colours = values[..., : 1 if self.mode in ("LA", "PA") else 3]
-            if (colours != colours[..., :1]).any():
-                raise ImageError("it is in colour, but must hold one class number a pixel")
-            return values[..., 0]
-        return (values != 0).astype(np.uint8) if values.dtype == bool else values
+    def stored_way(self, pixels: NDArray[Any]) -> NDArray[Any]:
+        """Pillow turns a TIFF upright by itself, and this turns its pixels back."""
+        return as_stored(pixels, self.tiff.orientation) if self.tiff else pixels
 
     @contextlib.contextmanager
-    def _reading(self) -> Iterator[Any]:
-        """An image that is not decoded yet. It is not kept, so its memory goes with the call."""
+    def pillow_image(self) -> Iterator[Any]:
+        """An image that is not kept, so that its memory goes with the call."""
         pillow = image_module()
         # Pillow calls this wherever a header states a size, before it allocates.
         pillow._decompression_bomb_check = _check_size
         _current.max_pixels = self._max_pixels
         image, self._unread = self._unread, None
-        formats = (*_FORMATS, "TGA") if _TGA_START.match(self._data) else _FORMATS
-        try:
-            yield image or pillow.open(io.BytesIO(self._data), formats=formats)
-        except (ImageError, MemoryError):
-            raise
-        except pillow.UnidentifiedImageError:
-            raise ImageError(_unidentified(self._data)) from None
-        except Exception as error:  # Pillow's parsers fail in many ways on bad bytes.
-            state = "cut off" if "truncated" in str(error).lower() else "damaged"
-            raise ImageError(f"the file is {state} ({error})") from None
+        formats = (*_FORMATS, "TGA") if _TGA_START.match(self.data) else _FORMATS
+        with _as_image_error():
+            try:
+                image = image or pillow.open(io.BytesIO(self.data), formats=formats)
+            except pillow.UnidentifiedImageError:
+                raise ImageError(_unidentified(self.data)) from None
+            yield image
+
+    def _pixels(self, image: Any) -> NDArray[Any]:
+        if self.format == "PNG":
+            pixels = colour_pixels(self.data, *self.shape)
+            if pixels is not None:
+                return pixels
+        # Without a tile Pillow found no scan, and would take the empty array for the pixels.
+        if (self.format, self.mode) == ("JPEG", "RGB") and image.tile:
+            return _load_in_place(image)
+        return shown_pixels(image)
+
+
+def shown_mode(image: Any) -> str:
+    """The mode with a letter for each channel of a Pillow image's `shown_pixels`."""
+    grey = image.mode[0] in "1LIF" and image.mode != "LAB"
+    return ("L" if grey else "RGB") + ("A" if image.has_transparency_data else "")
+
+
+def shown_pixels(image: Any) -> NDArray[Any]:
+    """A Pillow image as [H, W, C]: grey or RGB at its own depth, and then any alpha."""
+    mode = shown_mode(image)
+    if image.mode[0] not in "IF":
+        return np.atleast_3d(np.asarray(image if image.mode == mode else image.convert(mode)))
+    values = np.asarray(image)
+    values = values.astype(values.dtype.newbyteorder("="), copy=False)[..., None]
+    if mode == "L":
+        return values
+    alpha = np.where(values == image.info["transparency"], 0, 65535).astype(values.dtype)
+    return np.concatenate([values, alpha], axis=2)
+
+
+@contextlib.contextmanager
+def _as_image_error() -> Iterator[None]:
+    try:
+        yield
+    except (ImageError, MemoryError):
+        raise
+    except Exception as error:  # Parsers fail in many ways on bad bytes.
+        state = "cut off" if "truncated" in str(error).lower() else "damaged"
+        raise ImageError(f"the file is {state} ({error})") from None
 
 
 def _unidentified(data: bytes) -> str:
@@ -131,18 +164,3 @@ def _load_in_place(image: Any) -> NDArray[np.uint8]:
     image.im = image_module().frombuffer("RGBX", image.size, pixels, "raw", "RGBX", 0, 1).im
     image.load()
     return pixels[..., :3]
-
-
-def _to_8_bits(image: Any) -> NDArray[np.uint8]:
-    """Pillow would clip these. It keeps the high byte of 16-bit colour, and so do we for grey."""
-    values = np.asarray(image)
-    if image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM"):
-        bits = image.tag_v2[_BITS_PER_SAMPLE][0] if image.format == "TIFF" else 16
-        return np.asarray(values >> (bits - 8), np.uint8)
-    low, high = values.min(), values.max()
-    if not 0 <= low <= high <= 255 or (image.mode == "F" and 0 < high <= 1):
-        raise ImageError(
-            f"its {values.dtype} values run from {low:g} to {high:g}, and nothing says which is "
-            "white. Read it in a Map step"
-        )
-    return values.astype(np.uint8)

@@ -17,11 +17,11 @@ _FRAMING = 12  # A chunk's length, name and checksum.
 _CHANNELS = {bytes([8, 2, 0, 0, 0]): 3, bytes([8, 6, 0, 0, 0]): 4}
 
 
-def colour_pixels(data: bytes, height: int, width: int) -> NDArray[np.uint8] | None:
-    """[H, W, 3] for a file whose header Pillow has accepted, or None to leave it to Pillow."""
+def colour_pixels(data: bytes, height: int, width: int, channels: int) -> NDArray[np.uint8] | None:
+    """RGB or RGBA for a file whose header Pillow has accepted, or None to leave it to Pillow."""
     header = struct.pack(">I4sII", 13, b"IHDR", width, height)
-    channels = _CHANNELS.get(data[_FIRST_CHUNK + len(header) : _SECOND_CHUNK - 4])
-    if not (channels and data.startswith(header, _FIRST_CHUNK) and (packed := _image_data(data))):
+    usual = channels == _CHANNELS.get(data[_FIRST_CHUNK + len(header) : _SECOND_CHUNK - 4])
+    if not (usual and data.startswith(header, _FIRST_CHUNK) and (packed := _image_data(data))):
         return None
     size, stream = height * (1 + width * channels), zlib.decompressobj()
     try:
@@ -31,7 +31,7 @@ def colour_pixels(data: bytes, height: int, width: int) -> NDArray[np.uint8] | N
     if len(rows) != size or not stream.eof:
         return None
     pixels = np.empty((height, width, 4), np.uint8)
-    return pixels[..., :3] if _native.core.unfilter_png(rows, channels, pixels) else None
+    return pixels[..., :channels] if _native.core.unfilter_png(rows, channels, pixels) else None
 
 
 def _image_data(data: bytes) -> bytes | None:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from feedline.imaging import Conversion
 from feedline.plan.defer import Scaling
 from feedline.plan.fuse_write import fuse_write
 from feedline.plan.segment import Planned, Setting
@@ -16,7 +17,6 @@ from feedline.run.canvas import Canvas
 from feedline.run.costs import Costs
 from feedline.run.images import Images, Program
 from feedline.sources.fetched import Pixels
-from feedline.steps.decode import Decode
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Unpacker:
             return own
         return copy.deepcopy(value)
 
-    def _scaled(self, stored: NDArray[np.uint8], scaling: Scaling) -> NDArray[Any]:
+    def _scaled(self, stored: NDArray[Any], scaling: Scaling) -> NDArray[Any]:
         """By the kernels that would have run on the actor, so the bits are the same."""
         pixels = stored.transpose(0, 2, 3, 1) if self.channels_first else stored
         rows = np.arange(len(pixels))
@@ -59,7 +59,7 @@ class Unpacker:
             np.split(pixels, self.stacked, 3), np.split(target, self.stacked, 3), strict=True
         )
         for view, output in views if len(rows) else ():
-            images = Images([Pixels(rows, view, rows)], len(rows), Decode(), {}, Costs())
+            images = Images([Pixels(rows, view, rows)], len(rows), Conversion(), {}, Costs())
             images.run(Program(list(scaling.ops), modes, [], output, rows))
         return canvas.arrays["image", 0]
 

@@ -34,7 +34,8 @@ def gaussian_taps(sigma: Floats, radius: int) -> Floats:
 class Erase(Op):
     """Cover a rectangle, which may reach outside the image, with `fill`.
 
-    Where `noise` is not 0 it seeds random values instead: uniform bytes or standard normal floats.
+    Where `noise` is not 0 it seeds random values instead: standard normal ones, or with `uniform`
+    whole numbers from 0 to 255.
     """
 
     # Samples that are left alone keep their fused write.
@@ -46,3 +47,4 @@ class Erase(Op):
     width: Param
     fill: Param = 0
     noise: Param = 0
+    uniform: bool = False

@@ -27,21 +27,21 @@ class Sizes(NamedTuple):
 
     height: Ints
     width: Ints
-    #: The file's EXIF tag, 1 to 8.
-    orientation: Ints
+    #: Which images travel as float32 where the spec says uint8. See plan/depth.py.
+    deep: NDArray[np.bool_]
     #: [samples, k, 4] as (ymin, xmin, ymax, xmax) in 0..1, with NaN where there is no box.
     boxes: Floats | None = None
 
     @classmethod
     def of(cls, height: Any, width: Any) -> "Sizes":
-        """Upright images without boxes."""
+        """Images of 8 bits without boxes."""
         heights = np.atleast_1d(height)
-        return cls(heights, np.atleast_1d(width), np.ones_like(heights))
+        return cls(heights, np.atleast_1d(width), np.zeros(len(heights), bool))
 
     def resized(self, height: Param, width: Param, boxes: Floats | None) -> "Sizes":
         both = np.empty((2, len(self.height)), np.int64)
         both[0], both[1] = height, width
-        return Sizes(both[0], both[1], self.orientation, boxes)
+        return Sizes(both[0], both[1], self.deep, boxes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,9 +84,7 @@ class Op:
         if boxes is not None and moved.boxes is not None:
             boxes = np.where(np.reshape(self.when, (-1, 1, 1)), moved.boxes, boxes)
         height = np.where(self.when, moved.height, sizes.height)
-        return Sizes(
-            height, np.where(self.when, moved.width, sizes.width), sizes.orientation, boxes
-        )
+        return Sizes(height, np.where(self.when, moved.width, sizes.width), sizes.deep, boxes)
 
 
 @dataclass(frozen=True, eq=False)

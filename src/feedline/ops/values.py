@@ -7,11 +7,13 @@ from feedline.ops.op import Op, Param
 
 @dataclass(frozen=True, eq=False)
 class Channels(Op):
-    """To grey (1) or RGB (3) from either, dropping alpha."""
+    """To grey (1), RGB (3) or RGBA (4) from grey, RGB, or either with alpha."""
 
     local = True
 
     count: int
+    #: The alpha of an image that has none.
+    opaque: float = 255.0
 
 
 @dataclass(frozen=True, eq=False)

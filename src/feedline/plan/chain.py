@@ -35,6 +35,10 @@ class Chain:
     #: The steps over the whole batch, which follow every view.
     batch_links: tuple[Link, ...] = ()
 
+    def paths(self) -> list[tuple[Link, ...]]:
+        """For each view, the steps that an image takes on its way there."""
+        return [self.links + view.links for view in self.views] or [self.links]
+
     def every_step(self) -> list[Step]:
         own = [link.step for link in self.links + self.batch_links]
         return own + [step for view in self.views for step in view.every_step()]

@@ -45,6 +45,7 @@ def check(chain: Chain, spec: Spec | None, giver: str = "the data") -> list[Spec
     if spec is None:
         check(chain, stand_in(chain, giver), giver)
         return [None] * (len(chain.views) or 1)
+    spec = spec.as_levels()
     for place, link in enumerate(chain.links):
         spec, giver = spec_after(link, spec, giver), link.label
         if isinstance(link.step, Map):
@@ -87,11 +88,11 @@ def stand_in(chain: Chain, giver: str = "the data") -> Spec:
 
 def _check_one_decode(chain: Chain) -> None:
     firsts = [view.links[0].step if view.links else None for view in chain.views]
-    ways = {(s.exif, s.max_pixels) if isinstance(s, Decode) else None for s in firsts}
+    ways = {s.conversion if isinstance(s, Decode) else None for s in firsts}
     if len(ways) > 1 or None in ways:
         raise SpecError(
             "the views share one decode. Put Decode() before Views, or start every view with "
-            "Decode and the same exif and max_pixels."
+            "a Decode of the same arguments, apart from 1 or 3 channels."
         )
 
 

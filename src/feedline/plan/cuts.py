@@ -63,7 +63,7 @@ def cacheable(chain: Chain, spec: Spec, fields: tuple[str, ...]) -> list[Cut]:
     """
     has_targets = "mask" in fields or "boxes" in fields
     found = [Cut((), chain)]
-    known: Spec | None = spec
+    known: Spec | None = (spec := spec.as_levels())
     cheap = spec.dtype == "uint8"
     for cut in cuts(chain)[1:]:
         link = cut.once[-1]

@@ -4,14 +4,18 @@ from dataclasses import replace
 
 import numpy as np
 
+from feedline.imaging import Conversion
 from feedline.ops.op import Op, Refuse, Sizes
-from feedline.plan.chain import Chain, Link
+from feedline.plan.chain import Chain
 from feedline.plan.check import spec_after
+from feedline.plan.depth import Depth
 from feedline.plan.fuse_write import fuse_write
 from feedline.plan.push_crops import push_crops
-from feedline.plan.segment import Ops, Planned, Rule, Segment, Setting
+from feedline.plan.scale import ScaleUse
+from feedline.plan.segment import Ops, Planned, PythonStep, Rule, Segment, Setting
 from feedline.rng import Draws
-from feedline.spec import Spec
+from feedline.spec import DeepSpec, Spec
+from feedline.steps.decode import Decode
 from feedline.steps.python import Map
 from feedline.steps.step import Step
 
@@ -29,25 +33,29 @@ def plan(
     chain: Chain,
     spec: Spec,
     giver: str,
-    dtype: str | None = None,
+    dtype: str | None,
+    depth: Depth,
     rules: tuple[Rule, ...] = RULES,
     decodes: bool = False,
 ) -> Segment:
     """Plans up to the first Python step; what follows one is planned from what it really gives."""
     decodes = decodes or spec.is_encoded
-    stages, call = [], None
+    conversion = replace(conversion_of(chain), keeps_depth=depth.is_kept(spec))
+    widens, start = depth.widens(spec), spec.as_levels()
+    spec, stages, call = start, [], None
     ops: Ops = ()
     for place, link in enumerate(chain.links):
         after = spec_after(link, spec, giver)
         if isinstance(link.step, Map):
-            call = (link, replace(chain, links=chain.links[place + 1 :]))
+            rest = replace(chain, links=chain.links[place + 1 :])
+            call = PythonStep(link, rest, depth.scale_uses.get((link.number, link.key), ScaleUse()))
             break
         ops += tuple(Planned(op, link.label) for op in trial_ops(link.step, spec))
         stages.append((link, spec))
         spec, giver = after, link.label
 
     if call:
-        setting = Setting(decodes, "uint8" if spec.dtype == "uint8" else "float32", call[0].label)
+        setting = Setting(decodes, "uint8" if spec.dtype == "uint8" else "float32", call.link.label)
     else:
         setting = Setting(decodes, None if chain.views else dtype or spec.dtype, None)
     notes = []
@@ -55,27 +63,46 @@ def plan(
         ops, note = rule(ops, setting)
         notes += [note] if note else []
     decodes = decodes and all(one.op.local for one in ops)
+    forked = DeepSpec(spec.shape) if widens and spec.dtype == "uint8" else spec
     views = tuple(
-        plan(view, spec, giver, dtype, rules, decodes) for view in chain.views if not call
+        plan(view, forked, giver, dtype, depth, rules, decodes) for view in chain.views if not call
     )
     modes = tuple(int(one.mode) for one in ops)
-    return Segment(tuple(stages), spec, modes, tuple(notes), views, call, chain.view)
+    return Segment(
+        start, conversion, widens, tuple(stages), spec, modes, tuple(notes), views, call, chain.view
+    )
+
+
+def conversion_of(chain: Chain) -> Conversion:
+    """How images are read: as the first step says, or that of the first view, if it is a Decode."""
+    if not chain.links:
+        return conversion_of(chain.views[0]) if chain.views else Conversion()
+    first = chain.links[0].step
+    return first.conversion if isinstance(first, Decode) else Conversion()
 
 
 class Plans:
     """The plan of a chain, and of what follows each Python step, for each input that turns up."""
 
     def __init__(
-        self, chain: Chain, spec: Spec, dtype: str | None, rules: tuple[Rule, ...] = RULES
+        self,
+        chain: Chain,
+        spec: Spec,
+        dtype: str | None,
+        depth: Depth,
+        rules: tuple[Rule, ...] = RULES,
     ) -> None:
-        self.chain, self.spec, self.dtype, self._rules = chain, spec, dtype, rules
-        self.root = plan(chain, spec, "the data", dtype, rules)
+        self.chain, self.spec, self.dtype, self.depth = chain, spec, dtype, depth
+        self._rules = rules
+        self.root = plan(chain, spec, "the data", dtype, depth, rules)
         self._later: dict[tuple[Chain, Spec], Segment] = {}
 
-    def after(self, link: Link, rest: Chain, spec: Spec) -> Segment:
-        if (rest, spec) not in self._later:
-            self._later[rest, spec] = plan(rest, spec, link.label, self.dtype, self._rules)
-        return self._later[rest, spec]
+    def after(self, call: PythonStep, spec: Spec) -> Segment:
+        key = call.rest, spec
+        if key not in self._later:
+            giver = call.link.label
+            self._later[key] = plan(call.rest, spec, giver, self.dtype, self.depth, self._rules)
+        return self._later[key]
 
     def segments(self) -> list[Segment]:
         """The root, and what has been planned after Python steps so far."""
@@ -83,8 +110,8 @@ class Plans:
 
     def of_bytes(self, start: Chain) -> "Plans":
         """For batches that stop at an earlier step, as uint8."""
-        return Plans(start, self.spec, None, self._rules)
+        return Plans(start, self.spec, None, self.depth, self._rules)
 
     def of_rest(self, rest: Chain, spec: Spec) -> "Plans":
         """For samples that enter at a later step."""
-        return Plans(rest, spec, self.dtype, self._rules)
+        return Plans(rest, spec, self.dtype, self.depth, self._rules)

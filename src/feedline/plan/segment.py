@@ -3,9 +3,12 @@
 import enum
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
+from feedline.imaging import Conversion
 from feedline.ops.op import Op
 from feedline.plan.chain import Chain, Link
+from feedline.plan.scale import ScaleUse
 from feedline.spec import Spec
 
 
@@ -43,8 +46,20 @@ Ops = tuple[Planned, ...]
 Rule = Callable[[Ops, Setting], tuple[Ops, str | None]]
 
 
+class PythonStep(NamedTuple):
+    link: Link
+    #: The steps after it, and what they would make of floats that it returns.
+    rest: Chain
+    scale_use: ScaleUse
+
+
 @dataclass(frozen=True)
 class Segment:
+    #: What it starts from, and how images that are not that yet are converted.
+    start: Spec
+    conversion: Conversion
+    #: Whether what it hands to Python as "uint8" is float32, as the data has more than 8 bits.
+    widens: bool
     #: Each native step with the spec that it takes.
     stages: tuple[tuple[Link, Spec], ...]
     spec: Spec
@@ -52,5 +67,5 @@ class Segment:
     notes: tuple[str, ...]
     #: It ends by forking, or in a Python step and what follows that, or else as this view.
     views: tuple["Segment", ...]
-    call: tuple[Link, Chain] | None
+    call: "PythonStep | None"
     view: int

@@ -15,8 +15,9 @@ from feedline.cache.catalogue import PROFILE_PREFIX
 from feedline.errors import ArgumentError, StorageError
 from feedline.loader import Loader
 from feedline.pipeline import Pipeline
-from feedline.plan.chain import Chain, arrange
+from feedline.plan.chain import arrange
 from feedline.plan.cuts import cuts
+from feedline.plan.planner import Plans
 from feedline.profiling import sample as sampling
 from feedline.profiling.ranking import Ranking
 from feedline.profiling.report import Profile
@@ -128,7 +129,9 @@ def profile(
     ):
         bench = Bench(pipeline, folder / "strategy", int(batch_size), runs, seconds, options, about)
         workers = min(*threads, default_threads())
-        for count in counts or [_default_count(data, chain, found, order, workers, folder)]:
+        for count in counts or [
+            _default_count(data, pipeline.plans(data), found, order, workers, folder)
+        ]:
             sample = sampling.draw(data, pipeline, order, count, max(threads))
             notes += sample.notes
             for result in bench.results(todo, sample):
@@ -185,24 +188,24 @@ def _description(data: Dataset) -> str:
     return f"{data.format or 'data'}: {len(data):,} samples, from {data.locate(0)} on"
 
 
-def _online_seconds(data: Dataset, chain: Chain, order: Ints) -> float:
+def _online_seconds(data: Dataset, plans: Plans, order: Ints) -> float:
     """Roughly one thread's time for a sample. Views count as that many times the first."""
-    links = chain.links + (chain.views[0].links if chain.views else ())
-    return sampling.pilot(data, links, order).seconds * max(len(chain.views), 1)
+    paths = plans.chain.paths()
+    return sampling.pilot(data, paths[0], plans.depth, order).seconds * len(paths)
 
 
 def _default_count(
     data: Dataset,
-    chain: Chain,
+    plans: Plans,
     found: list[Strategy],
     order: Ints,
     workers: int,
     folder: Path,
 ) -> int:
     """As many samples as time and room allow, were no strategy faster than fully online."""
-    online = _online_seconds(data, chain, order)
+    online = _online_seconds(data, plans, order)
     pilots = {
-        steps: sampling.pilot(data, cuts(chain)[steps].once, order)
+        steps: sampling.pilot(data, cuts(plans.chain)[steps].once, plans.depth, order)
         for steps in {split.after for split in found}
     }
     seconds = sum(pilots[split.after].seconds + online * _PASSES for split in found) / workers

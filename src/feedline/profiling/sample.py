@@ -11,6 +11,7 @@ from feedline.errors import DataWarning, SampleError
 from feedline.loader import Loader
 from feedline.pipeline import Pipeline
 from feedline.plan.chain import Link
+from feedline.plan.depth import Depth
 from feedline.rng import Ints, permutation
 from feedline.run.bad_samples import sample_name
 from feedline.run.prefix import run_prefix
@@ -50,14 +51,14 @@ def _sizes(data: Dataset, indices: Ints) -> Ints:
     return np.array([sample.size for sample in raw_samples(data, indices)], np.int64)
 
 
-def pilot(data: Dataset, links: Sequence[Link], order: Ints) -> Cost:
+def pilot(data: Dataset, links: Sequence[Link], depth: Depth, order: Ints) -> Cost:
     """Roughly what it costs to run these steps, and the size of their result."""
     sizes: list[int] = []
     arena = Arena()
-    next(run_prefix(data, links, order[:1], arena))  # The first also pays for imports.
+    next(run_prefix(data, links, depth, order[:1], arena))  # The first also pays for imports.
     started = time.perf_counter()
     for index in order[: _PILOTS * 4, None]:
-        for prepared in run_prefix(data, links, index, arena):
+        for prepared in run_prefix(data, links, depth, index, arena):
             sizes += [memoryview(one["image"]).nbytes for one in prepared.samples.values()]
         if len(sizes) == _PILOTS or (sizes and time.perf_counter() - started > _PILOT_SECONDS):
             break

@@ -1,4 +1,4 @@
-"""Ready pipelines, each built from public steps."""
+"""Ready pipelines, each built from public steps. Each passes `exif` on to its Decode."""
 
 from feedline.recipes.deit import deit
 from feedline.recipes.imagenet import imagenet

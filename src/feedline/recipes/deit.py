@@ -23,6 +23,7 @@ def deit(
     mixup: float = 0.8,
     cutmix: float = 1.0,
     label_smoothing: float = 0.1,
+    exif: bool | str = "auto",
 ) -> Pipeline:
     """A bicubic crop, a flip, RandAugment, erasing with noise, and MixUp or CutMix on each batch.
 
@@ -31,7 +32,9 @@ def deit(
     `label_smoothing` all 0, labels stay as they are. Evaluation is a bicubic `imagenet`.
     """
     if not train:
-        return imagenet(False, size, resize_size=int(size / 0.875), interpolation="bicubic")
+        return imagenet(
+            False, size, resize_size=int(size / 0.875), interpolation="bicubic", exif=exif
+        )
     mixes = [
         mix(alpha, num_classes, label_smoothing=label_smoothing)
         for mix, alpha in ((MixUp, mixup), (CutMix, cutmix))
@@ -40,7 +43,7 @@ def deit(
     smoothing = [OneHot(num_classes, label_smoothing)] if label_smoothing else []
     mean_colour = tuple(round(255 * mean) for mean in IMAGENET_MEAN)
     return Pipeline(
-        Decode(),
+        Decode(exif=exif),
         RandomResizedCrop(size, interpolation="bicubic"),
         RandomHorizontalFlip(),
         RandAugment(rand_augment, interpolation="bicubic", fill=mean_colour),

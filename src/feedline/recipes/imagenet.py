@@ -18,6 +18,7 @@ def imagenet(
     *,
     resize_size: int | None = None,
     interpolation: Any = "bilinear",
+    exif: bool | str = "auto",
 ) -> Pipeline:
     """A random resized crop and a flip for training; a resize and a centre crop for evaluation.
 
@@ -29,4 +30,4 @@ def imagenet(
     else:
         shorter = shorter_side(size, resize_size)
         geometry = [Resize(shorter, interpolation), CenterCrop(size)]
-    return Pipeline(Decode(), geometry, Normalize(IMAGENET_MEAN, IMAGENET_STD))
+    return Pipeline(Decode(exif=exif), geometry, Normalize(IMAGENET_MEAN, IMAGENET_STD))

@@ -26,6 +26,7 @@ def inception(
     color: str | None = "fast",
     brightness: float = 32 / 255,
     normalize: str | None = "symmetric",
+    exif: bool | str = "auto",
 ) -> Pipeline:
     """A box-guided crop, a flip and colour distortion, or the central 87.5%; then a resize.
 
@@ -48,12 +49,14 @@ def inception(
     if augment and train:
         steps = [RandomDistortedCrop(), RandomHorizontalFlip()]
         steps += [ToDtype("float32"), distort] if distort else []
-    return Pipeline(Decode(), steps, _finish(size, normalize))
+    return Pipeline(Decode(exif=exif), steps, _finish(size, normalize))
 
 
-def inception_voc(size: Any = 300, *, normalize: str | None = "centred") -> Pipeline:
+def inception_voc(
+    size: Any = 300, *, normalize: str | None = "centred", exif: bool | str = "auto"
+) -> Pipeline:
     """The VOC variants, which only resize and normalise. Boxes and masks follow the image."""
-    return inception(False, size, augment=False, normalize=normalize)
+    return inception(False, size, augment=False, normalize=normalize, exif=exif)
 
 
 def _finish(size: Any, normalize: str | None) -> list[Step]:

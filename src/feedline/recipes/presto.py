@@ -9,10 +9,10 @@ from feedline.steps.resize import Resize
 from feedline.steps.values import Rescale
 
 
-def presto(size: int = 224, *, resize_size: int = 256) -> Pipeline:
+def presto(size: int = 224, *, resize_size: int = 256, exif: bool | str = "auto") -> Pipeline:
     """Decode, shorter side to `resize_size` as uint8, values to -1..1, and a random crop."""
     # TensorFlow's rule makes some shorter sides one pixel less than asked.
     if side("resize_size", resize_size) <= side("size", size):
         raise ArgumentError(f"resize_size must be above size, not {resize_size} for {size}")
     resize = Resize(resize_size, convention="tf", dtype="uint8")
-    return Pipeline(Decode(), resize, Rescale(-1, 1), RandomCrop(size))
+    return Pipeline(Decode(exif=exif), resize, Rescale(-1, 1), RandomCrop(size))

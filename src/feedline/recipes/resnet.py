@@ -16,11 +16,13 @@ from feedline.steps.standardize import Standardize, SubtractMean
 _CHANNEL_MEANS = (123.68, 116.78, 103.94)
 
 
-def cifar10(train: bool = True, *, dtype: Any = "float32", one_hot: bool = False) -> Pipeline:
+def cifar10(
+    train: bool = True, *, dtype: Any = "float32", one_hot: bool = False, exif: bool | str = "auto"
+) -> Pipeline:
     """Per-image standardisation; for training, after padding by 4, a 32x32 crop and a flip."""
     augment = [RandomCrop(32, padding=4), RandomHorizontalFlip()] if train else []
     labels = [OneHot(10)] if one_hot else []
-    return Pipeline(Decode(), augment, Standardize(), to_dtype(dtype), labels)
+    return Pipeline(Decode(exif=exif), augment, Standardize(), to_dtype(dtype), labels)
 
 
 def resnet(
@@ -30,6 +32,7 @@ def resnet(
     resize_size: int | None = None,
     dtype: Any = "float32",
     one_hot: bool | int = False,
+    exif: bool | str = "auto",
 ) -> Pipeline:
     """A box-guided crop and a flip, or a centre crop; then the channel means come off 0..255.
 
@@ -44,4 +47,6 @@ def resnet(
         shorter = shorter_side(size, resize_size)
         geometry = [Resize(shorter, convention="tf1"), CenterCrop(size, rounding="down")]
     labels = [OneHot(1000 if one_hot is True else one_hot)] if one_hot else []
-    return Pipeline(Decode(), geometry, SubtractMean(_CHANNEL_MEANS), to_dtype(dtype), labels)
+    return Pipeline(
+        Decode(exif=exif), geometry, SubtractMean(_CHANNEL_MEANS), to_dtype(dtype), labels
+    )

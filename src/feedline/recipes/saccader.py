@@ -10,7 +10,9 @@ from feedline.steps.resize import Resize
 from feedline.steps.values import IMAGENET_MEAN, IMAGENET_STD, Normalize
 
 
-def saccader(train: bool = True, size: int = 224, *, crop: bool = True) -> Pipeline:
+def saccader(
+    train: bool = True, size: int = 224, *, crop: bool = True, exif: bool | str = "auto"
+) -> Pipeline:
     """A random or centred crop, an unclipped legacy bicubic resize and ImageNet's normalisation.
 
     Evaluation leaves out a margin of `size // 10` pixels, or none with `crop=False`. For the
@@ -24,4 +26,4 @@ def saccader(train: bool = True, size: int = 224, *, crop: bool = True) -> Pipel
     else:
         margin = size // 10 if crop else 0
         geometry = [CenterFraction(size / (size + margin), square=True), resize]
-    return Pipeline(Decode(), geometry, Normalize(IMAGENET_MEAN, IMAGENET_STD))
+    return Pipeline(Decode(exif=exif), geometry, Normalize(IMAGENET_MEAN, IMAGENET_STD))

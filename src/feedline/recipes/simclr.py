@@ -15,7 +15,13 @@ from feedline.steps.views import Views
 
 
 def simclr(
-    train: bool = True, size: int = 224, views: int = 2, *, strength: float = 1.0, blur: float = 0.5
+    train: bool = True,
+    size: int = 224,
+    views: int = 2,
+    *,
+    strength: float = 1.0,
+    blur: float = 0.5,
+    exif: bool | str = "auto",
 ) -> Pipeline:
     """A list of views, each cropped, flipped, jittered, greyed and blurred on its own.
 
@@ -23,7 +29,7 @@ def simclr(
     the side; the paper uses 0.5 and 0 on CIFAR-10. Evaluation is one centre crop, as in `imagenet`.
     """
     if not train:
-        return imagenet(False, size)
+        return imagenet(False, size, exif=exif)
     spread = 0.8 * number("strength", strength, 0, 2.5)
     view = [
         RandomResizedCrop(size),
@@ -32,4 +38,4 @@ def simclr(
         RandomGrayscale(0.2),
         RandomApply([GaussianBlur(side("size", size) // 10 | 1)], probability("blur", blur)),
     ]
-    return Pipeline(Decode(), Views(views, view), Normalize(IMAGENET_MEAN, IMAGENET_STD))
+    return Pipeline(Decode(exif=exif), Views(views, view), Normalize(IMAGENET_MEAN, IMAGENET_STD))

@@ -43,6 +43,7 @@ def supcon(
     image_mean_std: Any = None,
     apply_whitening: bool = True,
     dtype: Any = "float32",
+    exif: bool | str = "auto",
 ) -> Pipeline:
     """Independent views on -1..1, stacked on the channel axis. The options have SupCon's names.
 
@@ -89,7 +90,7 @@ def supcon(
     method = one_of("eval_crop_method", _name(eval_crop_method), plain)
     first = drawn if train else [plain[method], Rescale(-1, 1), whiten]
     stacked = Views([first, *[drawn] * (views - 1)], stack="channels")
-    return Pipeline(Decode(), stacked, to_dtype(dtype))
+    return Pipeline(Decode(exif=exif), stacked, to_dtype(dtype))
 
 
 def _name(choice: Any) -> str:

@@ -41,7 +41,7 @@ def assemble(canvas: Canvas, chain: Chain, channels_first: bool) -> Batch:
 
 def _targets(canvas: Canvas, pieces: list[Piece], view: int, channels_first: bool) -> Batch:
     slots = len(canvas.indices)
-    found: Batch = {"image": canvas.arrays.get(("image", view))}
+    found: Batch = {"image": canvas.image(view)}
     if ("mask", view) in canvas.arrays:
         found["mask"] = canvas.arrays["mask", view].squeeze(1 if channels_first else 3)
     if view in pieces[0].boxes:

@@ -16,6 +16,8 @@ from feedline.sources.source import take
 from feedline.spec import numpy_dtype
 
 NEVER = threading.Event()
+#: Where slices with images of more than 8 bits go, while the others are written as uint8.
+FLOAT_IMAGE = "float image"
 
 
 class Piece(NamedTuple):
@@ -61,6 +63,8 @@ class Canvas:
         self.indices = indices
         #: By name and view, as they lie in memory.
         self.arrays: dict[tuple[str, int], NDArray[Any]] = {}
+        #: The slots that are filled in FLOAT_IMAGE.
+        self.in_floats = np.zeros(len(indices), bool)
         self.pieces: list[Piece] = []
         #: Set once nobody waits for the result.
         self.abandoned = abandoned
@@ -84,3 +88,10 @@ class Canvas:
         if dtype == "bfloat16":
             array = array.view(np.uint16)
         return array.transpose(0, 2, 3, 1) if self._channels_first else array
+
+    def image(self, view: int) -> NDArray[Any] | None:
+        """The filled array. It holds floats if any of its images does."""
+        image, floats = (self.arrays.get((name, view)) for name in ("image", FLOAT_IMAGE))
+        if image is not None and floats is not None:
+            floats[~self.in_floats] = image[~self.in_floats]
+        return image if floats is None else floats

@@ -7,11 +7,12 @@ from numpy.typing import NDArray
 
 from feedline.rng import Ints
 from feedline.sources.fetched import Column
+from feedline.sources.source import own_copy
 
 
 def joined(parts: list[tuple[Ints, Column]], slots: int) -> Column:
     """One column from the parts that fill given slots. Other slots are blank."""
-    if len(parts) == 1 and len(parts[0][0]) == slots:
+    if len(parts) == 1 and len(parts[0][0]) == slots and not isinstance(parts[0][1], list):
         return parts[0][1].copy()
     arrays = [part for _, part in parts if isinstance(part, np.ndarray)]
     if len(arrays) == len(parts) and len({array.shape[1:] for array in arrays}) == 1:
@@ -22,7 +23,7 @@ def joined(parts: list[tuple[Ints, Column]], slots: int) -> Column:
     items = [_blank(parts[0][1][0])] * slots
     for where, part in parts:
         for slot, item in zip(where.tolist(), part, strict=True):
-            items[slot] = item
+            items[slot] = own_copy(item)  # It may be the dataset's own.
     return items
 
 

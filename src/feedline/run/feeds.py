@@ -1,6 +1,7 @@
 """The fetch stage: where a slice's samples come from, and at which step they enter."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,16 @@ from feedline.rng import Ints
 from feedline.run.prefix import run_prefix
 from feedline.run.worker import SHORT_SLICE
 from feedline.sources.dataset import Dataset
-from feedline.sources.fetched import Arena, Encoded, Fetched, Group, Ragged, Stamps
+from feedline.sources.fetched import (
+    Arena,
+    Encoded,
+    Fetched,
+    Group,
+    Ragged,
+    Stamps,
+    deep_images,
+    kept,
+)
 from feedline.sources.source import take
 from feedline.spec import Spec
 from feedline.steps.python import Map
@@ -115,9 +125,10 @@ class CachedFeed(Feed):
 
     def fill(self, indices: Ints, stamps: Stamps, arena: Arena) -> None:
         stamp_of = dict(zip(indices.tolist(), stamps.tolist(), strict=True))
-        for prepared in run_prefix(self.data, self._cut.once, np.array(list(stamp_of)), arena):
+        wanted = np.array(list(stamp_of))
+        for prepared in run_prefix(self.data, self._cut.once, self.plans.depth, wanted, arena):
             for index, sample in prepared.samples.items() if prepared.spec == self._spec else ():
-                if len(sample["image"]):
+                if len(sample["image"]) and index not in prepared.not_by_image:
                     self._blobs.add(index, stamp_of[index], sample["image"])
             if self._blobs.full:
                 return
@@ -132,13 +143,19 @@ class CachedFeed(Feed):
                 len(own), [], {name: take(c, own) for name, c in self._columns.items()}
             )
         rows, part = np.arange(fetched.count), slice(start, start + fetched.count)
-        group: Group
-        if self._spec.is_encoded:
-            group = Encoded(rows, found.buffer, found.starts[part], found.lengths[part])
-        else:
-            dtype = "uint8" if self._spec.dtype == "uint8" else "float32"
-            group = Ragged(rows, found.buffer, found.starts[part], found.shapes[part], dtype)
-        return Fetched(fetched.count, [group], fetched.fields, fetched.errors)
+        groups: list[Group] = [Encoded(rows, found.buffer, found.starts[part], found.lengths[part])]
+        if not self._spec.is_encoded:
+            pixels = Ragged(rows, found.buffer, found.starts[part], found.shapes[part], "uint8")
+            groups = self._by_dtype(pixels, found.lengths[part])
+        return Fetched(fetched.count, groups, fetched.fields, fetched.errors)
+
+    def _by_dtype(self, pixels: Ragged, lengths: Ints) -> list[Group]:
+        if self._spec.as_levels().dtype != "uint8":
+            return [replace(pixels, dtype="float32")]
+        if not (deep := lengths > pixels.shapes.prod(1)).any():
+            return [pixels]
+        floats = replace(kept(pixels, deep), dtype="float32")
+        return [kept(pixels, ~deep), *deep_images(floats, self._spec)]
 
 
 def _slice_limit(data: Dataset, plans: Plans) -> int:

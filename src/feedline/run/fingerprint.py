@@ -13,18 +13,22 @@ import numpy as np
 
 from feedline.arguments import plain
 from feedline.sources.source import digest
+from feedline.steps.decode import FIRST_DEFAULTS, Decode
 from feedline.steps.step import Step
 
 # Their transforms state their settings, and nothing that changes, in their repr.
 _LIBRARIES_WITH_STABLE_REPR = ("albumentations", "kornia", "timm", "torchvision")
 
 
-def step_fingerprint(step: Step) -> str:
-    """The kind of step, and a digest of its arguments."""
-    return f"{type(step).__name__}:{digest(_described(step))[:8]}"
+def step_fingerprint(step: Step, first_defaults: bool = False) -> str:
+    """The kind of step, and a digest of its arguments.
+
+    With `first_defaults`, it is what these arguments gave while Decode had its first defaults.
+    """
+    return f"{type(step).__name__}:{digest(_described(step, first_defaults))[:8]}"
 
 
-def _described(value: Any) -> Any:
+def _described(value: Any, first_defaults: bool = False) -> Any:
     value = plain(value)
     kind = type(value)
     if isinstance(value, str | os.PathLike):
@@ -37,18 +41,23 @@ def _described(value: Any) -> Any:
     if isinstance(value, np.ndarray) and not value.dtype.hasobject:
         return value
     if isinstance(value, list | tuple):
-        return [_described(item) for item in value]
+        return [_described(item, first_defaults) for item in value]
     if isinstance(value, Mapping):
         return _described(sorted(value.items(), key=lambda item: str(item[0])))
     if isinstance(value, functools.partial):
         return _described([value.func, value.args, value.keywords])
     if dataclasses.is_dataclass(kind) and isinstance(value, Step | Hashable):
         # Without the defaults, a step can gain an argument and still accept older states.
+        defaults = {
+            field.name: field.default for field in dataclasses.fields(kind) if field.compare
+        }
+        if first_defaults and isinstance(value, Decode):
+            defaults |= {k: v for k, v in FIRST_DEFAULTS.items() if getattr(value, k) is v}
         given = {
-            field.name: _described(getattr(value, field.name))
-            for field in dataclasses.fields(kind)
-            if field.compare
-            and digest(_described(getattr(value, field.name))) != digest(_described(field.default))
+            name: own
+            for name, default in defaults.items()
+            if digest(own := _described(getattr(value, name), first_defaults))
+            != digest(_described(default))
         }
         return [kind.__name__, *map(list, given.items())]
     if kind.__module__.split(".")[0] in _LIBRARIES_WITH_STABLE_REPR:

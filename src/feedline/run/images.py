@@ -9,13 +9,21 @@ from numpy.typing import NDArray
 
 from feedline import _native
 from feedline.errors import ImageError
-from feedline.imaging import Picture, require_within
+from feedline.imaging import Conversion, Picture, Raster, require_within
 from feedline.ops.op import Op
 from feedline.rng import Ints
 from feedline.run.buffers import trim_heap
 from feedline.run.costs import Costs
-from feedline.sources.fetched import Encoded, Group, Pixels, Ragged, Skimmed, kept
-from feedline.steps.decode import Decode
+from feedline.sources.fetched import (
+    Encoded,
+    Group,
+    Pixels,
+    Ragged,
+    Skimmed,
+    Unconverted,
+    kept,
+    one_image,
+)
 
 # What Pillow has decoded waits for the program in lots of about this many bytes.
 _LOT_BYTES = 8 << 20
@@ -41,83 +49,118 @@ class Images:
         self,
         groups: list[Group],
         count: int,
-        decode: Decode,
+        conversion: Conversion,
         errors: dict[int, str],
         costs: Costs,
     ) -> None:
-        self._groups, self._count, self._decode = groups, count, decode
+        self._groups: list[Group] = [
+            group for group in groups if not isinstance(group, Unconverted)
+        ]
+        self._count, self._conversion = count, conversion
         self._errors, self._costs = errors, costs
-        self._pictures: dict[int, Picture] = {}
-        table = np.zeros((4, count), np.int64)
-        self.height, self.width, self.channels, self.orientation = self._table = table
+        #: By row, the images that are converted in Python.
+        self.to_convert: dict[int, Picture | Raster] = {}
+        #: The rows of TIFFs, which Pillow turns whatever `exif` says.
+        self.always_upright: list[int] = []
+        self.deep = np.zeros(count, bool)
+        table = self._table = np.zeros((4, count), np.int64)
+        self.height, self.width, self.channels, self.stated_orientation = table
         for group in groups:
-            if isinstance(group, Pixels):
-                table.T[group.rows] = (*group.array.shape[1:], 1)
-            elif isinstance(group, Ragged):
-                table[:3, group.rows], table[3, group.rows] = group.shapes.T, 1
-            elif isinstance(group, Skimmed):
-                table[:, group.rows] = group.headers[:, group.picks]
-                errors.update(dict.fromkeys(self._not_for_the_core(group), "it must be read whole"))
-            else:
-                _native.core.probe(group, table)
-                self._probe_the_rest(group)
+            self._probe(group)
         if errors:
             table[:, list(errors)] = 1  # Bad rows still take part in the draws.
+        #: The EXIF turn that each image gets.
+        self.orientation = self.stated_orientation
+        if not conversion.exif:
+            self.orientation = np.ones(count, np.int64)
+            self.orientation[self.always_upright] = self.stated_orientation[self.always_upright]
 
     def for_the_core(self) -> list[Group]:
-        if not (left_out := [*self._errors, *self._pictures]):
+        if not (left_out := [*self._errors, *self.to_convert]):
             return self._groups
         return [kept(group, ~np.isin(group.rows, left_out)) for group in self._groups]
 
     def run(self, program: Program) -> None:
         declined = _native.core.execute(program, self.for_the_core(), self._count)
-        rows = [row for row in (*self._pictures, *declined) if row not in self._errors]
-        for lot in self._through_pillow(rows):
+        rows = [row for row in (*self.to_convert, *declined) if row not in self._errors]
+        for lot in self._converted(rows):
             _native.core.execute(program, lot, self._count)
             lot.clear()  # Or a huge image would last while the next is decoded.
         if rows and (self.height[rows] * self.width[rows]).max() > _HUGE_PIXELS:
             trim_heap()
 
+    def _probe(self, group: Group) -> None:
+        table = self._table
+        if isinstance(group, Pixels):
+            table.T[group.rows] = (*group.array.shape[1:], 1)
+        elif isinstance(group, Ragged):
+            table[:3, group.rows], table[3, group.rows] = group.shapes.T, 1
+        elif isinstance(group, Skimmed):
+            table[:, group.rows] = group.headers[:, group.picks]
+            self._errors.update(
+                dict.fromkeys(self._not_for_the_core(group), "it must be read whole")
+            )
+        elif isinstance(group, Unconverted):
+            self._probe_in_python(group.rows.tolist(), group.raster)
+        else:
+            _native.core.probe(group, table)
+            self._probe_in_python(self._not_for_the_core(group))
+
     def _not_for_the_core(self, group: Group) -> list[int]:
         pixels = (self.height * self.width)[group.rows]
-        rows: list[int] = group.rows[(pixels == 0) | (pixels > self._decode.max_pixels)].tolist()
+        limit = self._conversion.max_pixels
+        rows: list[int] = group.rows[(pixels == 0) | (pixels > limit)].tolist()
         return rows
 
-    def _probe_the_rest(self, group: Encoded) -> None:
-        for row in self._not_for_the_core(group):
+    def _probe_in_python(self, rows: list[int], raster: Raster | None = None) -> None:
+        conversion = self._conversion
+        for row in rows:
             try:
-                require_within(int(self.height[row]), int(self.width[row]), self._decode.max_pixels)
-                picture = self._pictures[row] = self._open(row)
-                orientation = picture.orientation() if self._decode.exif else 1
-                self._table[:, row] = picture.height, picture.width, 3, orientation
+                require_within(int(self.height[row]), int(self.width[row]), conversion.max_pixels)
+                image = self.to_convert[row] = raster or self._open(row)
+                size = (*image.shape[:2], conversion.channels_of(image))
+                self._table[:, row] = (*size, self._orientation(image, row))
+                self.deep[row] = conversion.gives_floats(image)
             except ImageError as error:
                 self._errors.setdefault(row, str(error))
 
-    def _open(self, row: int) -> Picture:
-        return Picture(stored_file(self._groups, row), self._decode.max_pixels)
+    def _orientation(self, image: Picture | Raster, row: int) -> int:
+        if isinstance(image, Raster):
+            return image.orientation
+        if image.tiff and not image.tiff.is_own:
+            self.always_upright.append(row)
+        return image.orientation() if self._conversion.exif or image.tiff else 1
 
-    def _through_pillow(self, rows: list[int]) -> Iterator[list[Group]]:
+    def _open(self, row: int) -> Picture:
+        return Picture(stored_file(self._groups, row), self._conversion.max_pixels)
+
+    def _converted(self, rows: list[int]) -> Iterator[list[Group]]:
         lot: list[Group] = []
         size = 0
         for row in rows:
-            started = time.perf_counter()
             try:
-                pixels = (self._pictures.pop(row, None) or self._open(row)).pixels()
-                if pixels.shape[:2] != (self.height[row], self.width[row]):
+                pixels = self._conversion.apply(self._raster(row))
+                if pixels.shape != tuple(self._table[:3, row]):
                     raise ImageError("its pixels do not have the size that its header states")
                 lot.append(one_image(row, pixels))
-                size += pixels.size
+                size += pixels.nbytes
                 del pixels
             except ImageError as error:
                 self._errors[row] = str(error)
-            self._costs.add(
-                pillow=time.perf_counter() - started,
-                pillow_samples=1,
-                pillow_pixels=int(self.height[row] * self.width[row]),
-            )
             if size > _LOT_BYTES or row == rows[-1]:
                 yield lot
                 lot, size = [], 0
+
+    def _raster(self, row: int) -> Raster:
+        image = self.to_convert.get(row) or self._open(row)
+        if isinstance(image, Raster):
+            return image
+        started = time.perf_counter()
+        try:
+            return image.raster()
+        finally:
+            seconds, pixels = time.perf_counter() - started, image.height * image.width
+            self._costs.add(pillow=seconds, pillow_samples=1, pillow_pixels=pixels)
 
 
 def stored_file(groups: list[Group], row: int) -> bytes:
@@ -127,10 +170,3 @@ def stored_file(groups: list[Group], row: int) -> bytes:
             for place in np.flatnonzero(group.rows == row):
                 return group.buffer[group.starts[place] :][: group.lengths[place]].tobytes()
     return b""
-
-
-def one_image(row: int, image: bytes | NDArray[Any]) -> Group:
-    rows, zero = np.array([row]), np.zeros(1, np.int64)
-    if isinstance(image, bytes):
-        return Encoded(rows, np.frombuffer(image, np.uint8), zero, np.array([len(image)]))
-    return Pixels(rows, image[None], zero)

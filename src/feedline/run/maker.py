@@ -11,7 +11,7 @@ import numpy as np
 from feedline.errors import SampleError
 from feedline.plan.planner import Plans
 from feedline.rng import Draws, Ints
-from feedline.run.assemble import Batch, assemble, fit_boxes, rows_of, zero_rows
+from feedline.run.assemble import Batch, PerView, assemble, fit_boxes, rows_of, zero_rows
 from feedline.run.bad_samples import sample_name
 from feedline.run.buffers import BufferPool
 from feedline.run.canvas import NEVER, Canvas, Piece
@@ -189,3 +189,18 @@ class Maker:
             f"{_SUBSTITUTE_ATTEMPTS} samples drawn at random were all bad. "
             f"The last was {self.name(int(index[0]))}: {piece.errors[0]}"
         )
+
+
+def make_one(data: Dataset, plans: Plans, seed: int, index: int, name: str) -> Batch:
+    """A sample as a loader makes it in its first epoch, without the axis of the batch."""
+    maker = Maker(data, plans, seed, 1, "keep", False, False, BufferPool(1))
+    job = maker.start([Ticket(0, np.array([index]), None, Cursor(1))])
+    maker.fill(job, 0, 1)
+    (made,) = maker.finish(job)
+    if made.errors:
+        raise SampleError(f"{name}: {made.errors[index]}")
+    return {
+        key: [view[0] for view in column] if isinstance(column, PerView) else column[0]
+        for key, column in made.batch.items()
+        if key != "index"
+    }

@@ -1,11 +1,12 @@
 """Runs the first steps of a pipeline on their own, for caches and stores."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from feedline.plan.chain import Chain, Link
+from feedline.plan.depth import Depth
 from feedline.plan.planner import Plans
 from feedline.rng import Draws, Ints
 from feedline.run.bad_samples import sample_name
@@ -14,7 +15,7 @@ from feedline.run.canvas import Canvas
 from feedline.run.worker import SHORT_SLICE, Slice
 from feedline.sources.dataset import Dataset
 from feedline.sources.fetched import Arena
-from feedline.spec import Spec
+from feedline.spec import DeepSpec, Spec
 from feedline.steps.foreign import Sample
 from feedline.steps.python import Map
 
@@ -22,7 +23,7 @@ _NOTHING = np.zeros((1, 1, 1), np.uint8)
 
 
 class _Keep(Map):
-    raw_boxes = True  # Later steps must get what they would have got without a cut.
+    raw = True  # Later steps must get what they would have got without a cut.
 
 
 class Prepared(NamedTuple):
@@ -32,10 +33,12 @@ class Prepared(NamedTuple):
     errors: dict[int, str]
     #: The spec that the next step would have been given; None where that is unknown or varies.
     spec: Spec | None
+    #: The indices of the samples whose image alone cannot stand in for them at later steps.
+    not_by_image: Collection[int] = ()
 
 
 def run_prefix(
-    data: Dataset, links: Sequence[Link], indices: Ints, arena: Arena
+    data: Dataset, links: Sequence[Link], depth: Depth, indices: Ints, arena: Arena
 ) -> Iterator[Prepared]:
     """The results of repeatable steps, at each image's own size, a few samples at a time."""
     samples: dict[int, Sample] = {}
@@ -45,15 +48,24 @@ def run_prefix(
         return {"image": _NOTHING} | ({"mask": _NOTHING} if "mask" in sample else {})
 
     last = Link(_Keep(keep, "sample"), str(len(links) + 1), ())
-    plans = Plans(Chain((*links, last)), data.spec, None)
+    plans = Plans(Chain((*links, last)), data.spec, None, depth)
     while len(indices):
         fetched = data.fetch(indices[:SHORT_SLICE], arena)
         taken, indices = indices[: fetched.count], indices[fetched.count :]
         canvas, draws = Canvas(taken, BufferPool(1), False), Draws.of_samples(0, 0, taken)
-        piece = Slice(
-            plans, canvas, np.arange(len(taken)), draws, lambda i: sample_name(data, i)
-        ).run(fetched)
-        errors = {int(taken[row]): cause for row, cause in piece.errors.items()}
-        specs = {part.spec for part in plans.segments() if part.call and part.call[0] is last}
-        yield Prepared(samples, errors, specs.pop() if len(specs) == 1 else None)
+        work = Slice(plans, canvas, np.arange(len(taken)), draws, lambda i: sample_name(data, i))
+        errors = {int(taken[row]): cause for row, cause in work.run(fetched).errors.items()}
+        specs = {
+            DeepSpec(part.spec.shape) if part.widens and part.spec.dtype == "uint8" else part.spec
+            for part in plans.segments()
+            if part.call and part.call.link is last
+        }
+        # Targets turn with their image. Without steps, a Decode that comes later has had no say.
+        has_targets = "mask" in data.fields or "boxes" in data.fields
+        rows = work.converted if not links else work.turned if has_targets else set()
+        # The cache of data that is taken for 8-bit is shared with pipelines that differ in depth.
+        if work.deep and not data.deep_share():
+            rows = rows | work.deep
+        spec = specs.pop() if len(specs) == 1 else None
+        yield Prepared(samples, errors, spec, taken[list(rows)].tolist())
         samples = {}

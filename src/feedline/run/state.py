@@ -74,7 +74,7 @@ def differences(theirs: Mapping[str, Any], ours: State, where: str) -> Iterator[
 
 def _other_step(saved: list[str], steps: Sequence[Step]) -> str | None:
     for number, (old, step) in enumerate(itertools.zip_longest(saved, steps), 1):
-        if step is None or old != step_fingerprint(step):
+        if step is None or old not in (step_fingerprint(step), step_fingerprint(step, True)):
             was = old.split(":")[0] if old else "missing"
             same_kind = " with other arguments" * (was == type(step).__name__)
             return f"step {number} is {step or 'missing'} here and {was}{same_kind} in the state"

@@ -1,5 +1,7 @@
 """Masks and boxes, in the forms in which they follow an image through its geometric ops."""
 
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,12 +9,14 @@ from numpy.typing import NDArray
 
 from feedline import _native
 from feedline.errors import ImageError
-from feedline.imaging import Picture
-from feedline.ops.geometry import Flip, Mirror, Transpose
-from feedline.ops.op import Op, Sizes, visible
+from feedline.imaging import DEFAULT_MAX_PIXELS, Picture
+from feedline.imaging.masks import mask_of_file
+from feedline.imaging.raster import upright
+from feedline.ops.op import visible
 from feedline.rng import Floats, Ints
-from feedline.run.images import Program, one_image
-from feedline.sources.fetched import Column
+from feedline.run.images import Program
+from feedline.sources.arrays import as_mask_value
+from feedline.sources.fetched import BOX_FRAME, Column, one_image
 from feedline.sources.runs import Runs
 
 Masks = dict[int, NDArray[Any]]
@@ -68,6 +72,10 @@ class Targets(NamedTuple):
     boxes: Boxes | None
     #: Inside Views, the fields that a function has added for this view. None before the fork.
     own_fields: dict[str, Column] | None = None
+    #: Until the images are turned upright: the EXIF tags of the masks that have one of their own,
+    #: and the column BOX_FRAME.
+    mask_orientations: Mapping[int, int] = MappingProxyType({})
+    box_frames: Ints | None = None
 
     def with_corners(self, corners: Floats | None) -> "Targets":
         if self.boxes is None or corners is None:
@@ -75,20 +83,44 @@ class Targets(NamedTuple):
         return self._replace(boxes=self.boxes._replace(corners=corners))
 
 
-def read_masks(stored: dict[int, Any], errors: dict[int, str]) -> Masks:
+def read_targets(fields: dict[str, Column], rows: list[int], errors: dict[int, str]) -> Targets:
+    """Takes them out of `fields`. `rows` are the samples that are good so far."""
+    masks = boxes = None
+    orientations: dict[int, int] = {}
+    if (stored := fields.pop("mask", None)) is not None:
+        masks = read_masks({row: stored[row] for row in rows}, errors, orientations)
+    frames = fields.pop(BOX_FRAME, None)
+    if "boxes" in fields:
+        boxes = Boxes.of(fields.pop("boxes"), fields.pop("box_labels", None), errors)
+    return Targets(masks, boxes, None, orientations, None if frames is None else np.array(frames))
+
+
+def read_masks(
+    stored: dict[int, Any], errors: dict[int, str], orientations: dict[int, int] | None = None
+) -> Masks:
     masks = {}
     for row, mask in stored.items():
         try:
-            masks[row] = as_mask(mask)
+            masks[row], orientation = as_mask(mask)
         except ImageError as error:
             errors.setdefault(row, str(error))
+        else:
+            if orientation != 1 and orientations is not None:
+                orientations[row] = orientation
     return masks
 
 
-def as_mask(stored: Any) -> NDArray[Any]:
-    """[H, W, 1] of uint8 or float32, from a file's bytes or an array of whole numbers."""
+def as_mask(stored: Any, max_pixels: int = DEFAULT_MAX_PIXELS) -> tuple[NDArray[Any], int]:
+    """[H, W, 1] of uint8 or float32 from a file, a Pillow image or an array, and its EXIF tag."""
+    orientation = 1
     try:
-        mask = Picture(stored).indices() if isinstance(stored, bytes) else np.asarray(stored)
+        if isinstance(stored, bytes):
+            picture = Picture(stored, max_pixels)
+            orientation, mask = picture.orientation(), mask_of_file(picture)
+            if picture.tiff:  # As for images, whatever `exif` says.
+                orientation, mask = 1, upright(mask, orientation)
+        else:
+            mask = np.asarray(as_mask_value(stored))
     except ImageError as error:
         raise ImageError(f"its mask cannot be read: {error}") from None
     if not mask.size or mask.ndim < 2 or mask.shape[2:] not in ((), (1,)):
@@ -98,7 +130,7 @@ def as_mask(stored: Any) -> NDArray[Any]:
     if fractions or max(-int(low), int(high)) > _LARGEST_INDEX:
         raise ImageError(f"its mask must hold whole numbers of at most {_LARGEST_INDEX:,}")
     dtype = np.uint8 if low >= 0 and high <= 255 else np.float32
-    return np.atleast_3d(mask.astype(dtype, copy=False))
+    return np.atleast_3d(mask.astype(dtype, copy=False)), orientation
 
 
 def move_masks(program: Program, masks: Masks, count: int) -> None:
@@ -110,22 +142,3 @@ def move_masks(program: Program, masks: Masks, count: int) -> None:
 def _mask_fills(program: Program) -> list[int]:
     own = [getattr(op, "mask_fill", 0) for op in program.ops]
     return own + [fill for view in program.views for fill in _mask_fills(view)]
-
-
-def turned_back(targets: Targets, turns: list[Op], sizes: Sizes) -> Targets:
-    """Targets that were drawn on the upright image, moved to where the stored pixels lie."""
-    masks = None if targets.masks is None else dict(targets.masks)
-    sizes = sizes._replace(boxes=targets.boxes and targets.boxes.corners)
-    for turn in reversed(turns):  # Each undoes itself.
-        sizes = turn.after(sizes)
-        for row, mask in (masks or {}).items():
-            if masks and turn.when[row]:
-                masks[row] = _VIEWS[type(turn)](mask)
-    return targets._replace(masks=masks).with_corners(sizes.boxes)
-
-
-_VIEWS: dict[type[Op], Any] = {
-    Transpose: lambda mask: mask.swapaxes(0, 1),
-    Flip: np.flipud,
-    Mirror: np.fliplr,
-}

@@ -8,7 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline.errors import ArgumentError
-from feedline.sources.classes import ClassesArgument, class_names, labels_of
+from feedline.imaging import Raster
+from feedline.imaging.in_memory import Image, as_image, as_pixels, layout_name, spec_of
+from feedline.imaging.masks import mask_of_pillow_image
+from feedline.sources.classes import ClassesArgument, class_names, in_label_order, labels_of
 from feedline.sources.dataset import Dataset
 from feedline.sources.fetched import (
     Arena,
@@ -19,13 +22,13 @@ from feedline.sources.fetched import (
     Indices,
     Pixels,
     Stamps,
+    one_image,
 )
 from feedline.sources.source import Source, digest, gather, take
 from feedline.sources.texts import Texts
-from feedline.spec import ENCODED, Spec, ValueRange
+from feedline.spec import ENCODED, Spec, ValueRange, common_spec
 
 _FINGERPRINTED_IMAGES = 16
-_MAX_CHANNELS = 4
 
 
 def from_arrays(
@@ -34,19 +37,21 @@ def from_arrays(
     *,
     classes: ClassesArgument | None = None,
     value_range: ValueRange | None = None,
+    layout: str | None = None,
     **columns: Any,
 ) -> Dataset:
     """A dataset of images in memory. Arrays are used in place, so leave them unchanged.
 
     Args:
-        image: uint8 or float pixels as [N, H, W] or [N, H, W, C], a list of such images in any
-            sizes, or a list of encoded files as bytes.
+        image: uint8, 16-bit or float pixels as [N, H, W] or [N, H, W, C], a list of such arrays
+            or of Pillow images in any sizes, or a list of encoded files as bytes.
         label: Numbers, or class names, which are numbered in sorted order.
         classes: The class names in label order.
-        value_range: What black and white are in float pixels, such as (0, 1).
+        value_range: What black and white are in pixels other than uint8, such as (0, 1).
+        layout: "NCHW" or "NHWC". Needed for channels first, and where the shape allows both.
         columns: Anything else to put in the batch, such as `mask` or `boxes`.
     """
-    images = _images(image)
+    images = _images(image, layout_name(layout), value_range)
     names = None if classes is None else class_names(classes)
     given = columns if label is None else {"label": label, **columns}
     fields = {name: _column(name, values, len(images)) for name, values in given.items()}
@@ -56,7 +61,7 @@ def from_arrays(
 
 
 class Arrays(Source):
-    """`images` is [N, H, W, C] with any strides, or a list of [H, W, C] arrays or of bytes."""
+    """`images` is [N, H, W, C] with any strides, or a list of images."""
 
     def __init__(
         self,
@@ -68,14 +73,17 @@ class Arrays(Source):
         self.images, self.columns, self.classes = images, columns, classes
         self.fields = tuple(columns)
         self.spec = _spec(images, value_range)
-        self.can_skim = isinstance(images, np.ndarray)
+        self.can_skim = isinstance(images, np.ndarray) and not self.spec.is_deep
 
     def __len__(self) -> int:
         return len(self.images)
 
     def fetch(self, indices: Indices, arena: Arena) -> Fetched:
         groups: list[Group]
-        if isinstance(self.images, np.ndarray):
+        if isinstance(self.images, np.ndarray) and self.spec.is_deep:
+            rasters = (Raster(self.images[i], range=self.spec.range) for i in indices.tolist())
+            groups = image_groups(dict(enumerate(rasters)))
+        elif isinstance(self.images, np.ndarray):
             groups = [Pixels(np.arange(len(indices)), self.images, indices)]
         else:
             groups = image_groups({r: self.images[i] for r, i in enumerate(indices.tolist())})
@@ -127,40 +135,14 @@ class StoredArrays(Arrays):
         return f"{list(self.counts)[file]}, record {index - bounds[file]:,}"
 
 
-def image_groups(images: dict[int, bytes | NDArray[Any]]) -> list[Group]:
+def image_groups(images: dict[int, Image]) -> list[Group]:
     """Separate Python objects, by row, in the form that a worker takes."""
-    groups: list[Group] = [
-        Pixels(np.array([row]), image[None], np.zeros(1, np.int64))
-        for row, image in images.items()
-        if isinstance(image, np.ndarray)
-    ]
+    groups = [one_image(row, one) for row, one in images.items() if not isinstance(one, bytes)]
     if files := {row: image for row, image in images.items() if isinstance(image, bytes)}:
         lengths = np.array([len(file) for file in files.values()])
         buffer = np.frombuffer(b"".join(files.values()), np.uint8)
         groups.append(Encoded(np.array(list(files)), buffer, np.cumsum(lengths) - lengths, lengths))
     return groups
-
-
-def as_pixels(values: Any, batched: bool) -> NDArray[Any]:
-    """uint8 or float32 pixels with the channels last, sharing memory where it can."""
-    pixels = np.asarray(values)
-    shape, axes = pixels.shape, "N, " if batched else ""
-    if pixels.ndim == 2 + batched:
-        pixels = pixels[..., None]
-    if pixels.ndim != 3 + batched or 0 in pixels.shape[-3:]:
-        raise ArgumentError(f"pixels are [{axes}H, W] or [{axes}H, W, C], not of shape {shape}")
-    if pixels.shape[-1] > _MAX_CHANNELS and pixels.shape[-3] in (1, 3):
-        raise ArgumentError(
-            f"pixels of shape {shape} seem to have their channels first. "
-            "np.moveaxis(image, -3, -1) puts them last, without a copy."
-        )
-    if pixels.dtype.kind == "f":
-        return pixels.astype(np.float32, copy=False)
-    if pixels.dtype != np.uint8:
-        raise ArgumentError(
-            f"pixels are uint8 or float, not {pixels.dtype}. Convert them with .astype()."
-        )
-    return pixels
 
 
 def as_labels(
@@ -172,12 +154,12 @@ def as_labels(
     if not labels or not all(isinstance(label, str) for label in labels):
         return labels, classes
     names = sorted(set(map(str, labels)))
-    classes = classes or tuple(names)
+    classes = classes or in_label_order(names)
     numbers = dict(zip(names, labels_of(where, names, classes), strict=True))
     return np.array([numbers[str(label)] for label in labels], np.int64), classes
 
 
-def _images(image: Any) -> Column:
+def _images(image: Any, layout: str | None, value_range: ValueRange | None) -> Column:
     if isinstance(image, np.ndarray) and image.dtype.kind in "OS":
         if image.dtype.kind == "S":
             raise ArgumentError("NumPy's bytes dtype drops trailing zeros: pass a list of bytes")
@@ -185,12 +167,14 @@ def _images(image: Any) -> Column:
     if isinstance(image, str | os.PathLike):
         image = [image]
     if not isinstance(image, list | tuple):
-        return as_pixels(image, batched=True)
+        return as_pixels(image, True, layout, value_range)
     if all(isinstance(each, bytes | bytearray | memoryview) for each in image):
         return [bytes(each) for each in image]
     if isinstance(image[0], str | os.PathLike):
         raise ArgumentError("image= holds text. For a list of paths, use open(paths).")
-    return [as_pixels(each, batched=False) for each in image]
+    if any(isinstance(each, bytes | bytearray | memoryview) for each in image):
+        raise ArgumentError("image= mixes encoded files and pixels. from_sequence takes both.")
+    return [as_image(each, layout, value_range) for each in image]
 
 
 def _column(name: str, values: Any, count: int) -> Column:
@@ -207,8 +191,12 @@ def _column(name: str, values: Any, count: int) -> Column:
     if name == "box_labels":
         return [np.asarray(labels, np.int64) for labels in values]
     if not isinstance(values, np.ndarray):
-        return gather(values)
+        return gather(list(map(as_mask_value, values)) if name == "mask" else values)
     return values if values.dtype.kind in "biuf" else gather(values.tolist())
+
+
+def as_mask_value(value: Any) -> Any:
+    return mask_of_pillow_image(value) if hasattr(value, "getbands") else value
 
 
 def as_boxes(values: Any) -> NDArray[np.float32]:
@@ -223,7 +211,7 @@ def _spec(images: Column, value_range: ValueRange | None) -> Spec:
         return Spec(images.shape[1:], images.dtype, value_range)
     if not images or isinstance(images[0], bytes):
         return ENCODED
-    if len({image.dtype for image in images}) > 1:
-        raise ArgumentError("image= mixes uint8 and float pixels")
-    sides = zip(*{image.shape for image in images}, strict=True)
-    return Spec([s[0] if len(set(s)) == 1 else None for s in sides], images[0].dtype, value_range)
+    specs = {spec_of(image, value_range) for image in images}
+    if len({spec.as_levels().dtype for spec in specs}) > 1:
+        raise ArgumentError("image= mixes whole-number and float pixels")
+    return common_spec(list(specs))

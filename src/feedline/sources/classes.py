@@ -14,6 +14,7 @@ from feedline.sources.wording import some, warn
 
 ClassesArgument = str | os.PathLike[str] | Iterable[str | int] | Mapping[str, int]
 
+_WHOLE_NUMBER = re.compile(r"-?[0-9]{1,100}")
 _HEADING = re.compile(r"(class|label|category|name)(e?s|[ _]?names?)?|categories", re.IGNORECASE)
 
 
@@ -88,13 +89,9 @@ def labels_of(where: str, names: Sequence[str], classes: Sequence[str]) -> list[
     return [found[name][0] for name in names]
 
 
-def warn_of_numbers_sorted_as_text(where: str, classes: Sequence[str]) -> None:
-    if not all(name.isascii() and name.isdigit() for name in classes):
-        return
-    if moved := [(name, label) for label, name in enumerate(classes) if int(name) != label]:
-        name, label = moved[-1]
-        warn(
-            f"{where}: the class names are numbers, but labels follow their order as text, so "
-            f"{name!r} gets label {label}. To keep the numbers, pass "
-            f"classes=range({max(map(int, classes)) + 1})."
-        )
+def in_label_order(names: Iterable[str]) -> tuple[str, ...]:
+    """Distinct names, sorted: as numbers where all are whole numbers, and otherwise as text."""
+    ordered = sorted(set(names))
+    if all(_WHOLE_NUMBER.fullmatch(name) for name in ordered):
+        ordered.sort(key=int)
+    return tuple(ordered)

@@ -10,10 +10,12 @@ from numpy.typing import ArrayLike, NDArray
 
 from feedline.arguments import probability, whole
 from feedline.errors import ArgumentError, OutOfRangeError, SampleError
+from feedline.imaging import Conversion, Raster
 from feedline.rng import Draws
 from feedline.sources.fetched import Arena, Column, Fetched, Indices, Stamps
 from feedline.sources.mapped import require_indexes
-from feedline.sources.source import Source
+from feedline.sources.raw_samples import deep_share
+from feedline.sources.source import Source, own_copy
 from feedline.sources.views import Concatenation, Relabelled, Selection
 from feedline.sources.wording import some
 from feedline.spec import Spec
@@ -26,11 +28,12 @@ _NO_CLASS = ("unused", "background", "dummy", "void")
 class Dataset:
     """Samples in a fixed order. Made by `open`, `from_arrays` and `from_sequence`."""
 
-    __slots__ = ("_fingerprint", "_format", "_source")
+    __slots__ = ("_deep_share", "_fingerprint", "_format", "_source")
 
     def __init__(self, source: Source, format: str | None = None) -> None:
         self._source, self._format = source, format
         self._fingerprint: str | None = None
+        self._deep_share: float | None = None
 
     @property
     def format(self) -> str | None:
@@ -99,7 +102,8 @@ class Dataset:
             known = dict.fromkeys([*self.fields, "name"])
             raise ArgumentError(f"the dataset has no column {name!r}. It has {some(known, 20)}.")
         try:
-            return self._source.column(name).copy()
+            column = self._source.column(name)
+            return list(map(own_copy, column)) if isinstance(column, list) else column.copy()
         finally:
             require_indexes()
 
@@ -227,11 +231,22 @@ class Dataset:
             self._fingerprint = self._source.fingerprint()
         return self._fingerprint
 
+    def deep_share(self) -> float:
+        """For planning: the share of images with more than 8 bits, among some spread over all."""
+        if self._deep_share is None:
+            self._deep_share = deep_share(self._source)
+        return self._deep_share
+
     def _sample(self, index: int) -> dict[str, Any]:
         fetched = self.fetch(np.array([index]), Arena(budget=0))
         if fetched.errors:
             raise SampleError(f"sample {index:,} ({self.locate(index)}): {fetched.errors[0]}")
         image = fetched.copied_images()[0]
+        if isinstance(image, Raster):
+            plain = not (image.has_alpha or image.inverted)
+            image = image.pixels if plain else Conversion(keeps_depth=True).apply(image)
+        if not isinstance(image, bytes) and image.shape[2] == 1 and self.spec.shape[2:] == (3,):
+            image = image.repeat(3, axis=2)  # A grey item among those in colour.
         return {"image": image, **{name: _own(fetched.fields[name][0]) for name in self.fields}}
 
     def class_labels(self) -> Indices | None:
@@ -256,10 +271,7 @@ def require_samples(taker: str, data: object) -> None:
 
 
 def _own(value: Any) -> Any:
-    """A value that the caller may keep and change."""
-    if isinstance(value, np.generic):
-        return value.item()
-    return value.copy() if isinstance(value, np.ndarray) else value
+    return value.item() if isinstance(value, np.generic) else own_copy(value)
 
 
 def _draws(seed: int, count: int, purpose: str) -> NDArray[np.float64]:

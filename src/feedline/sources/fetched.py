@@ -2,16 +2,23 @@
 
 import threading
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from feedline.imaging import Raster
+from feedline.imaging.in_memory import Image, copy_of
 from feedline.sources.runs import Runs
+from feedline.spec import Spec
 
 Indices = NDArray[np.int64]
 Stamps = NDArray[np.uint64]
 Column = NDArray[Any] | list[Any] | Runs
+
+#: A field that goes along with boxes and reaches no batch: the height and width of the image that
+#: they were drawn on, or zeros. It tells whether that was the stored or the upright one.
+BOX_FRAME = "boxes/frame"
 
 
 class Arena:
@@ -100,6 +107,17 @@ class Ragged:
     #: "uint8" or "float32"; floats need no alignment.
     dtype: str
 
+    def image(self, place: int) -> NDArray[Any]:
+        return np.ndarray(self.shapes[place], self.dtype, self.buffer, self.starts[place])
+
+
+@dataclass(frozen=True)
+class Unconverted:
+    """One image with alpha, an EXIF turn or more than 8 bits. The pipeline says what to do."""
+
+    rows: Indices
+    raster: Raster
+
 
 @dataclass(frozen=True)
 class Skimmed:
@@ -123,10 +141,32 @@ class SkimmedIndexed(Skimmed):
     stamps: Stamps
 
 
-Group = Encoded | Pixels | Ragged | Skimmed
+Group = Encoded | Pixels | Ragged | Unconverted | Skimmed
 
 
-def kept(group: Group, keep: NDArray[np.bool_], rows: Indices | None = None) -> Group:
+def one_image(row: int, image: Image) -> Group:
+    rows, zero = np.array([row]), np.zeros(1, np.int64)
+    if isinstance(image, bytes):
+        return Encoded(rows, np.frombuffer(image, np.uint8), zero, np.array([len(image)]))
+    return (
+        Unconverted(rows, image) if isinstance(image, Raster) else Pixels(rows, image[None], zero)
+    )
+
+
+def deep_images(group: Ragged, spec: Spec) -> list[Group]:
+    """Stored pixels of more than 8 bits. Floats among them were converted before they were kept."""
+    converted = group.dtype == "float32"
+    stated = (0, 255) if converted else spec.range
+    return [
+        one_image(row, Raster(group.image(place), range=stated, converted=converted))
+        for place, row in enumerate(group.rows.tolist())
+    ]
+
+
+G = TypeVar("G", bound=Group)
+
+
+def kept(group: G, keep: NDArray[np.bool_], rows: Indices | None = None) -> G:
     """Some of a group's images, renumbered as `rows` where that is given."""
     each = {"rows": group.rows if rows is None else rows}
     each |= {name: v for name, v in vars(group).items() if name in _FOR_EACH_ROW}
@@ -152,9 +192,9 @@ class Fetched:
     fields: dict[str, Column] = field(default_factory=dict)
     errors: dict[int, str] = field(default_factory=dict)
 
-    def copied_images(self) -> dict[int, bytes | NDArray[Any]]:
+    def copied_images(self) -> dict[int, Image]:
         """Each good row's image as an object of its own. Too slow for a worker."""
-        copies: dict[int, bytes | NDArray[Any]] = {}
+        copies: dict[int, Image] = {}
         for group in self.images:
             for n, row in enumerate(group.rows.tolist()):
                 if isinstance(group, Encoded):
@@ -162,6 +202,7 @@ class Fetched:
                 elif isinstance(group, Pixels):
                     copies[row] = group.array[group.picks[n]].copy()
                 elif isinstance(group, Ragged):
-                    view = np.ndarray(group.shapes[n], group.dtype, group.buffer, group.starts[n])
-                    copies[row] = view.copy()
+                    copies[row] = group.image(n).copy()
+                elif isinstance(group, Unconverted):
+                    copies[row] = copy_of(group.raster)
         return copies

@@ -9,7 +9,7 @@ import numpy as np
 
 from feedline.errors import FormatError
 from feedline.sources import fs
-from feedline.sources.classes import composed, warn_of_numbers_sorted_as_text
+from feedline.sources.classes import composed, in_label_order
 from feedline.sources.index_cache import Index, Watch, cached_index
 from feedline.sources.listing import Tree, children, first_bytes, holds_images
 from feedline.sources.splits import is_plain_split_name, split_kind, without_split_word
@@ -150,9 +150,7 @@ def classes_of_all_splits(
                 f"{where} has the folders {some(own)}, none of which is a class of {main!r}. "
                 "Pass classes= to number them, or label=False to open it without labels."
             )
-    ordered = tuple(sorted(classes))
-    warn_of_numbers_sorted_as_text(where, ordered)
-    return ordered
+    return in_label_order(classes)
 
 
 def _class_folders(root: str, known: list[str]) -> list[str]:

@@ -2,6 +2,7 @@
 
 from feedline.errors import FormatError, StorageError
 from feedline.imaging import Picture
+from feedline.imaging.raster import TRANSPOSED
 from feedline.progress import progress
 from feedline.sources import fs
 from feedline.sources.file_reader import MAX_SAMPLE_BYTES, FileTable
@@ -24,9 +25,9 @@ def require_equal_sizes(images: FileTable, masks: FileTable) -> None:
         with progress("Comparing the sizes of images and masks", len(paths)) as advance:
             for image, mask in paths:
                 ours, theirs = next(sizes), next(sizes)
-                if ours and theirs and ours != theirs:
+                if ours and theirs and not {*ours} & {*theirs}:
                     raise FormatError(
-                        f"sizes differ: {image} is {ours}, but its mask {mask} is {theirs}. "
+                        f"sizes differ: {image} is {ours[0]}, but its mask {mask} is {theirs[0]}. "
                         "Resize or turn one of them."
                     )
                 advance(1)
@@ -35,12 +36,13 @@ def require_equal_sizes(images: FileTable, masks: FileTable) -> None:
     cached_index("mask-sizes-1", [images.root, images.names, masks.root, masks.names], check)
 
 
-def _size(path: str) -> str | None:
-    """Width and height as stored, from as little of the file as holds them."""
+def _size(path: str) -> tuple[str, str] | None:
+    """Width and height as stored and when upright, from as little of the file as holds them."""
     for count in (_USUAL_HEADER_BYTES, MAX_SAMPLE_BYTES):
         try:
             picture = Picture(fs.read_start(path, min(count, fs.size(path))))
-            return f"{picture.width}x{picture.height}"
+            sizes = f"{picture.width}x{picture.height}", f"{picture.height}x{picture.width}"
+            return sizes[0], sizes[picture.orientation() in TRANSPOSED]
         except StorageError:
             raise
         except OSError:

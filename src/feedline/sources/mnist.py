@@ -6,6 +6,7 @@ import math
 import os
 import re
 import zlib
+from dataclasses import replace
 from typing import IO, Any, cast
 
 import numpy as np
@@ -14,14 +15,17 @@ from numpy.typing import NDArray
 from feedline.errors import FormatError
 from feedline.sources import fs
 from feedline.sources.arrays import StoredArrays
+from feedline.sources.fetched import Arena, Column, Fetched, Indices, Pixels, Stamps
 from feedline.sources.fixed_records import FixedRecords, RecordLayout
 from feedline.sources.listing import first_bytes
 from feedline.sources.request import Match, Request
 from feedline.sources.source import Source
 from feedline.sources.splits import choose_split, split_word
+from feedline.sources.views import View
 from feedline.sources.wording import some
+from feedline.spec import Spec
 
-OPTIONS: frozenset[str] = frozenset()
+OPTIONS = frozenset({"transposed"})
 MAX_UNPACKED_BYTES = 8 << 30
 
 _DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4"}
@@ -35,6 +39,41 @@ def recognises(request: Request) -> Match:
 
 def open_source(request: Request) -> Source:
     images = _images_file(request)
+    source = _as_stored(request, images)
+    # EMNIST's files hold each image column by column, and only their names tell them from MNIST's.
+    is_emnist = re.search(r"(?<![a-z])emnist", os.path.basename(images), re.IGNORECASE)
+    return Transposed(source) if request.options.get("transposed", is_emnist) else source
+
+
+class Transposed(View):
+    """Rows become columns. Its fingerprint stays, as that need not follow the pixels."""
+
+    def __init__(self, base: Source) -> None:
+        super().__init__(base)
+        height, width, channels = base.spec.shape
+        self.spec, self.can_skim = Spec([width, height, channels], "uint8"), base.can_skim
+
+    def fetch(self, indices: Indices, arena: Arena) -> Fetched:
+        fetched = self.base.fetch(indices, arena)
+        pixels = cast(list[Pixels], fetched.images)
+        return replace(fetched, images=[replace(p, array=p.array.swapaxes(1, 2)) for p in pixels])
+
+    def skim(self, indices: Indices) -> Fetched | None:
+        return self.fetch(indices, Arena()) if self.can_skim else None
+
+    def column(self, name: str) -> Column:
+        return self.base.column(name)
+
+    def stamps(self, indices: Indices) -> Stamps | None:
+        """Other than those of the stored pixels, so that no cache or store of them is served."""
+        stamps = self.base.stamps(indices)
+        return None if stamps is None else np.where(stamps == 0, stamps, ~stamps)
+
+    def fingerprint(self) -> str:
+        return self.base.fingerprint()
+
+
+def _as_stored(request: Request, images: str) -> Source:
     dtype, shape = _stated(images)
     if dtype != "u1" or 0 in shape[1:]:
         raise FormatError(f"{images} holds {np.dtype(dtype).name}{list(shape)}, not 8-bit images")

@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from feedline.errors import ArgumentError, SampleError, StorageError
-from feedline.sources.arrays import as_boxes, as_labels, as_pixels, image_groups
+from feedline.imaging.in_memory import Image, as_image, copy_of, layout_name, spec_of
+from feedline.sources.arrays import as_boxes, as_labels, as_mask_value, image_groups
 from feedline.sources.classes import ClassesArgument, class_names
 from feedline.sources.dataset import Dataset
 from feedline.sources.fetched import Arena, Column, Fetched, Indices
-from feedline.sources.source import Source, digest, gather
+from feedline.sources.source import Source, digest, gather, own_copy
 from feedline.sources.wording import some
 from feedline.spec import ENCODED, Spec, ValueRange
 
@@ -32,6 +32,7 @@ def from_sequence(
     classes: ClassesArgument | None = None,
     value_range: ValueRange | None = None,
     thread_safe: bool = False,
+    layout: str | None = None,
 ) -> Dataset:
     """A dataset over a list, a torch or Hugging Face dataset, or anything else with an index.
 
@@ -41,8 +42,9 @@ def from_sequence(
     Args:
         image, label: The keys in a dict. Its other keys become fields of the batch.
         classes: The class names; by default `items.classes`, if there is one.
-        value_range: What black and white are in float pixels, such as (0, 1).
+        value_range: What black and white are in pixels other than uint8, such as (0, 1).
         thread_safe: Let several threads call `items[i]` at once. Otherwise they take turns.
+        layout: "CHW" or "HWC". Needed for arrays with channels first, and where shapes allow both.
     """
     if isinstance(items, str | bytes) or not all(
         hasattr(items, method) for method in ("__len__", "__getitem__")
@@ -53,7 +55,7 @@ def from_sequence(
     if classes is None and isinstance(own := getattr(items, "classes", None), list | tuple):
         classes = own or None
     names = None if classes is None else class_names(classes)
-    return Dataset(Items(items, image, label, names, value_range, thread_safe))
+    return Dataset(Items(items, image, label, names, value_range, thread_safe, layout_name(layout)))
 
 
 class Items(Source):
@@ -65,12 +67,14 @@ class Items(Source):
         classes: tuple[str, ...] | None,
         value_range: ValueRange | None,
         thread_safe: bool,
+        layout: str | None,
     ) -> None:
         self.items, self.length, self.classes = items, len(items), classes
         self.image_key, self.label_key = image_key, label_key
+        self._layout, self._value_range = layout, value_range
         self._turn = contextlib.nullcontext() if thread_safe else _Lock()
         self._columns: dict[str, Column] = {}
-        self._probes = self._probe(value_range) if self.length else []
+        self._probes = self._probe() if self.length else []
         self.uneven_labels = any(np.ndim(probe.get("label", 0)) for probe in self._probes)
         if classes is None and self._probes and isinstance(self._probes[0].get("label"), str):
             self.classes = as_labels(self._stored_column("label"), None)[1]
@@ -112,7 +116,7 @@ class Items(Source):
         labels = gather([probe.get("label") for probe in self._probes])
         return digest(self.length, self.spec, self.classes, labels)
 
-    def _probe(self, value_range: ValueRange | None) -> list[dict[str, Any]]:
+    def _probe(self) -> list[dict[str, Any]]:
         """Sets the spec and the fields from a few items, some of which may be bad."""
         loaded, failures = [], []
         for index in range(0, self.length, -(-self.length // _PROBES)):
@@ -122,10 +126,12 @@ class Items(Source):
                 failures.append(error)
         if not loaded:
             raise ArgumentError(f"{self.locate(0)}: {_cause(0, failures[0])}") from failures[0]
-        if arrays := [image for image, _ in loaded if isinstance(image, np.ndarray)]:
-            channels = max(image.shape[2] for image in arrays)
-            pixels = Spec([None, None, channels], arrays[0].dtype, value_range)
-            self.spec = pixels if len(arrays) == len(loaded) else ENCODED
+        images = [image for image, _ in loaded if not isinstance(image, bytes)]
+        if len(images) == len(loaded):
+            specs = [spec_of(image, self._value_range) for image in images]
+            typical = next((spec for spec in specs if spec.is_deep), specs[0])
+            channels = max(spec.shape[2] or 1 for spec in specs)
+            self.spec = Spec([None, None, channels], typical.dtype, self._value_range)
         self.fields = tuple(name for name in loaded[0][1] if name not in ("index", "valid"))
         return [sample for _, sample in loaded]
 
@@ -146,10 +152,10 @@ class Items(Source):
                 raise ArgumentError(f"it has {some(item)}, and no {name!r}. Set {field}=.")
         return sample
 
-    def _load(self, index: int) -> tuple[bytes | NDArray[Any], dict[str, Any]]:
+    def _load(self, index: int) -> tuple[Image, dict[str, Any]]:
         with self._turn:  # Also over the conversion, in which a lazy image reads its file.
             sample = self._item(index)
-            image = _as_image(sample.pop("image"))
+            image = self._as_image(sample.pop("image"))
             return image, {name: _as_value(name, value) for name, value in sample.items()}
 
     def _stored_column(self, name: str) -> list[Any]:
@@ -167,14 +173,19 @@ class Items(Source):
             return values
         return as_labels(gather(values), self.classes)[0] if name == "label" else gather(values)
 
-    def _conformed(self, image: bytes | NDArray[Any]) -> bytes | NDArray[Any]:
-        if self.spec.is_encoded and (isinstance(image, bytes) or image.dtype == np.uint8):
+    def _as_image(self, image: Any) -> Image:
+        if isinstance(image, Mapping):  # Hugging Face's images, where decoding is turned off.
+            image = image.get("bytes") or image["path"]
+        if isinstance(image, str | os.PathLike):
+            return Path(image).read_bytes()
+        # A copy, since the object may fill the same array again for its next item.
+        return copy_of(as_image(image, self._layout, self._value_range))
+
+    def _conformed(self, image: Image) -> Image:
+        found = ENCODED if isinstance(image, bytes) else spec_of(image)
+        given = found.as_levels().dtype
+        if given == self.spec.as_levels().dtype or (self.spec.is_encoded and given == "uint8"):
             return image
-        if isinstance(image, np.ndarray) and image.dtype.name == self.spec.dtype:
-            channels = self.spec.shape[2] or 1
-            if image.shape[2] in (1, channels):
-                return np.broadcast_to(image, (*image.shape[:2], channels))
-        found = ENCODED if isinstance(image, bytes) else Spec(image.shape, image.dtype)
         raise ArgumentError(f"its image is {found}, where other items have {self.spec}")
 
 
@@ -202,21 +213,6 @@ def _cause(index: int, error: Exception) -> str:
     return str(error) if isinstance(error, ArgumentError) else f"{type(error).__name__}: {error}"
 
 
-def _as_image(image: Any) -> bytes | NDArray[Any]:
-    if isinstance(image, Mapping):  # Hugging Face's images, where decoding is turned off.
-        image = image.get("bytes") or image["path"]
-    if isinstance(image, bytes | bytearray | memoryview):
-        return bytes(image)
-    if isinstance(image, str | os.PathLike):
-        return Path(image).read_bytes()
-    if hasattr(image, "getbands"):
-        image = image.convert("L" if image.mode in ("1", "L", "LA") else "RGB")
-    if hasattr(image, "permute") and image.ndim == 3 and image.shape[0] in (1, 3, 4):
-        image = image.permute(1, 2, 0)
-    # A copy, since the object may fill the same array again for its next item.
-    return as_pixels(image, batched=False).copy()
-
-
 def _as_value(name: str, value: Any) -> Any:
     if name == "boxes":
         return as_boxes(value)
@@ -224,5 +220,6 @@ def _as_value(name: str, value: Any) -> Any:
         return np.array(value, np.int64)
     if isinstance(value, str | bytes):
         return value
+    value = as_mask_value(value) if name == "mask" else value
     is_array = hasattr(value, "__array__") or hasattr(value, "__array_interface__")
-    return np.asarray(value).copy()[()] if is_array else value
+    return np.asarray(value).copy()[()] if is_array else own_copy(value)

@@ -1,5 +1,6 @@
 """What a format implements, and the helpers that all formats need for it."""
 
+import copy
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from feedline.arguments import plain
+from feedline.imaging import Raster
 from feedline.sources.fetched import Arena, Column, Fetched, Indices, Stamps
 from feedline.sources.multi_hot import MultiHot
 from feedline.sources.runs import Runs
@@ -89,6 +91,13 @@ def take(column: StoredColumn, indices: Indices) -> Column:
     return column[indices] if isinstance(column, np.ndarray) else column.take(indices)
 
 
+def own_copy(value: Any) -> Any:
+    """A sample's value that the caller may keep and change."""
+    if isinstance(value, np.ndarray):
+        return value.copy()
+    return copy.deepcopy(value) if isinstance(value, list | dict | tuple | set) else value
+
+
 def chain(columns: list[Column]) -> Column:
     """Columns end to end."""
     if len(runs := [c for c in columns if isinstance(c, Runs)]) == len(columns) > 0:
@@ -114,6 +123,7 @@ def digest(*parts: Any) -> str:
     """A hash of arrays, `Texts`, bytes, lists of these, and values with a stable repr."""
     total = hashlib.sha256()
     for part in parts:
+        part = part.pixels if isinstance(part, Raster) else part
         if isinstance(part, Texts | MultiHot):
             total.update(digest(*vars(part).values()).encode())
         elif isinstance(part, list):

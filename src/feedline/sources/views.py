@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline.errors import ArgumentError
-from feedline.sources.fetched import Arena, Column, Fetched, Group, Indices, Stamps, kept
+from feedline.sources.fetched import BOX_FRAME, Arena, Column, Fetched, Group, Indices, Stamps, kept
 from feedline.sources.source import Source, chain, digest, take
 from feedline.sources.wording import some, warn
-from feedline.spec import ENCODED, Spec
+from feedline.spec import ENCODED, Spec, common_spec
 from feedline.storage.ranges import Access, Need
 
 
@@ -168,6 +168,9 @@ class Concatenation(Source):
         order = np.argsort(np.concatenate([rows for rows, _ in pieces]))[:count]
         images = [_moved(group, rows, count) for rows, piece in pieces for group in piece.images]
         fields = {f: take(chain([p.fields[f] for _, p in pieces]), order) for f in self.fields}
+        if "boxes" in fields:
+            frames = [p.fields.get(BOX_FRAME, np.zeros((p.count, 2), np.int64)) for _, p in pieces]
+            fields[BOX_FRAME] = take(chain(frames), order)
         if isinstance(labels := fields.get("label"), np.ndarray) and labels.dtype.kind in "biuf":
             fields["label"] = labels.astype(np.result_type(labels, *self._label_dtypes), copy=False)
         return Fetched(
@@ -237,16 +240,12 @@ def _require_same_targets(first: Source, other: Source) -> None:
 
 
 def _common_spec(specs: list[Spec]) -> Spec:
-    pixels = [spec for spec in specs if not spec.is_encoded]
-    kinds = {("uint8", (0, 255)) if s.is_encoded else (s.dtype, s.range) for s in specs}
-    if len(kinds) > 1:
+    levels = [spec.as_levels() for spec in specs]
+    if len({("uint8", (0, 255)) if s.is_encoded else (s.dtype, s.range) for s in levels}) > 1:
         shown = " and ".join(map(str, specs))
         raise ArgumentError(f"these datasets' images ({shown}) differ in dtype or value range")
-    if len(pixels) < len(specs):
-        return ENCODED  # Decode passes the pixels through.
-    sides = zip(*(spec.shape for spec in specs), strict=True)
-    shape = [side[0] if len(set(side)) == 1 else None for side in sides]
-    return Spec(shape, specs[0].dtype, specs[0].range)
+    # Decode passes pixels through.
+    return ENCODED if any(spec.is_encoded for spec in specs) else common_spec(specs)
 
 
 def _moved(group: Group, rows: Indices, count: int) -> Group:

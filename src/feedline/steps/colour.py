@@ -20,7 +20,7 @@ _BASES = {"brightness": Base.CONSTANT, "contrast": Base.MEAN, "saturation": Base
 
 def require_grey_or_rgb(spec: Spec) -> None:
     if spec.shape[2] not in (None, 1, 3):
-        raise Refusal("1 or 3 channels", "Decode() drops an alpha channel.")
+        raise Refusal("1 or 3 channels", "Decode() gives RGB, and a Map can pick some bands.")
 
 
 @dataclass(frozen=True)

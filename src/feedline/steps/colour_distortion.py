@@ -113,5 +113,6 @@ class ColorDistortion(Step):
                 else:
                     ops.append(Saturate(amount, black, bounds, when=when))
         if spec.dtype == "uint8":
-            return [Linear(gain=1 / 255), *ops, ToBytes(255.5)]
+            back = [Linear(gain=255, when=sizes.deep), ToBytes(255.5, when=~sizes.deep)]
+            return [Linear(gain=1 / 255), *ops, *back]
         return ops + rounding(spec.dtype)

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from feedline.imaging import Raster
+from feedline.imaging.in_memory import spec_of
 from feedline.spec import ENCODED, FLOAT_DTYPES, Spec
 
 #: A spec for "image", and perhaps for other fields.
@@ -21,6 +23,10 @@ class Declared(NamedTuple):
     @property
     def label(self) -> str:
         return f'step {self.number} "{self.name}"'
+
+    @property
+    def gives_floats(self) -> bool:
+        return "image" in self.output and self.output["image"].dtype in FLOAT_DTYPES
 
     def breach(self, sample: Mapping[str, Any]) -> str | None:
         """How a function's result departs from the declared output, if it does."""
@@ -47,5 +53,7 @@ def allows(declared: Spec, found: Spec) -> bool:
 def _spec_of(value: Any) -> Spec:
     if isinstance(value, bytes | str):
         return ENCODED
+    if isinstance(value, Raster):
+        return spec_of(value)
     array = np.asarray(value)
     return Spec(array.shape, "float32" if array.dtype == np.float64 else array.dtype)

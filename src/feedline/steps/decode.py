@@ -1,61 +1,75 @@
 from dataclasses import dataclass
+from typing import Any
 
-import numpy as np
-
-from feedline.arguments import one_of, whole
-from feedline.imaging import DEFAULT_MAX_PIXELS
-from feedline.ops.geometry import Flip, Mirror, Transpose
+from feedline.arguments import number, one_of, several, whole
+from feedline.errors import ArgumentError
+from feedline.imaging import DEFAULT_MAX_PIXELS, Conversion
+from feedline.imaging.conversion import KEEP_THE_BANDS
 from feedline.ops.op import Op, Sizes
 from feedline.ops.values import Channels
-from feedline.rng import Ints
 from feedline.spec import Spec
 from feedline.steps.step import Params, Refusal, Step
 
-# By EXIF orientation, in the order applied.
-_TURNS = {
-    turn: np.isin(np.arange(9), orientations)
-    for turn, orientations in {
-        Transpose: (5, 6, 7, 8),
-        Flip: (3, 4, 7, 8),
-        Mirror: (2, 3, 6, 7),
-    }.items()
-}
+#: The defaults under which stores and loader states of format version 1 may have been written.
+FIRST_DEFAULTS = {"exif": False, "background": None}
 
 
 @dataclass(frozen=True)
 class Decode(Step):
-    """Turn an image file into uint8 pixels, equal to Pillow's. Pixels pass through.
+    """Turn an image file into the pixels that a viewer shows. Arrays and Pillow images pass too.
+
+    An image of more than 8 bits keeps them, as floats on 0..255, if the pipeline ends in floats.
 
     Args:
-        channels: 3 for RGB, 1 for grey. Alpha is dropped.
-        exif: Turn the image upright, with its boxes and mask, as its EXIF tag says.
-            "image" turns it alone, for boxes and masks that were drawn on the upright image.
+        channels: 3 for RGB, 1 for grey, 4 for RGBA, or "all" for every band that the image has.
+        exif: "auto" turns the image upright as its EXIF tag says, and tells from the size of its
+            mask or the stated size of its boxes whether those must turn too. True always turns
+            them, "image" never does, and False leaves all as stored.
         max_pixels: A file whose header states more is refused.
+        background: What shows through transparent pixels: a grey level or (red, green, blue) on
+            0..255. None drops the alpha channel instead.
+        white: The value of white in images of more than 8 bits, such as 4095.
     """
 
-    channels: int = 3
-    exif: bool | str = False
+    channels: int | str = 3
+    exif: bool | str = "auto"
     max_pixels: int = DEFAULT_MAX_PIXELS
+    background: Any = 255
+    white: float | None = None
 
     def __post_init__(self) -> None:
         self.settle(
-            channels=one_of("channels", self.channels, (1, 3)),
-            exif=one_of("exif", self.exif, (False, True, "image")),
+            channels=one_of("channels", self.channels, (1, 3, 4, "all")),
+            exif=one_of("exif", self.exif, ("auto", False, True, "image")),
             max_pixels=whole("max_pixels", self.max_pixels, 1),
         )
+        if self.background is not None:
+            levels = tuple(whole("background", level, 0, 255) for level in several(self.background))
+            if len(levels) not in (1, 3):
+                raise ArgumentError(f"background is one number or three, not {self.background!r}")
+            self.settle(background=levels[0] if len(set(levels)) == 1 else levels)
+        if self.white is not None:
+            self.settle(white=number("white", self.white, 1e-30))
+
+    @property
+    def conversion(self) -> Conversion:
+        background = None if self.background is None else several(self.background)
+        channels = 3 if self.channels == 1 else self.channels
+        return Conversion(channels, self.exif, self.max_pixels, background, self.white)
 
     def output(self, spec: Spec) -> Spec:
+        count = None if isinstance(self.channels, str) else self.channels
         if spec.is_encoded:
-            return Spec([None, None, self.channels], "uint8")
-        if (spec.shape[2] or 0) > 4:
-            raise Refusal("files, or up to 4 channels", "Leave Decode out to keep them all.")
-        return Spec([*spec.shape[:2], self.channels], spec.dtype, spec.range)
+            return Spec([None, None, count], "uint8")
+        height, width, bands = spec.shape
+        if count and bands not in (None, 1, 3, count):
+            raise Refusal(f"grey or RGB and not {bands} bands", f"{KEEP_THE_BANDS}.")
+        # Pillow images, whose sizes are not known beforehand, may bring an alpha channel.
+        count = count or (height and bands)
+        stated = (0, self.white) if self.white else None
+        return Spec([height, width, count], spec.dtype, spec.range or stated)
 
     def lower(self, params: Params, sizes: Sizes, spec: Spec) -> list[Op]:
-        if not spec.is_encoded:
-            return [] if spec.shape[2] == self.channels else [Channels(self.channels)]
-        return [Channels(self.channels), *(exif_turns(sizes.orientation) if self.exif else ())]
-
-
-def exif_turns(orientation: Ints) -> list[Op]:
-    return [turn(when=table[orientation]) for turn, table in _TURNS.items()]
+        if isinstance(self.channels, str) or spec.shape[2:] == (self.channels,):
+            return []
+        return [Channels(self.channels, (self.output(spec).range or (0, 1))[1])]

@@ -66,4 +66,5 @@ class RandomErasing(Sometimes):
         }
 
     def lower(self, params: Params, sizes: Sizes, spec: Spec) -> list[Op]:
-        return [Erase(**params, fill=0 if self.value == "random" else self.value)]
+        fill = 0 if self.value == "random" else self.value
+        return [Erase(**params, fill=fill, uniform=spec.dtype == "uint8")]

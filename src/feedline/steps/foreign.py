@@ -8,15 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from feedline.arguments import is_from
+
 Sample = dict[str, Any]
 
 #: Between our (ymin, xmin, ymax, xmax) and their (xmin, ymin, xmax, ymax), in either direction.
 _SWAPPED = [1, 0, 3, 2]
 _thread = threading.local()
-
-
-def is_from(value: object, package: str) -> bool:
-    return any(f"{kind.__module__}.".startswith(f"{package}.") for kind in type(value).__mro__)
 
 
 def ignores_arrays(fn: Any) -> bool:

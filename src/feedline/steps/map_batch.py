@@ -4,12 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from feedline.arguments import one_of
+from feedline.arguments import is_from, one_of
 from feedline.errors import ArgumentError
 from feedline.rng import Draws
 from feedline.spec import numpy_dtype
 from feedline.steps.batch import BatchStep, WholeBatch
-from feedline.steps.foreign import is_from
 
 
 @dataclass(frozen=True)
@@ -57,6 +56,8 @@ class MapBatch(BatchStep):
         if not isinstance(result, Mapping):
             raise TypeError(f"it must return a dict of fields, not {type(result).__name__}")
         changed = {name: _to_numpy(v, turn and name == "image") for name, v in result.items()}
+        ours = [view for name in batch.fields for view in batch.views(name)]
+        changed = {name: _owned(value, ours) for name, value in changed.items()}
         fields = changed if result is given else batch.fields | changed
         batch.fields = {name: value for name, value in fields.items() if value is not None}
 
@@ -88,3 +89,13 @@ def _to_numpy(value: Any, turn: bool) -> Any:
         else:
             value = tensor.numpy()
     return np.require(value, requirements=["C", "W"]) if isinstance(value, np.ndarray) else value
+
+
+def _owned(value: Any, ours: list[Any]) -> Any:
+    """A copy of what is not the batch's own memory, which the function may fill again."""
+    if isinstance(value, list):
+        return [_owned(item, ours) for item in value]
+    if not isinstance(value, np.ndarray):
+        return value
+    is_ours = any(isinstance(a, np.ndarray) and np.may_share_memory(value, a) for a in ours)
+    return value if is_ours else value.copy()

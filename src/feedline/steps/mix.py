@@ -12,6 +12,7 @@ from feedline.arguments import number
 from feedline.errors import ArgumentError
 from feedline.ops.op import visible
 from feedline.rng import Draws, Ints
+from feedline.spec import FLOAT_DTYPES
 from feedline.steps.batch import BatchStep, WholeBatch
 from feedline.steps.one_hot import LabelStep
 from feedline.steps.step import Refusal, Step
@@ -19,6 +20,7 @@ from feedline.steps.step import Refusal, Step
 #: (top, left, bottom, right) as shares of the image, like a box.
 Window = tuple[float, float, float, float]
 _WHOLE: Window = (0, 0, 1, 1)
+_NATIVE_DTYPES = ("uint8", "int64", *FLOAT_DTYPES)
 
 
 def partners(batch: WholeBatch) -> Ints:
@@ -131,6 +133,11 @@ def _mix(planes: NDArray[Any], window: Window, others: Ints, own: float) -> None
     """In place, on [rows, planes, height, width] with or without a last axis of channels."""
     count, depth, height, width = planes.shape[:4]
     top, left, bottom, right = (round(edge) for edge in np.multiply(window, (height, width) * 2))
+    if planes.dtype.name not in _NATIVE_DTYPES:  # Only a MapBatch gives others.
+        mixed = planes.astype(np.float64)
+        _mix(mixed, window, others, own)
+        planes[...] = np.rint(mixed)
+        return
     if planes.dtype.name == "bfloat16":
         planes = planes.view(np.uint16)
     step = math.prod(planes.shape[4:])

@@ -31,20 +31,27 @@ class Pad(Step):
         self.fill.check(spec)
         if None in spec.shape[:2]:
             return with_size(spec, None, None)
-        height, width = self._padded(*spec.shape[:2])
+        height, width = _padded(self.padding, *spec.shape[:2])
         if min(height, width) < 1:
             raise Refusal("more pixels than it crops")
         return with_size(spec, height, width)
 
     def lower(self, params: Params, sizes: Sizes, spec: Spec) -> list[Op]:
-        left, top, _, _ = self.padding
-        height, width = self._padded(sizes.height, sizes.width)
+        parts = [self.padding]
+        if min(self.padding) < 0 < max(self.padding) and self.padding_mode != "constant":
+            # What is cropped away must not come back in the border.
+            parts = [tuple(end(0, side) for side in self.padding) for end in (min, max)]
         cause = f"{self} leaves nothing of its {{height}}x{{width}} pixels."
-        return [
-            Refuse(cause, when=(height < 1) | (width < 1)),
-            Crop(-top, -left, height.clip(1), width.clip(1), self.padding_mode, *self.fill),
-        ]
+        ops: list[Op] = []
+        height, width = sizes.height, sizes.width
+        for part in parts:
+            height, width = _padded(part, height, width)
+            ops.append(Refuse(cause, when=(height < 1) | (width < 1)))
+            height, width = height.clip(1), width.clip(1)
+            ops.append(Crop(-part[1], -part[0], height, width, self.padding_mode, *self.fill))
+        return ops
 
-    def _padded(self, height: Any, width: Any) -> tuple[Any, Any]:
-        left, top, right, bottom = self.padding
-        return height + top + bottom, width + left + right
+
+def _padded(padding: tuple[int, ...], height: Any, width: Any) -> tuple[Any, Any]:
+    left, top, right, bottom = padding
+    return height + top + bottom, width + left + right

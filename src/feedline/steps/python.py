@@ -6,14 +6,15 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from feedline.arguments import interval, one_of
+from feedline.arguments import interval, is_from, one_of
 from feedline.errors import ArgumentError, SpecError
-from feedline.spec import ENCODED, Spec, ValueRange
+from feedline.imaging import Raster
+from feedline.imaging.in_memory import Image, as_image, spec_of
+from feedline.spec import ENCODED, DeepSpec, Spec, ValueRange
 from feedline.steps.foreign import (
     Sample,
     ignores_arrays,
     in_form,
-    is_from,
     through_albumentations,
     through_torchvision,
 )
@@ -39,8 +40,9 @@ class Map(Step):
     rng: bool = False
     pure: bool = False
     value_range: ValueRange | None = None
-    #: Whether it gets boxes as a native step does: unrounded, with zeros for those cropped away.
-    raw_boxes: ClassVar[bool] = False
+    #: Whether it gets samples as a native step does: each image in its own dtype, and boxes
+    #: unrounded, with zeros for those cropped away.
+    raw: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         if not callable(self.fn):
@@ -66,17 +68,31 @@ class Map(Step):
     def random(self) -> bool:
         return self.rng or (is_from(self.fn, "albumentations") and not self.pure)
 
+    @property
+    def needs_uint8(self) -> bool:
+        takes = self.declared and self.declared.input.get("image")
+        return takes is not None and takes.dtype == "uint8"
+
+    @property
+    def promises_floats(self) -> bool:
+        return self.declared.gives_floats if self.declared else self.value_range is not None
+
+    @property
+    def is_for_8_bits(self) -> bool:
+        """Pillow has no colour images of floats, and these libraries take floats to be 0..1."""
+        libraries = ("albumentations", "torchvision")
+        return self.input == "pil" or any(is_from(self.fn, name) for name in libraries)
+
     def output(self, spec: Spec) -> Spec:
         """Only the function knows what it gives, so this just checks the input."""
-        library = is_from(self.fn, "albumentations") or is_from(self.fn, "torchvision")
-        if spec.is_encoded and (library or self.input in ("pil", "torch")):
+        if spec.is_encoded and (self.is_for_8_bits or self.input == "torch"):
             raise Refusal("pixels", "Put Decode() before it.")
         if self.input == "pil" and spec.dtype != "uint8" and spec.shape[2] not in (1, None):
             raise Refusal("uint8", "Pillow has no colour images of floats. Move it earlier.")
         return spec
 
     def call(self, sample: Sample, generator: np.random.Generator | None) -> Sample:
-        """The fields that change, with "image" as bytes or an HWC array."""
+        """The fields that change, with "image" as an `Image`."""
         extra = [generator] if self.rng else []
         if is_from(self.fn, "albumentations"):
             result = through_albumentations(self.fn, sample, generator)
@@ -90,46 +106,29 @@ class Map(Step):
             raise TypeError(
                 f'with input="sample" it must return a dict, not {type(result).__name__}'
             )
-        return {**result, "image": as_image(result.get("image", sample["image"]))}
+        return {**result, "image": self._image(result.get("image", sample["image"]), sample)}
 
-    def spec_of(self, results: list[Any]) -> Spec:
+    def _image(self, value: Any, sample: Sample) -> Image:
+        is_tensor = is_from(value, "torch")
+        image = as_image(value, "CHW" if is_tensor else "HWC", self.value_range)
+        has_alpha = np.shape(sample["image"])[2:] in ((2,), (4,))
+        if isinstance(image, Raster) and image.has_alpha and has_alpha:
+            return image.pixels  # It went in with that channel, so it keeps it.
+        return image
+
+    def spec_of(self, results: list[Image]) -> Spec:
         """The spec of the images that the function returned. Their sizes may differ."""
-        kinds = {"bytes" if isinstance(image, bytes) else image.dtype.name for image in results}
+        specs = [ENCODED if isinstance(image, bytes) else spec_of(image) for image in results]
+        kinds = {spec.as_levels().dtype for spec in specs}
         if len(kinds) > 1:
             raise SpecError(
                 f"{self} must give one type of image, not {' and '.join(sorted(kinds))}"
             )
-        if (dtype := kinds.pop()) == "bytes":
+        if specs[0].is_encoded:
             return ENCODED
-        depths = {image.shape[2] for image in results}
+        depths = {spec.shape[2] for spec in specs}
+        shape = [None, None, depths.pop() if len(depths) == 1 else None]
+        if any(spec.is_deep for spec in specs):
+            return DeepSpec(shape)
         # A function of floats may have changed their scale, so only its author can state a range.
-        return Spec(
-            [None, None, depths.pop() if len(depths) == 1 else None], dtype, self.value_range
-        )
-
-
-def as_image(value: Any) -> Any:
-    """Bytes, or uint8 or float32 HWC pixels, from an array, a CHW tensor or a Pillow image."""
-    if isinstance(value, bytes | bytearray | memoryview):
-        return bytes(value)
-    if is_from(value, "PIL"):
-        value = np.asarray(
-            value if value.mode in ("L", "RGB", "RGBA", "F") else value.convert("RGB")
-        )
-    elif is_from(value, "torch"):
-        value = value.detach().float() if value.is_floating_point() else value
-        value = (value.permute(1, 2, 0) if value.ndim == 3 else value).cpu().numpy()
-    elif hasattr(value, "__array__"):
-        value = np.asarray(value)
-        if not value.ndim and isinstance(value.item(), bytes):  # A TensorFlow string.
-            return value.item()
-    if not isinstance(value, np.ndarray):
-        raise ArgumentError(
-            f"an image is an array, a tensor or a Pillow image, not {type(value).__name__}"
-        )
-    is_float = "float" in value.dtype.name
-    if value.ndim not in (2, 3) or not value.size or not (is_float or value.dtype == np.uint8):
-        raise ArgumentError(
-            f"an image is uint8 or float [H, W(, C)], not {value.dtype}{list(value.shape)}"
-        )
-    return np.atleast_3d(value.astype(np.float32, copy=False) if is_float else value)
+        return Spec(shape, kinds.pop(), self.value_range)

@@ -64,6 +64,10 @@ class Resize(Step):
     def _tensorflow(self) -> bool:
         return self.convention != "torchvision"
 
+    @property
+    def needs_uint8(self) -> bool:
+        return bool(self.dtype == "uint8")
+
     def _output_dtype(self, spec: Spec) -> str:
         to_float = self._tensorflow and self.interpolation != "nearest"
         return str(self.dtype or ("float32" if to_float else spec.dtype))

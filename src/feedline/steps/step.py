@@ -26,6 +26,11 @@ class Step:
     def random(self) -> bool:
         return type(self).draw is not Step.draw
 
+    @property
+    def needs_uint8(self) -> bool:
+        """Whether the user has asked for uint8 here, so that more bits are of no use."""
+        return False
+
     def output(self, spec: Spec) -> Spec:
         """The spec after this step. Raises a Refusal for an input that it cannot take."""
         return spec

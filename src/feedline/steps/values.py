@@ -38,7 +38,8 @@ def known_range(spec: Spec) -> ValueRange:
 class Normalize(Step):
     """Subtract `mean` and divide by `std`, both given on the scale of 0 for black to 1 for white.
 
-    On uint8 this is `(x / 255 - mean) / std`. Floats of unknown range are taken as they are.
+    On uint8 this is `(x / 255 - mean) / std`. Floats of unknown range are taken as they are,
+    unless `mean` and `std` are for 0..1 and the values clearly are not.
     `inplace` is accepted for torchvision's sake; it has no effect.
     """
 
@@ -50,6 +51,11 @@ class Normalize(Step):
         self.settle(mean=numbers("mean", self.mean), std=numbers("std", self.std, 0))
         if 0 in self.std:
             raise ArgumentError(f"std must be above zero, not {self.std}")
+
+    @property
+    def has_unit_constants(self) -> bool:
+        """Whether `mean` and `std` can only be those of images on 0..1."""
+        return bool(0 < min(self.mean) <= max(self.mean) <= 1 and max(self.std) <= 1)
 
     def output(self, spec: Spec) -> Spec:
         require_channels(spec, "mean", self.mean)
@@ -100,6 +106,10 @@ class ToDtype(Step):
 
     def __post_init__(self) -> None:
         self.settle(dtype=one_of("dtype", dtype_name(self.dtype), ("uint8", *FLOAT_DTYPES)))
+
+    @property
+    def needs_uint8(self) -> bool:
+        return bool(self.dtype == "uint8")
 
     def output(self, spec: Spec) -> Spec:
         if self.dtype == "uint8":

@@ -7,10 +7,15 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from feedline import _native
 from feedline.errors import ImageError
+from feedline.imaging import Conversion, Raster
+from feedline.imaging.in_memory import Image
+from feedline.imaging.tiff import as_tiff
 from feedline.plan.chain import Link
+from feedline.plan.depth import Depth
 from feedline.run.prefix import Prepared, run_prefix
 from feedline.run.worker import SHORT_SLICE
 from feedline.sources.dataset import Dataset
@@ -18,7 +23,7 @@ from feedline.sources.fetched import Indices, Stamps, thread_arena
 from feedline.sources.file_reader import MAX_SAMPLE_BYTES
 from feedline.sources.stored.manifest import spec_to_json
 from feedline.sources.texts import Texts
-from feedline.spec import ENCODED
+from feedline.spec import ENCODED, Spec
 from feedline.steps.foreign import Sample
 from feedline.store.example import to_record
 from feedline.store.lossy import Lossy
@@ -68,6 +73,9 @@ class ChunkMaker:
     links: tuple[Link, ...]
     lossy: Lossy | None
     compression: str
+    #: These two are decided by the whole pipeline, also by the steps that are not stored.
+    depth: Depth
+    conversion: Conversion
 
     @property
     def version(self) -> int | None:
@@ -84,7 +92,7 @@ class ChunkMaker:
     def make(self, span: range, names: Texts) -> tuple[Chunk, list[bytes]]:
         chunk, records, indices = Chunk(span.start, span.stop), [], np.arange(span.start, span.stop)
         for prepared in (
-            run_prefix(self.data, self.links, indices, thread_arena())
+            run_prefix(self.data, self.links, self.depth, indices, thread_arena())
             if self.links
             else untouched(self.data, indices)
         ):
@@ -101,7 +109,7 @@ class ChunkMaker:
 
     def _add(self, chunk: Chunk, sample: Sample, name: str) -> bytes:
         if self.lossy:
-            sample = self.lossy(sample)
+            sample = self.lossy(sample, self.conversion)
         if not len(sample["image"]):
             raise ImageError("its image is empty")
         if isinstance(mask := sample.get("mask"), np.ndarray) and (self.links or self.lossy):
@@ -129,13 +137,22 @@ def untouched(data: Dataset, indices: Indices) -> Iterator[Prepared]:
     while len(indices):
         fetched = data.fetch(indices, thread_arena())
         samples = {
-            int(indices[row]): {"image": image}
+            int(indices[row]): {"image": _storable(image, data.spec)}
             | {name: column[row] for name, column in fetched.fields.items()}
             for row, image in fetched.copied_images().items()
         }
         errors = {int(indices[row]): cause for row, cause in fetched.errors.items()}
         yield Prepared(samples, errors, data.spec)
         indices = indices[fetched.count :]
+
+
+def _storable(image: Image, spec: Spec) -> bytes | NDArray[Any]:
+    """Pixels that the spec does not describe in full go into a file, which can say the rest."""
+    if not isinstance(image, Raster):
+        return image
+    is_plain = not (image.has_alpha or image.inverted or image.orientation != 1)
+    by_spec = (image.pixels.dtype.name, image.range) == (spec.dtype, spec.range)
+    return image.pixels if image.converted or (is_plain and by_spec) else as_tiff(image)
 
 
 def content_stamps(data: Dataset, indices: Indices) -> Stamps:

@@ -1,16 +1,18 @@
 """Re-encoding a sample as a smaller JPEG."""
 
 import io
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from feedline.errors import ArgumentError, ImageError
-from feedline.imaging import Picture
+from feedline.imaging import Conversion, Picture
+from feedline.imaging.raster import ORIENTATION_TAG, upright
 from feedline.run.targets import as_mask
 from feedline.steps.foreign import Sample
 
-_ORIENTATION = 0x0112
 _LONGEST_JPEG_SIDE = 65_500
 
 
@@ -19,34 +21,44 @@ class Lossy:
     longest_side: int | None
     jpeg_quality: int
 
-    def __call__(self, sample: Sample) -> Sample:
-        """Raises ImageError for a bad sample."""
+    def __call__(self, sample: Sample, conversion: Conversion) -> Sample:
+        """Raises ImageError for a bad sample. `conversion` is for an image that is still a file."""
         from PIL import Image
 
         pixels, exif = sample["image"], Image.Exif()
         if isinstance(pixels, bytes):
-            picture = Picture(pixels)
+            picture = Picture(pixels, conversion.max_pixels)
             if (orientation := picture.orientation()) != 1:
-                exif[_ORIENTATION] = orientation  # So that Decode(exif=True) still turns it.
-            pixels = picture.pixels()
+                exif[ORIENTATION_TAG] = orientation  # So that Decode still turns it.
+            conversion = replace(conversion, channels=3)
+            conversion.channels_of(picture)
+            pixels = conversion.apply(picture.raster())
         height, width, channels = pixels.shape
         require_jpeg_pixels(pixels.dtype.name, channels)
         image, changed = Image.fromarray(pixels[..., 0] if channels == 1 else pixels), {}
         if self.longest_side and (longest := max(height, width)) > self.longest_side:
             size = [max(round(side * self.longest_side / longest), 1) for side in image.size]
             if "mask" in sample:
-                mask = Image.fromarray(as_mask(sample["mask"])[..., 0])
-                if mask.size != image.size:
-                    raise ImageError(
-                        f"its mask is {mask.height}x{mask.width}, but its image is {height}x{width}"
-                    )
-                changed["mask"] = np.asarray(mask.resize(size, Image.Resampling.NEAREST), np.int64)
+                changed["mask"] = _resized_mask(sample["mask"], image.size, size)
             image = image.resize(size, Image.Resampling.BILINEAR)
         if max(image.size) > _LONGEST_JPEG_SIDE:
             raise ImageError(f"its {height}x{width} pixels do not fit a JPEG. Give longest_side")
         file = io.BytesIO()
         image.save(file, "JPEG", quality=self.jpeg_quality, exif=exif.tobytes() if exif else b"")
         return sample | changed | {"image": file.getvalue()}
+
+
+def _resized_mask(stored: Any, before: tuple[int, int], after: list[int]) -> NDArray[np.int64]:
+    """Sizes are (width, height). A mask that was drawn on the upright image stays that way."""
+    from PIL import Image
+
+    mask = Image.fromarray(upright(*as_mask(stored))[..., 0])
+    if mask.size not in (before, before[::-1]):
+        raise ImageError(
+            f"its mask is {mask.height}x{mask.width}, but its image is {before[1]}x{before[0]}"
+        )
+    size = after if mask.size == before else after[::-1]
+    return np.asarray(mask.resize(size, Image.Resampling.NEAREST), np.int64)
 
 
 def require_jpeg_pixels(dtype: str, channels: int | None) -> None:

@@ -18,6 +18,8 @@ from feedline.errors import ArgumentError, FeedlineError, FormatError, SampleErr
 from feedline.pipeline import Pipeline
 from feedline.plan.chain import arrange
 from feedline.plan.check import check
+from feedline.plan.depth import Depth
+from feedline.plan.planner import conversion_of
 from feedline.run.cores import thread_count
 from feedline.sources.dataset import Dataset, require_samples
 from feedline.sources.fetched import Arena
@@ -94,7 +96,7 @@ def prepare(
     if isinstance(data, str | os.PathLike):
         data = open_dataset(data, storage_options=options_for(str(data), storage_options, str(to)))
     require_samples("prepare", data)
-    pipeline = Pipeline(() if pipeline is None else pipeline)
+    pipeline = pipeline if isinstance(pipeline, Pipeline) else Pipeline(pipeline or ())
     check(arrange(pipeline.steps), data.spec)
     offline = pipeline.split(after)[0].steps
     lossy = _lossy(longest_side, jpeg_quality)
@@ -116,7 +118,9 @@ def prepare(
         "compression": compression,
         "shards": min(whole("shards", shards, 1, MAX_SHARDS), len(data)),
     }
-    maker = ChunkMaker(data, arrange(offline).links, lossy, compression)
+    depth = Depth() if lossy or not offline else pipeline.depth_to_store(data)
+    conversion = conversion_of(arrange(pipeline.steps))
+    maker = ChunkMaker(data, arrange(offline).links, lossy, compression, depth, conversion)
     try:
         manifest = _bring_up_to_date(folder, job, maker, writers, threads, skip, bool(overwrite))
     except FeedlineError:

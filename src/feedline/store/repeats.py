@@ -1,25 +1,44 @@
-"""Notices a pipeline that would run a store's steps a second time."""
+"""Refuses a pipeline that would run a store's steps a second time."""
 
+import re
 from collections.abc import Sequence
 
-from feedline.sources.wording import warn
+from feedline.errors import SpecError
+from feedline.plan.chain import arrange
+from feedline.plan.scale import CENTRING_STEPS, scale_use
+from feedline.steps.crop import CenterCrop
 from feedline.steps.decode import Decode
 from feedline.steps.resize import Resize
 from feedline.steps.step import Step
 
+_CENTRED = re.compile(rf"\b({'|'.join(kind.__name__ for kind in CENTRING_STEPS)})\((?!.*\bMap\()")
+_DECODE = re.compile(r"\bDecode\((?:[^()]|\([^()]*\))*\)")
 
-def warn_of_repeats(notes: Sequence[str], steps: Sequence[Step]) -> None:
-    """`notes` are a dataset's. Decoding or resizing again changes nothing, but normalising does."""
+
+def refuse_repeats(notes: Sequence[str], steps: Sequence[Step]) -> None:
+    """`notes` are a dataset's, which name the steps that its stores have been through."""
     if not notes:  # Most data has none, and its first batch need not wait for this import.
         return
     from feedline.sources.stored.manifest import steps_text
 
-    stored = {note.partition("; ")[0] for note in notes}
+    # Decoding again changes nothing, whatever the arguments were.
+    stored = {_DECODE.sub("Decode()", note.partition("; ")[0]) for note in notes}
     for count in range(1, len(steps) + 1):
-        start = steps[:count]
-        harmless = all(isinstance(step, Decode | Resize) for step in start)
-        if not harmless and f"store: {steps_text(list(map(str, start)))}" in stored:
-            warn(
+        start = _DECODE.sub("Decode()", steps_text(list(map(str, steps[:count]))))
+        if f"store: {start}" in stored and not _is_harmless(steps[:count]):
+            raise SpecError(
                 f"the store has been through the first {count} steps of this pipeline already, "
                 f"and they would run again. Give the loader pipeline.split({count})[1]."
             )
+    reader = scale_use(arrange(tuple(steps))).unit_reader
+    if reader and any(map(_CENTRED.search, notes)):
+        raise SpecError(
+            f"{reader.label} takes values from black to white, but the store holds them normalised "
+            "already. Leave that step out, or store the images after an earlier one."
+        )
+
+
+def _is_harmless(steps: Sequence[Step]) -> bool:
+    """Whether running them on their own result changes nothing."""
+    others = [step for step in steps if not isinstance(step, Decode)]
+    return not others or (len(others) == 1 and isinstance(others[0], Resize | CenterCrop))

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from feedline.errors import SpecError
-from feedline.sources.stored.manifest import Arrays, pack_index, spec_from_json
+from feedline.sources.stored.manifest import Arrays, pack_index, spec_from_json, spec_to_json
 from feedline.sources.texts import Texts
+from feedline.spec import DeepSpec
 from feedline.store.chunks import Chunk, note_shape, place_in
 
 
@@ -43,7 +44,7 @@ def summarise(shards: list[list[Chunk]], names: list[str]) -> tuple[dict[str, An
     index, account = pack_index(arrays)
     return {
         "samples": len(kept),
-        "spec": _common_spec(specs),
+        "spec": _with_depth(_common_spec(specs), layouts),
         "layouts": layouts,
         "shapes": shapes,
         "shard_samples": [len(own) for own in lengths],
@@ -51,6 +52,12 @@ def summarise(shards: list[list[Chunk]], names: list[str]) -> tuple[dict[str, An
         "index": account,
         "skipped": [{"index": i, "name": names[i], "cause": c} for i, c in skipped.items()],
     }, index
+
+
+def _with_depth(spec: dict[str, Any], layouts: list[dict[str, Any]]) -> dict[str, Any]:
+    """Floats where the steps give uint8 are images of more than 8 bits."""
+    is_deep = spec["dtype"] == "uint8" and any(one["image"] == "float32" for one in layouts)
+    return spec_to_json(DeepSpec(spec["shape"])) if is_deep else spec
 
 
 def _common_spec(specs: list[dict[str, Any]]) -> dict[str, Any]:

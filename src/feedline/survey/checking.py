@@ -9,8 +9,10 @@ from numpy.typing import NDArray
 
 from feedline.errors import ImageError
 from feedline.imaging import Picture
+from feedline.imaging.raster import upright
 from feedline.progress import progress
 from feedline.run.cores import default_threads
+from feedline.run.targets import as_mask
 from feedline.sources.dataset import Dataset
 from feedline.sources.raw_samples import RawSample, raw_samples
 from feedline.sources.urls.typed import shown
@@ -85,14 +87,12 @@ class _SplitCheck:
         pixels, orientation = sample.image, 1
         if isinstance(pixels, bytes):
             picture = Picture(pixels, self.max_pixels)
-            pixels, orientation = picture.pixels(), picture.orientation()
-        if (mask := sample.mask) is not None:
-            try:
-                mask = Picture(mask, self.max_pixels).indices() if isinstance(mask, bytes) else mask
-            except ImageError as error:
-                raise ImageError(f"its mask: {error}") from None
-            height, width = pixels.shape[:2]
-            if mask.shape[:2] != (height, width):
+            orientation, pixels = picture.orientation(), picture.raster().pixels
+        if sample.mask is not None:
+            mask, own_tag = as_mask(sample.mask, self.max_pixels)
+            sizes = {pixels.shape[:2], upright(pixels, orientation).shape[:2]}
+            if not sizes & {mask.shape[:2], upright(mask, own_tag).shape[:2]}:
+                height, width = pixels.shape[:2]
                 raise ImageError(
                     f"it is {width}x{height}, but its mask is {mask.shape[1]}x{mask.shape[0]}"
                 )

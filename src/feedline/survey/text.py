@@ -30,7 +30,7 @@ def check_text(report: Report) -> str:
     lines += ["", f"Bad samples: {len(report['bad']):,}"]
     lines += [f"  {sample['where']}: {sample['cause']}" for sample in report["bad"]]
     turned = [f"{s['where']}: orientation {s['orientation']}" for s in report["rotated"]]
-    lines += _section("Rotated or mirrored by EXIF, which only Decode(exif=True) applies", turned)
+    lines += _section("Rotated or mirrored by EXIF, which Decode turns upright", turned)
     for scope in ("across", "within"):
         groups = report[f"duplicates_{scope}_splits"]
         equal = [" = ".join(sample["where"] for sample in group[:_LISTED]) for group in groups]

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 from feedline import _native
@@ -49,8 +50,11 @@ def option_for(maker: Maker, strategy: str) -> Option | None:
         return None
     steps = [link.step for link in cut.once]
     keeps = f"the result of {', '.join(map(str, steps))}" if steps else "the stored images"
+    # Pipelines share a cache of 8-bit data, whether or not they would keep more.
+    conversion = maker.plans.root.conversion
+    conversion = replace(conversion, keeps_depth=conversion.keeps_depth and data.deep_share() > 0)
     # Users' code can be edited between runs without a trace, so its results are not kept on disk.
-    identity = None if cut.has_users_code else repr([data.spec, *steps])
+    identity = None if cut.has_users_code else repr([data.spec, conversion, *steps])
     return Option(
         keeps, identity, functools.partial(CachedFeed, data, maker.plans, cut, spec), data.stamps
     )
@@ -72,5 +76,8 @@ def index_option(maker: Maker) -> Option | None:
 def _spec_at(maker: Maker, cut: Cut) -> Spec | None:
     """Found by running the steps, since only that tells what a function returns."""
     some = permutation(0, 0, len(maker.data), "trial")[:_TRIED_SAMPLES]
-    results = (next(run_prefix(maker.data, cut.once, index, Arena(0))) for index in some[:, None])
+    results = (
+        next(run_prefix(maker.data, cut.once, maker.plans.depth, index, Arena(0)))
+        for index in some[:, None]
+    )
     return next((result.spec for result in results if result.samples), None)

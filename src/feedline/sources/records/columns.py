@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline.progress import progress
-from feedline.sources.classes import labels_of, warn_of_numbers_sorted_as_text
+from feedline.sources.classes import in_label_order, labels_of
 from feedline.sources.fetched import Arena, Column
 from feedline.sources.index_cache import Index
 from feedline.sources.records.fields import Field
@@ -95,7 +95,6 @@ def numbered(
     own = sorted(set(filter(None, names)))
     if classes is None:
         found = {name for other in other_splits for name in other if isinstance(name, str)}
-        classes = tuple(sorted(found.union(own) - {""}))
-        warn_of_numbers_sorted_as_text(where, classes)
+        classes = in_label_order(found.union(own) - {""})
     numbers = dict(zip(own, labels_of(where, own, classes), strict=True))
     return np.array([numbers.get(name, -1) for name in names], np.int64), classes

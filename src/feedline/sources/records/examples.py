@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from feedline.errors import ArgumentError, FormatError
+from feedline.sources.fetched import BOX_FRAME
 from feedline.sources.listing import is_image_start
 from feedline.sources.records.columns import stored_labels
 from feedline.sources.records.fields import Boxes, BoxLabels, Field, Numbers, Side, Size, Strings
@@ -179,7 +180,10 @@ class _Layout:
         no_boxes = self.keys[boxes.keys[0][0]].count == 0
         filled = [n for n in usual if n in self.keys and (no_boxes or self.keys[n].count != 0)]
         label = self.first(filled, Kind.INT64)
-        return {"boxes": boxes} | ({"box_labels": BoxLabels(label, boxes)} if label else {})
+        fields: dict[str, Field] = {"boxes": boxes}
+        if label:
+            fields["box_labels"] = BoxLabels(label, boxes)
+        return fields | ({BOX_FRAME: boxes.size} if boxes.size.wanted else {})
 
     def _named(self, argument: str, name: str) -> Key:
         if name not in self.keys:

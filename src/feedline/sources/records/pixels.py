@@ -15,8 +15,15 @@ from feedline.sources.request import Request
 from feedline.sources.wording import warn
 from feedline.spec import ENCODED, Spec
 
+_DTYPES = ("uint8", "uint16", "float32")
 # Channels, bytes a pixel and dtype.
-_UNSTATED: list[tuple[Side, int, str]] = [(1, 1, "uint8"), (3, 3, "uint8"), (3, 12, "float32")]
+_UNSTATED: list[tuple[Side, int, str]] = [
+    (1, 1, "uint8"),
+    (3, 3, "uint8"),
+    (3, 12, "float32"),
+    (1, 2, "uint16"),
+    (3, 6, "uint16"),
+]
 
 
 def stored_image(
@@ -33,10 +40,11 @@ def stored_image(
         return EncodedImage(key), ENCODED
 
     # Four bytes a pixel could be RGBA or one float, so without a channel count it is neither.
-    readings = [(channels, 1, "uint8"), (channels, 4, "float32")] if channels else _UNSTATED
+    stated = [(channels or 1, np.dtype(dtype).itemsize, dtype) for dtype in _DTYPES]
+    readings = stated if channels else _UNSTATED
     for depth, factor, dtype in readings:
         fitting = [v for v, area in zip(values, areas, strict=True) if len(v) == area * factor]
-        if fitting and (dtype == "uint8" or all(map(_look_like_floats, fitting))):
+        if fitting and (dtype != "float32" or all(map(_look_like_floats, fitting))):
             size = Size((height or 0, width or 0, depth))
             known = [s if isinstance(s, int) else _constant(keys, s) for s in size.sides]
             return RawPixels(key, size, dtype), Spec(

@@ -2,7 +2,16 @@
 
 from collections.abc import Mapping
 
-from feedline.sources.fetched import Arena, Column, Fetched, Indices, Stamps
+from feedline.sources.fetched import (
+    BOX_FRAME,
+    Arena,
+    Column,
+    Fetched,
+    Indices,
+    Ragged,
+    Stamps,
+    deep_images,
+)
 from feedline.sources.records.columns import StoredLabels, whole_column
 from feedline.sources.records.fields import EncodedImage, Field, RawPixels
 from feedline.sources.records.shards import Shards
@@ -25,7 +34,8 @@ class RecordSource(Source):
         spec: Spec = ENCODED,
     ) -> None:
         self.shards, self.image, self.builders, self.names = shards, image, dict(fields), names
-        self.fields, self.classes, self.spec = tuple(fields), classes, spec
+        self.fields = tuple(name for name in fields if name != BOX_FRAME)
+        self.classes, self.spec = classes, spec
         wanted = [*image.wanted, *(key for field in fields.values() for key in field.wanted)]
         self._wanted = list(dict.fromkeys(wanted))
         only_numbers = all(kind is not Kind.BYTES for _, kind in wanted[1:])
@@ -39,7 +49,10 @@ class RecordSource(Source):
         # The image comes first, so that its fault is the one reported for a sample with several.
         places = self.image.places(taken)
         fields = {name: builder.build(taken) for name, builder in self.builders.items()}
-        return Fetched(taken.count, self.image.groups(taken, places), fields, taken.errors)
+        (group,) = groups = self.image.groups(taken, places)
+        if self.spec.is_deep and isinstance(group, Ragged) and group.dtype != "uint8":
+            groups = deep_images(group, self.spec)
+        return Fetched(taken.count, groups, fields, taken.errors)
 
     def skim(self, indices: Indices) -> Fetched | None:
         raw = isinstance(self.image, RawPixels)
@@ -80,4 +93,5 @@ class RecordSource(Source):
         return self.shards.files.stamps(self.shards.owners(indices))
 
     def fingerprint(self) -> str:
-        return digest(self.shards.fingerprint(), self.image, self.builders, self.classes)
+        fields = {name: self.builders[name] for name in self.fields}
+        return digest(self.shards.fingerprint(), self.image, fields, self.classes)

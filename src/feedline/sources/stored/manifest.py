@@ -12,7 +12,7 @@ from feedline.errors import FormatError
 from feedline.sources import fs
 from feedline.sources.index_cache import cached_start
 from feedline.sources.mapped import index_bytes
-from feedline.spec import Spec
+from feedline.spec import DeepSpec, Spec
 
 FORMAT, VERSION = "feedline store", 1
 MANIFEST, INDEX = "feedline-store.json", "feedline-store.index"
@@ -33,10 +33,12 @@ def spec_to_json(spec: Spec) -> dict[str, Any]:
         "shape": list(spec.shape),
         "dtype": spec.dtype,
         "range": spec.range and list(spec.range),
-    }
+    } | ({"deep": True} if isinstance(spec, DeepSpec) else {})
 
 
 def spec_from_json(spec: dict[str, Any]) -> Spec:
+    if spec.get("deep"):
+        return DeepSpec(spec["shape"])
     return Spec(spec["shape"], spec["dtype"], spec["range"] and tuple(spec["range"]))
 
 
