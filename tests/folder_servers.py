@@ -87,12 +87,16 @@ class Gcs(Web):
     """The JSON API, in which the folder is the bucket "data"."""
 
     def answer(self, target):
+        target, _, copy = target.partition("/rewriteTo/b/data/o/")
         found = re.fullmatch(r"(/\w+)?/storage/v1/b/data(/o/?)?(.*)", target)
         path = self.server.root / unquote(found[3]) if found else None
         if not found or (found[3] and not path.is_file()):
             self.reply(404, {"error": {"code": 404, "message": "Not Found"}})
         elif not found[2]:
             self.reply(200, {"kind": "storage#bucket", "name": "data"})
+        elif copy:
+            (self.server.root / unquote(copy)).write_bytes(path.read_bytes())
+            self.reply(200, {"kind": "storage#rewriteResponse", "done": True})
         elif self.command == "POST":
             self.store_upload()
         elif self.command == "DELETE":

@@ -112,12 +112,12 @@ def test_refusals(show, tmp_path):
 
 
 def test_the_command(tmp_path):
+    root, out = tmp_path / "data", tmp_path / "sheet.jpg"
     for name, file in zip(["a/0", "a/1", "[b]/2"], jpegs(3), strict=True):
-        (tmp_path / name).parent.mkdir(exist_ok=True)
-        (tmp_path / f"{name}.jpg").write_bytes(file)
-    out = tmp_path / "sheet.jpg"
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / f"{name}.jpg").write_bytes(file)
     done = CliRunner().invoke(
-        app, ["preview", str(tmp_path), "--pipeline", "deit-train", "--out", str(out), "--json"]
+        app, ["preview", str(root), "--pipeline", "deit-train", "--out", str(out), "--json"]
     )
     result = json.loads(done.stdout)
     assert sorted(row["label"] for row in result["rows"]) == ["[b]", "a", "a"]

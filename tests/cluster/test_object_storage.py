@@ -25,6 +25,19 @@ def test_a_store_is_written_to_a_bucket_and_read_from_it(photos, tmp_path, s3, p
     assert_same(batches(store, TRAIN, executor="ray"), batches(local, TRAIN))
 
 
+def test_a_store_in_a_bucket_is_whole_until_it_is_replaced(photos, tmp_path, s3, proxy, prefix):
+    options = {"to": prefix, "shards": 3, "storage_options": proxy.options, "overwrite": True}
+    fl.prepare(photos[:6], **options)
+    proxy.fault = lambda r: 403 if r.method == "PUT" and "00002-of" in r.target else None
+    with pytest.raises(StorageError, match="00002-of"):
+        fl.prepare(photos, **options, executor="ray")
+    assert_same(list(fl.open(prefix, storage_options=s3.options)), list(photos[:6]))
+    proxy.fault = lambda request: None
+    fl.prepare(photos, **options, executor="ray")
+    fl.prepare(photos, to=tmp_path / "local", shards=3)
+    assert objects(s3, prefix) == contents(tmp_path / "local")
+
+
 def test_a_refused_upload_is_reported_and_the_next_run_goes_on(photos, tmp_path, s3, proxy, prefix):
     def uploads(request):
         return request.method == "PUT" and request.target.endswith(".tfrecord")

@@ -47,6 +47,36 @@ def test_bad_samples(tmp_path):
     assert contents(tmp_path / "ray") == contents(tmp_path / "threads")
 
 
+def test_the_cap_on_bad_samples_counts_all_shards(tmp_path):
+    data = fl.from_arrays([*jpegs(4), b"no image"] * 4)
+    options = {"on_error": "skip", "max_errors": 3, "shards": 4, "executor": "ray"}
+    with pytest.raises(fl.SampleError, match="max_errors=3"):
+        fl.prepare(data, TRAIN, to=tmp_path / "store", **options)
+
+
+@pytest.mark.filterwarnings("ignore::feedline.DataWarning")
+def test_an_edited_setting_is_neither_resumed_nor_served(tmp_path):
+    data, setting = fl.from_arrays(np.ones((400, 2, 2, 3), np.uint8)), tmp_path / "setting"
+
+    def gain(sample):
+        value = int(setting.read_text())
+        assert value != 2 or sample["index"] != 399
+        return {"image": sample["image"] * value}
+
+    def prepared(value, **more):
+        setting.write_text(str(value))
+        steps = [fl.Map(gain, "sample", pure=True)]
+        return fl.prepare(data, steps, to=tmp_path / "store", shards=2, executor="ray", **more)
+
+    prepared(1)
+    with pytest.raises(fl.FeedlineError, match="another result"):
+        prepared(2)
+    with pytest.raises(StepError):
+        prepared(2, overwrite=True)
+    assert np.unique([s["image"] for s in fl.open(tmp_path / "store")]).tolist() == [1]
+    assert np.unique([s["image"] for s in prepared(3, overwrite=True)]).tolist() == [3]
+
+
 def watched(folder):
     """A pipeline that logs each sample, and fails or waits at those with a file that says so."""
     folder.mkdir()
@@ -78,7 +108,7 @@ def test_either_executor_finishes_what_the_other_began(tmp_path, first, second):
     (tmp_path / "watch/fail-60").unlink()
     take_log()
     fl.prepare(data, steps, to=tmp_path / "store", shards=2, executor=second)
-    assert take_log() == list(range(56, 64))
+    assert sorted(take_log()) == list(range(64))  # Compared here, or else made.
     assert contents(tmp_path / "store") == contents(tmp_path / "whole")
 
 

@@ -10,7 +10,7 @@ from frozen.cases import STEPS, built, drawn, fingerprint
 import feedline as fl
 from feedline.run.fingerprint import step_fingerprint
 from feedline.sources.source import digest
-from feedline.store.identity import steps_digest
+from feedline.store.identity import steps_fingerprint
 
 
 @pytest.mark.parametrize("case", STEPS)
@@ -24,7 +24,7 @@ def test_a_step_can_gain_an_argument(case):
     vars(same).update(vars(step))
     vars(other).update(vars(step), novel=1)
     assert step_fingerprint(step) == step_fingerprint(same) != step_fingerprint(other)
-    assert steps_digest([step]) == steps_digest([same]) != steps_digest([other])
+    assert steps_fingerprint([step]) == steps_fingerprint([same]) != steps_fingerprint([other])
 
 
 @pytest.mark.parametrize(
@@ -43,7 +43,7 @@ def test_numpy_scalars_in_a_step_count_as_their_values(case):
     plain = re.sub(r"np\.(True|False)_", r"\1", case)
     plain = re.sub(r"np\.\w+\((.*?)\)", r"\1", plain)
     assert fingerprint(case) == fingerprint(plain)
-    assert steps_digest([built(case)]) == steps_digest([built(plain)])
+    assert steps_fingerprint([built(case)]) == steps_fingerprint([built(plain)])
 
 
 def test_numpy_scalars_in_the_description_of_data_count_as_their_values():

@@ -205,10 +205,7 @@ STORE_CHANGES = [flip_a_stored_bit, other_sound_record, shorten_the_store]
         (folder, lambda path: os.truncate(path / "class4/42.jpg", 700)),
         (folder, lambda path: write(path / "class4/42.jpg", encoded(photo(200, 90)))),
         (folder, other_shape_of_equal_length),
-        (tar, other_last_label),
         *itertools.product([packed_store, pixel_store], STORE_CHANGES),
-        (records, flip_a_bit),
-        (records, lambda path: os.truncate(path / "part-1", os.stat(path / "part-1").st_size - 9)),
     ],
 )
 def test_a_file_that_changes_after_it_was_skimmed_is_taken_as_it_is_now(
@@ -222,6 +219,27 @@ def test_a_file_that_changes_after_it_was_skimmed_is_taken_as_it_is_now(
     change(tmp_path)
     rest, said = outcome(batches)
     assert (first + rest, said) == ordinary(data, **options) != before
+
+
+@pytest.mark.parametrize(
+    ("source", "change"),
+    [
+        (tar, other_last_label),
+        (records, flip_a_bit),
+        (records, lambda path: os.truncate(path / "part-1", os.stat(path / "part-1").st_size - 9)),
+    ],
+)
+def test_a_shard_that_changes_after_it_was_skimmed_ends_the_pass(
+    tmp_path, stretched, source, change
+):
+    data = source(tmp_path)
+    options = {"shuffle": False, "epochs": 1, "on_error": "skip"}
+    (before, _), batches = ordinary(data, **options), iter(loader_of(data, **options))
+    first = [frozen(next(batches)) for _ in range(6)]
+    assert stretched
+    change(tmp_path)
+    (*rest, error), said = outcome(batches)
+    assert first + rest == before[: 6 + len(rest)] and "has changed since" in error and not said
 
 
 @pytest.mark.parametrize("change", STORE_CHANGES)

@@ -1,6 +1,9 @@
 """Stores that are read from a URL, or written to one."""
 
+import contextlib
+import itertools
 import os
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +12,8 @@ from record_files import picture
 from storing import TRAIN, assert_same, contents, image_folder
 
 import feedline as fl
-from feedline.store.chunks import ChunkMaker
+from feedline.store import updating
+from feedline.store.shard_writer import ShardWriter
 
 MANIFEST = "feedline-store.json"
 
@@ -21,13 +25,14 @@ def photos(tmp_path):
 
 @pytest.fixture
 def made(monkeypatch):
-    """The samples that have been worked on."""
-    indices, make = [], ChunkMaker.make
-    monkeypatch.setattr(
-        ChunkMaker,
-        "make",
-        lambda self, span, names: indices.extend(span) or make(self, span, names),
-    )
+    """The samples that have been made to be written, and not just to be compared."""
+    indices, append = [], ShardWriter.append
+
+    def noting(self, chunk, records):
+        indices.extend(range(chunk.start, chunk.end))
+        append(self, chunk, records)
+
+    monkeypatch.setattr(ShardWriter, "append", noting)
     return indices
 
 
@@ -58,7 +63,7 @@ def test_from_a_bucket_to_a_bucket(photos, s3, proxy, prefix, tmp_path, made):
 
     prepare(to)
     assert not made and not writes(proxy)
-    assert not [request for request in proxy.requests if ".jpg" in request.target]
+    assert 0 < len([request for request in proxy.requests if ".jpg" in request.target]) < 12
 
     s3.fs.pipe(f"{source}/ant/000.jpg", picture(0, size=(40, 40)))
     with pytest.warns(fl.errors.DataWarning, match="the data has changed"):
@@ -102,9 +107,65 @@ def test_only_a_store_is_replaced(photos, s3, prefix, tmp_path):
         prepare(photos[:5], "store")
     with pytest.raises(fl.errors.ArgumentError, match="the data is read from"):
         prepare(store[:5], "store", overwrite=True)
+    with pytest.raises(fl.errors.ArgumentError, match="the data is read from"):
+        prepare(fl.from_sequence(store), "store", overwrite=True)
     prepare(photos[:5], "store", overwrite=True)
     fl.prepare(photos[:5], to=tmp_path / "expected")
     assert objects(s3, f"{prefix}/store") == contents(tmp_path / "expected")
+
+
+def filled(value):
+    return fl.from_arrays(np.full((6, 4, 4, 3), value, np.uint8))
+
+
+def values(data):
+    return np.unique([sample["image"] for sample in data]).tolist()
+
+
+@pytest.mark.parametrize("shards", [2, 3])
+def test_a_store_is_whole_whichever_write_is_the_last(s3, proxy, prefix, tmp_path, shards):
+    fl.prepare(filled(2), to=tmp_path / "expected", shards=shards)
+    seen, failed = [], True
+    while failed:
+        to, count = f"{prefix}/{len(seen)}", itertools.count(-len(seen))
+        fl.prepare(filled(1), to=to, shards=3, storage_options=s3.options)
+        options = {"to": to, "shards": shards, "overwrite": True}
+        proxy.fault = lambda r, count=count: (
+            403 if r.method in ("PUT", "DELETE") and next(count) >= 0 else None
+        )
+        with contextlib.suppress(fl.errors.StorageError):
+            fl.prepare(filled(2), **options, storage_options=proxy.options)
+            failed = False
+        seen += values(fl.open(to, storage_options=s3.options))
+        with warnings.catch_warnings(action="error", category=fl.DataWarning):
+            fl.prepare(filled(2), **options, storage_options=s3.options)
+        assert objects(s3, to) == contents(tmp_path / "expected")
+    assert seen == sorted(seen) and min(seen.count(1), seen.count(2)) > 5
+
+
+class Gain:
+    def __init__(self, gain, fails=False):
+        self.gain, self.fails = gain, fails
+
+    def __call__(self, sample):
+        assert not (self.fails and sample["index"] == 5)
+        return {"image": sample["image"] * self.gain}
+
+
+@pytest.mark.parametrize("replacing", [False, True])
+def test_an_edited_setting_is_neither_resumed_nor_served(s3, prefix, replacing):
+    def prepare(gain, **more):
+        steps, options = [fl.Map(gain, "sample", pure=True)], {"storage_options": s3.options}
+        return fl.prepare(filled(1), steps, to=prefix, shards=6, threads=1, **options, **more)
+
+    if replacing:
+        prepare(Gain(7))
+    with pytest.raises(fl.errors.StepError):
+        prepare(Gain(2, fails=True), overwrite=True, jpeg_quality=100)
+    store = prepare(Gain(3), overwrite=replacing, jpeg_quality=100)
+    assert np.unique(fl.Loader(store, batch_size=6).peek()["image"]).tolist() == [3]
+    with pytest.raises(fl.errors.ArgumentError, match="another result"):
+        prepare(Gain(4), jpeg_quality=100)
 
 
 def test_a_folder_that_cannot_be_listed_is_not_taken_for_empty(photos, proxy, prefix):
@@ -115,14 +176,14 @@ def test_a_folder_that_cannot_be_listed_is_not_taken_for_empty(photos, proxy, pr
 
 
 def test_a_shard_lost_on_the_way_leaves_the_store_unfinished(photos, s3, prefix, monkeypatch):
-    summarise = fl.store.prepare.summarise
+    summarise = updating.summarise
 
     def meddle(*arguments):
         s3.fs.rm_file(f"{prefix}/data-00000-of-00003.tfrecord")
         return summarise(*arguments)
 
     with monkeypatch.context() as patches, pytest.raises(OSError, match="something else changed"):
-        patches.setattr(fl.store.prepare, "summarise", meddle)
+        patches.setattr(updating, "summarise", meddle)
         fl.prepare(photos, to=prefix, shards=3, storage_options=s3.options)
     assert_same(
         list(fl.prepare(photos, to=prefix, shards=3, storage_options=s3.options)), list(photos)
@@ -141,11 +202,15 @@ def test_to_google_storage(photos, gcs, tmp_path):
     store = fl.prepare(photos, to="gs://data/store", shards=2, storage_options=gcs.options)
     assert_same(list(store), list(fl.prepare(photos, to=tmp_path / "expected", shards=2)))
     assert contents(tmp_path / "store") == contents(tmp_path / "expected")
+    fl.prepare(photos[:3], to="gs://data/store", overwrite=True, storage_options=gcs.options)
+    fl.prepare(photos[:3], to=tmp_path / "expected", overwrite=True)
+    assert contents(tmp_path / "store") == contents(tmp_path / "expected")
 
 
 def test_other_destinations(photos, tmp_path, web):
     for to in ("memory://stores/first", (tmp_path / "a b").as_uri()):
         assert_same(list(fl.prepare(photos, to=to, shards=2)), list(photos))
+        assert_same(list(fl.prepare(photos[:3], to=to, shards=2, overwrite=True)), list(photos[:3]))
     assert (tmp_path / "a b" / MANIFEST).exists()
     with pytest.raises(fl.errors.ArgumentError, match="can only read"):
         fl.prepare(photos, to=f"{web.url}/store")

@@ -262,7 +262,7 @@ def test_idx_that_unpacks_to_more_than_it_says(tmp_path):
 
 def unpack_onto_a_small_disk(path):
     def cached():
-        files = Path(os.environ["FEEDLINE_CACHE_DIR"]).rglob("*")
+        files = Path(os.environ["FEEDLINE_CACHE_DIR"], "unpacked").rglob("*")
         return sum(file.stat().st_size for file in files if file.is_file())
 
     shutil.disk_usage = lambda _: SimpleNamespace(free=copies.RESERVE + (100 << 20) - cached())

@@ -95,9 +95,8 @@ def test_a_file_that_shrinks_under_the_reader(tmp_path, monkeypatch):
     (tmp_path / "test_batch.bin").write_bytes(records(LABELS))
     data = fl.open(tmp_path)
     os.truncate(tmp_path / "test_batch.bin", 3 * 3073 + 9)
-    fetched = data.fetch(np.array([2, 3, 0, 1]), Arena(3 * 3072))
-    assert (fetched.count, list(fetched.errors)) == (3, [1])
-    np.testing.assert_array_equal(images_by_row(fetched)[0], PIXELS[2])
+    with pytest.raises(fl.errors.StorageError, match="has changed since"):
+        data.fetch(np.array([2, 3, 0, 1]), Arena(3 * 3072))
 
 
 def test_a_cut_off_cifar_file(tmp_path):

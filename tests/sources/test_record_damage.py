@@ -131,7 +131,8 @@ def test_a_shard_of_noise_is_not_left_out(tmp_path):
 def test_files_that_change_after_opening(tmp_path):
     data = fl.open(path := write(tmp_path / "a", SOUND))
     write(path, SOUND[:-10])
-    assert_only_bad(data, 4, "ends within")
+    with pytest.raises(StorageError, match="has changed since"):
+        data[0]
     path.unlink()
     with pytest.raises(StorageError):
         data[0]

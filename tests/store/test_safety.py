@@ -90,7 +90,7 @@ def test_it_resumes_after_kill_9(uninterrupted, to, tmp_path):
     assert start(photos, to, tmp_path / "first", DIE_AT="37").wait() == -signal.SIGKILL
     assert_unfinished(to)
     assert start(photos, to, tmp_path / "second").communicate()[0] == f"{COUNT}\n"
-    assert noted(tmp_path / "second") == [36, 37, 38, 39]
+    assert noted(tmp_path / "second") == list(range(COUNT))  # Compared, or else made.
     assert contents(to) == expected
 
 
@@ -113,7 +113,7 @@ def test_it_resumes_after_a_full_disk(uninterrupted, tmp_path):
     assert failure.startswith(f"errno {errno.ENOSPC}:") and "Make room and run the same" in failure
     assert success == str(COUNT)
     assert_unfinished(tmp_path / "when-full")
-    assert noted(tmp_path / "notes")[0] >= COUNT // 2
+    assert noted(tmp_path / "notes") == list(range(COUNT))  # Compared, or else made.
     assert contents(tmp_path / "afterwards") == expected
 
 
@@ -122,7 +122,7 @@ def test_two_processes_do_the_work_once(uninterrupted, to, tmp_path):
     notes = tmp_path / "notes"
     both = [start(photos, to, notes, RANK=rank, WAIT_FOR=f"{notes}a {notes}b") for rank in "ab"]
     assert [process.communicate()[0] for process in both] == [f"{COUNT}\n"] * 2
-    assert noted(notes) == list(range(COUNT))
+    assert noted(notes) == sorted([*range(COUNT)] * 2)  # One makes them, and one compares them.
     assert contents(to) == expected
 
 
@@ -154,11 +154,8 @@ def test_a_stop_at_any_rename_or_deletion_is_safe(tmp_path, monkeypatch, change)
                 break
             except Stopped:
                 pass
-        try:
-            served = np.array([sample["image"] for sample in fl.open(to)])
-            assert any((served == [s["image"] for s in whole]).all() for whole in (old, new))
-        except fl.FeedlineError as error:
-            assert "unfinished" in str(error)
+        served = np.array([sample["image"] for sample in fl.open(to)])
+        assert any((served == [s["image"] for s in whole]).all() for whole in (old, new))
         fl.prepare(new, to=to, shards=2, overwrite=True)
         assert contents(to) == contents(tmp_path / "expected")
     assert 5 < count < 99
@@ -187,12 +184,14 @@ def test_resuming_trusts_nothing_that_has_changed(data, to, tmp_path, monkeypatc
     assert contents(to) == contents(tmp_path / "expected")
 
 
-def test_a_current_store_is_only_opened(data, to):
-    calls = []
-    counted = fl.Map(lambda image: calls.append(1) or image, pure=True)
-    for _ in range(2):
-        fl.prepare(data, fl.Pipeline(fl.Decode(), counted), to=to)
-    assert len(calls) == COUNT
+def test_a_current_store_is_only_compared_in_part_and_opened(to):
+    calls, data = [], fl.from_arrays(noise(2000, 4).reshape(1000, 2, 4, 3))
+    counted = fl.Pipeline(fl.Map(lambda image: calls.append(1) or image, pure=True))
+    fl.prepare(data, counted, to=to)
+    written = {path: path.stat().st_ctime_ns for path in to.iterdir()}
+    fl.prepare(data, counted, to=to)
+    assert 1100 < len(calls) < 1140
+    assert {path: path.stat().st_ctime_ns for path in to.iterdir()} == written
 
 
 def test_a_folder_of_other_files_is_left_alone(data, to):

@@ -74,10 +74,9 @@ class Blobs:
             if read_header(path) is None or path.stat().st_size < empty_size(samples):
                 short = {name: text[-150:] for name, text in about.items()}
                 with written_atomically(path) as draft:
-                    draft.write(
-                        _MAGIC + json.dumps(short, ensure_ascii=False).encode(errors="replace")
-                    )
-                    draft.truncate(empty_size(samples))
+                    header = json.dumps(short, ensure_ascii=False).encode(errors="replace")
+                    # Written out: on a full disk, even reading a hole through a map can fail.
+                    draft.write((_MAGIC + header).ljust(empty_size(samples), b"\0"))
             return cls(path.open("r+b", buffering=0), samples, budget, path)
 
     def __del__(self) -> None:

@@ -1,24 +1,31 @@
 """What lies in the cache folder, and removing it. Files of other programs are left alone."""
 
+import contextlib
 import re
-import shutil
 from pathlib import Path
 from typing import NamedTuple
 
 from feedline.cache.blobs import read_header
+from feedline.storage.cache_access import ENTRY, SECTIONS
 
-# Everything that feedline puts there is named after a digest, in one of these folders.
-_FOLDERS = {
-    "samples": "samples",
-    "choices": "choice",
-    "indexes": "dataset index",
-    "unpacked": "unpacked copy",
-    "downloads": "samples from object storage",
-    "uploads": "shards of a store on their way to a URL",
+#: Starts the name of a profile's folder, which stays only if its process is killed. It is hidden,
+#: so that it is no part of a dataset in which it lies.
+PROFILE_PREFIX = ".feedline-profile-"
+
+_DIGEST, _DRAFT = "[0-9a-f]{32}", r"\.[0-9a-f]{8}\.part"
+# Others name files after digests too. So an entry that is a file is known by how it starts,
+_STARTS = {
+    "samples": re.compile(rb"feedline cache \d"),
+    "choices": re.compile(rb'\["(fully-online|indexed|concatenated|after-\d+)", \['),
+    "indexes": re.compile(rb"feedline index \d"),
 }
-_OURS = re.compile(r"(\w[\w-]*-)?[0-9a-f]{32}(\..*)?")
-#: Starts the name of a profile's folder, which stays only if its process is killed.
-PROFILE_PREFIX = "feedline-profile-"
+# and one that is a folder by the paths in it.
+_PATHS = {
+    "unpacked": re.compile(rf"{_DIGEST}/(stream|whole|{_DIGEST}-\d+)(\.lock|{_DRAFT})?"),
+    "downloads": re.compile(rf"size|datasets/{_DIGEST}|[0-9a-f]{{2}}/[0-9a-f]{{16}}-\d+-\d+"),
+    "uploads": re.compile(r"job|\.feedline-lock|\.feedline-unfinished/data-\d+-of-\d+\.tfrecord.*"),
+}
+_PROFILE = re.compile(r"\.?feedline-profile-\w{8}")  # tempfile adds eight characters.
 
 
 class Entry(NamedTuple):
@@ -30,31 +37,56 @@ class Entry(NamedTuple):
 
 
 def entries(folder: Path) -> list[Entry]:
-    found = [
-        _entry(path, kind)
-        for subfolder, kind in _FOLDERS.items()
-        for path in sorted((folder / subfolder).glob("*"))
-        if _OURS.fullmatch(path.name) and path.suffix != ".lock"
-    ]
-    # tempfile adds eight characters. The folder holds nothing but a profile's strategies.
-    return found + [
-        _entry(path, "a profile's files")
-        for path in sorted(folder.glob(PROFILE_PREFIX + "?" * 8))
-        if path.is_dir() and all(own.name.startswith("strategy-") for own in path.iterdir())
-    ]
-
-
-def _entry(path: Path, kind: str) -> Entry:
-    size = sum(file.stat().st_size for file in (path, *path.rglob("*")) if file.is_file())
-    return Entry(path.name, kind, size, ": ".join((read_header(path) or {}).values()), path)
+    return list(_files_by_entry(folder))
 
 
 def clear(folder: Path, names: list[str]) -> list[Entry]:
     """Removes the entries whose name starts with one of `names`, or all if there is none."""
-    removed = [e for e in entries(folder) if not names or e.name.startswith(tuple(names))]
+    found = _files_by_entry(folder)
+    removed = [entry for entry in found if not names or entry.name.startswith(tuple(names))]
     for entry in removed:
-        if entry.path.is_dir():
-            shutil.rmtree(entry.path)
-        else:
-            entry.path.unlink(missing_ok=True)
+        for file in found[entry]:
+            file.unlink(missing_ok=True)
+        for inner in sorted(entry.path.glob("**/"), reverse=True):
+            with contextlib.suppress(OSError):  # It holds something that is not ours.
+                inner.rmdir()
     return removed
+
+
+def _files_by_entry(folder: Path) -> dict[Entry, list[Path]]:
+    found = {
+        _entry(path, kind, files): files
+        for section, kind in SECTIONS.items()
+        for path in sorted((folder / section).glob("*"))
+        if ENTRY.fullmatch(path.name) and (files := _own_files(path, section))
+    }
+    for path in sorted(folder.glob("*feedline-profile-*")):
+        if _is_profile(path):
+            files = [file for file in path.rglob("*") if file.is_file()]
+            found[_entry(path, "a profile's files", files)] = files
+    return found
+
+
+def _is_profile(path: Path) -> bool:
+    if not (_PROFILE.fullmatch(path.name) and path.is_dir() and not path.is_symlink()):
+        return False
+    return all(re.fullmatch(r"strategy-\d+", own.name) for own in path.iterdir())
+
+
+def _own_files(path: Path, section: str) -> list[Path]:
+    if section in _PATHS:
+        return _files_below(path, _PATHS[section])
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        if path.suffix == ".part" or _STARTS[section].match(file.read(64)):
+            return [path]
+    return []
+
+
+def _files_below(folder: Path, pattern: re.Pattern[str]) -> list[Path]:
+    paths = [] if folder.is_symlink() else folder.rglob("*")
+    return [p for p in paths if pattern.fullmatch(str(p.relative_to(folder))) and p.is_file()]
+
+
+def _entry(path: Path, kind: str, files: list[Path]) -> Entry:
+    size = sum(file.stat().st_size for file in files)
+    return Entry(path.name, kind, size, ": ".join((read_header(path) or {}).values()), path)

@@ -60,4 +60,4 @@ def main() -> None:
     try:
         app()
     except (FeedlineError, OSError) as error:
-        sys.exit(f"feedline: {error}")
+        sys.exit("\n".join([f"feedline: {error}", *getattr(error, "__notes__", ())]))

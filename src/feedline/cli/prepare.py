@@ -29,6 +29,9 @@ def prepare(
     longest_side: Annotated[int | None, typer.Option(help="Lossy: shrink larger images.")] = None,
     jpeg_quality: Annotated[int | None, typer.Option(help="Lossy: re-encode as JPEG.")] = None,
     on_error: Annotated[str, typer.Option(help="raise at a bad sample, or skip it.")] = "raise",
+    max_errors: Annotated[
+        int | None, typer.Option(help="The most to skip. By default 1%, or at least 100.")
+    ] = None,
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace a store of other data, steps or options.")
     ] = False,
@@ -48,6 +51,7 @@ def prepare(
         longest_side=longest_side,
         jpeg_quality=jpeg_quality,
         on_error=on_error,
+        max_errors=max_errors,
         overwrite=overwrite,
         threads=threads,
         storage_options=options,

@@ -7,6 +7,7 @@ import typer
 
 from feedline.cli import common, data_options
 from feedline.showing import preview as showing
+from feedline.showing.sheet import PREVIEW_SHEET
 from feedline.sources.opening import open as open_dataset
 from feedline.sources.wording import counted
 
@@ -16,7 +17,7 @@ def preview(
     arguments: data_options.OpenArguments,
     data: common.Data,
     pipeline: common.PipelineName = "imagenet-train",
-    out: Annotated[Path, typer.Option(help="Where the sheet goes.")] = Path("feedline-preview.png"),
+    out: Annotated[Path, typer.Option(help="Where the sheet goes.")] = Path(PREVIEW_SHEET),
     samples: Annotated[int, typer.Option(min=1, help="How many samples, drawn at random.")] = 6,
     index: Annotated[
         list[int] | None, typer.Option(help="Show this sample instead. May be repeated.")

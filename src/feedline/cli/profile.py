@@ -1,5 +1,6 @@
 """`feedline profile`."""
 
+import os
 import signal
 import sys
 import warnings
@@ -10,9 +11,11 @@ import typer
 
 from feedline.arguments import whole
 from feedline.cli import common, data_options
-from feedline.errors import DataWarning
+from feedline.errors import ArgumentError, DataWarning
+from feedline.outputs import require_outside
 from feedline.profiling import profiler
 from feedline.profiling.report import Profile
+from feedline.profiling.tables import report_path
 from feedline.sizes import byte_count
 from feedline.sources.opening import open as open_dataset
 
@@ -63,12 +66,22 @@ def profile(
     """Measure each way to split a pipeline between once and every epoch, and rank them."""
     ranking: dict[str, Any] = {"weights": _values(weights), "budget": budget, "epochs": epochs}
     scale = _scale(extrapolate)
+    reports = _reports(
+        load,
+        ("--csv", csv, "table of results"),
+        ("--runs-csv", runs_csv, "table of runs"),
+        ("--system-csv", system_csv, "log of the machine"),
+        ("--html", html, "page"),
+    )
     if load:
         found = Profile.load(load)
         found = found.rank(**ranking) if weights or budget or epochs else found
     else:
         dataset = open_dataset(data, **arguments) if data or "name" in arguments else None
         steps = common.named_pipeline(pipeline)
+        source = steps.source if dataset is None else dataset
+        for option, path in reports.items():
+            require_outside(path, getattr(source, "folders", ()), option)
         # A scheduler's signal then removes the files on its way out, as Ctrl-C does.
         signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
         with warnings.catch_warnings(action="ignore", category=DataWarning):  # The report has them.
@@ -98,6 +111,17 @@ def profile(
         found.to_csv(csv, runs=runs_csv, system=system_csv)
     if html:
         found.to_html(html)
+
+
+def _reports(load: Path | None, *wanted: tuple[str, Path | None, str]) -> dict[str, Path]:
+    """The files to write, by option. Checked at the start, so that a slip costs no measurements."""
+    paths = {option: report_path(path, kind) for option, path, kind in wanted if path}
+    taken: dict[str, str] = {}
+    for option, path in (({"--load": load.expanduser()} if load else {}) | paths).items():
+        other = taken.setdefault(os.path.realpath(path), option)
+        if other != option and not (path.exists() and not path.is_file()):  # As /dev/stdout.
+            raise ArgumentError(f"{other} and {option} both name {path}. Give each its own file.")
+    return paths
 
 
 def _scale(text: str | None) -> dict[str, Any]:

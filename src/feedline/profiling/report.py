@@ -72,11 +72,11 @@ class Profile(Findings):
         }
 
     def to_json(self, path: File) -> None:
-        new_file(path).write_text(json.dumps(self.to_dict(), indent=2) + "\n")
+        new_file(path, "JSON").write_text(json.dumps(self.to_dict(), indent=2) + "\n")
 
     def to_html(self, path: File) -> None:
         """One page that needs no other file, no script and no network."""
-        new_file(path).write_text(page(self), encoding="utf-8")
+        new_file(path, "page").write_text(page(self), encoding="utf-8")
 
     def to_csv(
         self, path: File | None = None, *, runs: File | None = None, system: File | None = None
@@ -86,10 +86,14 @@ class Profile(Findings):
             raise ArgumentError("to_csv needs the path of a file")
         if path:
             summary = self.summary()
-            write_csv(path, list(summary[0]), summary)
-        for file, kind, rows in (runs, Run, self.runs), (system, Moment, self.system):
+            write_csv(new_file(path, "table of results"), list(summary[0]), summary)
+        for file, title, kind, rows in (
+            (runs, "table of runs", Run, self.runs),
+            (system, "log of the machine", Moment, self.system),
+        ):
             if file:
-                write_csv(file, [field.name for field in fields(kind)], list(map(vars, rows)))
+                columns = [field.name for field in fields(kind)]
+                write_csv(new_file(file, title), columns, list(map(vars, rows)))
 
     @classmethod
     def from_csv(cls, path: File, *, runs: File | None = None, system: File | None = None) -> Self:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from feedline.errors import FormatError, NotFoundError
+from feedline.outputs import require_replaceable
 from feedline.sources.wording import some
 
 Row = TypeVar("Row")
@@ -17,11 +18,18 @@ File = str | os.PathLike[str]
 
 # A spreadsheet takes these as the start of a formula. The quote is there to be undone safely.
 _NEEDS_QUOTE = re.compile(r"\s*[=+\-@']|[\t\r\n]")
+_STARTS = {
+    "table of results": rb"rank,name,after,",
+    "table of runs": rb"id,name,run,images,",
+    "log of the machine": rb"id,run,second,cpu_user,",
+    "JSON": rb'\{\s*"version": \d+,\s*"ranking": ',
+    "page": rb"(?s)<!doctype html>.*<title>feedline profile</title>",
+}
 _NOT_ZERO = ("images_per_s", "samples", "dataset_samples")
 
 
-def write_csv(path: File, columns: Sequence[str], rows: Sequence[Mapping[str, Any]]) -> None:
-    with new_file(path).open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
+def write_csv(path: Path, columns: Sequence[str], rows: Sequence[Mapping[str, Any]]) -> None:
+    with path.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
         writer = csv.writer(file)
         writer.writerow(columns)
         writer.writerows([_inert(row[column]) for column in columns] for row in rows)
@@ -50,10 +58,21 @@ def record(kind: type[Row], values: Mapping[str, Any], where: str) -> Row:
     return kind(**{field.name: _parsed(field, values[field.name], where) for field in fields})
 
 
-def new_file(path: File) -> Path:
-    path = Path(path).expanduser()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    return path
+def report_path(path: File, kind: str) -> Path:
+    """Refuses a file that is anything but an earlier report of this kind."""
+
+    def is_ours(file: Path) -> bool:
+        with file.open("rb") as content:
+            return re.match(_STARTS[kind], content.read(256)) is not None
+
+    require_replaceable(file := Path(path).expanduser(), is_ours, f"a profile's {kind}")
+    return file
+
+
+def new_file(path: File, kind: str) -> Path:
+    file = report_path(path, kind)
+    file.parent.mkdir(parents=True, exist_ok=True)
+    return file
 
 
 def existing_file(path: File) -> Path:

@@ -11,13 +11,15 @@ def sample_name(data: Dataset, index: int) -> str:
     return f"sample {index:,} ({data.locate(index)})"
 
 
+def error_limit(data: Dataset, max_errors: int | None) -> int:
+    return max(100, len(data) // 100) if max_errors is None else whole("max_errors", max_errors)
+
+
 class BadSamples:
     def __init__(self, data: Dataset, on_error: str, max_errors: int | None) -> None:
         self._data = data
         self.skip = one_of("on_error", on_error, ("raise", "skip")) == "skip"
-        self._limit = (
-            max(100, len(data) // 100) if max_errors is None else whole("max_errors", max_errors)
-        )
+        self._limit = error_limit(data, max_errors)
         #: The name and cause of each sample that was skipped, by index.
         self.skipped: dict[int, str] = {}
 

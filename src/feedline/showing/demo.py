@@ -11,7 +11,7 @@ from feedline import recipes
 from feedline.loader import Loader
 from feedline.measure import measure
 from feedline.progress import progress
-from feedline.showing.sheet import Tile, contact_sheet
+from feedline.showing.sheet import Tile, contact_sheet, require_sheet_path, save_sheet
 from feedline.sources.opening import open as open_dataset
 from feedline.steps.values import IMAGENET_MEAN, IMAGENET_STD
 
@@ -22,6 +22,7 @@ _COLUMNS, _ROWS = 8, 4
 
 def demo(sheet: Path, seconds: float) -> dict[str, Any]:
     """Draws labelled JPEGs, streams training batches from them, and writes a contact sheet."""
+    require_sheet_path(sheet)
     with tempfile.TemporaryDirectory() as folder:
         draw_dataset(Path(folder))
         data = open_dataset(folder)
@@ -38,8 +39,7 @@ def _write_sheet(batch: dict[str, Any], names: list[str], sheet: Path) -> None:
     labels = batch["label"][:count]
     tiles = [Tile(image, [names[label]]) for image, label in zip(pixels, labels, strict=True)]
     rows = [tiles[start : start + _COLUMNS] for start in range(0, count, _COLUMNS)]
-    sheet.parent.mkdir(parents=True, exist_ok=True)
-    contact_sheet(rows).save(sheet, "PNG")
+    save_sheet(contact_sheet(rows), sheet, "PNG")
 
 
 def draw_dataset(root: Path) -> None:

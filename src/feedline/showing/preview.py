@@ -1,16 +1,18 @@
 """A contact sheet of what a pipeline does to some samples."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from feedline.errors import ArgumentError
 from feedline.loader import Loader
+from feedline.outputs import require_outside
 from feedline.pipeline import Pipeline
 from feedline.plan.chain import arrange
 from feedline.progress import progress
 from feedline.rng import permutation
-from feedline.showing.sheet import Tile, contact_sheet
+from feedline.showing.sheet import Tile, contact_sheet, require_sheet_path, save_sheet
 from feedline.showing.tiles import tiles_of
 from feedline.sources.dataset import Dataset
 from feedline.steps.decode import Decode
@@ -38,6 +40,8 @@ def preview(
     """Writes a row for each sample, and a column for each step or for each of `draws` epochs."""
     if sheet.suffix.lower() not in (".png", ".jpg", ".jpeg", ".webp"):
         raise ArgumentError(f"the sheet must be a .png, .jpg or .webp file, not {sheet.name}")
+    _require_apart(sheet, data)
+    require_sheet_path(sheet)
     Loader(data, pipeline, batch_size=1, shard=False).close()  # Refuses what training would.
     picks = list(indices) or permutation(seed, 0, len(data), "preview")[:samples].tolist()
     places = [data.locate(index) for index in picks]
@@ -64,13 +68,21 @@ def preview(
         for tile, index in zip(columns[0], picks, strict=True)
     ]
     picture = contact_sheet(list(zip(*columns, strict=True)), side, headings)
-    sheet.parent.mkdir(parents=True, exist_ok=True)
-    picture.save(sheet)
+    save_sheet(picture, sheet)
     rows = [
         {"index": index, "place": place, "label": ", ".join(tile.caption[1:])}
         for index, place, tile in zip(picks, places, columns[0], strict=True)
     ]
     return {"sheet": str(sheet), "columns": headings, "rows": rows}
+
+
+def _require_apart(sheet: Path, data: Dataset) -> None:
+    """Also from images that a pattern, a table or a link leads to."""
+    require_outside(sheet, data.folders, "--out")
+    if os.path.isfile(data.locate(0)):
+        folders = {os.path.dirname(data.locate(index)) for index in range(len(data))}
+        beside = [own for own in folders if os.path.realpath(own) == str(sheet.resolve().parent)]
+        require_outside(sheet, beside, "--out")
 
 
 def _by_step(steps: tuple[Step, ...], data: Dataset) -> list[_Stage]:

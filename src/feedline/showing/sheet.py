@@ -2,14 +2,20 @@
 
 import colorsys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
+from feedline.outputs import require_replaceable
+
 _GAP, _LINE = 6, 16
 _PAPER, _INK = (250, 250, 250), (30, 30, 30)
+DEMO_SHEET, PREVIEW_SHEET = "feedline-demo.png", "feedline-preview.png"
+# An EXIF tag, by which a later sheet knows that it may replace this one.
+_SOFTWARE, _MARK = 0x0131, "feedline"
 _IGNORED_INDEX = 255
 _MASK_OPACITY = 128
 
@@ -61,6 +67,27 @@ def _write(pen: ImageDraw.ImageDraw, x: int, y: int, lines: Sequence[str], width
         while pen.textlength(line) > width:
             line = line[:-2] + "…"
         pen.text((x, y + number * _LINE), line, _INK)
+
+
+def require_sheet_path(path: Path) -> None:
+    require_replaceable(path, _is_sheet, "a contact sheet")
+
+
+def save_sheet(picture: Image.Image, path: Path, format: str | None = None) -> None:
+    exif = Image.Exif()
+    exif[_SOFTWARE] = _MARK
+    path.parent.mkdir(parents=True, exist_ok=True)
+    picture.save(path, format, exif=exif.tobytes())
+
+
+def _is_sheet(path: Path) -> bool:
+    if path.name in (DEMO_SHEET, PREVIEW_SHEET):
+        return True
+    try:
+        with Image.open(path) as picture:
+            return picture.getexif().get(_SOFTWARE) == _MARK
+    except (OSError, Image.DecompressionBombError):
+        return False
 
 
 def _picture(tile: Tile, side: int, font: Any) -> Image.Image:

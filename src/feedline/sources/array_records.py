@@ -13,6 +13,7 @@ from feedline.sources import fs
 from feedline.sources.fetched import Arena, Encoded, Indices
 from feedline.sources.file_reader import MAX_SAMPLE_BYTES, Read, size_fault
 from feedline.sources.listing import first_bytes
+from feedline.sources.pinned_files import pinned
 from feedline.sources.records import examples
 from feedline.sources.records.copies import local_copy, require_budget
 from feedline.sources.records.finding import ShardFinder
@@ -49,7 +50,9 @@ class ArrayRecordShards(Shards):
     def __init__(self, paths: Sequence[str], declared: Sequence[int] | None = None) -> None:
         if fs.is_url(paths[0]):
             require_budget(sum(map(fs.size, paths)), paths[0])
-        super().__init__(paths, list(fs.each(_count, paths)) if declared is None else declared)
+        files = pinned(paths)
+        counts = list(fs.each(_count, paths)) if declared is None else declared
+        super().__init__(paths, files, counts)
         self._identities = [(path, *fs.stamp(path)) for path in paths]
 
     def read(self, indices: Indices, arena: Arena) -> Read:
@@ -77,6 +80,7 @@ class ArrayRecordShards(Shards):
             room.data[used : used + len(record)] = record
             spans.append((row, used, len(record)))
             used += len(record)
+        self.files.require_unchanged(owners)
         rows, starts, lengths = np.array(spans, np.int64).reshape(-1, 3).T.copy()
         return Read(len(spans) + len(errors), Encoded(rows, room, starts, lengths), errors)
 

@@ -193,6 +193,11 @@ class Dataset:
             require_indexes()
 
     @property
+    def folders(self) -> tuple[str, ...]:
+        """For tools that write files: see `Source.folders`."""
+        return self._source.folders
+
+    @property
     def can_skim(self) -> bool:
         return self._source.can_skim
 

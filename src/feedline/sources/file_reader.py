@@ -123,6 +123,9 @@ class FileTable:
         _native.core.stamp_files(self._prefix, self.names.blob, self.names.bounds, files, stamps)
         return stamps
 
+    def require_unchanged(self, files: Indices | None = None) -> None:
+        """After something was read from these files, or from all: see `PinnedFiles`."""
+
     @cached_property
     def _prefix(self) -> bytes:
         return os.fsencode(os.path.join(self.root, ""))

@@ -12,8 +12,9 @@ from feedline.arguments import one_of, whole
 from feedline.errors import ArgumentError, FormatError
 from feedline.sources import fs
 from feedline.sources.fetched import Arena, Column, Fetched, Indices, Pixels, Stamps
-from feedline.sources.file_reader import MAX_SAMPLE_BYTES, FileTable, size_fault
+from feedline.sources.file_reader import MAX_SAMPLE_BYTES, size_fault
 from feedline.sources.index_cache import Index, Watch, cached_index
+from feedline.sources.pinned_files import pinned
 from feedline.sources.request import Match, Request
 from feedline.sources.source import Source, digest
 from feedline.spec import Spec
@@ -133,7 +134,10 @@ def read_labels(files: list[str], layout: RecordLayout) -> Indices:
                     pieces.append(labels[:, 0].astype(np.int64))
         return Index({"labels": np.concatenate(pieces)})
 
-    return cached_index("record-labels-1", [files, layout], build).arrays["labels"]
+    table = pinned(files)
+    labels = cached_index("record-labels-1", [files, layout], build).arrays["labels"]
+    table.require_unchanged()
+    return labels
 
 
 class FixedRecords(Source):
@@ -144,7 +148,7 @@ class FixedRecords(Source):
         columns: dict[str, Indices],
         classes: tuple[str, ...] | None,
     ) -> None:
-        self.files, self.layout, self.columns = FileTable.of(files), layout, columns
+        self.files, self.layout, self.columns = pinned(files), layout, columns
         self.spec, self.classes, self.fields = Spec(layout.shape, "uint8"), classes, tuple(columns)
         self.bounds = np.cumsum([0, *map(layout.count_records, files)])
         self._record_size, self._image_size = layout.size, math.prod(layout.shape)

@@ -6,6 +6,7 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -18,6 +19,7 @@ from feedline.sources.mapped import index_bytes
 from feedline.sources.source import digest
 from feedline.sources.texts import Texts
 from feedline.sources.urls.site import Url
+from feedline.storage.cache_access import file_mode, make_folder, section
 
 FORMAT_VERSION = 1
 _MAGIC = b"feedline index %d\n" % FORMAT_VERSION
@@ -57,7 +59,7 @@ def cached_index(kind: str, key: list[Any], build: Callable[[Watch], Index]) -> 
     cache folder cannot be written, the index lives in memory.
     """
     like = next(iter(key[0]), "") if isinstance(key[0], list) else key[0]
-    path = cache_folder() / "indexes" / f"{kind}-{digest(key)}"
+    path = section(cache_folder(), "indexes") / f"{kind}-{digest(key)}"
     if found := _load(path, like):
         return found
     with locked(path):
@@ -91,7 +93,7 @@ def locked(path: Path) -> Iterator[None]:
 
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(OSError, NotImplementedError):
-            path.parent.mkdir(parents=True, exist_ok=True)
+            make_folder(path.parent)
             stack.enter_context(FileLock(f"{path}.lock"))
         yield
 
@@ -101,7 +103,7 @@ def written_atomically(path: Path) -> Iterator[IO[bytes]]:
     """A file that appears under `path` complete or not at all."""
     draft = path.with_name(f"{path.name}.{os.urandom(4).hex()}.part")
     try:
-        with draft.open("wb") as file:
+        with open(draft, "wb", opener=partial(os.open, mode=file_mode(path))) as file:
             yield file
             file.flush()
             os.fsync(file.fileno())

@@ -12,7 +12,7 @@ from feedline.sizes import byte_count
 from feedline.sources import fs
 from feedline.sources.classes import ClassesArgument, class_names
 from feedline.sources.dataset import Dataset
-from feedline.sources.listing import unread_images
+from feedline.sources.listing import has_image_suffix, unread_images
 from feedline.sources.paths import expand_all
 from feedline.sources.request import Format, Match, Request
 from feedline.sources.splits import choose_split, split_kind
@@ -111,6 +111,7 @@ def open(
             classes=None if classes is None else class_names(classes),
             options={key: value for key, value in given.items() if value is not None},
         )
+        given_request = request
         chosen, request = choose_format(request, format)
         module = _module(chosen)
         if unknown := sorted(request.options.keys() - module.OPTIONS):
@@ -118,7 +119,10 @@ def open(
                 f"{request.where} is read as {chosen!r}, which does not take {some(unknown)}. "
                 f"It takes {some(['split', 'classes', *sorted(module.OPTIONS)], 20)}."
             )
-        return Dataset(module.open_source(request), chosen)
+        source = module.open_source(request)
+        if chosen != "store":  # Its manifest names all that belongs to it.
+            source.folders = _folders(request if split else given_request)
+        return Dataset(source, chosen)
     except FeedlineError:
         raise
     except OSError as error:
@@ -127,6 +131,13 @@ def open(
     finally:
         if isinstance(patterns[0], Url):
             patterns[0].site.forget()
+
+
+def _folders(request: Request) -> tuple[str, ...]:
+    """A split that has a folder of its own is not changed by what lies beside that."""
+    if request.split and request.split in request.children.folders:
+        return (str(fs.join(request.paths[0], request.split)),)
+    return tuple(str(p) for p in request.paths if not has_image_suffix(p) and fs.is_dir(p))
 
 
 def _patterns(path: PathArgument | None) -> list[str]:

@@ -80,6 +80,7 @@ def open_source(request: Request) -> Source:
     for name in check_extras(request.options.get("extra", ()), columns):
         in_cells = layout.bytes_of(layout.named("extra", name))
         columns[name] = layout.cells(files, "extra", name) if in_cells else _column(files, name)
+    images.require_unchanged()
     return ParquetSource(images, columns, layout.name_columns(image), classes)
 
 
@@ -128,6 +129,7 @@ class ParquetSource(Source):
                 old if new in (None, "") else str(new)
                 for old, new in zip(names, values, strict=True)
             ]
+        self.images.require_unchanged()
         return names
 
     def locate(self, index: int) -> str:

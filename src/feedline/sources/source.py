@@ -34,6 +34,8 @@ class Source(ABC):
     fields: tuple[str, ...] = ()
     #: What was done to the samples before they were stored, above all anything lossy.
     notes: tuple[str, ...] = ()
+    #: The folders that `open` took as a whole, in which a new file could become a sample.
+    folders: tuple[str, ...] = ()
     #: Whether `skim` is worth asking.
     can_skim = False
     #: Labels may come as an array from one fetch and as a list from another, by their shapes.

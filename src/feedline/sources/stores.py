@@ -24,6 +24,7 @@ from feedline.sources.stored.manifest import (
     read_index,
     read_manifest,
     spec_from_json,
+    store_files,
 )
 from feedline.sources.stored.shards import StoreShards
 from feedline.sources.texts import Texts
@@ -62,7 +63,23 @@ def _is_store(path: str) -> bool:
 
 
 def _open(folder: str, request: Request) -> Source:
+    state = _state(folder)
+    while True:
+        try:
+            return _opened(folder, state[0], request)
+        except (FormatError, FileNotFoundError):
+            # Its replacement may have been moving in.
+            before, state = state, _state(folder)
+            if state == before:
+                raise
+
+
+def _state(folder: str) -> tuple[Manifest | None, list[str]]:
     manifest = read_manifest(folder) if fs.is_file(fs.join(folder, MANIFEST)) else None
+    return manifest, store_files(folder, manifest) if manifest else []
+
+
+def _opened(folder: str, manifest: Manifest | None, request: Request) -> Source:
     if not manifest or not manifest["complete"]:
         raise FormatError(
             f"the store {folder} is unfinished: it is still being written, or the writing was "

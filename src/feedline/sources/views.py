@@ -24,6 +24,7 @@ class View(Source):
         self.base = base
         self.spec, self.classes, self.fields = base.spec, base.classes, base.fields
         self.notes, self.uneven_labels = base.notes, base.uneven_labels
+        self.folders = base.folders
 
     def __len__(self) -> int:
         return len(self.base)
@@ -125,6 +126,7 @@ class Concatenation(Source):
         self.spec = _common_spec([source.spec for source in sources])
         self.classes = first.classes
         self.notes = tuple(dict.fromkeys(note for source in sources for note in source.notes))
+        self.folders = tuple(dict.fromkeys(own for source in sources for own in source.folders))
         self.fields = tuple(f for f in first.fields if all(f in s.fields for s in sources))
         self.uneven_labels = any(part.uneven_labels for part in self.parts)
         # Any other field could be an array in one part and a list in another.

@@ -21,6 +21,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline.errors import DataWarning
+from feedline.storage.cache_access import make_folder, section
 from feedline.storage.ranges import Ints
 
 Keys = NDArray[np.uint64]
@@ -42,7 +43,7 @@ class DiskCache(NamedTuple):
 
     @classmethod
     def within(cls, cache_dir: Path, budget: int | None) -> "DiskCache":
-        return cls(cache_dir.absolute() / "downloads" / _FORMAT, budget)
+        return cls(section(cache_dir.absolute(), "downloads") / _FORMAT, budget)
 
 
 def file_name(key: int, start: int, length: int) -> str:
@@ -105,7 +106,9 @@ class Space:
     @contextlib.contextmanager
     def _books(self) -> Iterator[None]:
         """Gives one thread of one process `_used` to read and change."""
-        self._list.parent.mkdir(parents=True, exist_ok=True)
+        if not self._list.parent.is_dir():
+            make_folder(self.cache.folder)
+            self._list.parent.mkdir(exist_ok=True)
         handle = os.open(self.cache.folder / "size", os.O_RDWR | os.O_CREAT, 0o666)
         try:
             fcntl.flock(handle, fcntl.LOCK_EX)

@@ -91,6 +91,10 @@ class Remote:
     def write(self, url: str, data: bytes) -> None:
         self._run(self._ask("write", url, lambda client: client.write(url, data)))
 
+    def move(self, url: str, to: str) -> None:
+        """Within the storage, so that no byte passes through this machine."""
+        self._run(self._ask("move", url, lambda client: client.move(url, to)))
+
     def remove(self, urls: Iterable[str]) -> None:
         """Those that are missing already are no error."""
 

@@ -1,7 +1,8 @@
-"""A store in object storage, which can neither append to a file nor rename one.
+"""A store in object storage, which cannot append to a file, and renames one by copying it.
 
 A shard is written in the cache folder, uploaded once it is whole, and deleted. Its log follows it
-up, so a run on any machine knows which shards are done.
+up, so a run on any machine knows which shards are done. Only the shards that replace a finished
+store go to WORK first.
 """
 
 import contextlib
@@ -15,11 +16,13 @@ from feedline.errors import ArgumentError, StorageError
 from feedline.sources import fs
 from feedline.sources.index_cache import cache_folder
 from feedline.sources.source import digest
-from feedline.sources.stored.manifest import WORK, Manifest, shard_names
+from feedline.sources.stored.manifest import INDEX, WORK, Manifest, shard_names
 from feedline.sources.urls.site import Url
+from feedline.storage.cache_access import make_folder, section
 from feedline.storage.traffic import StoragePool
 from feedline.store.chunks import Chunk
-from feedline.store.folder import WORK_FILE, StoreFolder
+from feedline.store.folder import StoreFolder
+from feedline.store.identity import differences
 from feedline.store.shard_writer import ShardWriter
 
 
@@ -29,13 +32,13 @@ class BucketFolder(StoreFolder):
             raise ArgumentError(f"{url} is on a web server, which feedline can only read")
         self._url = url
         self._site, self._remote = url.site, url.site.remote
-        super().__init__(
-            url, cache_folder() / "uploads" / digest(self._remote.endpoint, url) / WORK
-        )
+        uploads = section(cache_folder(), "uploads")
+        super().__init__(url, uploads / digest(self._remote.endpoint, url) / WORK)
         self._uploader = StoragePool(1, "feedline-upload")
         self._upload: Future[None] | None = None
         #: The names of the logs that earlier runs have uploaded.
         self.logged: set[str] = set()
+        self._target: str = url
 
     def __reduce__(self) -> tuple[Any, ...]:
         return BucketFolder, (self._url,)
@@ -45,13 +48,15 @@ class BucketFolder(StoreFolder):
         self._site.require_listing(self.path)
         return super().manifest()
 
-    def is_tidy(self) -> bool:
-        """Some servers go on listing a folder that has been emptied."""
-        return super().is_tidy() or not fs.names_in(fs.join(self.path, WORK))
+    def has_file(self, path: str) -> bool:
+        """One storage may go by several schemes, as s3 and s3a."""
+        folder = path.rpartition("/")[0].removesuffix(f"/{WORK}")
+        return fs.is_url(path) and folder.partition("://")[2] == self.path.partition("://")[2]
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         """Against the processes of this machine. Object storage has no locks."""
+        make_folder(self.work.parent)
         with super().locked(), self._uploader:
             try:
                 yield
@@ -59,13 +64,28 @@ class BucketFolder(StoreFolder):
                 self._uploader.shutdown()  # Unlike Ctrl-C, it lets the last whole shard arrive.
                 raise
 
-    def begin(self, job: dict[str, Any], found: Manifest | None, resume: bool) -> None:
-        # Another machine may have put another job in the place of the one that this one began.
-        mark = self.work.with_name("job")
-        if not mark.exists() or mark.read_text() != digest(job):
+    def recall(self, found: Manifest) -> None:
+        def download(url: str) -> None:
+            log = self.work / url.rpartition("/")[2]
+            log.with_suffix(".part").unlink(missing_ok=True)
+            log.with_suffix("").unlink(missing_ok=True)
+            log.write_bytes(fs.read_bytes(url))
+
+        self.work.mkdir(exist_ok=True)
+        # Another machine may have put another attempt in the place of the one that this one began.
+        if not self._attempt.exists() or self._attempt.read_text() != self._attempt_in(found):
             super()._clear_work()
-            mark.write_text(digest(job))
+        self.logged = {name for name in self._work_files() if name.endswith(".log")}
+        list(fs.each(download, [fs.join(self.path, WORK, name) for name in self.logged]))
+
+    def begin(self, job: dict[str, Any], found: Manifest | None, resume: bool) -> None:
         super().begin(job, found, resume)
+        self._target = self._written_to(found)
+        self._attempt.write_text(self._attempt_in(self.manifest()))
+
+    def tidy(self, found: Manifest) -> Manifest:
+        self._site.forget()
+        return super().tidy(found)
 
     def writer(self, name: str, spans: list[range]) -> ShardWriter:
         return _UploadedShard(self.work / name, spans, self)
@@ -80,7 +100,7 @@ class BucketFolder(StoreFolder):
         own, log = BucketFolder(self._url), f"{name}.log"
         with tempfile.TemporaryDirectory(prefix="feedline-") as work, own._uploader:
             own.work = Path(work)
-            self._site.forget()
+            own._target = own._written_to(own.manifest())
             if fs.is_file(url := fs.join(self.path, f"{WORK}/{log}")):
                 own.logged = {log}
                 (own.work / log).write_bytes(fs.read_bytes(url))
@@ -88,14 +108,14 @@ class BucketFolder(StoreFolder):
             own._await_upload()
 
     def uploaded_size(self, name: str) -> int | None:
-        return fs.size(url) if fs.is_file(url := fs.join(self.path, name)) else None
+        return fs.size(url) if fs.is_file(url := fs.join(self._target, name)) else None
 
     def upload(self, shard: Path, log: Path) -> None:
         """While the next shard is being made, so that the disk holds at most two."""
 
         def send() -> None:
             self._remove([f"{WORK}/{log.name}"])  # A log never describes another shard.
-            self._remote.upload(shard, f"{self.path}/{shard.name}")
+            self._remote.upload(shard, f"{self._target}/{shard.name}")
             self._write(f"{WORK}/{log.name}", log.read_bytes())
             shard.unlink()
 
@@ -106,35 +126,44 @@ class BucketFolder(StoreFolder):
         if self._upload:
             self._upload.result()
 
-    def _logs(self) -> list[str]:
-        work = fs.join(self.path, WORK)
-        names = fs.names_in(work) if self._holds(WORK) else []
-        return [fs.join(work, name) for name in names if WORK_FILE.fullmatch(name)]
+    @property
+    def _attempt(self) -> Path:
+        """Says which unfinished store the files on this machine belong to."""
+        return self.work.with_name("job")
 
-    def _resume(self, shards: list[str]) -> None:
-        def download(url: str) -> None:
-            log = self.work / url.rpartition("/")[2]
-            log.with_suffix(".part").unlink(missing_ok=True)
-            log.with_suffix("").unlink(missing_ok=True)
-            log.write_bytes(fs.read_bytes(url))
+    def _attempt_in(self, found: Manifest | None) -> str:
+        return digest(found and self.unfinished(found))
 
-        logs = self._logs()
-        self.logged = {url.rpartition("/")[2] for url in logs}
-        list(fs.each(download, logs))
+    def _written_to(self, found: Manifest | None) -> str:
+        return super()._written_to(found) if found and found["complete"] else self.path
 
-    def _place_shards(self, job: dict[str, Any], sizes: list[int]) -> None:
+    def _add_index(self, job: dict[str, Any], sizes: list[int], index: bytes) -> None:
         self._await_upload()
         found = self.manifest()
+        begun = found and (self.unfinished(found) or found)
         uploaded = [self.uploaded_size(name) for name in shard_names(job["shards"])]
-        if not found or found["job"] != job or uploaded != sizes:
+        if not begun or differences(begun["job"], job) or uploaded != sizes:
             raise StorageError(
                 f"something else changed {self.path} while the store was written to it. Let one "
                 "machine prepare it, and run the same again."
             )
+        self._remote.write(f"{self._target}/{INDEX}", index)
+
+    def _move_out(self, names: list[str]) -> None:
+        def move(name: str) -> None:
+            self._remote.move(f"{self.path}/{WORK}/{name}", f"{self.path}/{name}")
+
+        if names:
+            list(fs.in_parallel("Moving", move, names))
+
+    def _work_files(self) -> list[str]:
+        self._site.forget()
+        return super()._work_files()
 
     def _clear_work(self) -> None:
         super()._clear_work()
-        self._remote.remove(map(str, self._logs()))
+        self._remove([f"{WORK}/{name}" for name in self._work_files()])
+        self.logged = set()
 
     def _write(self, name: str, content: bytes) -> None:
         self._remote.write(f"{self.path}/{name}", content)
@@ -150,7 +179,7 @@ class _UploadedShard(ShardWriter):
 
     def recover(self, is_current: Callable[[Chunk], bool]) -> None:
         if self._log.name in self._folder.logged:
-            self._read_log(is_current)
+            self.read_log(is_current)
             if not self.remaining and self._folder.uploaded_size(self.path.name) == self.size:
                 return
         elif self.path.exists():  # Its upload was cut short. Sealing it again repeats that.

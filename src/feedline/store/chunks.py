@@ -2,7 +2,7 @@
 
 import json
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,8 +14,9 @@ from feedline.errors import ImageError
 from feedline.imaging import Conversion, Raster
 from feedline.imaging.in_memory import Image
 from feedline.imaging.tiff import as_tiff
-from feedline.plan.chain import Link
 from feedline.plan.depth import Depth
+from feedline.plan.chain import Chain, Link
+from feedline.plan.cuts import Cut
 from feedline.run.prefix import Prepared, run_prefix
 from feedline.run.worker import SHORT_SLICE
 from feedline.sources.dataset import Dataset
@@ -83,13 +84,17 @@ class ChunkMaker:
         return _native.KERNEL_VERSION if self.links else None
 
     @property
+    def has_users_code(self) -> bool:
+        return Cut(self.links, Chain(())).has_users_code
+
+    @property
     def chunk_size(self) -> int:
         """Depends on the data alone, so that any thread count writes and resumes alike."""
         sides = [side or _SMALL_IMAGE_VALUES for side in self.data.spec.shape]
         small = sides and np.prod(sides) <= _SMALL_IMAGE_VALUES
         return _CHUNK_OF_SMALL_IMAGES if small else SHORT_SLICE
 
-    def make(self, span: range, names: Texts) -> tuple[Chunk, list[bytes]]:
+    def make(self, span: range, names: Texts | Mapping[int, str]) -> tuple[Chunk, list[bytes]]:
         chunk, records, indices = Chunk(span.start, span.stop), [], np.arange(span.start, span.stop)
         for prepared in (
             run_prefix(self.data, self.links, self.depth, indices, thread_arena())

@@ -1,10 +1,15 @@
 """The folder of a store: whose it is, who may write to it, and its changes of state.
 
 Only files with the names that a manifest of ours implies are ever replaced or deleted.
+
+A store is written beside the one that it replaces. One write of the manifest then makes it the
+store, and only after that are its files moved over the old ones. Readers find each file in either
+place meanwhile, so there is no moment without a whole store.
 """
 
 import contextlib
 import json
+import os
 import re
 import uuid
 from abc import ABC, abstractmethod
@@ -20,6 +25,7 @@ from feedline.sources.stored.manifest import (
     FORMAT,
     INDEX,
     MANIFEST,
+    MOVING,
     VERSION,
     WORK,
     Manifest,
@@ -34,7 +40,15 @@ _LOCK = ".feedline-lock"
 _MARK = f"{WORK}/mark"
 _LAST_WRITER_SECONDS = 30
 _FALSE_START_BYTES = 64 << 20
-WORK_FILE = re.compile(r"data-\d{5}-of-\d{5}\.tfrecord(\.part|\.log|\.lock)?|draft")
+#: The manifest of a store that is being written beside a finished one.
+_NEXT = f"{WORK}/{MANIFEST}"
+WORK_FILE = re.compile(
+    r"data-\d{5}-of-\d{5}\.tfrecord(\.part|\.log|\.lock)?|draft|feedline-store\.(json|index)"
+)
+
+
+def _head(job: dict[str, Any]) -> Manifest:
+    return {"format": FORMAT, "version": VERSION, "description": description(job), "job": job}
 
 
 class StoreFolder(ABC):
@@ -57,18 +71,27 @@ class StoreFolder(ABC):
             )
         return None
 
-    def is_tidy(self) -> bool:
-        return not self._holds(WORK)
+    def unfinished(self, found: Manifest) -> Manifest | None:
+        """The manifest of a store that was begun here: `found` itself, or its replacement's."""
+        if not found["complete"]:
+            return found
+        return read_manifest(fs.join(self.path, WORK)) if self._holds(_NEXT) else None
 
-    def holds_much_work(self) -> bool:
+    def is_tidy(self, found: Manifest) -> bool:
+        """Whether the run that finished this store left nothing undone."""
+        if MOVING in found:
+            return False
+        return not (found["complete"] and self._work_files()) or self._holds(_NEXT)
+
+    def holds_much_work(self, found: Manifest) -> bool:
         """Whether an unfinished store is more than a false start, which anything may replace."""
-        with contextlib.suppress(FileNotFoundError):  # Another process is at work in it.
-            folders = (str(self.work), self.path)
-            files = [
-                fs.join(folder, name) for folder in folders for name in fs.glob(folder, "data-*")
-            ]
-            return sum(map(fs.size, files)) > _FALSE_START_BYTES
-        return True
+        folders = {str(self.work), self._written_to(found)}
+        files = [fs.join(folder, name) for folder in folders for name in fs.glob(folder, "data-*")]
+        return sum(map(fs.size, files)) > _FALSE_START_BYTES
+
+    @abstractmethod
+    def has_file(self, path: str) -> bool:
+        """Whether a path leads to a file of this folder."""
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
@@ -87,8 +110,11 @@ class StoreFolder(ABC):
         finally:
             lock.release()
 
+    def recall(self, found: Manifest) -> None:  # noqa: B027
+        """Puts the logs of an earlier run where `writer` reads them."""
+
     def begin(self, job: dict[str, Any], found: Manifest | None, resume: bool) -> None:
-        """From here on the store is not served. Without `resume`, what `found` lists is deleted."""
+        """Without `resume`, an unfinished store is deleted. A finished one stays as it is."""
         own = shard_names(found["job"]["shards"]) if found else []
         taken = set(shard_names(job["shards"])) - set(own)
         if in_the_way := sorted(filter(self._holds, taken)):
@@ -98,13 +124,13 @@ class StoreFolder(ABC):
             )
         self.work.mkdir(exist_ok=True)
         if resume:
-            self._resume(own)
             return
         self._clear_work()
-        if found:
-            self._write_manifest(found["job"], {"complete": False})
+        replaces = bool(found and found["complete"])
+        if found and not replaces:
             self._remove([*own, INDEX])
-        self._write_manifest(job, {"complete": False})
+        begun = _head(job) | {"complete": False, "attempt": uuid.uuid4().hex}
+        self._write_manifest(_NEXT if replaces else MANIFEST, begun)
 
     def writer(self, name: str, spans: list[range]) -> ShardWriter:
         return ShardWriter(self.work / name, spans)
@@ -133,17 +159,29 @@ class StoreFolder(ABC):
     def sole_writer(self, name: str, spans: list[range]) -> AbstractContextManager[ShardWriter]:
         """On another machine, where a writer that was given up for lost may still be at work."""
 
-    def finish(self, job: dict[str, Any], facts: dict[str, Any], index: bytes) -> None:
-        self._write(INDEX, index)
-        self._place_shards(job, facts["shard_bytes"])
-        self._write_manifest(job, {"complete": True, **facts})
-        self.tidy()
+    def finish(
+        self, job: dict[str, Any], facts: dict[str, Any], index: bytes, found: Manifest | None
+    ) -> Manifest:
+        """`found` is what was here before `begin`."""
+        self._add_index(job, facts["shard_bytes"], index)
+        replaced = found["job"]["shards"] if found and found["complete"] else 0
+        manifest = _head(job) | {"complete": True, **facts, MOVING: replaced}
+        self._write_manifest(MANIFEST, manifest)
+        return self.tidy(manifest)
 
-    def tidy(self) -> None:
+    def tidy(self, found: Manifest) -> Manifest:
+        """Moves a finished store's files to their places, and removes what is left over."""
+        if MOVING in found:
+            found, names = dict(found), [*shard_names(found["job"]["shards"]), INDEX]
+            self._remove([_NEXT])
+            self._move_out([name for name in names if self._holds(f"{WORK}/{name}")])
+            self._remove(sorted(set(shard_names(found.pop(MOVING))) - set(names)))
+            self._write_manifest(MANIFEST, found)
         self._remove([_MARK])
         self._clear_work()
         with contextlib.suppress(OSError):  # It holds something that is not ours.
             self.work.rmdir()
+        return found
 
     def _holds(self, name: str) -> bool:
         return fs.exists(fs.join(self.path, name))
@@ -153,17 +191,26 @@ class StoreFolder(ABC):
             if WORK_FILE.fullmatch(entry.name):
                 entry.unlink()
 
-    def _write_manifest(self, job: dict[str, Any], facts: dict[str, Any]) -> None:
-        head = {"format": FORMAT, "version": VERSION, "description": description(job), "job": job}
-        self._write(MANIFEST, json.dumps(head | facts, indent=1).encode() + b"\n")
+    def _work_files(self) -> list[str]:
+        with contextlib.suppress(FileNotFoundError):  # Another process has just tidied up.
+            names = fs.names_in(fs.join(self.path, WORK)) if self._holds(WORK) else []
+            return [name for name in names if WORK_FILE.fullmatch(name)]
+        return []
+
+    def _write_manifest(self, name: str, manifest: Manifest) -> None:
+        self._write(name, json.dumps(manifest, indent=1).encode() + b"\n")
+
+    def _written_to(self, found: Manifest | None) -> str:
+        """The folder in which whole shards wait until all are written."""
+        return fs.join(self.path, WORK)
 
     @abstractmethod
-    def _resume(self, shards: list[str]) -> None:
-        """Makes ready what an earlier run of the same job has left."""
+    def _add_index(self, job: dict[str, Any], sizes: list[int], index: bytes) -> None:
+        """Afterwards, every shard and the index are safely stored."""
 
     @abstractmethod
-    def _place_shards(self, job: dict[str, Any], sizes: list[int]) -> None:
-        """Afterwards, every shard is safely where a reader looks for it."""
+    def _move_out(self, names: list[str]) -> None:
+        """From WORK. Each file is whole in one of its two places at any moment."""
 
     @abstractmethod
     def _write(self, name: str, content: bytes) -> None:
@@ -185,22 +232,25 @@ class DiskFolder(StoreFolder):
         with FileLock(self.work / f"{name}.lock"):
             yield self.writer(name, spans)
 
-    def _resume(self, shards: list[str]) -> None:
-        for name in shards:  # The last run may have stopped while it moved them out.
-            with contextlib.suppress(FileNotFoundError):
-                (self._folder / name).replace(self.work / name)
+    def has_file(self, path: str) -> bool:
+        places = () if fs.is_url(path) else (Path(path), Path(path).resolve())
+        folders = (p.parent.parent if p.parent.name == WORK else p.parent for p in places)
+        return any(folder.exists() and os.path.samefile(folder, self.path) for folder in folders)
 
-    def _place_shards(self, job: dict[str, Any], sizes: list[int]) -> None:
-        for name in shard_names(job["shards"]):
+    def _add_index(self, job: dict[str, Any], sizes: list[int], index: bytes) -> None:
+        self._write(f"{WORK}/{INDEX}", index)
+
+    def _move_out(self, names: list[str]) -> None:
+        for name in names:
             (self.work / name).replace(self._folder / name)
         flush_to_disk(self._folder)
 
     def _write(self, name: str, content: bytes) -> None:
+        self.work.mkdir(exist_ok=True)
         draft = self.work / "draft"
         draft.write_bytes(content)
         flush_to_disk(draft)
-        draft.replace(self._folder / name)
-        flush_to_disk(self._folder)
+        flush_to_disk(draft.replace(self._folder / name).parent)
 
     def _remove(self, names: list[str]) -> None:
         for name in names:

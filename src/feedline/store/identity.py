@@ -1,7 +1,11 @@
-"""A digest of steps that changes whenever their results may, functions' code included."""
+"""Tells one job of `prepare` from another.
 
-import argparse
-import dataclasses
+Functions are known by their code, constants and defaults. What else they may read, such as objects,
+files or the environment, cannot be listed: `comparison` sees that by its results.
+"""
+
+import ast
+import contextlib
 import dis
 import enum
 import functools
@@ -9,177 +13,157 @@ import inspect
 import os
 import re
 import sysconfig
-import types
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from numbers import Number
+from types import CodeType, FunctionType, MethodType
 from typing import Any
 
-import numpy as np
-
 from feedline.arguments import plain
+from feedline.run.fingerprint import step_fingerprint
 from feedline.sources.source import digest
+from feedline.sources.texts import Texts
+from feedline.steps.decode import FIRST_DEFAULTS, Decode
+from feedline.steps.python import Map
 from feedline.steps.step import Step
 
-_MUTATORS = {"add", "append", "clear", "extend", "insert", "pop", "setdefault", "update"}
-_LOADS = ("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_ATTR")
-_ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
-_NOT_FOLLOWED = object()
-_STORES = ("STORE_GLOBAL", "STORE_DEREF", "STORE_ATTR")
+Job = dict[str, Any]
+
+_DIFFERENCES = {
+    "data": "other data",
+    "steps_fingerprint": "other steps",
+    "keeps_depth": "another number of bits for each pixel",
+    "lossy": "another lossy coding",
+    "lossy_conversion": "another background or white",
+    "compression": "another compression",
+    "shards": "another number of shards",
+}
+_MUTATORS = {"add", "append", "clear", "extend", "insert", "pop", "remove", "setdefault", "update"}
+_DEEPEST = 8
 
 
-def steps_digest(steps: Sequence[Step]) -> str:
-    return digest(_described(tuple(steps), ()))
+def differences(stored: Job, job: Job) -> list[str]:
+    """How the job in a manifest differs from the one that is asked for."""
+    if "steps_fingerprint" not in stored:
+        stored = _upgraded(stored, job)
+    return [text for key, text in _DIFFERENCES.items() if stored.get(key) != job[key]]
 
 
-def _described(value: Any, within: tuple[int, ...]) -> Any:
-    value = plain(value)
-    if value is None or isinstance(value, Number | str | bytes | enum.Enum | os.PathLike):
-        return value
-    if isinstance(value, slice | range | np.dtype | re.Pattern):
-        return repr(value)
-    if id(value) in within:
-        return "itself"
-
-    def of(*parts: Any) -> list[Any]:
-        return [_described(part, (*within, id(value))) for part in parts]
-
-    if isinstance(value, np.ndarray):
-        return of(value.tolist()) if value.dtype.hasobject else value
-    if isinstance(value, list | tuple):
-        return of(*value)
-    if isinstance(value, set | frozenset):
-        return sorted(digest(part) for part in of(*value))
-    if isinstance(value, Mapping):
-        return of(*value.items())
-    if isinstance(value, argparse.Namespace | types.SimpleNamespace):
-        return of(vars(value))
-    if isinstance(value, functools.partial):
-        return of(value.func, value.args, value.keywords)
-    if isinstance(value, types.MethodType):
-        return of(value.__func__, value.__self__)
-    if isinstance(value, types.CodeType):
-        return of(value.co_code, value.co_consts, value.co_names)
-    if isinstance(value, types.FunctionType) and not _is_installed(value):
-        return of(value.__code__, value.__defaults__, value.__kwdefaults__, _variables(value))
-    if isinstance(value, Step) and dataclasses.is_dataclass(value):
-        # Without the defaults, a step can gain an argument and still match older stores.
-        given = {
-            field.name: own
-            for field in dataclasses.fields(value)
-            if field.compare
-            and repr(own := plain(getattr(value, field.name))) != repr(field.default)
-        }
-        return of(type(value).__name__, given, *_step_methods(value))
-    if name := getattr(value, "__qualname__", None) or getattr(value, "__name__", None):
-        return of(name, getattr(value, "__wrapped__", None))
-    if hasattr(value, "__array__") or hasattr(value, "__array_interface__"):
-        return of(value.tolist() if hasattr(value, "tolist") else np.asarray(value))
-    if hasattr(value, "state_dict"):  # A torch module: its repr leaves the weights out.
-        return of(_without_addresses(repr(value)), value.state_dict(), *_own_methods(value))
-    if methods := _own_methods(value):
-        changed = {n for m in methods if m.__name__ != "__init__" for n in _changed(m.__code__)}
-        state = {k: v for k, v in getattr(value, "__dict__", {}).items() if k not in changed}
-        return of(type(value).__name__, methods, state)
-    return _without_addresses(repr(value)) if callable(value) else type(value).__name__
-
-
-def _without_addresses(text: str) -> str:
-    return re.sub(r" at 0x[0-9a-fA-F]+", "", text)
-
-
-def _is_installed(function: types.FunctionType) -> bool:
-    """A library's function is known by its name. Following it would lead through the library."""
-    return _in_library(function.__code__.co_filename) and not function.__closure__
-
-
-def _in_library(file: str) -> bool:
-    return file.startswith(sysconfig.get_path("stdlib")) or "-packages" + os.sep in file
-
-
-def _step_methods(step: Step) -> list[types.FunctionType]:
-    """Of a user's own class. KERNEL_VERSION stands for the code of feedline's."""
-    return [
-        member
-        for kind in type(step).__mro__
-        if not kind.__module__.startswith("feedline.")
-        for name, member in vars(kind).items()
-        if isinstance(member, types.FunctionType) and not name.startswith("__")
-    ]
-
-
-def _own_methods(value: Any) -> list[types.FunctionType]:
-    return [
-        member
-        for kind in type(value).__mro__
-        for member in vars(kind).values()
-        if isinstance(member, types.FunctionType)
-        and not member.__closure__
-        and not _is_installed(member)
-    ] + [
-        member
-        for member in vars(type(value)).values()
-        if isinstance(member, types.FunctionType) and member.__closure__ and callable(value)
-    ]
-
-
-def _variables(function: types.FunctionType) -> dict[str, Any]:
-    """The outer values that a function reads, without the counters and caches that it writes.
-
-    Of `args.size`, only the size counts: the other arguments differ between ranks and runs.
-    """
-    code, found = function.__code__, {}
-    cells = (cell.cell_contents for cell in function.__closure__ or ())
-    scopes = {
-        "LOAD_GLOBAL": function.__globals__,
-        "LOAD_DEREF": dict(zip(code.co_freevars, cells, strict=True)),
+def _upgraded(stored: Job, job: Job) -> Job:
+    """A job of the first release, whose `steps_digest` cannot be made again. Its texts decide."""
+    then, now = (
+        [re.sub(r" at 0x\w+", "", step) for step in steps]
+        for steps in (stored_steps(stored), job["steps"])
+    )
+    return stored | {
+        "steps_fingerprint": job["steps_fingerprint"] if then == now else None,
+        "keeps_depth": False,
+        "lossy_conversion": job["lossy_conversion"],  # See `may_lack_blending`.
     }
-    steps, changed = list(_instructions(code)), _changed(code)
-    for place, load in enumerate(steps, 1):
-        if load.opname not in scopes or load.argval not in scopes[load.opname]:
-            continue
-        path, value = [load.argval], scopes[load.opname][load.argval]
-        for step in steps[place:]:
-            if (attribute := _attribute(value, step)) is _NOT_FOLLOWED:
-                break
-            path, value = [*path, step.argval], attribute
-        if changed.isdisjoint(path):
-            found[".".join(path)] = value
+
+
+def stored_steps(stored: Job) -> list[str]:
+    """As they are written today. The first release left out other defaults."""
+    steps: list[str] = stored["steps"]
+    return steps if "steps_fingerprint" in stored else list(map(_with_first_defaults, steps))
+
+
+def _with_first_defaults(step: str) -> str:
+    if not (call := re.fullmatch(r"Decode\((.*)\)", step)):
+        return step
+    given = {name: ast.literal_eval(value) for name, value in re.findall(r"(\w+)=([^,]+)", call[1])}
+    return str(Decode(**FIRST_DEFAULTS | given))
+
+
+def may_lack_blending(stored: Job, job: Job, names: Texts) -> bool:
+    """Whether a lossy store of the first release may have dropped an alpha channel."""
+    blends = job["lossy_conversion"] and job["lossy_conversion"]["background"] is not None
+    if "lossy_conversion" in stored or not blends:
+        return False
+    return not all(name.lower().endswith((".jpg", ".jpeg")) for name in names.tolist())
+
+
+def steps_fingerprint(steps: Sequence[Step]) -> str:
+    return digest(
+        [[step_fingerprint(s), _code_of(s.fn if isinstance(s, Map) else s)] for s in steps]
+    )
+
+
+def _code_of(value: Any) -> list[Any]:
+    functions = list(dict.fromkeys(_own_functions(value)))
+    for function in functions:  # Grows by the helpers that each one names.
+        named = (own for outer in _outer(function).values() for own in _own_functions(outer))
+        functions += [own for own in dict.fromkeys(named) if own not in functions]
+    done = [step for function in functions for step in _instructions(function.__code__)]
+    # A counter or a cache is no constant: it differs from one call of `prepare` to the next.
+    assigned = {step.argval for step in done if step.opname in ("STORE_GLOBAL", "STORE_DEREF")}
+    mutates = any(
+        step.opname in ("STORE_SUBSCR", "STORE_SLICE", "DELETE_SUBSCR")
+        or (step.opname in ("LOAD_ATTR", "LOAD_METHOD") and step.argval in _MUTATORS)
+        for step in done
+    )
+    return [
+        _constant(part, containers=not mutates)
+        for function in functions
+        for part in (
+            function.__code__,
+            function.__defaults__,
+            *(function.__kwdefaults__ or {}).values(),
+            *(outer for name, outer in _outer(function).items() if name not in assigned),
+        )
+    ]
+
+
+def _own_functions(value: Any) -> list[FunctionType]:
+    """The user's code that runs when a function, an object or a step is called."""
+    if isinstance(value, functools.partial):
+        return _own_functions(value.func)
+    if isinstance(value, MethodType):
+        return _own_functions(value.__func__)
+    found = [value, inspect.getattr_static(value, "__wrapped__", None)]
+    if callable(value) or isinstance(value, Step):
+        found += [
+            member
+            for kind in type(value).__mro__
+            for name, member in vars(kind).items()
+            if name == "__call__" or not name.startswith("__")
+        ]
+    return [each for each in found if isinstance(each, FunctionType) and not _is_installed(each)]
+
+
+def _is_installed(function: FunctionType) -> bool:
+    file, module = function.__code__.co_filename, function.__globals__.get("__name__", "")
+    in_library = file.startswith(sysconfig.get_path("stdlib")) or "-packages" + os.sep in file
+    return in_library or module.startswith("feedline.")
+
+
+def _outer(function: FunctionType) -> dict[str, Any]:
+    """The globals and the enclosing variables that a function names."""
+    code, scope = function.__code__, function.__globals__
+    names = (step.argval for step in _instructions(code) if step.opname == "LOAD_GLOBAL")
+    found = {name: scope[name] for name in names if name in scope}
+    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+        with contextlib.suppress(ValueError):  # It has no value yet.
+            found[name] = cell.cell_contents
     return found
 
 
-def _attribute(owner: Any, step: dis.Instruction) -> Any:
-    """What `step` reads from `owner`, unless that is a library's, or a method that sees it all."""
-    if step.opname not in _ATTRIBUTE_LOADS:
-        return _NOT_FOLLOWED
-    found = inspect.getattr_static(owner, step.argval, _NOT_FOLLOWED)
-    if isinstance(owner, types.ModuleType):
-        file = vars(owner).get("__file__")
-        return found if file and not _in_library(file) else _NOT_FOLLOWED
-    is_bound = hasattr(type(found), "__get__") and not isinstance(owner, type)
-    return _NOT_FOLLOWED if is_bound else found
+def _constant(value: Any, containers: bool, depth: int = 0) -> Any:
+    """Code, numbers and text, also in tuples, and in lists, sets and dicts. None for the rest."""
+    value = plain(value)
+    if isinstance(value, Number | str | bytes | enum.Enum | os.PathLike):
+        return value
+    if isinstance(value, CodeType):
+        return [value.co_code, value.co_names, _constant(value.co_consts, containers)]
+    kinds = (tuple, frozenset, list, set, dict) if containers else (tuple, frozenset)
+    if type(value) not in kinds or depth == _DEEPEST:
+        return None
+    items = value.items() if isinstance(value, dict) else value
+    parts = [_constant(item, containers, depth + 1) for item in items]
+    return parts if isinstance(value, tuple | list) else sorted(map(digest, parts))
 
 
-def _changed(code: types.CodeType) -> set[str]:
-    steps = list(_instructions(code))
-    assigned = {step.argval for step in steps if step.opname in _STORES}
-    triples = zip(steps, steps[1:], steps[2:], strict=False)
-    return assigned | {
-        load.argval for load, *rest in triples if load.opname in _LOADS and _change_it(*rest)
-    }
-
-
-def _change_it(first: dis.Instruction, second: dis.Instruction) -> bool:
-    """Whether these change the value that was loaded just before them."""
-    calls_mutator = first.opname in _ATTRIBUTE_LOADS and first.argval in _MUTATORS  # x.append(
-    updates_attribute = (first.opname, second.opname) == ("COPY", "LOAD_ATTR")  # x.count += 1
-    sets_item = first.opname.startswith("LOAD") and (  # x[key] = 1, x[key] += 1
-        second.opname == "STORE_SUBSCR" or (second.opname, second.arg) == ("COPY", 2)
-    )
-    return calls_mutator or updates_attribute or sets_item
-
-
-def _instructions(code: types.CodeType) -> Iterator[dis.Instruction]:
+def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
     yield from dis.get_instructions(code)
     for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
+        if isinstance(constant, CodeType):
             yield from _instructions(constant)

@@ -19,7 +19,7 @@ from feedline.run.costs import Costs
 from feedline.sources.stored.manifest import shard_names
 from feedline.store.chunks import Chunk
 from feedline.store.folder import StoreFolder
-from feedline.store.writing import Writing
+from feedline.store.writing import Writing, require_few_errors
 
 _REMEDY = "Choose a folder that every node shares under this path, or a URL that each may write to"
 
@@ -43,12 +43,15 @@ def _all_shards(assignment: Assignment, errands: Errands, writing: Writing) -> l
     waiting = deque(enumerate(shard_names(writing.shards)))
     pending: deque[Future[list[Chunk]]] = deque()
     shards: list[list[Chunk]] = []
+    errors: list[tuple[int, str]] = []
     with progress("Preparing", len(writing.names)) as advance:
         while waiting or pending:
             while waiting and len(pending) < 2 * assignment.size.actors:
                 call = (errands.stopping, 1, "write", *waiting.popleft())
                 pending.append(errands.start(assignment.call, *call))
             shards.append(pending.popleft().result())
+            errors += [error for chunk in shards[-1] for error in chunk.errors]
+            require_few_errors(writing.maker.data, errors, writing.max_errors)
             advance(sum(chunk.end - chunk.start for chunk in shards[-1]))
     return shards
 

@@ -3,56 +3,44 @@
 import errno
 import math
 import os
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from feedline.arguments import one_of, whole
 from feedline.cluster.settings import Ray, ray_settings
-from feedline.errors import ArgumentError, FeedlineError, FormatError, SampleError, StorageError
+from feedline.errors import ArgumentError, FeedlineError, StorageError
+from feedline.imaging import Conversion
+from feedline.spec import Spec
+from feedline.outputs import require_outside
 from feedline.pipeline import Pipeline
 from feedline.plan.chain import arrange
 from feedline.plan.check import check
 from feedline.plan.depth import Depth
 from feedline.plan.planner import conversion_of
+from feedline.run.bad_samples import error_limit
 from feedline.run.cores import thread_count
 from feedline.sources.dataset import Dataset, require_samples
-from feedline.sources.fetched import Arena
 from feedline.sources.opening import open as open_dataset
 from feedline.sources.source import digest
 from feedline.sources.stored.compression import compression_name
-from feedline.sources.stored.manifest import MAX_SHARDS, Manifest, read_index
-from feedline.sources.texts import Texts
+from feedline.sources.stored.manifest import MAX_SHARDS
 from feedline.sources.urls.site import Url
 from feedline.sources.urls.typed import StorageOptions, options_for, place
 from feedline.sources.wording import some, warn
-from feedline.steps.python import Map
 from feedline.steps.step import Step
 from feedline.store.bucket_folder import BucketFolder
-from feedline.store.chunks import Chunk, ChunkMaker
+from feedline.store.chunks import ChunkMaker
 from feedline.store.folder import DiskFolder, StoreFolder
-from feedline.store.identity import steps_digest
+from feedline.store.identity import steps_fingerprint
 from feedline.store.lossy import Lossy, require_jpeg_pixels
-from feedline.store.summary import summarise
-from feedline.store.writing import Writing, bad_sample, rehearse, source_stamps
-
-#: Gets ready, and gives the function that writes all shards.
-Writers = Callable[[Writing, StoreFolder], AbstractContextManager[Callable[[], list[list[Chunk]]]]]
+from feedline.store.updating import Update, Writers
+from feedline.store.writing import require_few_errors
 
 _SAMPLES_A_SHARD = 4096
 _DEFAULT_QUALITY = 90
-_DIFFERENCES = {
-    "data": "other data",
-    "steps_digest": "other steps",
-    "lossy": "another lossy coding",
-    "compression": "another compression",
-    "shards": "another number of shards",
-}
 
 
 def prepare(
@@ -70,12 +58,13 @@ def prepare(
     threads: int | None = None,
     storage_options: StorageOptions | None = None,
     executor: str | Ray | None = None,
+    max_errors: int | None = None,
 ) -> Dataset:
     """Store `data` as it is after a step of `pipeline`, and open the store.
 
     `Loader(store, pipeline.split(after)[1])` then gives the batches of `Loader(data, pipeline)`.
-    A store that is up to date is only opened, and an unfinished one is finished. docs/stores.md
-    has the details.
+    A store that is up to date is only opened, and an unfinished one is finished. A finished store
+    stays whole until its replacement is. docs/stores.md has the details.
 
     Args:
         data: A dataset, or a path or URL that `open` takes with no other argument.
@@ -91,6 +80,7 @@ def prepare(
         threads: By default, this process's share of the cores. On Ray, those of all its actors.
         storage_options: For the fsspec file system behind `to`, and `data` if that is a URL.
         executor: "ray" writes the shards on a Ray cluster, as does a `Ray` with settings.
+        max_errors: With "skip", fail above this many bad samples: by default 1%, or at least 100.
     """
     folder = _folder(to, options_for(str(to), storage_options, str(to)))
     if isinstance(data, str | os.PathLike):
@@ -105,24 +95,30 @@ def prepare(
         require_jpeg_pixels(spec.dtype, spec.shape[2])
     compression = compression_name(compression)
     skip = one_of("on_error", on_error, ("raise", "skip")) == "skip"
+    limit = error_limit(data, max_errors)
     writers = _writers(executor, threads)
     threads = thread_count(threads)
     if shards is None:
         shards = min(math.ceil(len(data) / _SAMPLES_A_SHARD), MAX_SHARDS)
+    depth = Depth() if lossy or not offline else pipeline.depth_to_store(data)
+    conversion = conversion_of(arrange(pipeline.steps))
     job = {
         "data": digest(data.fingerprint(), len(data), data.spec, data.fields, data.classes),
         "source_notes": list(data.notes),
         "steps": [str(step) for step in offline],
-        "steps_digest": steps_digest(offline),
+        "steps_fingerprint": steps_fingerprint(offline),
+        "keeps_depth": _keeps_depth(depth, data, spec),
         "lossy": lossy and asdict(lossy),
+        "lossy_conversion": _lossy_conversion(conversion) if lossy and not offline else None,
         "compression": compression,
         "shards": min(whole("shards", shards, 1, MAX_SHARDS), len(data)),
     }
-    depth = Depth() if lossy or not offline else pipeline.depth_to_store(data)
-    conversion = conversion_of(arrange(pipeline.steps))
     maker = ChunkMaker(data, arrange(offline).links, lossy, compression, depth, conversion)
+    update = Update(folder, job, maker, writers, threads, limit if skip else None, bool(overwrite))
     try:
-        manifest = _bring_up_to_date(folder, job, maker, writers, threads, skip, bool(overwrite))
+        if not folder.manifest():
+            require_outside(folder.path, data.folders, "to= (--to)")
+        manifest = update.run()
     except FeedlineError:
         raise
     except OSError as error:
@@ -135,8 +131,7 @@ def prepare(
         failure.errno = error.errno
         raise failure from error
     if skipped := manifest["skipped"]:
-        if not skip:
-            raise bad_sample(data, skipped[0]["index"], skipped[0]["cause"])
+        require_few_errors(data, [(s["index"], s["cause"]) for s in skipped], update.max_errors)
         causes = some([f"{sample['name']}: {sample['cause']}" for sample in skipped], 3)
         warn(
             f"the store {folder.path} leaves out {len(skipped):,} of {len(data):,} samples as bad: "
@@ -171,96 +166,12 @@ def _lossy(longest_side: int | None, quality: int | None) -> Lossy | None:
     )
 
 
-def _bring_up_to_date(
-    folder: StoreFolder,
-    job: dict[str, Any],
-    maker: ChunkMaker,
-    writers: Writers,
-    threads: int,
-    skip: bool,
-    overwrite: bool,
-) -> Manifest:
-    data = maker.data
-    found = _usable(folder, job, data, overwrite)
-    stamps = source_stamps(data, threads)
-    state = {"source_stamp": digest(stamps), "kernel_version": maker.version}
-    # Without the lock, so that a finished store may lie on a read-only disk.
-    if found and not _outdated(folder, found, job, state) and folder.is_tidy():
-        return found
-    with folder.locked():
-        found = _usable(folder, job, data, overwrite)
-        if found and not (cause := _outdated(folder, found, job, state)):
-            folder.tidy()
-            return found
-        same_job = found is not None and not _differences(found, job)
-        resume = same_job and found is not None and not found["complete"]
-        names = [str(name) for name in data.column("name")]
-        writing = Writing(maker, Texts.pack(names), stamps, job["shards"], skip)
-        if found and found["complete"]:  # It may be the only copy of the data that is left.
-            rehearse(maker, writing.names, skip)
-        with writers(writing, folder) as write:
-            if same_job and not resume:
-                warn(f"preparing the store {folder.path} again: {cause}")
-            folder.begin(job, found, resume)
-            shards = write()
-        if not any(chunk.length for shard in shards for chunk in shard):
-            raise SampleError(f"every sample is bad. {bad_sample(data, *shards[0][0].errors[0])}")
-        facts, index = summarise(shards, names)
-        facts = state | facts | {"lists": _list_fields(maker), "classes": data.classes}
-        folder.finish(job, facts, index)
-        return facts
+def _keeps_depth(depth: Depth, data: Dataset, stored: Spec | None) -> bool:
+    """False for 8-bit data, whose store serves pipelines that end in uint8 and in floats alike."""
+    return depth.is_kept(data.spec) and not (stored and stored.is_encoded) and data.deep_share() > 0
 
 
-def _usable(
-    folder: StoreFolder, job: dict[str, Any], data: Dataset, overwrite: bool
-) -> Manifest | None:
-    """The manifest at `to`, if any. Refuses what must not be replaced."""
-    found = folder.manifest()
-    if found and (differences := _differences(found, job)):
-        if not overwrite and (found["complete"] or folder.holds_much_work()):
-            raise ArgumentError(
-                f"{folder.path} holds a store made with {' and '.join(differences)} "
-                f"({found.get('description')}). Choose another folder, or replace it with "
-                "overwrite=True (--overwrite)."
-            )
-        if _lies_in(data, folder.path):
-            raise ArgumentError(f"the data is read from {folder.path}. Choose another folder.")
-    return found
-
-
-def _differences(found: Manifest, job: dict[str, Any]) -> list[str]:
-    return [text for key, text in _DIFFERENCES.items() if found["job"].get(key) != job[key]]
-
-
-def _outdated(
-    folder: StoreFolder, found: Manifest, job: dict[str, Any], state: dict[str, Any]
-) -> str | None:
-    """Why the store cannot be served as it is."""
-    if not found["complete"] or _differences(found, job):
-        return "it is not the finished store that was asked for"
-    if found.get("source_stamp") != state["source_stamp"]:
-        return "the data has changed since it was made"
-    if found.get("kernel_version") != state["kernel_version"]:
-        return "this feedline's steps give other pixels"
-    try:
-        read_index(folder.path, found)
-    except (FormatError, KeyError):
-        return "some of its files are missing or damaged"
-    return None
-
-
-def _lies_in(data: Dataset, folder: str) -> bool:
-    parents = {os.path.dirname(data.locate(i).split(", record ")[0]) for i in range(len(data))}
-    if isinstance(folder, Url):
-        return folder in parents
-    return any(
-        os.path.isabs(p) and os.path.realpath(p) == os.path.realpath(folder) for p in parents
-    )
-
-
-def _list_fields(maker: ChunkMaker) -> list[str]:
-    """The fields that reach a batch as a list even where their values have one shape."""
-    if any(isinstance(link.step, Map) and link.step.input == "sample" for link in maker.links):
-        return []
-    fields = maker.data.fetch(np.zeros(1, np.int64), Arena(0)).fields
-    return [name for name, column in fields.items() if not isinstance(column, np.ndarray)]
+def _lossy_conversion(conversion: Conversion) -> dict[str, Any]:
+    """What a JPEG keeps of a `Decode` that is not among the stored steps."""
+    background = conversion.background
+    return {"background": background and list(background), "white": conversion.white}

@@ -28,7 +28,7 @@ class ShardWriter:
 
     def recover(self, is_current: Callable[[Chunk], bool]) -> None:
         """Keeps the chunks that an earlier run wrote, up to the first that cannot be trusted."""
-        lines = self._read_log(is_current)
+        lines = self.read_log(is_current)
         if self.path.exists():
             if not self.remaining and self.path.stat().st_size == self.size:
                 return
@@ -55,7 +55,7 @@ class ShardWriter:
         self.chunks.append(chunk)
         self._seal_if_whole()
 
-    def _read_log(self, is_current: Callable[[Chunk], bool]) -> list[bytes]:
+    def read_log(self, is_current: Callable[[Chunk], bool]) -> list[bytes]:
         """Sets `chunks`, and gives the log's lines."""
         self.chunks = []
         lines = self._log.read_bytes().splitlines(True) if self._log.exists() else []

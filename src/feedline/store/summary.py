@@ -8,40 +8,28 @@ from feedline.errors import SpecError
 from feedline.sources.stored.manifest import Arrays, pack_index, spec_from_json, spec_to_json
 from feedline.sources.texts import Texts
 from feedline.spec import DeepSpec
-from feedline.store.chunks import Chunk, note_shape, place_in
+from feedline.sources.fetched import Arena
+from feedline.steps.python import Map
+from feedline.store.chunks import Chunk, ChunkMaker, note_shape, place_in
 
 
 def summarise(shards: list[list[Chunk]], names: list[str]) -> tuple[dict[str, Any], bytes]:
     chunks = [chunk for shard in shards for chunk in shard]
-    layouts: list[dict[str, Any]] = []
+    columns, layouts, shapes = record_columns(chunks)
     specs: list[dict[str, Any]] = []
-    shapes: dict[str, list[int] | None] = {}
-    layout_of_record = []
-    for chunk in chunks:
-        places = [place_in(layouts, layout) for layout in chunk.layouts]
-        layout_of_record += [places[own] for own in chunk.layout]
-        for spec in chunk.specs:
-            place_in(specs, spec)
-        for name, shape in chunk.shapes.items():
-            note_shape(shapes, name, shape)
-
+    for spec in (spec for chunk in chunks for spec in chunk.specs):
+        place_in(specs, spec)
     skipped = dict(error for chunk in chunks for error in chunk.errors)
     kept = np.delete(np.arange(len(names)), list(skipped))
     kept_names = Texts.pack(names[index] for index in kept.tolist())
     lengths = [np.array([n for c in shard for n in c.length], np.int64) for shard in shards]
     arrays: Arrays = {
         "offset": np.concatenate([np.cumsum(own) - own for own in lengths]),
-        "length": np.concatenate(lengths),
-        "checksum": np.array([crc for chunk in chunks for crc in chunk.checksum], np.uint32),
-        "layout": np.array(layout_of_record, np.uint32),
+        **{name: columns.pop(name) for name in ("length", "checksum", "layout")},
         "name": kept_names.blob,
         "name_bounds": kept_names.bounds,
     }
-    label_types = {layout["fields"].get("label") for layout in layouts}
-    if shapes.get("label") == [] and len(label_types) == 1:
-        labels = [label for chunk in chunks for label in chunk.label]
-        arrays["label"] = np.array(labels, label_types.pop())
-    index, account = pack_index(arrays)
+    index, account = pack_index(arrays | columns)
     return {
         "samples": len(kept),
         "spec": _with_depth(_common_spec(specs), layouts),
@@ -58,6 +46,38 @@ def _with_depth(spec: dict[str, Any], layouts: list[dict[str, Any]]) -> dict[str
     """Floats where the steps give uint8 are images of more than 8 bits."""
     is_deep = spec["dtype"] == "uint8" and any(one["image"] == "float32" for one in layouts)
     return spec_to_json(DeepSpec(spec["shape"])) if is_deep else spec
+
+
+def record_columns(
+    chunks: list[Chunk],
+) -> tuple[Arrays, list[dict[str, Any]], dict[str, list[int] | None]]:
+    """What the index holds for each record; the layouts that it refers to; the fields' shapes."""
+    layouts: list[dict[str, Any]] = []
+    shapes: dict[str, list[int] | None] = {}
+    layout_of_record = []
+    for chunk in chunks:
+        places = [place_in(layouts, layout) for layout in chunk.layouts]
+        layout_of_record += [places[own] for own in chunk.layout]
+        for name, shape in chunk.shapes.items():
+            note_shape(shapes, name, shape)
+    columns: Arrays = {
+        "length": np.array([length for chunk in chunks for length in chunk.length], np.int64),
+        "checksum": np.array([crc for chunk in chunks for crc in chunk.checksum], np.uint32),
+        "layout": np.array(layout_of_record, np.uint32),
+    }
+    label_types = {layout["fields"].get("label") for layout in layouts}
+    if shapes.get("label") == [] and len(label_types) == 1:
+        labels = [label for chunk in chunks for label in chunk.label]
+        columns["label"] = np.array(labels, label_types.pop())
+    return columns, layouts, shapes
+
+
+def list_fields(maker: ChunkMaker) -> list[str]:
+    """The fields that reach a batch as a list even where their values have one shape."""
+    if any(isinstance(link.step, Map) and link.step.input == "sample" for link in maker.links):
+        return []
+    fields = maker.data.fetch(np.zeros(1, np.int64), Arena(0)).fields
+    return [name for name, column in fields.items() if not isinstance(column, np.ndarray)]
 
 
 def _common_spec(specs: list[dict[str, Any]]) -> dict[str, Any]:

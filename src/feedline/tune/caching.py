@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import PIL
 
 from feedline import _native
 from feedline.cache.blobs import Blobs, empty_size
-from feedline.errors import ArgumentError
+from feedline.errors import ArgumentError, FeedlineError
 from feedline.plan.chain import Chain
 from feedline.plan.choose import CONCATENATED, IN_MEMORY, INDEXED, ONLINE, Room, after, choose
 from feedline.plan.cuts import cacheable, cuts
@@ -24,10 +25,13 @@ from feedline.sources.index_cache import cache_folder, locked, written_atomicall
 from feedline.sources.source import digest
 from feedline.sources.urls.typed import cache_directory
 from feedline.sources.wording import warn
+from feedline.storage.cache_access import make_folder, section
 from feedline.tune.options import Option, index_option, option_for
 from feedline.tune.trials import Trials
 
 _PROBED_SAMPLES = 64
+#: Goes up when what earlier runs have cached must not be served.
+_VERSION = 2
 
 
 class Caching:
@@ -90,19 +94,43 @@ class Caching:
             return None, ["cache: none, as nothing tells whether this data's samples have changed"]
         shared = self._wanted != "memory" and stamps is not None and bool(stamps.all())
         shared = shared and not self._private
-        if shared and (cause := self._unwritable()):
-            warn(f"caching in memory, as {cause}")
-            shared = False
-        budget = self._budget_for(shared)
+        if not shared:
+            return self._in_memory(maker, self._budget_for(shared=False))
+        try:
+            make_folder(section(self._folder, "samples"))
+            versions = _VERSION, _native.KERNEL_VERSION, PIL.__version__
+            key = [data.fingerprint(), data.locate(0), *versions]
+            return self._chosen(maker, self._budget_for(shared=True), key)
+        except FeedlineError:
+            raise
+        except OSError as error:
+            warn(f"caching in memory, as {self._folder} cannot be written ({error.strerror})")
+        # A budget that was meant for a disk may be far more than the memory.
+        return self._in_memory(maker, min(self._budget_for(shared=False), self._spare_memory()))
+
+    def _in_memory(self, maker: Maker, budget: int) -> tuple[Feed | None, list[str]]:
+        try:
+            return self._chosen(maker, budget, None)
+        except FeedlineError:
+            raise
+        except OSError as error:
+            cause = f"it cannot be made in memory ({error.strerror})"
+        warn(f"running without a cache, as {cause}")
+        return None, [f"cache: none, as {cause}"]
+
+    def _chosen(
+        self, maker: Maker, budget: int, key: list[Any] | None
+    ) -> tuple[Feed | None, list[str]]:
+        """`key` tells the data apart in the cache folder. Without one, that is not used."""
+        data = maker.data
         if budget <= empty_size(len(data)):
             return None, [f"cache: none, as a budget of {shown(budget)} holds no sample"]
-
-        key = [data.fingerprint(), data.locate(0), _native.KERNEL_VERSION] if shared else None
         strategy, reasons = self._wanted, ["as asked for"]
         if strategy in ("auto", "memory"):
             strategy, reasons = self._remembered_choice(maker, budget, key)
         # The trials count CPU time alone, and would have every epoch download the data again.
-        downloads = stamps is not None and not all(access.is_kept for access in data.accesses)
+        downloads = not all(access.is_kept for access in data.accesses)
+        downloads = downloads and data.stamps(np.array([0])) is not None
         if self._wanted == "auto" and strategy in (ONLINE, INDEXED) and downloads:
             strategy, reasons = CONCATENATED, ["the data would be read from object storage again"]
         option = None if strategy == ONLINE else option_for(maker, strategy)
@@ -113,7 +141,7 @@ class Caching:
             path = self._folder / "samples" / digest(key, option.identity)
             blobs, where = self._fresh_blobs(maker, path, budget, option), f"in {path}"
         else:
-            budget = self._budget_for(shared=False)
+            budget = self._budget_for(shared=False) if key else budget
             blobs, where = Blobs.in_memory(len(data), budget), "in this process's memory"
         self.blobs = blobs
         return option.feed_over(blobs), [
@@ -126,14 +154,10 @@ class Caching:
             return self._budget if shared else self._budget // self._neighbours
         if shared:
             return min(free_memory(), shutil.disk_usage(self._folder).free) // 2
-        return free_memory() // 2 // local_ranks() // self._neighbours
+        return self._spare_memory()
 
-    def _unwritable(self) -> str | None:
-        try:
-            self._folder.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            return f"the cache folder cannot be made ({error})"
-        return None if os.access(self._folder, os.W_OK) else f"{self._folder} cannot be written"
+    def _spare_memory(self) -> int:
+        return free_memory() // 2 // local_ranks() // self._neighbours
 
     def _remembered_choice(
         self, maker: Maker, budget: int, key: list[Any] | None
@@ -143,7 +167,8 @@ class Caching:
             return self._measured_choice(maker, budget)
         allowed = [cut.has_users_code for cut in cuts(maker.plans.chain)]
         steps = [str(step) for step in maker.plans.chain.every_step()]
-        path = self._folder / "choices" / digest(key, steps, allowed, self._budget)
+        name = digest(key, maker.data.fields, steps, allowed, self._budget)
+        path = self._folder / "choices" / name
         with locked(path):
             with contextlib.suppress(OSError, ValueError, TypeError):
                 strategy, reasons = json.loads(path.read_text())

@@ -26,6 +26,7 @@ def whole_column(shards: Shards, wanted: Field) -> tuple[Column, NDArray[np.bool
 
     def build() -> Index:
         column, bad = _read_column(shards, wanted)
+        shards.require_unchanged()  # Or else old values would be kept for the new files.
         if isinstance(column, np.ndarray):
             return Index({"column": column, "bad": bad})
         if isinstance(column, list) and all(isinstance(value, str) for value in column):
@@ -33,7 +34,8 @@ def whole_column(shards: Shards, wanted: Field) -> tuple[Column, NDArray[np.bool
         uncached.append(column)
         return Index({"bad": bad})
 
-    index = index_of_files("column-1", shards.paths, (shards.framing, len(shards), wanted), build)
+    index = index_of_files("column-1", shards.paths, [shards.framing, shards.bounds, wanted], build)
+    shards.require_unchanged()
     if "column" in index.arrays:
         return index.arrays["column"], index.arrays["bad"]
     if "column" in index.texts:

@@ -1,6 +1,7 @@
 """Unpacked copies in the cache folder, of data that cannot be read at random where it lies."""
 
 import contextlib
+import os
 import shutil
 import zlib
 from collections.abc import Callable, Iterator, Sequence
@@ -13,6 +14,7 @@ from feedline.sources import fs
 from feedline.sources.index_cache import cache_folder_for, locked, written_atomically
 from feedline.sources.source import digest
 from feedline.sources.urls.site import Url
+from feedline.storage.cache_access import section
 
 #: Left free, so that a copy never fills the disk.
 RESERVE = 256 << 20
@@ -30,7 +32,8 @@ _BROKEN_END = b"\xff"
 
 def copy_folder(path: str) -> Path:
     """Where the copies of this file go. It changes when the file does."""
-    return cache_folder_for(path) / "unpacked" / digest(path) / digest(_VERSION, fs.stamp(path))
+    copies = section(cache_folder_for(path), "unpacked")
+    return copies / digest(path) / digest(_VERSION, fs.stamp(path))
 
 
 @contextlib.contextmanager
@@ -94,7 +97,7 @@ def require_space_for_streams(paths: Sequence[str]) -> None:
     """Refuse before any work where even the least that these files can unpack to has no room."""
     if paths:
         require_budget(sum(map(fs.size, paths)), paths[0])
-    if missing := [path for path in paths if not stream_copy(path).exists()]:
+    if missing := [path for path in paths if not os.path.exists(stream_copy(path))]:
         more = f" (with {len(missing) - 1:,} more files)" if len(missing) > 1 else ""
         require_space(sum(map(fs.size, missing)), missing[0], missing[0] + more)
 
@@ -132,9 +135,10 @@ def _setting(path: str) -> str:
 
 
 def _made_once(path: str, copy: Path, write: Callable[[IO[bytes]], None]) -> str:
-    if not copy.exists():
+    # `Path.exists` raises in a folder of another user's, about which `new_copy` says more.
+    if not os.path.exists(copy):
         with locked(copy):
-            if not copy.exists():
+            if not os.path.exists(copy):
                 with new_copy(path, copy) as file:
                     write(file)
     return str(copy)

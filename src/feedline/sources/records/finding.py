@@ -1,5 +1,6 @@
 """Which of the files at a path are a format's shards."""
 
+import glob
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -44,7 +45,7 @@ class ShardFinder:
             warn(f"leaving out {some(strays, 3)}, which cannot be read as {self.title}")
         chosen = request.files_of_split(files)
         if request.folder:
-            _warn_of_gaps(request.where, chosen)
+            _require_no_gaps(request.where, chosen)
         return chosen
 
     def other_splits(self, request: Request, chosen: list[str]) -> Iterator[list[str]]:
@@ -86,7 +87,7 @@ def _without_numbers(file: str) -> str:
     return re.sub(r"\d+", "0", file)
 
 
-def _warn_of_gaps(where: str, files: list[str]) -> None:
+def _require_no_gaps(where: str, files: list[str]) -> None:
     families: dict[tuple[str, int], int] = {}
     for file in files:
         if match := _SHARD_NUMBER.fullmatch(os.path.basename(file)):
@@ -94,4 +95,8 @@ def _warn_of_gaps(where: str, files: list[str]) -> None:
             families[family] = families.get(family, 0) + 1
     for (prefix, total), count in families.items():
         if count < total:
-            warn(f"{where} has only {count:,} of the {total:,} shards named {prefix}*")
+            pattern = os.path.join(glob.escape(where), f"{glob.escape(prefix)}*-of-*")
+            raise FormatError(
+                f"{where} has only {count:,} of the {total:,} shards named {prefix}*. Copy the "
+                f"others, or take those that are there with fl.open({pattern!r})."
+            )

@@ -6,6 +6,8 @@ do not lie there as they are, because they are compressed, are copied to the cac
 """
 
 import contextlib
+import io
+import os
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -18,6 +20,7 @@ from feedline.sources import fs
 from feedline.sources.fetched import Arena, Indices
 from feedline.sources.file_reader import FileTable, Read
 from feedline.sources.index_cache import Index, cache_folder_for, locked
+from feedline.sources.pinned_files import pinned
 from feedline.sources.records.copies import copy_folder, new_copy, require_budget, require_space
 from feedline.sources.records.shards import Shards, index_of_files
 from feedline.sources.source import digest
@@ -63,11 +66,12 @@ def leaf_values(table: Any, column: str) -> Any:
 
 class ParquetCells(Shards):
     def __init__(self, paths: Sequence[str], column: str) -> None:
+        table = pinned(paths)
         index = index_of_files("row-groups-1", paths, column, lambda: _list_groups(paths, column))
         #: For each row group: file, number in it, rows, the column's offset, and bytes to copy.
         self._groups = index.arrays["groups"]
         files, _, rows = self._groups.T[:3]
-        super().__init__(paths, np.bincount(files, rows, len(paths)))
+        super().__init__(paths, table, np.bincount(files, rows, len(paths)))
         require_budget(int(self._groups[:, 4].sum()), paths[0])
         self._column = column
         self._group_bounds = np.concatenate([[0], rows.cumsum()])
@@ -102,6 +106,7 @@ class ParquetCells(Shards):
                 self._meet(group)
         files, offsets, lengths = self._places.take(indices, axis=1)
         read = self._readable.read_ranges(files, offsets, lengths, arena)
+        self.files.require_unchanged(files[files < len(self.paths)])
         if not read.errors:
             return read
         # A missing value has a length of -1, which no read serves.
@@ -140,29 +145,44 @@ class ParquetCells(Shards):
     def _meet(self, group: int) -> None:
         file, _, rows, _, _ = self._groups[group].tolist()
         places = self._places[:, self._group_bounds[group] : self._group_bounds[group + 1]]
+        # Before, since a new copy removes those of the file's other versions.
+        self.files.require_unchanged(np.array([file]))
+        try:
+            where, offsets, lengths = self._table(group).T
+        except FormatError as error:
+            self._damage[group] = str(error)
+            where, offsets, lengths = np.tile([_IN_FILE, 0, -1], (rows, 1)).T
+        except FileNotFoundError as error:
+            raise StorageError(f"cannot read {self.paths[file]}: {error}") from error
+        self.files.require_unchanged(np.array([file]))
+        places[:] = np.where(where == _IN_COPY, len(self.paths) + group, file), offsets, lengths
+        self._known[group] = True
+
+    def _table(self, group: int) -> Indices:
+        """For each row, where its value lies, its offset and its length."""
+        file, _, rows, _, compressed = self._groups[group].tolist()
         copy = self._copy(group)
         try:
-            if not copy.exists():
+            if not os.path.exists(copy):
                 with locked(copy):
-                    if not copy.exists():
+                    if not os.path.exists(copy):
                         self._require_space()
                         with new_copy(self.paths[file], copy) as out:
                             out.write(self._find_values(group, out).tobytes())
-        except FormatError as error:
-            self._damage[group] = str(error)
-            places[0], places[2] = file, -1
-        except FileNotFoundError as error:
-            raise StorageError(f"cannot read {self.paths[file]}: {error}") from error
-        else:
-            where, places[1], places[2] = _places_in(copy, rows).T
-            places[0] = np.where(where == _IN_COPY, len(self.paths) + group, file)
-        self._known[group] = True
+                            self.files.require_unchanged(np.array([file]))
+        except StorageError:
+            # Values that lie in the file as they are need no cache folder.
+            if compressed or (table := self._find_values(group, io.BytesIO()))[:, 0].any():
+                raise
+            return table
+        return _places_in(copy, rows)
 
     def _require_space(self) -> None:
         """For all that is left, so that an epoch does not fail hours in."""
         if not self._space_checked:
             sizes = self._groups[:, 4].tolist()
-            if left := sum(s for g, s in enumerate(sizes) if s and not self._copy(g).exists()):
+            missing = (s for g, s in enumerate(sizes) if s and not os.path.exists(self._copy(g)))
+            if left := sum(missing):
                 require_space(left, self.paths[0], f"column {self._column!r} of {self.paths[0]}")
             self._space_checked = True
 
@@ -185,7 +205,7 @@ class ParquetCells(Shards):
 
 
 def _places_in(copy: Path, rows: int) -> Indices:
-    """The table that ends a copy: for each row, where its value lies, its offset and its length."""
+    """The table that ends a copy."""
     with contextlib.suppress(OSError, ValueError):
         table = np.fromfile(copy, np.int64, offset=copy.stat().st_size - 24 * rows).reshape(rows, 3)
         if np.isin(table[:, 0], (_IN_FILE, _IN_COPY)).all():

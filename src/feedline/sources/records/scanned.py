@@ -14,6 +14,7 @@ from feedline.sources.fetched import Arena, Indices, Skimmed
 from feedline.sources.file_reader import FileTable, RawValues, Read
 from feedline.sources.index_cache import Index
 from feedline.sources.listing import first_bytes
+from feedline.sources.pinned_files import pinned
 from feedline.sources.records.copies import (
     PACKED_HEAD,
     local_copy,
@@ -50,17 +51,18 @@ class ScannedShards(Shards):
         self, paths: Sequence[str], framing: Framing, declared: Sequence[int] | None = None
     ) -> None:
         """`declared` gives each file's number of records, where the dataset states it."""
+        files = pinned(paths)
         index = index_of_files(
             "records-1", paths, (int(framing), declared), lambda: _scan(paths, framing, declared)
         )
-        super().__init__(paths, index.arrays["counts"])
+        super().__init__(paths, files, index.arrays["counts"])
         self.framing = framing
         self._offsets, self._lengths = index.arrays["offsets"], index.arrays["lengths"]
         self._packed = index.arrays["packed"]
         self._survey = index.facts["survey"]
         #: In a tar, each sample's key.
         self.names = index.texts.get("names")
-        self.can_skim = self._readable.can_skim
+        self.can_skim = self._readable.can_skim and self._packed.all() == self._packed.any()
 
     def __getstate__(self) -> dict[str, Any]:
         """Another machine makes copies of its own."""
@@ -71,11 +73,17 @@ class ScannedShards(Shards):
         """The copies may have been cleared since the index was made."""
         if not self._packed.any():
             return self.files
-        return FileTable.of(_readable_paths(self.paths, self._packed.tolist()))
+        self.require_unchanged()  # Before and after, so that the copies are of what was opened.
+        readable = FileTable.of(_readable_paths(self.paths, self._packed.tolist()))
+        self.require_unchanged()
+        return readable
 
     def read(self, indices: Indices, arena: Arena) -> Read:
-        offsets, lengths = self._offsets[indices], self._lengths[indices]
-        return self._readable.read_ranges(self.owners(indices), offsets, lengths, arena)
+        owners, offsets = self.owners(indices), self._offsets[indices]
+        read = self._readable.read_ranges(owners, offsets, self._lengths[indices], arena)
+        if self._readable is not self.files:  # Plain files may lie among the copies.
+            self.files.require_unchanged(owners[~self._packed[owners]])
+        return read
 
     def skim(
         self, indices: Indices, wanted: Sequence[Wanted], raw: bool

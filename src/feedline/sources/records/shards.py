@@ -24,9 +24,10 @@ class Shards(ABC):
     framing = Framing.EXAMPLE
     can_skim = False
 
-    def __init__(self, paths: Sequence[str], counts: Sequence[int] | Indices) -> None:
-        self.paths = list(paths)
-        self.files = FileTable.of(paths)
+    def __init__(
+        self, paths: Sequence[str], files: FileTable, counts: Sequence[int] | Indices
+    ) -> None:
+        self.paths, self.files = list(paths), files
         self.bounds: Indices = np.concatenate([[0], np.cumsum(counts)]).astype(np.int64)
 
     def __len__(self) -> int:
@@ -60,6 +61,10 @@ class Shards(ABC):
     def needs(self, indices: Indices) -> list[Need]:
         """See `Source.needs`."""
         return []
+
+    def require_unchanged(self) -> None:
+        """Raises unless the files are still those that were opened."""
+        self.files.require_unchanged()
 
     def owners(self, indices: Indices) -> Indices:
         return self.bounds.searchsorted(indices, "right") - 1

@@ -1,6 +1,8 @@
 """A source over records of named values: tf.train.Examples, or the samples of a tar."""
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Iterator, Mapping
+from contextvars import ContextVar
 
 from feedline.sources.fetched import (
     BOX_FRAME,
@@ -21,6 +23,18 @@ from feedline.sources.texts import Texts
 from feedline.sources.wording import warn
 from feedline.spec import ENCODED, Spec
 from feedline.storage.ranges import Access, Need
+
+_read: ContextVar[set[Shards] | None] = ContextVar("read", default=None)
+
+
+@contextlib.contextmanager
+def noting_reads(read: set[Shards]) -> Iterator[None]:
+    """Collects the shards that this thread reads or stamps, whatever objects lie in between."""
+    token = _read.set(read)
+    try:
+        yield
+    finally:
+        _read.reset(token)
 
 
 class RecordSource(Source):
@@ -45,6 +59,7 @@ class RecordSource(Source):
         return len(self.shards)
 
     def fetch(self, indices: Indices, arena: Arena) -> Fetched:
+        self._note(indices)
         taken = self.shards.take(indices, arena, self._wanted)
         # The image comes first, so that its fault is the one reported for a sample with several.
         places = self.image.places(taken)
@@ -90,8 +105,13 @@ class RecordSource(Source):
         return self.shards.needs(indices)
 
     def stamps(self, indices: Indices) -> Stamps | None:
+        self._note(indices)
         return self.shards.files.stamps(self.shards.owners(indices))
 
     def fingerprint(self) -> str:
         fields = {name: self.builders[name] for name in self.fields}
         return digest(self.shards.fingerprint(), self.image, fields, self.classes)
+
+    def _note(self, indices: Indices) -> None:
+        if len(indices) and (read := _read.get()) is not None:
+            read.add(self.shards)

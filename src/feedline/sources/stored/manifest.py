@@ -18,6 +18,9 @@ FORMAT, VERSION = "feedline store", 1
 MANIFEST, INDEX = "feedline-store.json", "feedline-store.index"
 #: Holds the shards until all of them are written.
 WORK = ".feedline-unfinished"
+#: A manifest has this key while its files are moved out of WORK. Its value is the number of shards
+#: of the store that they replace.
+MOVING = "moving_over"
 MAX_SHARDS = 99_999
 
 Manifest = dict[str, Any]
@@ -79,16 +82,24 @@ def pack_index(arrays: Arrays) -> tuple[bytes, dict[str, Any]]:
     return bytes(packed), {"crc32": zlib.crc32(packed), "arrays": places}
 
 
+def store_files(folder: str, manifest: Manifest) -> list[str]:
+    """The paths of a finished store's shards, and last that of its index."""
+    names = [*shard_names(manifest["job"]["shards"]), INDEX]
+    if MOVING in manifest:
+        names = [f"{WORK}/{n}" if fs.is_file(fs.join(folder, WORK, n)) else n for n in names]
+    return [fs.join(folder, name) for name in names]
+
+
 def read_index(folder: str, manifest: Manifest) -> Arrays:
     """The index of a finished store, once its files are known to be all there."""
-    paths = [fs.join(folder, name) for name in shard_names(manifest["job"]["shards"])]
-    fs.expect_files(paths)
-    for path, size in zip(paths, manifest["shard_bytes"], strict=True):
-        if not fs.is_file(path):
-            raise damaged(folder, f"{os.path.basename(path)} is missing")
-        if (found := fs.size(path)) != size:
-            raise damaged(folder, f"{os.path.basename(path)} has {found:,} bytes, not {size:,}")
-    if not fs.is_file(path := fs.join(folder, INDEX)) or not (size := fs.size(path)):
+    *shards, path = store_files(folder, manifest)
+    fs.expect_files(shards)
+    for shard, size in zip(shards, manifest["shard_bytes"], strict=True):
+        if not fs.is_file(shard):
+            raise damaged(folder, f"{os.path.basename(shard)} is missing")
+        if (found := fs.size(shard)) != size:
+            raise damaged(folder, f"{os.path.basename(shard)} has {found:,} bytes, not {size:,}")
+    if not fs.is_file(path) or not (size := fs.size(path)):
         raise damaged(folder, f"{INDEX} is missing or empty")
     memory = (cached_start(path, size) if fs.is_url(path) else index_bytes(path)).data
     if zlib.crc32(memory) != manifest["index"]["crc32"]:

@@ -1,19 +1,20 @@
 """The records of a finished store, found by its index."""
 
+import contextlib
 import os
 from collections.abc import Sequence
 
 import numpy as np
 
-from feedline.errors import StorageError
+from feedline.errors import FormatError, StorageError
 from feedline.sources import fs
 from feedline.sources.fetched import Arena, Indices, Skimmed
-from feedline.sources.file_reader import RawValues, Read
+from feedline.sources.file_reader import FileTable, RawValues, Read
 from feedline.sources.records.shards import Shards
 from feedline.sources.records.values import Framing, Kind, Taken, Wanted, native_keys
 from feedline.sources.stored.compression import decompress
 from feedline.sources.stored.features import COMPRESSED
-from feedline.sources.stored.manifest import Arrays, Manifest, shard_names
+from feedline.sources.stored.manifest import MOVING, Arrays, Manifest, read_manifest, store_files
 from feedline.storage.ranges import Access, Need
 
 _FOOTER = np.arange(-4, 0)
@@ -29,15 +30,35 @@ class StoreShards(Shards):
         self._index, self._folder, self.framing = index, folder, framing
         self._compression: str = manifest["job"]["compression"]
         self._firsts = np.cumsum([0, *manifest["shard_samples"]])
-        names = shard_names(manifest["job"]["shards"])
-        super().__init__(
-            [fs.join(folder, name) for name in names],
-            np.diff(self.records.searchsorted(self._firsts)),
-        )
+        self._manifest = manifest
+        paths = store_files(folder, manifest)[:-1]
+        # The index has each record's checksum, so the files need not be pinned.
+        counts = np.diff(self.records.searchsorted(self._firsts))
+        super().__init__(paths, FileTable.of(paths), counts)
         self.can_skim = self.files.can_skim and self._compression == "none"
 
     def read(self, indices: Indices, arena: Arena) -> Read:
-        return self.files.read_ranges(*self._ranges(indices), arena)
+        files = self.files
+        try:
+            return files.read_ranges(*self._ranges(indices), arena)
+        except StorageError:
+            self.require_unchanged()
+            # It may have been opened before its shards had been moved to their places.
+            paths = store_files(self._folder, self._manifest)[:-1]
+            if MOVING not in self._manifest or paths == list(map(files.path, range(len(files)))):
+                raise
+        self.paths, self.files = paths, FileTable.of(paths)
+        return self.read(indices, arena)
+
+    def require_unchanged(self) -> None:
+        if fs.is_url(self._folder):  # Objects are read by their versions.
+            return
+        with contextlib.suppress(FileNotFoundError, FormatError):
+            if read_manifest(self._folder).get("index") != self._manifest["index"]:
+                raise StorageError(
+                    f"the store {self._folder} was prepared again since it was opened. "
+                    "Open it again."
+                )
 
     @property
     def accesses(self) -> tuple[Access, ...]:
@@ -49,6 +70,8 @@ class StoreShards(Shards):
     def take(self, indices: Indices, arena: Arena, wanted: Sequence[Wanted]) -> Taken:
         read = self.read(indices, arena)
         taken = Taken(indices, read, self.framing, wanted)
+        if taken.errors:  # Another store's records must not pass for bad samples.
+            self.require_unchanged()
         self._require_same_records(read, taken)
         if self._compression != "none":
             self._decompress(taken, read, [key for key, _ in wanted if key in COMPRESSED])

@@ -74,6 +74,13 @@ class Client:
     async def write(self, url: str, data: bytes) -> None:
         await self.call("pipe_file", url, data)
 
+    async def move(self, url: str, to: str) -> None:
+        if self.fs.async_impl:
+            await self.call("cp_file", url, to)
+            await self.remove(url)
+        else:
+            await self.call("mv", url, to)
+
     async def remove(self, url: str) -> None:
         await self.call("rm_file", url)
 

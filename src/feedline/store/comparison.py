@@ -1,0 +1,106 @@
+"""Makes some samples again, and compares their records with those that a store holds."""
+
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from feedline.progress import progress
+from feedline.rng import Draws, Ints
+from feedline.sources.stored.manifest import Arrays, Manifest
+from feedline.sources.texts import Texts
+from feedline.store.chunks import Chunk, ChunkMaker
+from feedline.store.summary import record_columns
+from feedline.store.writing import in_order
+
+# feedline's own steps have no setting that the job lacks, and reading a sample may unpack a whole
+# row group, so few are enough.
+_SPREAD_WITH_USERS_CODE, _SPREAD = 128, 4
+
+
+class Difference(NamedTuple):
+    sample: int
+    #: Why the sample is bad now, if it is.
+    cause: str | None
+    #: Whether making it twice gave one result.
+    repeats: bool
+
+
+@dataclass(frozen=True)
+class Written:
+    """The records of a store, finished or not."""
+
+    #: For each record, its sample's index in the source.
+    indices: Ints
+    #: For each record its "checksum", "length" and "layout", and perhaps its "label".
+    columns: Arrays
+    layouts: list[dict[str, Any]]
+    names: Texts
+    #: The names of the samples that were left out, by index.
+    skipped: Mapping[int, str]
+
+    @classmethod
+    def of_store(cls, manifest: Manifest, index: Arrays) -> "Written":
+        skipped = {sample["index"]: sample["name"] for sample in manifest["skipped"]}
+        indices = np.delete(np.arange(manifest["samples"] + len(skipped)), list(skipped))
+        names = Texts(index["name"], index["name_bounds"])
+        return cls(indices, index, manifest["layouts"], names, skipped)
+
+    @classmethod
+    def of_chunks(cls, chunks: list[Chunk], names: Texts) -> "Written":
+        skipped = {index: names[index] for chunk in chunks for index, _ in chunk.errors}
+        kept = [i for chunk in chunks for i in range(chunk.start, chunk.end) if i not in skipped]
+        columns, layouts, _ = record_columns(chunks)
+        own = Texts.pack(names[index] for index in kept)
+        return cls(np.array(kept, np.int64), columns, layouts, own, skipped)
+
+
+def first_difference(written: Written, maker: ChunkMaker, threads: int) -> Difference | None:
+    count = _SPREAD_WITH_USERS_CODE if maker.has_users_code else _SPREAD
+    expected: dict[int, list[Any]] = {}
+    names = {}
+    for row in _rows(written, count):
+        index, layout = int(written.indices[row]), written.columns["layout"][row]
+        expected[index] = [(int(written.columns["checksum"][row]), written.layouts[layout])]
+        names[index] = written.names[row]
+    for index in _spread(np.array(list(written.skipped), np.int64), count // 4):
+        expected[index], names[index] = [], written.skipped[index]
+
+    make, spans = partial(maker.make, names=names), [range(i, i + 1) for i in expected]
+    with (
+        closing(in_order(make, spans, threads)) as made,
+        progress("Checking the store", len(spans)) as advance,
+    ):
+        for span, (chunk, _) in zip(spans, made, strict=True):
+            if _outcome(chunk) != expected[span.start]:
+                cause = chunk.errors[0][1] if chunk.errors else None
+                return Difference(span.start, cause, _outcome(make(span)[0]) == _outcome(chunk))
+            advance(1)
+    return None
+
+
+def _outcome(chunk: Chunk) -> list[Any]:
+    """Of one sample. The checksum covers every field, and the layout has their types."""
+    return list(zip(chunk.checksum, chunk.layouts, strict=True))
+
+
+def _rows(written: Written, count: int) -> list[int]:
+    """Spread over the records, with those that a setting may single out: by size, type or class."""
+    if not len(lengths := written.columns["length"]):
+        return []
+    rows = {*_spread(np.arange(len(lengths)), count), 0, len(lengths) - 1}
+    rows |= {int(lengths.argmin()), int(lengths.argmax())}
+    for name in written.columns.keys() & {"layout", "label"}:
+        _, firsts, sizes = np.unique(written.columns[name], return_index=True, return_counts=True)
+        rows.update(firsts[sizes.argsort(kind="stable")[: count // 2]].tolist())
+    return sorted(rows)
+
+
+def _spread(items: Ints, count: int) -> list[int]:
+    """One from each of `count` equal parts. Even steps could miss all of a periodic pattern."""
+    parts = np.array_split(items, min(count, len(items))) if len(items) else []
+    draws = Draws.of_samples(0, 0, np.arange(len(parts))).uniform()
+    return [int(part[int(draw * len(part))]) for part, draw in zip(parts, draws, strict=True)]

@@ -1,0 +1,155 @@
+"""Decides whether the store at a place is served, finished, made again or refused, and does it."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any
+
+from feedline.errors import ArgumentError, FeedlineError, FormatError, SampleError
+from feedline.run.bad_samples import sample_name
+from feedline.sources.records.shards import Shards
+from feedline.sources.records.source import noting_reads
+from feedline.sources.source import digest
+from feedline.sources.stored.manifest import Manifest, description, read_index
+from feedline.sources.texts import Texts
+from feedline.sources.wording import warn
+from feedline.store.chunks import Chunk, ChunkMaker
+from feedline.store.comparison import Difference, Written, first_difference
+from feedline.store.folder import StoreFolder
+from feedline.store.identity import Job, differences, may_lack_blending, stored_steps
+from feedline.store.summary import list_fields, summarise
+from feedline.store.writing import Writing, bad_sample, rehearse, source_stamps
+
+#: Gets ready, and gives the function that writes all shards.
+Writers = Callable[[Writing, StoreFolder], AbstractContextManager[Callable[[], list[list[Chunk]]]]]
+
+_REPLACE = "Choose another folder, or replace it with overwrite=True (--overwrite)."
+
+
+@dataclass(frozen=True)
+class Update:
+    folder: StoreFolder
+    job: Job
+    maker: ChunkMaker
+    writers: Writers
+    threads: int
+    #: How many bad samples may be left out. None where the first is an error.
+    max_errors: int | None
+    overwrite: bool
+
+    def run(self) -> Manifest:
+        folder, data, read = self.folder, self.maker.data, set[Shards]()
+        found = self._found()
+        stamps = source_stamps(data, self.threads, read)
+        state = {"source_stamp": digest(stamps), "kernel_version": self.maker.version}
+        # Without the lock, so that a finished store may lie on a read-only disk.
+        if found and folder.is_tidy(found) and not self._outdated(found, state):
+            return found
+        with folder.locked():
+            found = self._found()
+            if found and not folder.is_tidy(found):
+                found = folder.tidy(found)
+            cause = self._outdated(found, state) if found else None
+            if found and not cause:
+                return found
+            names = [str(name) for name in data.column("name")]
+            writing = Writing(
+                self.maker, Texts.pack(names), stamps, self.job["shards"], self.max_errors
+            )
+            if found and found["complete"]:
+                self._rehearse(writing, read)
+            if found and any(folder.has_file(path) for shards in read for path in shards.paths):
+                raise ArgumentError(f"the data is read from {folder.path}. Choose another folder.")
+            resume = self._can_resume(found, writing)
+            with self.writers(writing, folder) as write:
+                if found and found["complete"] and not differences(found["job"], self.job):
+                    warn(f"preparing the store {folder.path} again: {cause}")
+                folder.begin(self.job, found, resume)
+                shards = write()
+            if not any(chunk.length for shard in shards for chunk in shard):
+                first = bad_sample(data, *shards[0][0].errors[0])
+                raise SampleError(f"every sample is bad. {first}")
+            facts, index = summarise(shards, names)
+            facts = state | facts | {"lists": list_fields(self.maker), "classes": data.classes}
+            return folder.finish(self.job, facts, index, found)
+
+    def _found(self) -> Manifest | None:
+        found = self.folder.manifest()
+        if found and found["complete"] and not self.overwrite:
+            self._require_same_job(found)
+        return found
+
+    def _require_same_job(self, found: Manifest) -> None:
+        if others := differences(found["job"], self.job):
+            made = description(found["job"] | {"steps": stored_steps(found["job"])})
+            raise ArgumentError(
+                f"{self.folder.path} holds {'a' if found['complete'] else 'an unfinished'} store "
+                f"made with {' and '.join(others)} ({made}). {_REPLACE}"
+            )
+
+    def _rehearse(self, writing: Writing, read: set[Shards]) -> None:
+        """Also shows whether a function of the steps reads the store."""
+        try:
+            with noting_reads(read):
+                rehearse(writing)
+        except FeedlineError as error:
+            error.add_note(
+                f"The store {self.folder.path} is as it was. fl.open takes it unchecked."
+            )
+            raise
+
+    def _outdated(self, found: Manifest, state: dict[str, Any]) -> str | None:
+        """Why the store cannot be served as it is."""
+        if not found["complete"] or differences(found["job"], self.job):
+            return "it is not the finished store that was asked for"
+        if found.get("source_stamp") != state["source_stamp"]:
+            return "the data has changed since it was made"
+        if found.get("kernel_version") != state["kernel_version"]:
+            return "this feedline's steps give other pixels"
+        try:
+            written = Written.of_store(found, read_index(self.folder.path, found))
+        except (FormatError, KeyError, FileNotFoundError):
+            return "some of its files are missing or damaged"
+        if may_lack_blending(found["job"], self.job, written.names):
+            return "transparent images are now blended on a background"
+        if not (difference := first_difference(written, self.maker, self.threads)):
+            return None
+        # An edited setting is like edited code: the store may be another experiment's.
+        if not self.overwrite and (self.maker.has_users_code or difference.cause):
+            raise self._refusal(difference, "a store")
+        return (
+            f"the steps now give {sample_name(self.maker.data, difference.sample)} another result"
+        )
+
+    def _can_resume(self, found: Manifest | None, writing: Writing) -> bool:
+        """Refuses to throw much work away unasked."""
+        if not found or not (begun := self.folder.unfinished(found)):
+            return False
+        precious = not self.overwrite and self.folder.holds_much_work(found)
+        if differences(begun["job"], self.job):
+            if precious:
+                self._require_same_job(begun)
+            return False
+        self.folder.recall(found)
+        written = Written.of_chunks(writing.logged(self.folder), writing.names)
+        difference = first_difference(written, self.maker, self.threads)
+        if difference and precious:
+            raise self._refusal(difference, "an unfinished store")
+        return not difference
+
+    def _refusal(self, difference: Difference, what: str) -> ArgumentError:
+        sample = sample_name(self.maker.data, difference.sample)
+        if difference.cause:
+            why = f"{sample}, which it has, is bad now: {difference.cause.rstrip('.')}"
+        elif difference.repeats:
+            why = (
+                f"the steps now give {sample} another result. A setting, a file or a library that "
+                "they use has changed"
+            )
+        else:
+            why = (
+                f"the steps give {sample} another result each time, so nothing tells whether it is "
+                "up to date. A function with pure=True must repeat its result bit for bit; fl.open "
+                "takes a finished store unchecked"
+            )
+        return ArgumentError(f"{self.folder.path} holds {what}, but {why}. {_REPLACE}")

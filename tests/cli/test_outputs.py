@@ -1,0 +1,94 @@
+"""No command replaces a file that is not its own, or adds one to a dataset."""
+
+import os
+from pathlib import Path
+
+import pytest
+from pictures import jpegs
+from record_files import write
+from storing import contents
+from typer.testing import CliRunner
+
+import feedline as fl
+from feedline.cli import app
+
+QUICK = ["--strategies", "concatenated", "--runs", 1, "--seconds", 0, "--samples", 2]
+REPORTS = ["--csv", "--runs-csv", "--system-csv", "--html"]
+
+
+def run(*arguments):
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+
+
+@pytest.fixture(autouse=True)
+def files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for number, file in enumerate(jpegs(4)):
+        write(tmp_path / "photos" / f"{number}.jpg", file)
+    write(tmp_path / "mine.jpg", file)
+    write(tmp_path / "t.csv", b"file,label\nphotos/0.jpg,a\nphotos/1.jpg,b\n")
+    (tmp_path / "link.csv").symlink_to("t.csv")
+    (tmp_path / "alias").symlink_to("photos")
+
+
+def assert_refused(message, *arguments):
+    before = contents(Path.cwd())
+    with pytest.raises(fl.errors.ArgumentError, match=message):
+        run(*arguments)
+    assert contents(Path.cwd()) == before
+
+
+@pytest.mark.parametrize("option", REPORTS)
+def test_a_report_replaces_no_input_and_joins_no_dataset(option):
+    for target in ("t.csv", "link.csv", "photos/0.jpg", "photos"):
+        assert_refused("is not a profile's", "profile", "t.csv", option, target)
+    for target in ("photos/report", "alias/new/report"):
+        assert_refused(f"lies in the dataset.*{option}", "profile", "photos", option, target)
+
+
+def test_a_report_replaces_an_earlier_one_unless_it_is_loaded():
+    reports = [word for option in REPORTS for word in (option, f"{option[2:]}.csv")]
+    for _ in range(2):
+        run("profile", "t.csv", *QUICK, *reports)
+    assert_refused("--load and --csv", "profile", "--load", "csv.csv", "--csv", "./csv.csv")
+    assert_refused("--csv and --html", "profile", "t.csv", "--csv", "new", "--html", "new")
+
+    profile = fl.Profile.load("csv.csv")
+    for save in (profile.to_json, profile.to_html, profile.to_csv):
+        Path("own").write_bytes(b"")
+        save("own"), save("own")
+        with pytest.raises(fl.errors.ArgumentError, match="is not a profile's"):
+            save("t.csv")
+    assert len(fl.open("t.csv")) == 2
+
+
+def test_a_profile_may_try_its_stores_on_the_datasets_disk():
+    run("profile", "photos", *QUICK, "--shards", 1, "--directory", "photos")
+    assert len(os.listdir("photos")) == 4
+
+
+@pytest.mark.parametrize("data", ["photos", "alias", "photos/*.jpg", "t.csv"])
+def test_a_sheet_joins_no_dataset(data):
+    for target in ("photos/0.jpg", "photos/new.png", "alias/new.png"):
+        assert_refused("lies in the dataset.*--out", "preview", data, "--out", target)
+
+
+def test_a_sheet_does_not_go_to_a_working_folder_of_images(monkeypatch):
+    monkeypatch.chdir("photos")
+    assert_refused("--out", "preview", ".")
+    assert_refused("--out", "demo")
+
+
+@pytest.mark.parametrize("name", ["sheet.png", "sheet.jpg", "sheet.webp"])
+def test_a_sheet_replaces_only_a_sheet(name):
+    for seed in range(2):
+        run("preview", "photos", "--out", name, "--seed", seed)
+    assert_refused("is not a contact sheet", "preview", "photos", "--out", "mine.jpg")
+    assert_refused("is not a contact sheet", "demo", "--out", "t.csv")
+
+
+def test_prepare_adds_no_store_to_its_dataset_and_caps_skipping():
+    assert_refused("lies in the dataset", "prepare", "photos", "--to", "photos/store")
+    write(Path("photos/4.jpg"), b"")
+    with pytest.raises(fl.SampleError, match="max_errors=0"):
+        run("prepare", "photos", "--to", "store", "--on-error", "skip", "--max-errors", 0)
