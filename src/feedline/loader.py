@@ -7,25 +7,27 @@ import itertools
 import os
 import sys
 import weakref
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, Self
 
 from feedline.arguments import one_of, several, whole
 from feedline.cluster.settings import Ray, ray_settings
-from feedline.errors import ArgumentError
+from feedline.errors import ArgumentError, ClosedError
 from feedline.pipeline import Pipeline
 from feedline.plan.check import check, check_fields, output_dtype
 from feedline.run import passes
 from feedline.run import state as states
 from feedline.run.agreement import Agreement
 from feedline.run.bad_samples import BadSamples
+from feedline.run.callers import call_stack
 from feedline.run.cores import thread_count
 from feedline.run.costs import Costs
 from feedline.run.handover import handover_for
 from feedline.run.handover.base import Batches
+from feedline.run.lightning import Sampler, fetches_ahead
 from feedline.run.order import Order, Ticket
-from feedline.run.place import Mark, Place
+from feedline.run.place import Mark, Place, Progress
 from feedline.run.ranks import Shard
 from feedline.run.sampling import BlockShuffle, Sampling
 from feedline.run.stats import summarise
@@ -114,7 +116,7 @@ class Loader:
         self.pipeline = pipeline if isinstance(pipeline, Pipeline) else Pipeline(pipeline)
         refuse_repeats(data.notes, self.pipeline.steps)
         self.batch_size = whole("batch_size", batch_size, 1)
-        self.threads = thread_count(threads)
+        self._threads = None if threads is None else thread_count(threads)
         self._epochs = None if epochs is None else whole("epochs", epochs, 1)
         self._last = one_of("last", last, ("keep", "drop", "pad"))
         self._handover = handover_for(framework, device, layout)
@@ -161,12 +163,13 @@ class Loader:
         if settings := ray_settings(executor):
             from feedline.on_ray.supply import RaySupply
 
-            total = None if threads is None else self.threads
-            self._supply = RaySupply(demand, self._handover, caching, settings, total, self._shard)
+            self._supply = RaySupply(
+                demand, self._handover, caching, settings, self._threads, self._shard
+            )
         else:
             self._supply = Supply(demand, self._handover, caching)
-        self.sampler = Place()
-        self._agreement = Agreement()
+        self._place = Place()
+        self._agreement = Agreement(self._shard.automatic)
         self._passes: weakref.WeakSet[Generator[Any, None, None]] = weakref.WeakSet()
         self._costs: Costs = Costs()
 
@@ -193,6 +196,16 @@ class Loader:
         self._supply.mixing = bool(enabled)
 
     @property
+    def threads(self) -> int:
+        """As given, or this process's share of the cores, as far as its job is known by now."""
+        return thread_count(self._threads)
+
+    @property
+    def sampler(self) -> Sampler:
+        """For trainers that call `sampler.set_epoch`."""
+        return Sampler(self._place, lambda: self._order().steps())
+
+    @property
     def cache_bytes(self) -> int:
         """The size of this loader's cache, as far as it is filled."""
         return self._supply.cache_bytes()
@@ -200,7 +213,7 @@ class Loader:
     @property
     def epoch(self) -> int:
         """The epoch in which the next pass starts."""
-        return self.sampler.epoch
+        return self._place.epoch
 
     @property
     def arguments(self) -> Mapping[str, Any]:
@@ -219,21 +232,21 @@ class Loader:
 
     def skip(self, batches: int) -> None:
         """Start the next pass this many batches further on, without reading them."""
-        span = self.sampler.span(self._epochs)
+        span = self._place.span(self._epochs)
         tickets = self._order().tickets(span.start, span.end_epoch)
         for ticket in itertools.islice(tickets, whole("batches", batches)):
             # Past the pass's last batch nothing is left of it, yet the next has not begun.
             ended = ticket.after.epoch == span.end_epoch
             after = (ticket.epoch, sys.maxsize) if ended else ticket.after
-            self.sampler.restore(Mark(*after, span.first_epoch))
+            self._place.restore(Mark(*after, span.first_epoch))
 
     def set_epoch(self, epoch: int) -> None:
         """Go to the start of this epoch, unless an unused restored position lies in it."""
-        self.sampler.set_epoch(epoch)
+        self._place.set_epoch(epoch)
 
     def peek(self) -> Any:
         """The batch that comes next in a new pass, without using it up."""
-        tickets = self._order().tickets(self.sampler.span(None).start, None)
+        tickets = self._order().tickets(self._place.span(None).start, None)
         (made,) = self._made(itertools.islice(tickets, 1), just_one=True)
         if not self._bad.skip:
             self._bad.report(made.errors)
@@ -241,14 +254,14 @@ class Loader:
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the last batch delivered, as plain values. Every rank has the same."""
-        return states.save(self.sampler.reached, self._identity(), self.pipeline.steps)
+        return states.save(self._place.reached, self._identity(), self.pipeline.steps)
 
     def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> None:
         """Make the next pass go on from a state. `strict` refuses that of another loader."""
         mark = states.read_mark(state)
         if strict:
             states.require_match(state, self._identity(), self.pipeline.steps)
-        self.sampler.restore(mark)
+        self._place.restore(mark)
 
     def replace(self, *, pipeline: Pipeline | None = None, batch_size: int | None = None) -> Self:
         """A new loader that goes on after the last batch that this one delivered."""
@@ -256,21 +269,22 @@ class Loader:
         given = {name: value for name, value in changes.items() if value is not None}
         loader = type(self).__new__(type(self))
         loader.__setstate__(self.__getstate__() | {"arguments": self._arguments | given})
-        loader.sampler.restore(self.sampler.reached)
+        loader._place.restore(self._place.reached)
         self._supply.rest()
         return loader
 
     def __getstate__(self) -> dict[str, Any]:
         mixing = self._supply.mixing
-        return {"arguments": self._arguments, "sampler": copy.copy(self.sampler), "mixing": mixing}
+        return {"arguments": self._arguments, "place": copy.copy(self._place), "mixing": mixing}
 
     def __setstate__(self, pickled: dict[str, Any]) -> None:
         Loader.__init__(self, **pickled["arguments"])
-        self.sampler, self.mixup_enabled = pickled["sampler"], pickled["mixing"]
+        self._place, self.mixup_enabled = pickled["place"], pickled["mixing"]
 
     def explain(self) -> str:
         """The plan, the SIMD level and how the work is spread."""
         plan = self.pipeline.explain(self.dataset.spec, self._dtype)
+        self._supply.share_machine(self.threads)
         reading = [access.description for access in self.dataset.accesses]
         return "\n".join([*self.dataset.notes, *reading, plan, *self._supply.explain()])
 
@@ -300,18 +314,33 @@ class Loader:
         return self._order_for(*self._shard.read())
 
     def _pass(self) -> Generator[Any, None, None]:
-        order, span = self._order(), self.sampler.span(self._epochs)
+        order, span = self._order(), self._place.span(self._epochs)
+        progress = Progress(span, self._place.is_in_a_loop(call_stack()), fetches_ahead())
+        rank_check: contextlib.AbstractContextManager[Callable[[], None]]
+        rank_check = self._agreement.checking(order, self._identity, span.start)
+        if progress.nested:  # It only takes a look, perhaps on this rank alone.
+            rank_check = contextlib.nullcontext(lambda: None)
         yield from passes.Pass(
-            span,
-            self.sampler,
+            progress,
+            self._place,
             self._bad,
             self._costs,
             self._supply.maker,
+            functools.partial(self._require_shard, (order.rank, order.world)),
             lambda start: self._made(order.tickets(start, span.end_epoch)),
             functools.partial(as_given, self._fields),
-        ).run(self._agreement.checking(order, self._identity, span.start))
+        ).run(rank_check)
+
+    def _require_shard(self, began_with: tuple[int, int]) -> None:
+        if self.shard != began_with:
+            raise ClosedError(
+                f"this pass began as shard {began_with}, but the job now makes it {self.shard}. "
+                "Start a new pass once the process group and any device mesh exist. To look at a "
+                "batch before that, use peek()."
+            )
 
     def _made(self, tickets: Iterator[Ticket], just_one: bool = False) -> Batches:
+        self._supply.share_machine(self.threads)
         batches = self._handover.deliver(self._supply.batches(tickets, just_one), self._fields)
         self._passes.add(batches)
         return batches

@@ -8,16 +8,18 @@ from dataclasses import dataclass
 from typing import Any
 
 from feedline.errors import ClosedError
+from feedline.plan.check import check, output_dtype
 from feedline.plan.planner import Plans
 from feedline.run.ahead import ThreadsReadingAhead
 from feedline.run.buffers import BufferPool
+from feedline.run.cores import local_ranks
 from feedline.run.handover.base import Batches, Handover
 from feedline.run.maker import Maker
 from feedline.run.order import Ticket
 from feedline.run.pace import Pace, in_order
 from feedline.run.threads import Threads
 from feedline.sources.dataset import Dataset
-from feedline.spec import Spec
+from feedline.spec import Spec, numpy_dtype
 from feedline.tune.caching import Caching
 
 
@@ -43,6 +45,21 @@ class Demand:
         """How many large arrays a batch has."""
         return len(self.ends) * (1 + ("mask" in self.data.fields))
 
+    def array_sizes(self, plans: Plans, rows: int) -> list[int | None]:
+        """The bytes of each large array that `plans` make of this many samples, where known."""
+        images: list[int | None] = []
+        masks: list[int | None] = []
+        for end in check(plans.chain, self.data.spec):
+            if end is None or (values := value_count([end])) is None:
+                images.append(None)
+                masks.append(None)
+            else:
+                images.append(rows * values * numpy_dtype(output_dtype(end, plans.dtype)).itemsize)
+                masks.append(rows * values // (end.shape[2] or 1) * numpy_dtype("int64").itemsize)
+        if plans.chain.stack:
+            images = [images[0] and images[0] * len(images)]
+        return images + masks * ("mask" in self.data.fields)
+
     def pace(self, threads: int, prefetch: int | None) -> Pace:
         data, stored = self.data, self.data.spec
         # Other fields may take their form from the samples that are fetched together.
@@ -66,12 +83,25 @@ class Supply:
     def __init__(self, demand: Demand, handover: Handover, caching: Caching) -> None:
         self._demand, self._handover, self._caching = demand, handover, caching
         self._executors: weakref.WeakSet[Threads] = weakref.WeakSet()
-        self._pace = demand.pace(demand.threads, demand.prefetch)
         plans = handover.host_plans(demand.plans)
         caching.leave_to_device(demand.plans.chain, plans.chain)
-        batches = self._pace.jobs_ahead + 3 + handover.holds
-        pool = BufferPool(batches * demand.arrays, handover.allocate)
-        self._maker: Maker | None = demand.maker(plans, handover.layout == "NCHW", pool)
+        self._pace = demand.pace(demand.threads, demand.prefetch)
+        self._local_ranks = local_ranks()
+        self._maker: Maker | None = demand.maker(
+            plans, handover.layout == "NCHW", self._pool(plans)
+        )
+
+    def share_machine(self, threads: int) -> None:
+        """For the next pass. A process may learn only now that other ranks run beside it."""
+        if (ranks := local_ranks()) > self._local_ranks:
+            self._local_ranks = ranks
+            self._caching.close()  # It opens again within this rank's part of the memory.
+        if threads != self._demand.threads:
+            maker = self.maker()
+            self._demand = dataclasses.replace(self._demand, threads=threads)
+            self._pace = self._demand.pace(threads, self._demand.prefetch)
+            self._caching.move_to(threads, 1)
+            self._maker = dataclasses.replace(maker, pool=self._pool(maker.plans))
 
     @property
     def threads(self) -> int:
@@ -121,6 +151,11 @@ class Supply:
             if isinstance(executor, ThreadsReadingAhead):  # Another thread may be waiting on it.
                 executor.interrupt()
         self._caching.close()
+
+    def _pool(self, plans: Plans) -> BufferPool:
+        rows = self._demand.batch_size * self._pace.batches_per_job
+        jobs = self._pace.jobs_ahead + 3 + self._handover.holds
+        return self._handover.pool(jobs, self._demand.array_sizes(plans, rows))
 
 
 def value_count(specs: list[Any]) -> int | None:

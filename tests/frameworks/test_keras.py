@@ -78,12 +78,19 @@ def test_evaluation_counts_each_sample_once(last):
     accuracy = np.mean(odds.argmax(1) == whole["label"])
     assert scores["accuracy"] == history["val_accuracy"][-1] == pytest.approx(accuracy)
     assert scores["loss"] == pytest.approx(-np.log(odds[range(22), whole["label"]]).mean(), 1e-5)
-    assert (scores["unweighted"] == pytest.approx(accuracy)) == (last == "keep")
+    assert scores["unweighted"] == history["val_unweighted"][-1] == pytest.approx(accuracy)
+
+    weighted = keras_model(weighted_metrics=["accuracy"])
+    weighted.set_weights(model.get_weights())
+    expected = [scores["loss"], accuracy]
+    assert weighted.evaluate(data, verbose=0) == pytest.approx(expected, 1e-5)
 
 
-def test_predict_keeps_the_order_of_data_without_labels():
+@pytest.mark.parametrize("last", ["keep", "pad"])
+def test_predict_keeps_the_order_of_data_without_labels(last):
     images = np.random.default_rng(0).random((10, 8, 8, 3), np.float32)
-    model, data = keras_model(), KerasDataset(fl.Loader(fl.from_arrays(images), batch_size=4))
+    model = keras_model()
+    data = KerasDataset(fl.Loader(fl.from_arrays(images), batch_size=4, last=last))
     for _ in range(2):
         np.testing.assert_allclose(
             model.predict(data, verbose=0), keras.ops.convert_to_numpy(model(images)), atol=1e-6
@@ -112,14 +119,43 @@ def test_views_and_named_inputs():
         KerasDataset(loader, y="mask")[0]
 
 
+def test_text_is_one_input_and_ragged_rows_are_refused():
+    data = small_data(text=["a cat"] * 22, tags=[np.arange(row % 3) for row in range(22)])
+    loader = fl.Loader(data, batch_size=4)
+    assert KerasDataset(loader, x="text")[0][0].tolist() == ["a cat"] * 4
+    with pytest.raises(fl.FeedlineError, match='"tags" form no array'):
+        KerasDataset(loader, y="tags")[0]
+
+
+def test_workers_of_keras_are_refused():
+    data = KerasDataset(training_loader())
+    data.workers = 2
+    with pytest.raises(fl.FeedlineError, match="workers"):
+        keras_model().fit(data, verbose=0)
+
+
 @pytest.mark.skipif(keras.backend.backend() != "jax", reason="distributions are JAX's")
-def test_being_sharded_twice_is_refused():
+def test_a_distribution_keeps_padded_rows_and_refuses_what_would_count_them():
+    data = KerasDataset(small_loader(22, fl.Pipeline(fl.CenterCrop(8), fl.Rescale()), last="pad"))
+    expected = keras_model(weighted_metrics=["accuracy"]).evaluate(data, verbose=0)
+    with keras.distribution.DataParallel().scope():
+        scores = keras_model(weighted_metrics=["accuracy"]).evaluate(data, verbose=0)
+        assert scores == pytest.approx(expected, 1e-5)
+        for use in (keras_model().predict, keras_model(metrics=["accuracy"]).evaluate):
+            with pytest.raises(fl.FeedlineError, match="weighted_metrics"):
+                use(data, verbose=0)
+
+
+@pytest.mark.skipif(keras.backend.backend() != "jax", reason="distributions are JAX's")
+@pytest.mark.parametrize(("automatic", "shard"), [(True, (0, 2)), (False, (0, 4)), (False, False)])
+def test_being_sharded_twice_or_otherwise_than_the_model_is_refused(automatic, shard):
     class TwoProcesses(keras.distribution.DataParallel):
         num_data_shards, data_shard_id = 2, 0
 
     model = keras_model()
-    with TwoProcesses().scope(), pytest.raises(fl.FeedlineError, match="auto_shard_dataset"):
-        model.fit(KerasDataset(training_loader()), verbose=0)
+    distribution = TwoProcesses(auto_shard_dataset=automatic)
+    with distribution.scope(), pytest.raises(fl.FeedlineError, match="auto_shard_dataset"):
+        model.fit(KerasDataset(training_loader(shard=shard)), verbose=0)
 
 
 @pytest.mark.skipif(os.environ["KERAS_BACKEND"] != "jax", reason="this is one of the other runs")

@@ -1,11 +1,12 @@
 import json
 import sys
+from itertools import islice
 from pathlib import Path
 
 import lightning
 import pytest
 import torch
-from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.callbacks import LambdaCallback, ModelCheckpoint
 from training import indices, run_python, small_loader
 
 pytestmark = [pytest.mark.frameworks, pytest.mark.filterwarnings("ignore:Checkpoint directory")]
@@ -19,6 +20,7 @@ class Model(lightning.LightningModule):
         self.trained, self.validated = [], []
 
     def training_step(self, batch):
+        batch = batch[0] if isinstance(batch, list) else batch
         self.trained.append(batch["index"].tolist())
         return torch.nn.functional.cross_entropy(
             self.linear(batch["image"].flatten(1)), batch["label"]
@@ -35,17 +37,16 @@ def training_loader(**options):
     return small_loader(framework="torch", shuffle=True, **{"shard": "auto"} | options)
 
 
-def fit(callbacks=(), checkpoint=None, validate=True, **options):
+def fit(callbacks=(), checkpoint=None, validate=True, train=None, **options):
     # Built before the process group exists.
-    train, validation = training_loader(), small_loader(9, framework="torch", shard="auto")
+    train, validation = train or training_loader(), small_loader(9, framework="torch", shard="auto")
     quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
     trainer = lightning.Trainer(
         accelerator="cpu",
-        max_epochs=3,
         callbacks=list(callbacks),
         enable_checkpointing=bool(callbacks),
         **quiet,
-        **options,
+        **{"max_epochs": 3} | options,
     )
     trainer.fit(model := Model(), train, validation if validate else None, ckpt_path=checkpoint)
     return model
@@ -65,6 +66,59 @@ def test_a_checkpoint_resumes_to_the_same_weights(tmp_path, when, validate):
         resumed = fit(checkpoint=tmp_path / f"step={step}.ckpt", validate=validate)
         assert resumed.trained == unbroken.trained[step:], step
         assert torch.equal(resumed.linear.weight, unbroken.linear.weight)
+
+
+def every_step(folder):
+    return ModelCheckpoint(folder, "{step}", save_top_k=-1, every_n_train_steps=1)
+
+
+@pytest.mark.parametrize(
+    ("epochs", "options", "steps"),
+    [
+        (None, {"max_steps": 15}, 15),
+        (None, {"max_steps": 15, "val_check_interval": 4}, 15),
+        (None, {"max_epochs": 2, "limit_train_batches": 12}, 24),
+        (2, {"max_epochs": 2}, 24),
+        (2, {"max_steps": 20, "validate": False}, 20),
+    ],
+)
+def test_passes_of_several_epochs_repeat_none_and_resume(tmp_path, epochs, options, steps):
+    unbroken = fit([every_step(tmp_path)], train=training_loader(epochs=epochs), **options)
+    assert unbroken.trained == indices(training_loader(epochs=4))[:steps]
+    for step in (1, 4, 6, 7, 12, 13):
+        loader = training_loader(epochs=epochs)
+        resumed = fit(checkpoint=tmp_path / f"step={step}.ckpt", train=loader, **options)
+        assert resumed.trained == unbroken.trained[step:], step
+
+
+def test_an_endless_loader_resumes_from_a_checkpoint_saved_after_fit(tmp_path):
+    first = fit(train=training_loader(epochs=None), max_steps=8)
+    first.trainer.save_checkpoint(tmp_path / "last.ckpt")
+    rest = fit(checkpoint=tmp_path / "last.ckpt", train=training_loader(epochs=None), max_steps=14)
+    assert first.trained + rest.trained == indices(islice(training_loader(epochs=None), 14))
+
+
+@pytest.mark.parametrize("other", [{"epochs": None}, {"count": 48}], ids=["endless", "longer"])
+def test_a_loader_that_is_cycled_beside_another_repeats_no_epoch(tmp_path, other):
+    def run(**options):
+        return fit(train=[training_loader(), training_loader(**other)], max_steps=20, **options)
+
+    unbroken = run(callbacks=[every_step(tmp_path)])
+    assert unbroken.trained == indices(training_loader(epochs=4))[:20]
+    for step in (2, 6, 7, 12):
+        resumed = run(checkpoint=tmp_path / f"step={step}.ckpt")
+        assert resumed.trained == unbroken.trained[step:], step
+
+
+def test_a_callback_may_look_at_the_training_loader(tmp_path):
+    look = LambdaCallback(
+        on_train_batch_end=lambda trainer, *_: next(iter(trainer.train_dataloader))
+    )
+    unbroken = fit([look, every_step(tmp_path)])
+    assert unbroken.trained == indices(training_loader(epochs=3))
+    for step in (1, 3, 6, 7):
+        resumed = fit(checkpoint=tmp_path / f"step={step}.ckpt")
+        assert resumed.trained == unbroken.trained[step:], step
 
 
 def test_two_processes_share_each_epoch_and_resume_from_rank_zeros_checkpoint(tmp_path):

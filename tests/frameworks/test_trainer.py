@@ -4,10 +4,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+import transformers
 from small_models import vit_trainer
-from training import AUGMENT, run_python, small_loader
+from training import AUGMENT, run_python, small_data, small_loader
 
 import feedline as fl
+from feedline.adapters.transformers import Trainer
 
 pytestmark = pytest.mark.frameworks
 
@@ -100,6 +102,81 @@ def test_metrics_by_batch_learn_which_is_the_last(tmp_path):
         tmp_path, evaluation=loader, compute_metrics=note, batch_eval_metrics=True
     ).evaluate()
     assert calls == [(4, False), (4, False), (2, True)]
+
+
+class Captioner(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weight, self.seen = torch.nn.Parameter(torch.ones(())), []
+
+    def forward(self, pixel_values, input_ids=None, attention_mask=None, labels=None, **others):
+        self.seen.append({"input_ids": input_ids, "attention_mask": attention_mask} | others)
+        logits = self.weight * input_ids.sum(1)
+        return {"loss": (logits - labels).abs().mean(), "logits": logits}
+
+
+def captioning(folder, fields, last="keep", trainer=(), **arguments):
+    loader = fl.Loader(small_data(6, **fields), PLAIN, batch_size=4, last=last, framework="torch")
+    quiet = {"use_cpu": True, "report_to": "none", "disable_tqdm": True, "save_strategy": "no"}
+    arguments = transformers.TrainingArguments(folder, num_train_epochs=1, **quiet | arguments)
+    trainer = Trainer(Captioner(), arguments, train_dataset=loader, **dict(trainer))
+    trainer.train()
+    return trainer
+
+
+TOKENS = np.arange(18).reshape(6, 3)
+RAGGED = [np.arange(1, row + 2) for row in range(6)]
+
+
+@pytest.mark.parametrize("last", ["keep", "pad"])
+@pytest.mark.parametrize("collator", [None, transformers.DefaultDataCollator()])
+def test_the_model_gets_every_field_that_it_takes(tmp_path, last, collator):
+    fields = {"input_ids": TOKENS, "attention_mask": TOKENS % 2, "source": np.arange(6)}
+    seen = captioning(tmp_path, fields, last, {"data_collator": collator}).model.seen
+    for name in ("input_ids", "attention_mask"):
+        np.testing.assert_array_equal(torch.cat([inputs[name] for inputs in seen]), fields[name])
+    assert not {"source", "index", "valid"} & seen[0].keys()
+
+
+def test_fields_can_be_kept_renamed_and_left_out(tmp_path):
+    fields = {"tokens": TOKENS, "attention_mask": TOKENS % 2, "source": np.arange(6)}
+    names = {"image": "pixel_values", "label": "labels", "tokens": "input_ids"}
+    trainer = {"input_names": names | {"attention_mask": None}}
+    first = captioning(tmp_path, fields, trainer=trainer, remove_unused_columns=False).model.seen[0]
+    assert first["input_ids"].tolist() == TOKENS[:4].tolist() and first["attention_mask"] is None
+    assert first["source"].tolist() == [0, 1, 2, 3] and not {"tokens", "index"} & first.keys()
+
+
+@pytest.mark.parametrize("last", ["keep", "pad"])
+def test_a_collator_makes_the_batch_in_training_and_prediction(tmp_path, last):
+    def collate(examples):
+        tokens = [example["input_ids"] for example in examples]
+        return {
+            "pixel_values": torch.stack([example["pixel_values"] for example in examples]),
+            "input_ids": torch.nn.utils.rnn.pad_sequence(tokens, batch_first=True),
+            "labels": torch.tensor([example["label"] for example in examples]),
+            "captions": [example["text"] for example in examples],
+        }
+
+    fields = {"input_ids": RAGGED, "text": list("abcdef")}
+    trainer = captioning(tmp_path, fields, last, {"data_collator": collate}, learning_rate=0)
+    assert [inputs["captions"] for inputs in trainer.model.seen] == [list("abcd"), list("ef")]
+    predicted = trainer.predict(trainer.train_dataset).predictions
+    assert predicted.tolist() == [row.sum() for row in RAGGED]
+
+
+def test_a_tokenizer_pads_as_it_does_for_any_dataset(tmp_path):
+    import tokenizers
+
+    words = tokenizers.Tokenizer(tokenizers.models.WordLevel({"[PAD]": 0}, "[PAD]"))
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=words, pad_token="[PAD]")
+    trainer = captioning(tmp_path, {"input_ids": RAGGED}, trainer={"processing_class": tokenizer})
+    assert trainer.model.seen[1]["attention_mask"].tolist() == [[1] * 5 + [0], [1] * 6]
+
+
+def test_a_ragged_input_without_a_collator_is_refused(tmp_path):
+    with pytest.raises(fl.FeedlineError, match=r'"input_ids", whose rows .* data_collator'):
+        captioning(tmp_path, {"input_ids": RAGGED})
 
 
 def test_other_datasets_are_the_trainers_own_business(tmp_path):

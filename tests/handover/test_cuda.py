@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import threading
 
 import numpy as np
 import pytest
@@ -45,11 +46,13 @@ class FakeGpu:
         self.blocks, self.events, self.sources, self.uploads, self.published = [], [], [], [], []
         self.on_side = self.ignores_waits = False
         self.overwritten = 0
+        self.pinning_threads = set()
 
     def open(self):
         pass
 
     def pinned(self, size):
+        self.pinning_threads.add(threading.current_thread())
         self.blocks.append(aligned(size))
         return self.blocks[-1]
 
@@ -192,6 +195,31 @@ def test_no_buffer_is_reused_before_its_copy_ends(fake, ignores_waits):
         event.finish()
     assert bool(fake.overwritten) == ignores_waits
     assert len(fake.blocks) <= 7
+
+
+@pytest.mark.parametrize("name", AS_BYTES | AS_FLOATS)
+def test_memory_is_pinned_before_the_first_batch_and_never_by_a_worker(fake, name):
+    steps, masks = (AS_BYTES | AS_FLOATS)[name], name in ("normalize", "views of two sizes")
+    data = small_data(60, **{"mask": np.ones((60, 10, 10), np.uint8)} if masks else {})
+    options = {"batch_size": 4, "threads": 2, "prefetch": 2, "framework": "torch", "device": "cuda"}
+    loader = fl.Loader(data, fl.Pipeline(steps), **options)
+    assert not fake.blocks
+    counts = {len(fake.blocks) for _ in range(2) for _ in loader}
+    # A Map's size is known only from the first jobs, and this MapBatch makes an array of its own.
+    checked = {"function": fake.uploads[15:], "batch function": []}.get(name, fake.uploads)
+    assert all(pinned for _, pinned in checked)
+    assert counts == {len(fake.blocks)}
+    assert fake.pinning_threads == {threading.current_thread()}
+
+
+def test_batches_that_grow_are_pinned_by_the_consumer(fake):
+    images = [np.full((side, side, 3), side, np.uint8) for side in [4] * 9 + [40] * 20]
+    options = {"batch_size": 1, "prefetch": 1, "framework": "torch"}
+    data = fl.from_sequence(images)
+    assert bits(list(fl.Loader(data, device="cuda", **options))) == bits(
+        list(fl.Loader(data, **options))
+    )
+    assert fake.uploads[-1][1] and fake.pinning_threads == {threading.current_thread()}
 
 
 def test_looking_ahead_moves_neither_the_state_nor_an_error(gpu):

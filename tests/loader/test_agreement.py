@@ -9,7 +9,7 @@ from numbered import loader_of
 
 from feedline.errors import RanksDisagreeError
 from feedline.run import agreement, board
-from feedline.run.ranks import Job
+from feedline.run.launchers import Job
 
 this = threading.local()
 

@@ -1,10 +1,14 @@
 """What the adapters share."""
 
+import itertools
 from typing import Any
+
+import numpy as np
 
 from feedline.arguments import several
 from feedline.errors import ArgumentError
 from feedline.loader import Loader
+from feedline.run.assemble import PerView
 
 
 def require_loader(adapter: str, loader: Any, *frameworks: str) -> Loader:
@@ -15,8 +19,33 @@ def require_loader(adapter: str, loader: Any, *frameworks: str) -> Loader:
     return loader
 
 
-def by_name(loader: Loader, batch: Any) -> dict[str, Any]:
-    """A batch as a dict, also where the loader's `fields` made it a tuple."""
-    if isinstance(batch, dict):
+def real_rows(batch: dict[str, Any]) -> dict[str, Any]:
+    """The batch without the rows that last="pad" has added or blanked."""
+    valid = batch.get("valid")
+    if valid is None or valid.all():
         return batch
-    return dict(zip(several(loader.arguments["fields"]), batch, strict=True))
+
+    def cut(value: Any) -> Any:
+        if isinstance(value, PerView):
+            return PerView(map(cut, value))
+        if isinstance(value, list):
+            return list(itertools.compress(value, valid.tolist()))
+        # Text stays on the host.
+        return value[valid.tolist() if isinstance(value, np.ndarray) else valid]
+
+    return {name: cut(value) for name, value in batch.items()}
+
+
+def by_name(loader: Loader, batch: Any) -> dict[str, Any]:
+    """A batch as a dict, also where `fields` made it a tuple, with its lists of views marked."""
+    if not isinstance(batch, dict):
+        batch = dict(zip(several(loader.arguments["fields"]), batch, strict=True))
+    views = len(loader._supply.maker().plans.chain.views)
+
+    def marked(value: Any) -> Any:
+        if views and isinstance(value, list) and len(value) == views:
+            rows = {tuple(getattr(view, "shape", ()))[:1] for view in value}
+            return PerView(value) if len(rows) == 1 and rows != {()} else value
+        return value
+
+    return {name: marked(value) for name, value in batch.items()}

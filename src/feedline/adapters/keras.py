@@ -7,11 +7,14 @@ from collections.abc import Iterator
 from typing import Any
 
 import keras
+import numpy as np
 
-from feedline.adapters.batches import by_name, require_loader
+from feedline.adapters.batches import by_name, real_rows, require_loader
 from feedline.arguments import one_of
 from feedline.errors import ArgumentError, OutOfRangeError
 from feedline.loader import Loader
+from feedline.run.assemble import PerView
+from feedline.run.callers import callers, module_of
 
 
 class KerasDataset(keras.utils.PyDataset):  # type: ignore[misc]
@@ -20,8 +23,8 @@ class KerasDataset(keras.utils.PyDataset):  # type: ignore[misc]
     Within an epoch batches come in the loader's order, whichever index Keras asks for, so the
     loader's `shuffle` counts and that of `fit` does not.
 
-    Padded rows have no weight. Keras applies weights to the loss and to `weighted_metrics`, but
-    not to `metrics`.
+    Padded rows have no weight. `predict` and a model's `metrics` ignore weights, so for those the
+    padded rows are left out.
 
     Args:
         x, y: The fields for inputs and targets, or a tuple or dict of fields. Data without labels
@@ -33,7 +36,7 @@ class KerasDataset(keras.utils.PyDataset):  # type: ignore[misc]
         self.loader = require_loader("KerasDataset", loader, "numpy")
         self._x, self._y = x, y
         self._batches: Iterator[Any] | None = None
-        self._in_epoch = self._was_reset = False
+        self._in_epoch = self._was_reset = self._unpadded = False
         # TensorFlow asks for batches from its own threads.
         self._lock = threading.Lock()
 
@@ -58,13 +61,14 @@ class KerasDataset(keras.utils.PyDataset):  # type: ignore[misc]
         return self._arranged(batch)
 
     def on_epoch_begin(self) -> None:
-        distribution = keras.distribution.distribution()
-        if getattr(distribution, "auto_shard_dataset", False) and distribution.num_data_shards > 1:
+        if self.workers > 1 or self.use_multiprocessing:
             raise ArgumentError(
-                "Keras would shard batches that the loader has sharded already. Set the "
-                "distribution's auto_shard_dataset to False, and give the loader "
-                "shard=(distribution.data_shard_id, distribution.num_data_shards)."
+                "Keras's workers would mix up or repeat a loader's batches. Leave workers and "
+                "use_multiprocessing as they are: the loader has threads of its own."
             )
+        self._unpadded = self.loader.arguments["last"] == "pad" and _ignores_weights()
+        if (distribution := keras.distribution.distribution()) is not None:
+            self._check(distribution)
         self._in_epoch = True
 
     def on_epoch_end(self) -> None:
@@ -76,6 +80,22 @@ class KerasDataset(keras.utils.PyDataset):  # type: ignore[misc]
     @property
     def _endless(self) -> bool:
         return self.loader.arguments["epochs"] is None
+
+    def _check(self, distribution: Any) -> None:
+        shard = (distribution.data_shard_id, distribution.num_data_shards)
+        if (distribution.auto_shard_dataset and shard[1] > 1) or shard != self.loader.shard:
+            raise ArgumentError(
+                f"Keras's distribution makes this process's shard {shard}, and the loader must "
+                "take exactly that. Set the distribution's auto_shard_dataset to False, and give "
+                "the loader shard=(distribution.data_shard_id, distribution.num_data_shards)."
+            )
+        short = self.loader.epoch_size % (self.loader.batch_size * shard[1])
+        if self._unpadded and (short or self.loader.arguments["on_error"] == "skip"):
+            raise ArgumentError(
+                "a distribution needs the padded rows, but predict() and a model's metrics= would "
+                "count them as samples. Compile with weighted_metrics= instead. To predict, call "
+                'predict_on_batch on the loader\'s batches, and keep the rows that are "valid".'
+            )
 
     def _follow(self, epoch: int, logs: Any) -> None:
         if not self._endless:
@@ -98,10 +118,21 @@ class KerasDataset(keras.utils.PyDataset):  # type: ignore[misc]
 
     def _arranged(self, batch: Any) -> tuple[Any, ...]:
         fields = by_name(self.loader, batch)
+        if self._unpadded:
+            fields = real_rows(fields)
 
         def pick(name: str) -> Any:
             value = fields[one_of("each of x and y", name, fields)]
-            return tuple(value) if isinstance(value, list) else value
+            if not isinstance(value, list):
+                return value
+            if all(isinstance(item, str) for item in value):
+                return np.array(value, object)
+            if not isinstance(value, PerView):
+                raise ArgumentError(
+                    f'the rows of "{name}" form no array: they differ in shape or are no numbers '
+                    "or text. Pad them to one shape with a Map, or leave the field out of x and y."
+                )
+            return tuple(value)
 
         x = keras.tree.map_structure(pick, self._x)
         if self._y is None or (self._y == "label" and "label" not in fields):
@@ -111,5 +142,17 @@ class KerasDataset(keras.utils.PyDataset):  # type: ignore[misc]
 
     def _weights(self, valid: Any) -> Any:
         """Keras divides the loss by all rows, so the real ones make up for the padded ones."""
+        if self._unpadded:
+            return valid.astype("float32")
         size, step = self.loader.epoch_size, self.loader.batch_size * self.loader.shard[1]
         return valid.astype("float32") * (math.ceil(size / step) * step / size)
+
+
+def _ignores_weights() -> bool:
+    """Whether the Keras method that is reading would take a row without weight for a sample."""
+    for frame in callers():
+        model = frame.f_locals.get("self") if module_of(frame).startswith("keras.") else None
+        if isinstance(model, keras.Model):
+            compiled_with = model.get_compile_config() or {}
+            return frame.f_code.co_name == "predict" or bool(compiled_with.get("metrics"))
+    return False

@@ -48,7 +48,7 @@ def _cardinality(loader: Loader) -> int | None:
     if loader.arguments["epochs"] is None:
         return int(tf.data.INFINITE_CARDINALITY)
     # A restored pass is shorter than the later ones.
-    return None if loader.sampler.restored else len(loader)
+    return None if loader._place.restored else len(loader)
 
 
 def _as_tensors(handover: TensorFlowHandover, name: str, value: Any) -> Any:

@@ -1,6 +1,8 @@
 """Hugging Face's Trainer, fed by loaders."""
 
 import copy
+import functools
+import inspect
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -10,7 +12,8 @@ import transformers
 from accelerate.data_loader import DataLoaderStateMixin
 from accelerate.utils import recursively_apply
 
-from feedline.adapters.batches import require_loader
+from feedline.adapters.batches import by_name, require_loader
+from feedline.adapters.model_inputs import ModelInputs
 from feedline.errors import ArgumentError
 from feedline.loader import Loader
 
@@ -25,16 +28,17 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
     of processes, and a checkpoint resumes mid-epoch without reading the batches before it.
 
     Args:
-        input_names: The argument of the model's `forward` that each field goes to. By default
-            "image" goes to `pixel_values` and "label" to `labels`. Other fields are left out.
+        input_names: The argument of the model's `forward` that a field goes to, or None to leave
+            it out. By default "image" goes to `pixel_values` and "label" to `labels`. Any other
+            field goes to the argument of its own name, if there is one.
     """
 
     args: Any
 
     def __init__(
-        self, *args: Any, input_names: Mapping[str, str] = _INPUT_NAMES, **kwargs: Any
+        self, *args: Any, input_names: Mapping[str, str | None] = _INPUT_NAMES, **kwargs: Any
     ) -> None:
-        self._input_names = dict(input_names)
+        self._input_names = input_names
         super().__init__(*args, **kwargs)
 
     def get_train_dataloader(self) -> Any:
@@ -44,19 +48,19 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
             raise ArgumentError(
                 "the Trainer counts the epochs: set num_train_epochs, and leave the loader's out"
             )
-        return _TrainingBatches(self.train_dataset, self._input_names)
+        return _TrainingBatches(self.train_dataset, self._inputs())
 
     def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
         if not isinstance(dataloader, _TrainingBatches):
             return super().get_resumed_dataloader(dataloader, num_batches)
-        return _TrainingBatches(dataloader.loader, self._input_names, num_batches)
+        return _TrainingBatches(dataloader.loader, self._inputs(), num_batches)
 
     def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
         data = self.eval_dataset if eval_dataset is None else eval_dataset
         data = self.eval_dataset[data] if isinstance(data, str) else data
         if not isinstance(data, Loader):
             return super().get_eval_dataloader(eval_dataset)
-        return _EvaluationBatches(data, self._input_names, self.accelerator)
+        return _EvaluationBatches(data, self._inputs(), self.accelerator)
 
     def get_test_dataloader(self, test_dataset: Any) -> Any:
         if not isinstance(test_dataset, Loader):
@@ -79,10 +83,26 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
             self.args = given
             self.gather_function = self.accelerator.gather_for_metrics
 
+    def _inputs(self) -> ModelInputs:
+        self._set_signature_columns_if_needed()
+        collator = self.data_collator
+        if collator is transformers.default_data_collator:
+            collator = None  # It only stacks rows, which the loader has done.
+        parameters = inspect.signature(self.model.forward).parameters.values()
+        takes_any = collator or any(one.kind is one.VAR_KEYWORD for one in parameters)
+        return ModelInputs(
+            self._input_names,
+            self._input_names is _INPUT_NAMES,
+            # The Trainer adds these two for its collators.
+            {*self._signature_columns} - ({"label", "label_ids"} - {p.name for p in parameters}),
+            bool(takes_any) and not self.args.remove_unused_columns,
+            collator,
+        )
+
 
 class _Batches:
-    def __init__(self, loader: Loader, names: dict[str, str]) -> None:
-        self.loader, self._names = require_loader("Trainer", loader, "torch"), names
+    def __init__(self, loader: Loader, inputs: ModelInputs) -> None:
+        self.loader, self._model_inputs = require_loader("Trainer", loader, "torch"), inputs
         if loader.arguments["fields"] is not None:
             raise ArgumentError(
                 "the Trainer takes batches by name: leave the loader's fields out, and choose "
@@ -93,20 +113,13 @@ class _Batches:
     def __len__(self) -> int:
         return len(self.loader)
 
-    def _inputs(self, batch: dict[str, Any]) -> dict[str, Any]:
-        """The model's arguments, without padded rows."""
-        # Data without labels can still be predicted.
-        if missing := self._names.keys() - batch.keys() - {"label"}:
-            raise ArgumentError(f"input_names has {sorted(missing)}, but a batch has {list(batch)}")
-        inputs = {to: batch[name] for name, to in self._names.items() if name in batch}
-        if "valid" in batch and not batch["valid"].all():
-            inputs = recursively_apply(lambda tensor: tensor[batch["valid"]], inputs)
-        return inputs
+    def _inputs(self, batch: dict[str, Any]) -> Any:
+        return self._model_inputs(by_name(self.loader, batch))
 
 
 class _TrainingBatches(_Batches):
-    def __init__(self, loader: Loader, names: dict[str, str], done: int = 0) -> None:
-        super().__init__(loader, names)
+    def __init__(self, loader: Loader, inputs: ModelInputs, done: int = 0) -> None:
+        super().__init__(loader, inputs)
         self._done = done
 
     def set_epoch(self, epoch: int) -> None:
@@ -120,8 +133,8 @@ class _TrainingBatches(_Batches):
 class _EvaluationBatches(_Batches, DataLoaderStateMixin):  # type: ignore[misc]
     """Ranks may have unequally many rows, which the Trainer's own gathering cannot take."""
 
-    def __init__(self, loader: Loader, names: dict[str, str], accelerator: Any) -> None:
-        super().__init__(loader, names)
+    def __init__(self, loader: Loader, inputs: ModelInputs, accelerator: Any) -> None:
+        super().__init__(loader, inputs)
         if loader.arguments["epochs"] != 1:
             raise ArgumentError(
                 "a loader for evaluation must end after one epoch: leave epochs out"
@@ -138,9 +151,7 @@ class _EvaluationBatches(_Batches, DataLoaderStateMixin):  # type: ignore[misc]
                 everyone = self._of_all_ranks(index).cpu().numpy()
                 found, places = np.unique(everyone, return_index=True)
                 self._places = torch.from_numpy(places[found != _NO_SAMPLE])
-                inputs = self._inputs(batch)
-                # Not every model takes an empty batch. The blank row is not gathered.
-                yield inputs if self._rows else recursively_apply(_blank_row, inputs)
+                yield self._inputs(batch if self._rows else self._stand_in)
         finally:
             self.end()
 
@@ -148,12 +159,22 @@ class _EvaluationBatches(_Batches, DataLoaderStateMixin):  # type: ignore[misc]
         """A row for each sample that any rank has in this step, in the order of the data."""
         return recursively_apply(lambda tensor: self._of_all_ranks(tensor)[self._places], tensors)
 
+    @functools.cached_property
+    def _stand_in(self) -> Any:
+        """Not every model or collator takes an empty batch. This sample is not gathered."""
+        alone = {"batch_size": 1, "shard": False, "last": "drop", "threads": 1, "prefetch": 0}
+        plain = dict.fromkeys(("cache", "cache_budget", "cache_dir", "executor"))
+        with Loader(**{**self.loader.arguments, **alone, **plain}) as loader:
+            return loader.peek()
+
     def _of_all_ranks(self, tensor: Any) -> Any:
+        if len(tensor) < self._rows:
+            raise ArgumentError(
+                f"evaluation needs a row for each of the batch's {self._rows} samples, but the "
+                f"model or the data_collator gave a tensor of shape {list(tensor.shape)}. Evaluate "
+                "with a collator that pads, or with prediction_loss_only=True."
+            )
         shape = (self.loader.batch_size, *tensor.shape[1:])
         rows = torch.full(shape, _NO_SAMPLE, device=self._accelerator.device).to(tensor.dtype)
         rows[: self._rows] = tensor[: self._rows]
         return self._accelerator.gather(rows)
-
-
-def _blank_row(tensor: Any) -> Any:
-    return tensor.new_zeros((1, *tensor.shape[1:]))

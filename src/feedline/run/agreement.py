@@ -9,13 +9,14 @@ import itertools
 import json
 import os
 import time
-import traceback
 from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from feedline.errors import RanksDisagreeError
 from feedline.run.board import Board, find_board
+from feedline.run.callers import callers
+from feedline.run.launchers import Job
 from feedline.run.order import Cursor, Order
 from feedline.run.ranks import find_job
 from feedline.run.state import State, differences
@@ -36,12 +37,8 @@ def _loader_name() -> str:
 
     Counting all loaders would pair the wrong ones once a rank builds an extra one.
     """
-    callers = (
-        (frame.f_code.co_qualname, line)
-        for frame, line in traceback.walk_stack(None)
-        if frame.f_globals.get("__name__", "").split(".")[0] != "feedline"
-    )
-    site = digest(*itertools.islice(callers, _CALLERS))[:12]
+    lines = ((frame.f_code.co_qualname, frame.f_lineno) for frame in callers())
+    site = digest(*itertools.islice(lines, _CALLERS))[:12]
     _built_at[site] += 1
     return f"{site}-{_built_at[site]}"
 
@@ -49,7 +46,9 @@ def _loader_name() -> str:
 class Agreement:
     """One loader's side of the check."""
 
-    def __init__(self) -> None:
+    def __init__(self, automatic: bool) -> None:
+        """`automatic`: the shard is the job's, though ranks of one model may have the same."""
+        self._automatic = automatic
         self._name = _loader_name()
         self._board: Board | None = None
         self._may_wait = self._store_works = True
@@ -64,11 +63,12 @@ class Agreement:
         self, order: Order, identity: Callable[[], State], start: Cursor
     ) -> Iterator[Callable[[], None]]:
         """Spans a pass. Gives a function to call before handing out each batch."""
-        job = find_job() if order.world > 1 and self._store_works else None
+        job = find_job() if (order.world > 1 or self._automatic) and self._store_works else None
         # Shards that are not the job's ranks may belong to groups with data of their own.
-        self._board = find_board() if job and job[:2] == (order.rank, order.world) else None
-        if self._board:
-            self._begin(order, identity(), start)
+        shared = job and job.world > 1 and (self._automatic or job[:2] == (order.rank, order.world))
+        self._board = find_board() if shared else None
+        if self._board and job:
+            self._begin(job, order, identity(), start)
         own = self._passes
 
         def is_checked() -> bool:
@@ -81,11 +81,11 @@ class Agreement:
                 self._start = None
                 self._exchange([])
 
-    def _begin(self, order: Order, identity: State, start: Cursor) -> None:
-        self._rank, self._steps = order.rank, 0
+    def _begin(self, job: Job, order: Order, identity: State, start: Cursor) -> None:
+        self._rank, self._steps = job.rank or 0, 0
         self._passes += 1
-        near = range(order.rank - _NEIGHBOURS_A_SIDE, order.rank + _NEIGHBOURS_A_SIDE + 1)
-        self._neighbours = sorted({rank % order.world for rank in near} - {order.rank})
+        near = range(self._rank - _NEIGHBOURS_A_SIDE, self._rank + _NEIGHBOURS_A_SIDE + 1)
+        self._neighbours = sorted({rank % job.world for rank in near} - {self._rank})
         self._identity = identity | {"batch_size": order.batch_size, "steps": order.steps()}
         self._start = f"epoch {start.epoch}" + f", position {start.position}" * (start.position > 0)
         self._history[self._start] = self._history.pop(self._start, 0)

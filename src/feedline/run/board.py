@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from feedline.run.ranks import jax_group, torch_group
+from feedline.run.ranks import jax_client, torch_group
 
 PATIENCE_SECONDS = 5.0
 
@@ -41,12 +41,12 @@ class Board(NamedTuple):
 
 def find_board() -> Board | None:
     """Neither library has a public way to its store, so a release that moves it has no board."""
-    with contextlib.suppress(AttributeError, KeyError):
+    with contextlib.suppress(AttributeError):
         if group := torch_group():
             store = group.distributed_c10d._get_default_store()
             return Board(store.set, lambda key: store.get(key) if store.check([key]) else None)
-        if jax_group():
-            return _jax_board(sys.modules["jax._src.distributed"].global_state.client)
+        if client := jax_client():
+            return _jax_board(client)
     return None
 
 
@@ -66,7 +66,7 @@ _connection_is_inherited = False
 def _after_fork() -> None:
     # A child that talks on its parent's socket garbles the parent's messages.
     global _connection_is_inherited
-    _connection_is_inherited = bool(torch_group() or jax_group())
+    _connection_is_inherited = bool(torch_group() or jax_client())
 
 
 os.register_at_fork(after_in_child=_after_fork)

@@ -6,7 +6,7 @@ import math
 import mmap
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pickle import PickleBuffer
 from typing import Any, Protocol
@@ -15,7 +15,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 Bytes = NDArray[np.uint8]
-Allocator = Callable[[int], Bytes]
 
 ALIGNMENT = 64
 # A block is kept for this many times as many loans as the pool has blocks.
@@ -44,7 +43,7 @@ class Lender(Protocol):
 
 
 @dataclass(slots=True, eq=False)
-class _Block:
+class Block:
     #: A PickleBuffer. NumPy points every view at the first array whose base is no array, and would
     #: look through a memoryview.
     memory: Any
@@ -54,14 +53,32 @@ class _Block:
     #: The number of the last loan that filled a fair part of it.
     needed: int = 0
 
+    @classmethod
+    def over(cls, memory: Bytes) -> "Block":
+        return cls(PickleBuffer(memory.data), len(memory))
+
+    def lend(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+        lease = np.ndarray(shape, dtype, self.memory)
+        self.lease = weakref.ref(lease)
+        return lease
+
+
+def best_fit(blocks: Iterable[Block], size: int) -> Block | None:
+    """The smallest that is large enough and not lent. Of equals, the last."""
+    best = None
+    for block in blocks:
+        if size <= block.size <= (best or block).size and block.lease() is None:
+            best = block
+    return best
+
 
 class BufferPool:
     """Lends memory again only once no array, view or tensor refers to it."""
 
-    def __init__(self, capacity: int, allocate: Allocator = aligned) -> None:
-        self._capacity, self._allocate = capacity, allocate
+    def __init__(self, capacity: int) -> None:
+        self._capacity = capacity
         #: The one that was needed last comes last.
-        self._blocks: list[_Block] = []
+        self._blocks: list[Block] = []
         self._loans = 0
         self._lock = threading.Lock()
 
@@ -69,18 +86,13 @@ class BufferPool:
         size, blocks = math.prod(shape) * dtype.itemsize, self._blocks
         with self._lock:
             self._loans += 1
-            best = None
-            for block in blocks:
-                if size <= block.size <= (best or block).size and block.lease() is None:
-                    best = block
-            if best is None:
-                blocks.append(best := _Block(PickleBuffer(self._allocate(size).data), size))
+            if (best := best_fit(blocks, size)) is None:
+                blocks.append(best := Block.over(aligned(size)))
             if 4 * size >= best.size:
                 best.needed = self._loans
                 blocks.remove(best)
                 blocks.append(best)
-            lease = np.ndarray(shape, dtype, best.memory)
-            best.lease = weakref.ref(lease)
+            lease = best.lend(shape, dtype)
             # A caller who keeps many batches owns the oldest ones outright. What only a huge image
             # or a delay called for is given back.
             idle = self._loans - blocks[0].needed

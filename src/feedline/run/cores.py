@@ -1,20 +1,30 @@
 """How many cores and how much memory a process may use."""
 
+import contextlib
 import math
+import multiprocessing
 import os
-import re
 from pathlib import Path
 
+import psutil
+
 from feedline.arguments import whole
+from feedline.run import launchers
+from feedline.run.instances import instances
+from feedline.run.launchers import LocalRanks, allowed_cores
+from feedline.run.ranks import torch_job
 
 _MAX_THREADS = 4096
 
-_LOCAL_RANK_COUNTS = (
-    "LOCAL_WORLD_SIZE",
-    "OMPI_COMM_WORLD_LOCAL_SIZE",
-    "SLURM_STEP_TASKS_PER_NODE",
-    "SLURM_NTASKS_PER_NODE",
-)
+_LIGHTNING_STRATEGIES = [
+    f"{package}.strategies.parallel.ParallelStrategy"
+    for package in (
+        "lightning.pytorch",
+        "lightning.fabric",
+        "pytorch_lightning",
+        "lightning_fabric",
+    )
+]
 
 
 def thread_count(asked: int | None) -> int:
@@ -23,55 +33,96 @@ def thread_count(asked: int | None) -> int:
 
 def default_threads(root: Path = Path("/")) -> int:
     """This process's share of the cores that it may use."""
-    machine = os.cpu_count() or 1
-    allowed, ranks = _allowed(0) or machine, local_ranks()
-    # A launcher that pins each rank has already divided the cores. torchrun passes on all it has.
-    inherited = "LOCAL_WORLD_SIZE" in os.environ and _allowed(os.getppid()) == allowed
-    share = allowed if allowed * ranks <= machine and not inherited else allowed / ranks
-    return max(round(min(share, _quota(root) / ranks)), 1)
+    allowed = allowed_cores() or os.cpu_count() or 1
+    share, ranks = float(allowed), 1
+    for level in _launches():
+        # The launcher's cores are divided, and not this process's: it may be pinned to its share.
+        ranks *= level.ranks
+        share = min(share, max(level.cores or 0, allowed) / ranks)
+    for group in _own_groups(root, "cpu"):
+        if (quota := _quota(group)) < math.inf:
+            share = min(share, quota / _ranks_in(group, ranks))
+    return max(round(share), 1)
 
 
 def local_ranks() -> int:
-    # Slurm writes "4(x2)" for two machines with four ranks each.
-    counts = (re.match(r"\d+", os.environ.get(name, "")) for name in _LOCAL_RANK_COUNTS)
-    return next((max(int(count[0]), 1) for count in counts if count), 1)
+    """How many processes of this job run on this machine."""
+    return math.prod(level.ranks for level in _launches())
 
 
 def free_memory(root: Path = Path("/")) -> int:
     """Bytes that the machine can give without swapping, within the control groups' limits."""
     physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     facts = _words(root / "proc/meminfo", f"MemAvailable: {physical // 2048}")
-    files = [group / "memory.max" for group in _own_groups(root)]
     limits = [
-        _words(file, "max")[0]
-        for file in (*files, root / "sys/fs/cgroup/memory/memory.limit_in_bytes")
+        _words(group / name, "max")[0]
+        for group in _own_groups(root, "memory")
+        for name in ("memory.max", "memory.limit_in_bytes")
     ]
     available = int(facts[facts.index("MemAvailable:") + 1]) * 1024
     return min([available, *(int(limit) for limit in limits if limit.isdigit())])
 
 
-def _allowed(process: int) -> int | None:
-    try:
-        return len(os.sched_getaffinity(process))
-    except (AttributeError, OSError):  # Not Linux, or the process is gone.
-        return None
+def _launches() -> list[LocalRanks]:
+    """From the inside out: each task of srun or mpiexec may start several ranks."""
+    job = torch_job() or launchers.launched_job()  # Asking JAX would start its devices.
+    cluster, outer = launchers.cluster_job(), launchers.cluster_ranks()
+    inner = launchers.stated_ranks(launchers.TORCHRUN[2])
+    # Scripts often copy the variables of srun or mpiexec into those of torchrun.
+    copied = cluster and job and cluster.world == job.world
+    if outer and copied and "TORCHELASTIC_RUN_ID" not in os.environ:
+        inner = None
+    elif inner is None and job and job.world > (cluster.world if cluster else 1):
+        inner = _unstated_ranks(job.world // (outer.ranks if outer else 1))
+    return [level for level in (inner, outer) if level and level.ranks > 1]
 
 
-def _own_groups(root: Path) -> list[Path]:
-    own = Path(_words(root / "proc/self/cgroup", "0::/")[-1].split(":")[-1].lstrip("/"))
-    return [root / "sys/fs/cgroup" / group for group in (own, *own.parents)]
+def _unstated_ranks(most: int) -> LocalRanks | None:
+    """For Lightning's launcher, torch.multiprocessing and ranks that are started by hand."""
+    cores = launchers.launcher_cores("RANK") if "RANK" in os.environ else None
+    # Lightning sets NODE_RANK, and takes this machine for the master unless it is told another.
+    master = os.environ.get("MASTER_ADDR", "localhost" * ("NODE_RANK" in os.environ))
+    if master in ("localhost", "::1") or master.startswith("127."):
+        return LocalRanks(most, cores)
+    if strategies := instances(*_LIGHTNING_STRATEGIES):
+        return LocalRanks(min(max(one.num_processes for one in strategies), most), None)
+    if parent := multiprocessing.parent_process():
+        with contextlib.suppress(psutil.Error):
+            # The last word tells them from multiprocessing's own helper processes.
+            own = psutil.Process()
+            alike = psutil.Process(own.ppid()).children()
+            count = sum(one.cmdline()[-1:] == own.cmdline()[-1:] for one in alike)
+            return LocalRanks(min(count, most), allowed_cores(parent.pid or 0))
+    return None
 
 
-def _quota(root: Path) -> float:
-    """The tightest CPU quota of this process's control groups, in cores."""
-    groups = root / "sys/fs/cgroup"
-    limits = [_words(group / "cpu.max", "max 1") for group in _own_groups(root)]
-    limits.append(
-        [_words(groups / f"cpu/cpu.cfs_{name}_us", "-1")[0] for name in ("quota", "period")]
-    )
-    return min(
-        (int(time) / int(period) for time, period in limits if time.isdigit()), default=math.inf
-    )
+def _own_groups(root: Path, controller: str) -> list[Path]:
+    """This process's control groups and those above them, of version 2 and of version 1."""
+    paths = {"": "", controller: ""}
+    for line in _words(root / "proc/self/cgroup", ""):
+        controllers, _, path = line.partition(":")[2].partition(":")
+        paths |= {name: path.lstrip("/") for name in controllers.split(",") if name in paths}
+    return [
+        root / "sys/fs/cgroup" / folder / group
+        for folder, path in paths.items()
+        for group in (Path(path), *Path(path).parents)
+    ]
+
+
+def _quota(group: Path) -> float:
+    """In cores."""
+    older = (_words(group / f"cpu.cfs_{name}_us", "-1")[0] for name in ("quota", "period"))
+    time, period = _words(group / "cpu.max", " ".join(older))
+    return int(time) / int(period) if time.isdigit() else math.inf
+
+
+def _ranks_in(group: Path, ranks: int) -> int:
+    """Each rank may have a control group of its own, as in a container for each."""
+    if ranks > 1:
+        with contextlib.suppress(OSError):
+            members = sum(len(_words(file, "")) for file in group.rglob("cgroup.procs"))
+            return min(members or ranks, ranks)
+    return ranks
 
 
 def _words(path: Path, default: str) -> list[str]:

@@ -2,88 +2,93 @@
 
 import os
 import sys
-from typing import Any, NamedTuple
+from typing import Any
 
 from feedline.arguments import several, whole
 from feedline.errors import ArgumentError
-
-# The variables for rank and world size, of torchrun, Open MPI, MPICH and Slurm. Launchers that run
-# inside others come first.
-_LAUNCHERS = (
-    ("RANK", "WORLD_SIZE"),
-    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
-    ("PMI_RANK", "PMI_SIZE"),
-    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
-    ("SLURM_PROCID", "SLURM_NTASKS"),
-)
-
-
-class Job(NamedTuple):
-    #: None where a launcher has told the size alone.
-    rank: int | None
-    world: int
-    told_by: str
+from feedline.run.launchers import Job, launched_job
+from feedline.run.meshes import data_parallel_shard
 
 
 def torch_group() -> Any:
     """torch.distributed, if the program has imported and initialised it."""
-    module = sys.modules.get("torch.distributed")
-    return module if module and module.is_available() and module.is_initialized() else None
+    return (
+        sys.modules["torch.distributed"] if _says("torch.distributed", "is_initialized") else None
+    )
 
 
-def jax_group() -> Any:
+def _jax_group() -> Any:
     """JAX, if the program has imported it and joined its processes."""
-    module = sys.modules.get("jax")
-    return module if module and module.distributed.is_initialized() else None
+    joined = _says("jax.distributed", "is_initialized") or jax_client() is not None
+    # On TPUs the processes find each other without jax.distributed.
+    started = _says("jax._src.xla_bridge", "backends_are_initialized")
+    jax = sys.modules.get("jax")
+    return jax if jax and (joined or (started and jax.process_count() > 1)) else None
+
+
+def jax_client() -> Any:
+    """Its connection to the job's coordinator. Older releases have no other way to tell of one."""
+    state = getattr(sys.modules.get("jax._src.distributed"), "global_state", None)
+    return getattr(state, "client", None)
+
+
+def _says(module: str, question: str) -> bool:
+    """The library may be of any version, or half imported, and the loader may not even use it."""
+    function = getattr(sys.modules.get(module), question, None)
+    return function is not None and function() is True
+
+
+def torch_job() -> Job | None:
+    group = torch_group()
+    return Job(group.get_rank(), group.get_world_size(), "torch.distributed") if group else None
+
+
+def _jax_job() -> Job | None:
+    return Job(jax.process_index(), jax.process_count(), "JAX") if (jax := _jax_group()) else None
 
 
 def find_job() -> Job | None:
-    if group := torch_group():
-        return Job(group.get_rank(), group.get_world_size(), "torch.distributed")
-    if jax := jax_group():
-        return Job(jax.process_index(), jax.process_count(), "JAX")
-    for rank, world in _LAUNCHERS:
-        # A batch script is one process, whatever number of tasks it has reserved.
-        in_batch_script = world == "SLURM_NTASKS" and "SLURM_JOB_ID" in os.environ
-        if (size := _variable(world)) and not in_batch_script:
-            return Job(_variable(rank), size, f"{rank} and {world}")
-    return None
-
-
-def _variable(name: str) -> int | None:
-    text = os.environ.get(name, "").strip()
-    return int(text) if text.isdecimal() else None
+    return torch_job() or _jax_job() or launched_job()
 
 
 class Shard:
-    """The loader's `shard` argument. A job is looked for at each use, until one is found."""
+    """The loader's `shard` argument. A process group overrules what a launcher said before."""
 
     def __init__(self, shard: Any) -> None:
         self.automatic = isinstance(shard, str) and shard == "auto"
         self._left_out = shard is None
         self._given = (0, 1) if self.automatic or shard is None or shard is False else _pair(shard)
-        # By process, as a forked child may have joined a job of its own.
+        # It outlasts the group. By process, as a forked child may have joined a job of its own.
         self._found: dict[int, tuple[int, int]] = {}
 
     def read(self) -> tuple[int, int]:
         """The rank and the world size."""
-        if found := self._found.get(os.getpid()):
-            return found
-        job = find_job() if self.automatic or self._left_out else None
-        if job is None or job.world == 1:
-            return self._given
-        if self._left_out:
+        if self._left_out and (job := find_job()) and job.world > 1:
             raise ArgumentError(
                 f"this process is one of {job.world} (by {job.told_by}), so the loader needs "
                 '`shard`: "auto" gives each rank its own share of every epoch, (rank, world) names '
                 "the share, and False gives this process all the data."
             )
-        if job.rank is None or job.rank >= job.world:
-            raise ArgumentError(
-                f'shard="auto" finds {job.world} processes by {job.told_by}, but no rank among '
-                "them. Use the loader once the process group exists, or pass shard=(rank, world)."
-            )
-        return self._found.setdefault(os.getpid(), (job.rank, job.world))
+        if not self.automatic:
+            return self._given
+        process = os.getpid()
+        if (group := torch_group()) and group.get_world_size() > 1:
+            self._found[process] = data_parallel_shard(group)
+        elif job := torch_job() or _jax_job():
+            self._found[process] = _share(job)
+        elif (job := launched_job()) and job.world > 1 and process not in self._found:
+            return self._found.setdefault(process, _share(job))
+        return self._found.get(process, self._given)
+
+
+def _share(job: Job) -> tuple[int, int]:
+    if job.rank is None or job.rank >= job.world:
+        raise ArgumentError(
+            f'shard="auto" finds {job.world} processes by {job.told_by}, but no rank among them. '
+            "Use the loader once the process group exists, or pass shard=(rank, world), or "
+            "shard=False if this process works alone."
+        )
+    return job.rank, job.world
 
 
 def _pair(shard: Any) -> tuple[int, int]:

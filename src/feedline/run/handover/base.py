@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from feedline.plan.planner import Plans
 from feedline.run.assemble import Batch, PerView
-from feedline.run.buffers import Bytes, aligned
+from feedline.run.buffers import BufferPool
 from feedline.run.maker import Made
 from feedline.run.order import Order
 
@@ -23,8 +23,9 @@ class Handover:
     def __init__(self, layout: str) -> None:
         self.layout = layout
 
-    def allocate(self, size: int) -> Bytes:
-        return aligned(size)
+    def pool(self, jobs: int, sizes: Sequence[int | None]) -> BufferPool:
+        """Memory for this many jobs, whose large arrays have these bytes, as far as is known."""
+        return BufferPool(jobs * len(sizes))
 
     def host_plans(self, plans: Plans) -> Plans:
         """The part of the plans that the workers run. The hand-over takes on the rest."""

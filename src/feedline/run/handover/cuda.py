@@ -2,8 +2,9 @@
 
 import contextlib
 import functools
+import weakref
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,8 +15,9 @@ from feedline.ops.values import Linear, Round
 from feedline.plan.defer import Scaling, defer_scaling
 from feedline.plan.planner import Plans
 from feedline.run.assemble import Batch
-from feedline.run.buffers import Bytes
+from feedline.run.buffers import BufferPool, Bytes
 from feedline.run.handover.base import Batches
+from feedline.run.handover.pinned import PinnedPool
 from feedline.run.handover.torch import TorchHandover
 from feedline.run.maker import Made
 
@@ -83,10 +85,13 @@ class CudaHandover(TorchHandover):
         self._gpu = gpu
         self._scaling: Scaling | None = None
         self._note = ""
+        self._pool: Callable[[], PinnedPool | None] = lambda: None
         self._constants: dict[bytes, Any] = {}
 
-    def allocate(self, size: int) -> Bytes:
-        return self._gpu.pinned(size)
+    def pool(self, jobs: int, sizes: Sequence[int | None]) -> BufferPool:
+        pool = PinnedPool(jobs, sizes, self._gpu.pinned)
+        self._pool = weakref.ref(pool)  # A closed loader gives its memory back.
+        return pool
 
     def host_plans(self, plans: Plans) -> Plans:
         plans, self._scaling, self._note = defer_scaling(plans)
@@ -97,12 +102,14 @@ class CudaHandover(TorchHandover):
 
     def deliver(self, batches: Batches, fields: Sequence[str] | None) -> Batches:
         self._gpu.open()
+        self._reserve()
         copies: deque[_Copy] = deque()
         ahead: deque[tuple[Made, Any]] = deque()
         with contextlib.closing(batches):
             try:
                 try:
                     for made in batches:
+                        self._reserve()
                         ahead.append(self._send(made, fields, copies))
                         if len(ahead) > 1:
                             yield self._publish(*ahead.popleft())
@@ -120,6 +127,10 @@ class CudaHandover(TorchHandover):
     def place(self, name: str, tensor: Any) -> Any:
         tensor = self._gpu.upload(tensor)
         return self._scaled(tensor, self._scaling) if name == "image" and self._scaling else tensor
+
+    def _reserve(self) -> None:
+        if pool := self._pool():
+            pool.reserve()
 
     def _send(
         self, made: Made, fields: Sequence[str] | None, copies: deque[_Copy]

@@ -1,0 +1,96 @@
+"""From a loader's batch to the arguments of a Hugging Face model's `forward`."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from feedline.adapters.batches import real_rows
+from feedline.errors import ArgumentError
+from feedline.run.assemble import PerView
+
+# The loader adds them. They are no fields of the data.
+_BOOKKEEPING = ("index", "valid")
+
+
+class _Example(dict[str, Any]):
+    """One sample for a collator. It holds the model's arguments, and gives any field if asked."""
+
+    fields: dict[str, Any]
+
+    def __missing__(self, name: str) -> Any:
+        return self.fields[name]
+
+
+@dataclass(frozen=True)
+class ModelInputs:
+    #: The argument that a field goes to, or None to leave it out.
+    names: Mapping[str, str | None]
+    names_are_default: bool
+    #: The arguments that the model takes by name.
+    arguments: set[str]
+    #: Fields go on even without such an argument, as under `remove_unused_columns=False`.
+    keeps_unused: bool
+    collator: Callable[[list[Any]], Any] | None
+
+    def __call__(self, batch: dict[str, Any]) -> Any:
+        batch = real_rows(batch)
+        sources = self._sources(batch)
+        if self.collator:
+            return self.collator(_examples(batch, sources))
+        for name in sources.values():
+            if not _is_tensors(batch[name]):
+                raise ArgumentError(
+                    f'the model takes "{name}", whose rows form no tensor: they differ in shape or '
+                    "are no numbers. Give the Trainer a data_collator that pads or encodes them, "
+                    f'or leave the field out with input_names={{..., "{name}": None}}.'
+                )
+        columns = {argument: batch[name] for argument, name in sources.items()}
+        return {to: list(one) if isinstance(one, PerView) else one for to, one in columns.items()}
+
+    def _sources(self, batch: dict[str, Any]) -> dict[str, str]:
+        """The field for each argument."""
+        # Data without labels can still be predicted.
+        if missing := {name for name, to in self.names.items() if to} - batch.keys() - {"label"}:
+            raise ArgumentError(f"input_names has {sorted(missing)}, but a batch has {list(batch)}")
+        renamed = {to: name for name, to in self.names.items() if to and name in batch}
+        if self.names_are_default:
+            # A field with the argument's name comes first, as does an argument with the field's.
+            renamed = {
+                to: name
+                for to, name in renamed.items()
+                if to not in batch and (to in self.arguments or name not in self.arguments)
+            }
+        spoken_for = {name for name, to in self.names.items() if not to or to in (*renamed, *batch)}
+        others = [name for name in batch if name not in spoken_for and self._takes(name, batch)]
+        return {name: name for name in others} | renamed
+
+    def _takes(self, name: str, batch: dict[str, Any]) -> bool:
+        if name in self.arguments:
+            return True
+        usable = self.collator is not None or _is_tensors(batch[name])
+        return self.keeps_unused and usable and name not in _BOOKKEEPING
+
+
+def _examples(batch: dict[str, Any], sources: dict[str, str]) -> list[_Example]:
+    examples = []
+    for row in range(len(batch["index"])):
+        fields = {name: _item(column, row) for name, column in batch.items()}
+        examples.append(_Example({argument: fields[name] for argument, name in sources.items()}))
+        examples[-1].fields = fields
+    return examples
+
+
+def _item(column: Any, row: int) -> Any:
+    if isinstance(column, PerView):
+        return [_item(view, row) for view in column]
+    item = column[row]
+    return (
+        torch.tensor(item) if isinstance(item, np.ndarray) and item.dtype.kind in "biuf" else item
+    )
+
+
+def _is_tensors(column: Any) -> bool:
+    return all(map(_is_tensors, column)) if isinstance(column, PerView) else torch.is_tensor(column)
