@@ -1,8 +1,14 @@
 """Every refusal is a FeedlineError, and also the built-in error that a caller would expect."""
 
+from feedline.redaction import without_url_secrets
+
 
 class FeedlineError(Exception):
     """The base of every error that feedline raises on purpose."""
+
+    def __init__(self, *args: object) -> None:
+        # Messages quote arguments and the cells of tables, any of which may be a signed URL.
+        super().__init__(*(without_url_secrets(a) if isinstance(a, str) else a for a in args))
 
 
 class ArgumentError(FeedlineError, ValueError, TypeError):

@@ -30,6 +30,8 @@ _SPOKESMEN = 4
 
 
 def has_image_suffix(name: str) -> bool:
+    if "?" in name and name.startswith(("http://", "https://")):  # A signed URL in a table.
+        name = name.partition("?")[0]
     _, dot, suffix = name.rpartition(".")
     return bool(dot) and suffix.lower() in _IMAGE_SUFFIXES
 

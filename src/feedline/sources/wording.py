@@ -8,6 +8,7 @@ from itertools import islice
 from typing import Any
 
 from feedline.errors import DataWarning
+from feedline.redaction import without_url_secrets
 
 
 def some(values: Collection[Any], limit: int = 8) -> str:
@@ -31,4 +32,4 @@ def warn(message: str) -> None:
     frame, level = inspect.currentframe(), 1
     while frame is not None and frame.f_code.co_filename.startswith(package):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, DataWarning, stacklevel=level)
+    warnings.warn(without_url_secrets(message), DataWarning, stacklevel=level)
