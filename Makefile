@@ -5,7 +5,7 @@ WITH_VENV := PATH="$(abspath $(BIN)):$$PATH"
 INPUTS := pyproject.toml CMakeLists.txt $(shell find native -name '*.cpp' -o -name '*.h')
 
 .PHONY: demo test test-native test-frameworks test-remote lint freeze bench accuracy clean
-.PHONY: test-portable test-install test-cluster test-threads fuzz
+.PHONY: test-portable test-install test-cluster test-threads test-floors fuzz
 
 demo: $(VENV)/installed
 	$(BIN)/feedline demo
@@ -23,6 +23,10 @@ test-remote: $(VENV)/extra-test-remote
 # Starts a Ray cluster of three nodes on loopback. Needs SeaweedFS too.
 test-cluster: $(VENV)/extra-test-cluster
 	$(BIN)/pytest -q tests/cluster
+
+# Some of the tests at the lowest allowed versions of the light libraries. Needs SeaweedFS too.
+test-floors: $(VENV)/extra-test-floors
+	$(WITH_VENV) tests/release/check_floors.sh
 
 # The C++ tests, without Python, under AddressSanitizer and UBSan.
 test-native: $(VENV)/installed

@@ -12,6 +12,7 @@ os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
     RAY_USAGE_STATS_ENABLED="0",
     NO_ALBUMENTATIONS_UPDATE="1",
+    YOLO_OFFLINE="1",
     TF_CPP_MIN_LOG_LEVEL="2",
 )
 

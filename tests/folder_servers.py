@@ -1,8 +1,12 @@
 """Servers on loopback that show a folder as a web site, as GCS and as the Hugging Face Hub."""
 
+import gzip
 import hashlib
+import http.client
 import json
 import re
+import select
+import socket
 import threading
 from html import escape
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -12,14 +16,22 @@ PAGE = 1000
 
 
 class FolderServer(ThreadingHTTPServer):
-    """`allows(request)` decides who is served, and `missing` is the status for absent files."""
+    """`allows(request)` decides who is served, and `missing` is the status for absent files.
+
+    `instead(request)` may give another reply: a status, a body and headers. `heard` has the text of
+    each request with its headers. Files whose names `encoded` matches are served gzipped.
+    """
 
     request_queue_size = 256
 
-    def __init__(self, root, handler):
+    def __init__(self, root, handler, tls=None):
         super().__init__(("127.0.0.1", 0), handler)
-        self.root, self.url, self.requests = root, f"http://127.0.0.1:{self.server_port}", []
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
+        self.root, self.requests, self.heard = root, [], []
         self.lists, self.ranges, self.missing, self.allows = True, True, 404, lambda request: True
+        self.instead, self.encoded = lambda request: None, "^$"
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
     def __exit__(self, *error):
@@ -38,10 +50,13 @@ class Web(BaseHTTPRequestHandler):
 
     def do_GET(self):
         self.server.requests.append(self.path)
+        self.server.heard.append(f"{self.requestline}\n{self.headers}")
         target = urlsplit(self.path)
         self.query = {key: values[0] for key, values in parse_qs(target.query).items()}
         self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        if self.server.allows(self):
+        if other := self.server.instead(self):
+            self.reply(*other)
+        elif self.server.allows(self):
             self.answer(target.path)
         else:
             self.reply(403, b"{}")
@@ -60,8 +75,20 @@ class Web(BaseHTTPRequestHandler):
     def send_file(self, path):
         if not path.is_file():
             return self.reply(self.server.missing, b"{}")
-        data, span = path.read_bytes(), re.match(r"bytes=(\d+)-(\d+)", self.headers["Range"] or "")
-        headers = {"ETag": f'"{version(path)}"', "X-Goog-Generation": path.stat().st_mtime_ns}
+        data, headers = path.read_bytes(), self.validators(path)
+        if re.search(self.server.encoded, path.name):
+            return self.send_encoded(data, headers)
+        self.send_range(data, headers)
+
+    def validators(self, path):
+        return {"ETag": f'"{version(path)}"', "X-Goog-Generation": path.stat().st_mtime_ns}
+
+    def send_encoded(self, data, headers):
+        """Whatever the client accepts. Ranges count compressed bytes."""
+        self.send_range(packed(data), headers | {"Content-Encoding": "gzip"})
+
+    def send_range(self, data, headers):
+        span = re.match(r"bytes=(\d+)-(\d+)", self.headers["Range"] or "")
         if not (span and self.server.ranges):
             return self.reply(200, data, headers)
         start, end = int(span[1]), min(int(span[2]) + 1, len(data))
@@ -73,17 +100,36 @@ class Web(BaseHTTPRequestHandler):
         if not isinstance(body, bytes):
             body, headers["Content-Type"] = json.dumps(body).encode(), "application/json"
         self.send_response(status)
-        for name, value in (headers | {"Content-Length": len(body)}).items():
+        if headers.get("Transfer-Encoding") == "chunked":
+            body = b"%x\r\n%b\r\n0\r\n\r\n" % (len(body), body)
+        else:
+            headers.setdefault("Content-Length", len(body))
+        for name, value in headers.items():
             self.send_header(name, str(value))
         self.end_headers()
         self.wfile.write(body * (self.command != "HEAD"))
+
+
+def packed(data):
+    return gzip.compress(data, mtime=0)
 
 
 def version(path):
     return hashlib.sha1(path.read_bytes()).hexdigest()
 
 
-class Gcs(Web):
+class Transcoding(Web):
+    """Serves gzipped objects as Cloud Storage's page on transcoding describes it."""
+
+    def send_encoded(self, data, headers):
+        headers = headers | {"X-Goog-Stored-Content-Encoding": "gzip"}
+        if "gzip" in self.headers.get("Accept-Encoding", ""):
+            super().send_encoded(data, headers)
+        else:  # Unpacked, whole whatever the range, and of no stated length.
+            self.reply(200, data, headers | {"Transfer-Encoding": "chunked"})
+
+
+class Gcs(Transcoding):
     """The JSON API, in which the folder is the bucket "data"."""
 
     def answer(self, target):
@@ -134,13 +180,16 @@ class Gcs(Web):
         self.reply(200, reply | ({"nextPageToken": str(end)} if end < len(rests) else {}))
 
     def described(self, path):
-        return {
+        facts = {
             "kind": "storage#object",
             "bucket": "data",
             "name": str(path.relative_to(self.server.root)),
             "size": str(path.stat().st_size),
             "generation": str(path.stat().st_mtime_ns),
         }
+        if re.search(self.server.encoded, path.name):
+            facts |= {"size": str(len(packed(path.read_bytes()))), "contentEncoding": "gzip"}
+        return facts
 
 
 class Hub(Web):
@@ -169,3 +218,43 @@ class Hub(Web):
         if path.is_dir():
             return {"type": "directory", "path": name, "oid": "0" * 40}
         return {"type": "file", "path": name, "oid": version(path), "size": path.stat().st_size}
+
+
+class HubWithCdn(Hub):
+    """Sends downloads on to `server.cdn`, with a link that is signed with `server.signature`."""
+
+    def send_file(self, path):
+        if not path.is_file():
+            return super().send_file(path)
+        name = quote(str(path.relative_to(self.server.root)))
+        link = f"{self.server.cdn.url}/{name}?Signature={self.server.signature}"
+        facts = {"X-Linked-Etag": f'"{version(path)}"', "X-Linked-Size": path.stat().st_size}
+        self.reply(302, b"Found", {"Location": link} | facts)
+
+
+class Cdn(Web):
+    def validators(self, path):
+        return {"ETag": '"not-what-the-hub-lists"'}
+
+
+class ForwardProxy(Web):
+    """What HTTP_PROXY and HTTPS_PROXY name. It reaches only the ports of this machine."""
+
+    def answer(self, target):
+        url = urlsplit(self.path)
+        link = http.client.HTTPConnection("127.0.0.1", url.port)
+        link.request(self.command, self.path.split(url.netloc, 1)[1], self.body, self.headers)
+        with link.getresponse() as reply:
+            self.reply(reply.status, reply.read(), dict(reply.headers))
+        link.close()
+
+    def do_CONNECT(self):
+        self.server.heard.append(f"{self.requestline}\n{self.headers}")
+        self.close_connection = True
+        with socket.create_connection(("127.0.0.1", self.path.rpartition(":")[2])) as server:
+            self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
+            other = {server: self.connection, self.connection: server}
+            while ready := select.select(list(other), [], [], 5)[0]:
+                if not (data := ready[0].recv(1 << 16)):
+                    return
+                other[ready[0]].sendall(data)

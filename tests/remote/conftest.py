@@ -1,8 +1,10 @@
 import itertools
+import os
 import socket
 
 import pytest
 from folder_servers import FolderServer, Gcs, Hub, Web
+from login_servers import FtpServer, SftpServer
 from servers import Proxy, S3Server, find_weed
 from shard_data import write_shards
 
@@ -15,15 +17,27 @@ _numbers = itertools.count()
 @pytest.fixture(autouse=True)
 def only_loopback(monkeypatch):
     """Stops a client library that falls back to its default host, before it gets there."""
-    look_up, others = socket.getaddrinfo, []
+    look_up, connect, others = socket.getaddrinfo, socket.socket.connect, []
 
-    def guarded(host, *arguments, **options):
-        if host not in ("127.0.0.1", "localhost"):
+    def require_loopback(host):
+        if host not in ("127.0.0.1", "localhost", "::1"):
             others.append(host)
             raise RuntimeError(f"tests stay on loopback, and {host} is not")
+
+    def guarded_look_up(host, *arguments, **options):
+        require_loopback(host)
         return look_up(host, *arguments, **options)
 
-    monkeypatch.setattr(socket, "getaddrinfo", guarded)
+    def guarded_connect(link, address):
+        """aiohttp looks up no host that is written as numbers."""
+        if link.type == socket.SOCK_STREAM and isinstance(address, tuple):
+            require_loopback(address[0])
+        return connect(link, address)
+
+    monkeypatch.setattr(socket, "getaddrinfo", guarded_look_up)
+    monkeypatch.setattr(socket.socket, "connect", guarded_connect)
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
     yield
     assert not others
 
@@ -72,7 +86,8 @@ def gcs(tmp_path, monkeypatch):
     """`tmp_path` as gs://data."""
     with FolderServer(tmp_path, Gcs) as server:
         monkeypatch.setenv("STORAGE_EMULATOR_HOST", server.url)
-        monkeypatch.setenv("GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT", "false")  # That needs gRPC.
+        # Its default class, which asks nothing by gRPC of an endpoint without TLS.
+        monkeypatch.delenv("GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT", raising=False)
         server.options = {"token": "anon", "endpoint_url": server.url}
         yield server
 
@@ -80,7 +95,7 @@ def gcs(tmp_path, monkeypatch):
 @pytest.fixture
 def hub(tmp_path, monkeypatch):
     """`tmp_path` as hf://datasets/owner/data."""
-    from huggingface_hub import constants
+    from huggingface_hub import close_session, constants
 
     with FolderServer(tmp_path, Hub) as server:
         # The library keeps its host in both. Files are read through the second.
@@ -89,6 +104,23 @@ def hub(tmp_path, monkeypatch):
         monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
         monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
         server.options = {"token": False, "endpoint": server.url}
+        yield server
+    close_session()  # It has read this test's proxy variables.
+
+
+@pytest.fixture
+def ftp(tmp_path):
+    """`tmp_path` at `ftp.url`, which holds the login."""
+    with FtpServer(tmp_path) as server:
+        yield server
+
+
+@pytest.fixture
+def sftp(tmp_path, tmp_path_factory, monkeypatch):
+    """The same. The user has no keys, and knows no hosts."""
+    monkeypatch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
+    monkeypatch.delenv("SSH_AUTH_SOCK", raising=False)
+    with SftpServer(tmp_path) as server:
         yield server
 
 

@@ -126,6 +126,8 @@ def test_every_command(s3, prefix, signed, tmp_path, cache_folder):
             "--csv",
             str(out / "a.csv"),
         ],
+        ["profile", signed("photos"), *brief, "--html", str(out / "b.html")],
+        ["prepare", signed("photos"), "--to", str(out / "store")],
         ["prepare", url, *named, "--to", f"{prefix}/store"],
     ):
         result = CliRunner().invoke(app, [*words, "--json"], catch_exceptions=False)

@@ -15,6 +15,8 @@ import urllib.request
 import fsspec
 import numpy as np
 import pytest
+from folder_servers import Transcoding, packed
+from login_servers import backdate
 from record_files import (
     labelled,
     outcomes,
@@ -154,6 +156,7 @@ def publish(request, tmp_path, prefix):
 
     def publish(kind):
         fixture, root = request.getfixturevalue, tmp_path / "set"
+        backdate(root)
         if kind == "s3":
             return fixture("s3").put(root, prefix), fixture("proxy").options
         if kind == "memory":
@@ -168,6 +171,8 @@ def publish(request, tmp_path, prefix):
             "http": lambda: (fixture("web").url + "/set", None),
             "gs": lambda: ("gs://data/set", fixture("gcs").options),
             "hf": lambda: ("hf://datasets/owner/data/set", fixture("hub").options),
+            "ftp": lambda: (fixture("ftp").url + "/set", None),
+            "sftp": lambda: (fixture("sftp").url + "/set", None),
         }[kind]()
 
     return publish
@@ -202,10 +207,30 @@ def test_every_format(case, kind, publish, tmp_path):
     compare(case, kind, publish, tmp_path / "set")
 
 
-@pytest.mark.parametrize("kind", ["gs", "hf", "memory", "file"])
+@pytest.mark.parametrize("kind", ["gs", "hf", "ftp", "sftp", "memory", "file"])
 @pytest.mark.parametrize("case", ["folder", "odd names", "braces", "parquet", "tfds", "store"])
 def test_every_storage(case, kind, publish, tmp_path):
     compare(case, kind, publish, tmp_path / "set")
+
+
+@pytest.mark.parametrize("kind", ["s3", "gs", "http", "gs over http"])
+@pytest.mark.parametrize("case", ["folder", "braces", "compressed", "parquet", "store", "csv"])
+def test_objects_stored_with_a_gzip_encoding(case, kind, publish, tmp_path, request, cache_folder):
+    def publish_encoded(kind):
+        server = request.getfixturevalue({"s3": "s3", "gs": "gcs"}.get(kind, "web"))
+        url, options = publish(kind.split()[-1])
+        server.encoded = "."
+        if kind == "gs over http":
+            server.RequestHandlerClass = Transcoding
+        for name in server.fs.find(url) if kind == "s3" else ():
+            server.fs.pipe_file(name, packed(server.fs.cat_file(name)), ContentEncoding="gzip")
+        return url, options
+
+    if (case, kind) == ("store", "s3"):  # It checks the listed sizes before it reads a shard.
+        with pytest.raises(fl.errors.FormatError, match="bytes, not"):
+            compare(case, kind, publish_encoded, tmp_path / "set")
+    else:
+        compare(case, kind, publish_encoded, tmp_path / "set")
 
 
 @pytest.mark.parametrize("missing", [404, 403])
@@ -447,12 +472,12 @@ def test_libraries_are_imported_when_needed(tmp_path):
 import sys, feedline as fl
 fl.open({str(tmp_path)!r}, "train")[0]
 assert not {{"fsspec", "aiohttp"}} & set(sys.modules)
-sys.modules.update(s3fs=None, gcsfs=None, aiohttp=None, huggingface_hub=None)
-for scheme in ("s3", "gs", "http", "hf"):
+sys.modules.update(s3fs=None, gcsfs=None, aiohttp=None, huggingface_hub=None, paramiko=None)
+for scheme in ("s3", "gs", "http", "hf", "sftp"):
     try:
         fl.open(scheme + "://127.0.0.1/a/b")
     except fl.errors.MissingExtraError as error:
         print(str(error).split()[-1])
 """
     printed = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert printed == [f"'feedline[{extra}]'" for extra in ("s3", "gcs", "http", "hf")]
+    assert printed == [f"'feedline[{extra}]'" for extra in ("s3", "gcs", "http", "hf", "sftp")]

@@ -54,13 +54,6 @@ def test_split_folders_and_lists_of_folders(tmp_path):
     assert labels(fl.open([tmp_path / "valid", tmp_path / "train"])) == [5, 0, 1]
 
 
-def test_a_missing_shard_is_refused_with_the_call_that_opens_the_others(tmp_path):
-    write_tfrecord(tmp_path / "a[1]" / "train-00001-of-00003", labelled(1))
-    with pytest.raises(FormatError, match="only 1 of the 3 shards") as caught:
-        fl.open(tmp_path / "a[1]")
-    assert labels(eval(str(caught.value).rpartition(" with ")[2].rstrip("."))) == [0]
-
-
 def test_compression_is_told_from_content_file_by_file(tmp_path):
     def in_two_members(data):
         return gzip.compress(data[:900]) + gzip.compress(data[900:]) + bytes(50)

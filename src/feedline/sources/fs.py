@@ -9,11 +9,14 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, TypeVar
+from urllib.parse import unquote
 
+from feedline.errors import ArgumentError
 from feedline.progress import progress
 from feedline.sources.urls.globs import matches
 from feedline.sources.urls.reading import open_url
 from feedline.sources.urls.site import Url, UrlEntry
+from feedline.storage.credentials import Address, scheme_of
 from feedline.storage.traffic import StoragePool
 
 T = TypeVar("T")
@@ -35,14 +38,21 @@ def join(folder: str, *names: str) -> str:
 
 
 def resolve(folder: str, relative: str) -> str:
-    """The absolute path of something that a user wrote, which may hold "." and ".."."""
-    if isinstance(folder, Url):
-        root = folder.site.root
-        if relative.startswith(f"{root}/"):
-            return folder.site.url(relative)
-        inner = os.path.normpath(os.path.join(folder[len(root) :] or "/", relative))
-        return folder.site.url(root + inner.rstrip("/"))
-    return os.path.abspath(os.path.join(folder, relative))
+    """The absolute path of something that a user wrote, which may hold "." and "..".
+
+    Only a whole URL leads out of the folder's host, bucket or repository.
+    """
+    if not isinstance(folder, Url):
+        return os.path.abspath(os.path.join(folder, relative))
+    site = folder.site
+    if scheme_of(relative) == site.remote.scheme:
+        url, login, query = Address.of(relative)
+        if login or query:
+            raise ArgumentError(f"{url} cannot have a password or a query here")
+        return site.url(unquote(url, errors="surrogateescape") if site.is_web else url)
+    top = site.top(folder)
+    inner = os.path.normpath(os.path.join(folder[len(top) :] or "/", relative))
+    return site.url(f"{top}/{inner.lstrip('/')}".rstrip("/"))
 
 
 def absolute(path: str) -> str:
@@ -57,9 +67,10 @@ def common_folder(paths: Sequence[str]) -> str:
     """The deepest folder that holds them all."""
     if not paths:
         return os.sep
-    start = len(paths[0].site.root) if isinstance(paths[0], Url) else 0
-    folders = {path.rpartition("/")[0][start:] or "/" for path in paths}
-    return resolve(paths[0], os.path.commonpath(list(folders)))
+    root = paths[0].site.root if isinstance(paths[0], Url) else ""
+    folders = {path.rpartition("/")[0][len(root) :] or "/" for path in paths}
+    common = os.path.commonpath(list(folders))
+    return restored(root + common.rstrip("/"), paths[0]) if root else os.path.abspath(common)
 
 
 def restored(text: str, like: str) -> str:

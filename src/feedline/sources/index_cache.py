@@ -58,7 +58,7 @@ def cached_index(kind: str, key: list[Any], build: Callable[[Watch], Index]) -> 
     carries a version of its own ("listing-1"). One process builds while the others wait. Where the
     cache folder cannot be written, the index lives in memory.
     """
-    like = next(iter(key[0]), "") if isinstance(key[0], list) else key[0]
+    like = key[0] if isinstance(key[0], list) else [key[0]]
     path = section(cache_folder(), "indexes") / f"{kind}-{digest(key)}"
     if found := _load(path, like):
         return found
@@ -144,7 +144,7 @@ def _write(file: IO[bytes], index: Index, stamps: dict[str, list[int]]) -> None:
     file.write(start.to_bytes(8, "little"))
 
 
-def _load(path: Path, like: str) -> Index | None:
+def _load(path: Path, like: list[str]) -> Index | None:
     """None where the file is missing, damaged, of another version or stale."""
     try:
         memory = index_bytes(path).data
@@ -152,7 +152,8 @@ def _load(path: Path, like: str) -> Index | None:
             return None
         contents = json.loads(bytes(memory[int.from_bytes(memory[-8:], "little") : -8]))
         stamps = contents["stamps"].items()
-        if any(fs.stamp(fs.restored(watched, like)) != then for watched, then in stamps):
+        own = {each: each for each in like}  # These URLs know the versions that were opened.
+        if any(fs.stamp(own.get(p) or fs.restored(p, like[0])) != then for p, then in stamps):
             return None
 
         def get(place: list[Any]) -> NDArray[Any]:

@@ -1,8 +1,7 @@
 """Reading whole objects, or ranges of them, into a worker's arena."""
 
 import hashlib
-import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -20,7 +19,7 @@ from feedline.storage.disk_cache import Holding
 from feedline.storage.disk_space import DiskCache
 from feedline.storage.ranges import Access, Need, Ranges
 from feedline.storage.reading import read_into
-from feedline.storage.remote import Entry, Remote
+from feedline.storage.remote import Entry, Remote, UnexpectedEncoding
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,8 +29,8 @@ class ObjectTable(FileTable):
     root: Url
     sizes: Indices
     versions: Texts
-    #: Stands in for a version where there is none, so that no later run trusts what this caches.
-    nonce: bytes = field(default_factory=lambda: os.urandom(8))
+    #: Those that are read from a local copy. See `Entry.needs_copy`.
+    copied: NDArray[np.bool_]
 
     @classmethod
     def listed(cls, root: Url, names: Texts) -> "ObjectTable":
@@ -39,11 +38,13 @@ class ObjectTable(FileTable):
         fs.expect_files(urls)
         entries = [url.required() for url in urls]
         sizes = np.array([entry.size for entry in entries], np.int64)
-        return cls(root, names, sizes, Texts.pack(entry.version for entry in entries))
+        copied = np.array([entry.needs_copy for entry in entries], bool)
+        return cls(root, names, sizes, Texts.pack(entry.version for entry in entries), copied)
 
     def entry(self, file: int) -> Entry:
         address = self.root.site.address(f"{self.root}/{self.names[file]}")
-        return Entry(address, int(self.sizes[file]), self.versions[file])
+        size, version = int(self.sizes[file]), self.versions[file]
+        return Entry(address, size, version, needs_copy=bool(self.copied[file]))
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "on_disk"}
@@ -59,6 +60,9 @@ class ObjectTable(FileTable):
 
     @property
     def accesses(self) -> tuple[Access, ...]:
+        if self.copied.all():
+            where = cache_folder_for(self.root)
+            return (Access(f"{self.root}: not served in parts, so copied to {where}", True),)
         kept, cache = "with no disk cache", self._cache
         if cache:
             limit = "half of the free space" if cache.budget is None else shown(cache.budget)
@@ -67,9 +71,24 @@ class ObjectTable(FileTable):
         return (Access(f"{self.root}: {how}", cache is not None),)
 
     def read_whole(self, files: Indices, arena: Arena) -> Read:
-        return self.read_ranges(files, np.zeros_like(files), self.sizes[files], arena)
+        files = self._alike(files)
+        if not self.copied[files].any():
+            try:
+                return self._request(files, np.zeros_like(files), self.sizes[files], arena)
+            except UnexpectedEncoding:  # Opening read none of these files, so it could not tell.
+                self.copied[files] = True
+        copies, numbers = self._copies(files)
+        return copies.read_whole(numbers, arena)
 
     def read_ranges(self, files: Indices, offsets: Indices, lengths: Indices, arena: Arena) -> Read:
+        files = self._alike(files)
+        offsets, lengths = offsets[: len(files)], lengths[: len(files)]
+        if not self.copied[files].any():
+            return self._request(files, offsets, lengths, arena)
+        copies, numbers = self._copies(files)
+        return copies.read_ranges(numbers, offsets, lengths, arena)
+
+    def _request(self, files: Indices, offsets: Indices, lengths: Indices, arena: Arena) -> Read:
         ranges = Ranges(self, files, offsets, lengths)
         bad = self._unreadable(ranges)
         ends = np.where(bad, 0, lengths).cumsum()
@@ -88,14 +107,14 @@ class ObjectTable(FileTable):
 
     def needs_ranges(self, files: Indices, offsets: Indices, lengths: Indices) -> list[Need]:
         ranges = Ranges(self, files, offsets, lengths)
-        return [ranges.take(~self._unreadable(ranges) & (lengths > 0))]
+        return [ranges.take(~self._unreadable(ranges) & (lengths > 0) & ~self.copied[files])]
 
     def stamps(self, files: Indices) -> Stamps:
         """A hash of each object's place, size and version when it was listed. Never zero."""
         stamps = self._stamps
         for file in np.unique(files[stamps[files] == 0]).tolist():
-            url, size, version, _ = self.entry(file)
-            facts = ascii((self.remote.endpoint, url, size, version or self.nonce)).encode()
+            url, size, version, *_ = self.entry(file)
+            facts = ascii((self.remote.endpoint, url, size, version)).encode()
             stamps[file] = int.from_bytes(hashlib.blake2b(facts, digest_size=8).digest()) | 1
         return stamps[files]
 
@@ -108,6 +127,20 @@ class ObjectTable(FileTable):
     @cached_property
     def _stamps(self) -> Stamps:
         return np.zeros(len(self), np.uint64)
+
+    def _alike(self, files: Indices) -> Indices:
+        """The first files, as far as all or none of them are read from a copy."""
+        changes = np.flatnonzero(np.diff(self.copied[files]))
+        return files[: changes[0] + 1] if len(changes) else files
+
+    def _copies(self, files: Indices) -> tuple[FileTable, Indices]:
+        """A table of these files' copies, and each one's number in it."""
+        distinct, numbers = np.unique(files, return_inverse=True)
+        urls = (
+            Url(self.path(file), self.root.site, self.entry(file)._replace(needs_copy=True))
+            for file in distinct.tolist()
+        )
+        return FileTable.of(str(url.local_copy()) for url in urls), numbers
 
     def _unreadable(self, ranges: Ranges) -> NDArray[np.bool_]:
         most = np.minimum(self.sizes[ranges.files] - ranges.starts, file_reader.MAX_SAMPLE_BYTES)

@@ -2,7 +2,7 @@
 
 import importlib
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, cast
 
@@ -28,6 +28,7 @@ from feedline.sources.urls.typed import (
     shown,
 )
 from feedline.sources.wording import some
+from feedline.storage.remote import UnexpectedEncoding
 
 PathArgument = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
@@ -102,7 +103,8 @@ def open(
     where = shown(patterns[0] if fs.is_url(patterns[0]) else typed[0]) + more
     extras = () if extra is None else several(extra)
     given = dict(options, name=name, image=image, label=label, mask=mask, extra=extras or None)
-    try:
+
+    def opened() -> Dataset:
         _notice_unlisted_folder(patterns[0], name)
         request = Request(
             where,
@@ -123,6 +125,9 @@ def open(
         if chosen != "store":  # Its manifest names all that belongs to it.
             source.folders = _folders(request if split else given_request)
         return Dataset(source, chosen)
+
+    try:
+        return _learning_encodings(opened)
     except FeedlineError:
         raise
     except OSError as error:
@@ -138,6 +143,18 @@ def _folders(request: Request) -> tuple[str, ...]:
     if request.split and request.split in request.children.folders:
         return (str(fs.join(request.paths[0], request.split)),)
     return tuple(str(p) for p in request.paths if not has_image_suffix(p) and fs.is_dir(p))
+
+
+def _learning_encodings(opened: Callable[[], Dataset]) -> Dataset:
+    """Starts again after each kind of object that only a read shows to be compressed."""
+    suffixes = set()
+    while True:
+        try:
+            return opened()
+        except UnexpectedEncoding as error:
+            if error.suffix in suffixes:
+                raise
+            suffixes.add(error.suffix)
 
 
 def _patterns(path: PathArgument | None) -> list[str]:

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Collection, Sequence
 
 from feedline.errors import SplitError
@@ -14,6 +15,9 @@ _KINDS = {
     **dict.fromkeys(["test", "testing"], "test"),
     "trainval": "trainval",
 }
+_SHARD = re.compile(r"(.+?)(?:\.(?:tfrecords?|(?:array_)?record|parquet))?[-_]\d+-of-\d+(?:\D.*)?")
+# The Hugging Face Hub takes all that precedes such numbers for the name of a split.
+_HUB_SHARD = re.compile(r"\w+(\.\w+)*-\d{5}-of-\d{5}.*\..+")
 
 
 def split_word(name: str) -> str | None:
@@ -71,14 +75,30 @@ def files_of_split(where: str, files: Sequence[str], wanted: str | None) -> list
     """
     groups: dict[str, list[str]] = {}
     common = fs.common_folder(files)
+    parent = os.path.basename(common)
+    of_shards = _splits_of_shards([os.path.basename(file) for file in files])
     for file in files:
         *folders, name = file[len(common) :].split(os.sep)
-        word = next((folder.lower() for folder in folders if is_plain_split_name(folder)), None)
-        word = word or split_word(name)
-        if word is None and is_plain_split_name(parent := os.path.basename(common)):
-            word = parent.lower()
-        groups.setdefault(word or "other", []).append(file)
-    if set(groups) <= {"other"}:
+        split = next((folder.lower() for folder in folders if is_plain_split_name(folder)), None)
+        if split is None and is_plain_split_name(parent) and not split_word(name):
+            split = parent.lower()
+        split = split or of_shards.get(name) or split_word(name)
+        groups.setdefault(split or "other", []).append(file)
+    named = groups.keys() - {"other"}
+    if len(named) <= 1 and wanted not in of_shards.values() and not any(map(split_word, named)):
         refuse_split(where, wanted)
         return list(files)
     return groups[choose_split(where, sorted(groups), wanted)]
+
+
+def _splits_of_shards(names: Sequence[str]) -> dict[str, str]:
+    """Each set of shards numbered "-00000-of-00008" is a split, so "train_extra" is not "train"."""
+    sets = {name: found[1] for name in names if (found := _SHARD.fullmatch(name))}
+    words = {title: split_word(title) for title in set(sets.values())}
+    uses = Counter(words.values())
+    # Outside the Hub, "coco_train.record-00000-of-00008" goes by its word if no other set has it.
+    short = {title: word for title, word in words.items() if word and uses[word] == 1}
+    return {
+        name: title if _HUB_SHARD.fullmatch(name) else short.get(title, title)
+        for name, title in sets.items()
+    }

@@ -10,7 +10,9 @@ from feedline.sources import fs
 from feedline.sources.index_cache import Watch
 from feedline.sources.listing import children, has_image_suffix
 from feedline.sources.table_text import Table, plain
+from feedline.sources.urls.typed import shown
 from feedline.sources.wording import some
+from feedline.storage.credentials import Address, scheme_of
 
 IMAGE_TITLES = (
     *("imagepath", "imgpath", "filepath", "filepaths", "path", "imagefile", "filename", "file"),
@@ -40,6 +42,7 @@ def image_column(table: Table) -> str:
 def file_paths(table: Table, template: str, watch: Watch) -> list[str | None]:
     """The absolute path of each row's file, or None where there is none."""
     folder, names = fs.parent(table.path), row_names(table, template)
+    _require_reachable(table, names)
     watch(folder)
     watched: set[str] = set()
 
@@ -70,6 +73,23 @@ def file_paths(table: Table, template: str, watch: Watch) -> list[str | None]:
     if fs.is_url(folder):
         fs.expect_files([fs.resolve(bases[0], name) for name in names])
     return [find(bases[0], name) for name in names]
+
+
+def _require_reachable(table: Table, names: list[str]) -> None:
+    """An index holds names on one kind of storage, and never a credential."""
+    for row, name in enumerate(names):
+        if "://" not in name or not (scheme := scheme_of(name)):
+            continue
+        if Address.of(name).whole() != Address.of(name).url:
+            cause = "has a password or a query"
+        elif scheme != scheme_of(table.path):
+            cause = "lies on another kind of storage than the table"
+        else:
+            continue
+        raise FormatError(
+            f"{table.place(row)}: the URL {shown(name)!r} {cause}. Read the table yourself, and "
+            "pass its columns as lists: fl.open(urls, label=labels)."
+        )
 
 
 def row_names(table: Table, template: str) -> list[str]:

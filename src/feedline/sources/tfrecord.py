@@ -19,6 +19,7 @@ _FINDER = ShardFinder(
         re.IGNORECASE,
     ),
     partial(starts_as, Framing.TFRECORD),
+    may_be_empty=True,
 )
 
 

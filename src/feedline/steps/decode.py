@@ -11,7 +11,7 @@ from feedline.spec import Spec
 from feedline.steps.step import Params, Refusal, Step
 
 #: The defaults under which stores and loader states of format version 1 may have been written.
-FIRST_DEFAULTS = {"exif": False, "background": None}
+FIRST_DEFAULTS: dict[str, Any] = {"exif": False, "background": None}
 
 
 @dataclass(frozen=True)

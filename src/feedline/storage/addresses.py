@@ -5,11 +5,13 @@ from collections.abc import Container
 from urllib.parse import quote
 
 from feedline.storage.credentials import Address
+from feedline.storage.origins import names_a_server, origin_of
 
 
 class AddressBook:
     def __init__(self) -> None:
         self._addresses: dict[str, Address] = {}
+        self._first_at: dict[str, Address] = {}
 
     @property
     def logins(self) -> list[list[str]]:
@@ -23,15 +25,20 @@ class AddressBook:
         while self._addresses.get(name, address) != address:  # Only their queries tell them apart.
             name = f"{plain}#{len(self._addresses):06}"
         self._addresses[name] = address
+        self._first_at.setdefault(_server(plain), address)
         return name
 
     def find(self, url: str) -> Address:
-        """What lies in an adopted folder takes that folder's credentials, or else its host's."""
+        """What lies in an adopted folder takes that folder's credentials, or else its server's."""
         addresses = self._addresses
         if folder := nearest(url, addresses):
             return addresses[folder]._replace(url=addresses[folder].url + url[len(folder) :])
-        neighbour = next((each for each in addresses if host_of(each) == host_of(url)), None)
-        return addresses[neighbour]._replace(url=url) if neighbour else Address(url)
+        neighbour = self._first_at.get(_server(url))
+        return neighbour._replace(url=url) if neighbour else Address(url)
+
+
+def _server(url: str) -> str:
+    return origin_of(url) if names_a_server(url) else host_of(url)
 
 
 def nearest(url: str, among: Container[str]) -> str:

@@ -6,11 +6,13 @@ import weakref
 from typing import Any
 
 from feedline.storage.addresses import AddressBook
-from feedline.storage.clients.base import Client
+from feedline.storage.clients.base import Client, FsspecClient
+from feedline.storage.clients.pooled import PooledClient, login_options
 from feedline.storage.credentials import Address, kind_of, scheme_of
+from feedline.storage.origins import by_origin
 
 #: For each kind of storage that has a client of its own, the extra that installs its library.
-EXTRAS = {"s3": "s3", "gs": "gcs", "https": "http", "hf": "hf"}
+EXTRAS = {"s3": "s3", "gs": "gcs", "https": "http", "hf": "hf", "sftp": "sftp"}
 
 
 def new_client(first: Address, options: dict[str, Any], addresses: AddressBook) -> Client:
@@ -29,12 +31,21 @@ def new_client(first: Address, options: dict[str, Any], addresses: AddressBook) 
         case "https":
             from feedline.storage.clients.web import WebClient
 
-            return WebClient(file_system, options, addresses.find)
+            return WebClient(by_origin(options, first.url), addresses.find)
         case "hf":
             from feedline.storage.clients.hub import HubClient
 
             return HubClient(file_system, options)
-    return Client(file_system, file_system._get_kwargs_from_urls(first.whole()) | options)
+        case "ftp":
+            from feedline.storage.clients.ftp import FtpConnection
+
+            return PooledClient(FtpConnection, login_options(first) | options)
+        case "sftp":
+            from feedline.storage.clients.sftp import SftpConnection
+
+            options = fsspec.config.apply_config(file_system, login_options(first) | options)
+            return PooledClient(SftpConnection, options)
+    return FsspecClient(file_system, file_system._get_kwargs_from_urls(first.whole()) | options)
 
 
 class _Process:

@@ -6,13 +6,15 @@ import re
 from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
 from typing import Any, NamedTuple
-from urllib.parse import quote
+from urllib.parse import quote, unquote
+
+from feedline.redaction import without_url_secrets
 
 _SCHEME = re.compile(r"([a-z][a-z0-9+.-]+)://", re.IGNORECASE)
 _WEB_URL = re.compile(r"(https?://)([^/?#]*@)?([^?#]*)(\?[^#]*)?(?:#.*)?", re.IGNORECASE)
-# Without a password, what precedes an @ may be a container or a repository.
-_OTHER_URL = re.compile(r"([^/]*//)([^/:@]*:[^@]*@)?(.*)()", re.DOTALL)
-_IN_TEXT = re.compile(r"(?<=://)[^/\s@]+(?=@)|(?<=\w\?)[^\s'\"]+|(?<=Bearer )\S+")
+# Without a password, what precedes an @ may be a container or a repository. A port is no password.
+_OTHER_URL = re.compile(r"([^/]*//)([^/:[]*:(?!\d*(?:/|$))[^@]*(?:@[^/@]*)*@)?(.*)()", re.DOTALL)
+_IN_TEXT = re.compile(r"(?<=\w\?)[^\s'\"]+|(?<=Bearer )\S+|(?<=Basic )\S+")
 _VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "HF_TOKEN")
 _PUBLIC_OPTIONS = {"endpoint", "endpoint_url", "host", "profile", "project", "region_name"}
 _SHORTEST_SECRET = 4
@@ -20,7 +22,7 @@ _SHORTEST_SECRET = 4
 _TELLING_LOGGERS = ("botocore.auth", "botocore.endpoint", "botocore.parsers")
 
 #: Schemes that are another's second name.
-ALIASES = {"s3a": "s3", "gcs": "gs", "http": "https"}
+ALIASES = {"s3a": "s3", "gcs": "gs", "http": "https", "ssh": "sftp"}
 #: Set in the tasks that make feedline's requests. The program's other requests log as ever.
 signing_unlogged = ContextVar("signing_unlogged", default=False)
 
@@ -64,11 +66,11 @@ def keep_keys_out_of_botocore_logs() -> None:
 def redacted(text: str, secrets: Any) -> str:
     """A library's message without the strings within `secrets`, or anything else like a key."""
     known = {*_strings(secrets), *(os.environ.get(name, "") for name in _VARIABLES)}
-    known |= {quote(secret, safe="") for secret in known}
+    known |= {form for secret in known for form in (quote(secret, safe=""), unquote(secret))}
     for secret in sorted(known, key=len, reverse=True):
         if len(secret) >= _SHORTEST_SECRET:
             text = text.replace(secret, "***")
-    return _IN_TEXT.sub("***", text)
+    return _IN_TEXT.sub("***", without_url_secrets(text))
 
 
 def _may_be_logged(record: logging.LogRecord) -> bool:

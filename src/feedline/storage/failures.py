@@ -1,13 +1,17 @@
 """Tells failures that pass from those that stay."""
 
 import errno
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping
 
 #: How long one request is tried for. The client library's own retries count towards this.
 PATIENCE_SECONDS = 45.0
 #: A connection that stays silent for this long is given up.
 STALL_SECONDS = 15.0
 FIRST_PAUSE_SECONDS = 0.1
+#: The longest that a server may ask a request to wait. The Hub's windows last five minutes.
+LONGEST_WAIT_SECONDS = 900.0
+_USED_UP = re.compile(r";\s*r=0\s*;\s*t=(\d+)")
 _PASSING_STATUSES = {408, 429, *range(500, 600)} - {501, 505}
 # By name, as the libraries are optional: aiohttp, botocore, httpx, requests and google-auth.
 _BROKEN_CONNECTIONS = {
@@ -28,13 +32,35 @@ class Changed(Exception):
     """The object is not the version that was listed."""
 
 
+class Encoded(Exception):
+    """The object is compressed by its Content-Encoding, which its listing did not tell."""
+
+
+class WebPage(Exception):
+    """An HTML page came in the place of a file."""
+
+
+class LoginFailed(Exception):
+    """Unlike a refusal of one path, it says that no request will work."""
+
+
 class Refused(Exception):
     """A reply with an HTTP error status."""
 
-    def __init__(self, status: int, reason: str | None, retry_after: str = "") -> None:
+    def __init__(self, status: int, reason: str | None, headers: Mapping[str, str]) -> None:
         super().__init__(f"HTTP {status} {reason or ''}".strip())
-        self.status = status
-        self.retry_after = float(retry_after) if retry_after.isdecimal() else 0.0
+        self.status, self.headers = status, headers
+
+
+def stated_wait(error: BaseException) -> float:
+    """The seconds that a reply asks for, by Retry-After or by a RateLimit that is used up."""
+    for link in _chain(error):
+        if headers := getattr(getattr(link, "response", link), "headers", None):
+            # The seconds to the end of the window may have been rounded down.
+            waits = [int(left) + 1 for left in _USED_UP.findall(headers.get("RateLimit", ""))]
+            after = headers.get("Retry-After", "")
+            return max([*waits, int(after) if after.isdecimal() else 0])
+    return 0
 
 
 def status_of(error: BaseException) -> int | None:
@@ -62,6 +88,7 @@ def is_denied(error: BaseException) -> bool:
         isinstance(error, PermissionError)
         or status_of(error) in (401, 403)
         or "NoCredentialsError" in _kinds(error)
+        or str(error).startswith("Forbidden: ")  # All that gcsfs keeps of a 403.
     )
 
 

@@ -4,10 +4,11 @@ import asyncio
 import contextlib
 import itertools
 import os
+import re
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
 from concurrent.futures import Future
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar
 
 from feedline.errors import (
     ArgumentError,
@@ -17,18 +18,21 @@ from feedline.errors import (
     StorageError,
 )
 from feedline.storage import failures
-from feedline.storage.addresses import AddressBook
+from feedline.storage.addresses import AddressBook, host_of
 from feedline.storage.clients.base import Client, Entry
 from feedline.storage.connecting import EXTRAS, new_client, process
 from feedline.storage.credentials import Address, kind_of, redacted, scheme_of
+from feedline.storage.origins import names_a_server
 from feedline.storage.traffic import Traffic, outcome, traffic
 
-__all__ = ["Denied", "Entry", "Remote"]
+__all__ = ["Denied", "Entry", "NoFile", "Remote", "UnexpectedEncoding"]
 
 T = TypeVar("T")
 U = TypeVar("U")
 
 _LONGEST_CAUSE = 300
+# Linux follows 40 links in one path, and calls what lies deeper missing.
+_DEEPEST = 32
 
 
 class Remote:
@@ -53,6 +57,8 @@ class Remote:
         self.addresses = AddressBook()
         self._client: tuple[int, Client] | None = None
         self.addresses.adopt(url)
+        #: The suffixes of objects that were found compressed only when they were read.
+        self._encoded: set[str] = set()
 
     def __repr__(self) -> str:
         return f"Remote({self._first.url!r})"
@@ -72,9 +78,12 @@ class Remote:
         """None where there is neither an object nor a folder."""
         return self._run(self._info(url))
 
-    def children(self, url: str) -> list[Entry]:
-        """The objects and folders directly in a folder, sorted. None of either if it is missing."""
-        return sorted(self._run(self._list(url, False)))
+    def children(self, url: str, is_listed: bool = False) -> list[Entry]:
+        """The objects and folders directly in a folder, sorted.
+
+        None of either if it is missing, unless a server has said that it `is_listed`.
+        """
+        return sorted(self._run(self._list(url, False, depth=is_listed)))
 
     def walk(self, url: str, advance: Callable[[int], None] = lambda count: None) -> list[Entry]:
         """Every object below a folder, sorted. `advance` hears how many more have been found."""
@@ -83,6 +92,19 @@ class Remote:
     def read(self, entry: Entry, start: int, end: int) -> bytes:
         """Bytes of the version in `entry`; fewer than asked for only past the object's end."""
         return self._run(self.fetch(entry, start, end))
+
+    def needs_copy(self, entry: Entry) -> bool:
+        """Where one object turns out to be compressed, others of its kind probably are too."""
+        return entry.needs_copy or (bool(self._encoded) and _suffix(entry.url) in self._encoded)
+
+    def download(self, entry: Entry, file: IO[bytes]) -> str:
+        """Writes the whole object as it is served, and tells how that is compressed."""
+
+        async def attempt(client: Client) -> str:
+            file.truncate(file.seek(0))
+            return await client.download(entry, file)
+
+        return self._run(self._ask("read", entry.url, attempt))
 
     def upload(self, path: str | os.PathLike[str], url: str) -> None:
         """Copies a local file. Object stores show all of it or nothing."""
@@ -184,34 +206,43 @@ class Remote:
             return None
 
     async def _list(
-        self, url: str, deep: bool, advance: Callable[[int], None] = lambda count: None
+        self,
+        url: str,
+        deep: bool,
+        advance: Callable[[int], None] = lambda count: None,
+        depth: int = 0,
     ) -> list[Entry]:
+        if depth > _DEEPEST:
+            raise StorageError(f"{url} lies {depth} folders deep. Does a link lead in a circle?")
         entries: list[Entry] = []
         token = None
         while True:
             try:
                 page, token = await self._ask("list", url, lambda c, t=token: c.page(url, deep, t))  # type: ignore[misc]
             except Missing:
-                if entries:
+                if entries or (depth and names_a_server(url)):
                     raise
                 return []
-            entries += await self._completed(page, deep, advance)
+            unsized = [entry for entry in page if entry.size < 0 and not entry.is_folder]
+            page = [entry for entry in page if entry.size >= 0 or entry.is_folder]
+            page += await self._each(self._completed, unsized)
+            advance(sum(not entry.is_folder for entry in page))
+            entries += [entry for entry in page if not (deep and entry.is_folder)]
+            # A server lists only one folder at a time.
+            folders = [entry.url for entry in page if deep and entry.is_folder]
+            for inner in await self._each(
+                lambda folder: self._list(folder, True, advance, depth + 1), folders
+            ):
+                entries += inner
             if token is None:
                 return entries
 
-    async def _completed(
-        self, page: list[Entry], deep: bool, advance: Callable[[int], None]
-    ) -> list[Entry]:
-        """A web server's index tells no sizes, and goes only one folder deep."""
-        unsized = [entry.url for entry in page if entry.size < 0 and not entry.is_folder]
-        found = [entry for entry in page if entry.size >= 0 and not entry.is_folder]
-        found += [e for e in await self._each(self._info, unsized) if e and not e.is_folder]
-        advance(len(found))
-        folders = [entry.url for entry in page if entry.is_folder]
-        if not deep:
-            return found + [Entry(url, is_folder=True) for url in folders]
-        inner = await self._each(lambda url: self._list(url, True, advance), folders)
-        return found + [entry for entries in inner for entry in entries]
+    async def _completed(self, name: Entry) -> Entry:
+        """A name that leads to no file stays as it is, to be an error if a dataset needs it."""
+        try:
+            return await self._info(name.url) or name
+        except NoFile:
+            return name
 
     @property
     def _connected(self) -> Client:
@@ -220,29 +251,79 @@ class Remote:
 
     async def _ask(self, verb: str, url: str, attempt: Callable[[Client], Awaitable[T]]) -> T:
         client = self._connected
+        self._require_own_server(url)
         try:
             return await client.turns.take(lambda: attempt(client))
         except Exception as error:
             failure = self._failure(verb, url, error)
         raise failure  # Out here, so that it is chained to nothing that may hold a key.
 
+    def _require_own_server(self, url: str) -> None:
+        """Outside the web, a client logs in to one server and would look there for any URL."""
+        if kind_of(url) != "https" and names_a_server(url):
+            first, login = self._first, self.addresses.find(url).login
+            if (host_of(url), login) != (host_of(first.url), first.login):
+                raise StorageError(
+                    f"{url} has another server or login than {first.url}. "
+                    "Open each by itself, and join them with +."
+                )
+
     def _failure(self, verb: str, url: str, error: Exception) -> StorageError:
         reopen = "since the dataset was opened. Open the dataset again."
         if isinstance(error, failures.Changed):
             return StorageError(f"{url} has changed {reopen}")
+        if isinstance(error, failures.Encoded):
+            self._encoded.add(suffix := _suffix(url))
+            return UnexpectedEncoding(f"{url} has got a Content-Encoding {reopen}", suffix)
+        if isinstance(error, failures.WebPage):
+            return NoFile(
+                f"{url} answers with an HTML page and not with a file. Open it in a browser: it "
+                "may ask for a login, report an error, or link to the file itself."
+            )
         message = f"cannot {verb} {url}: {self._cause(error)}."
+        if isinstance(error, failures.LoginFailed):
+            return StorageError(f"{message} Check the credentials or storage_options.")
         if failures.is_missing(error):
             return Missing(f"{url} has vanished {reopen}" if verb == "read" else message)
+        if failures.status_of(error) == 429 and (wait := failures.stated_wait(error)):
+            return StorageError(
+                f"{message} The rate limit is used up for another {wait:,.0f} s. Logging in may "
+                "raise it, and a store or a cache_dir needs fewer requests."
+            )
         if failures.is_passing(error):
             return StorageError(f"{message} Trying again did not help. Is the storage reachable?")
         if failures.is_denied(error):
-            public = " Public data needs {'anon': True} there." if self.scheme == "s3" else ""
-            return Denied(f"{message} Check the credentials or storage_options.{public}")
+            return Denied(f"{message} Check the credentials or storage_options.{self._advice()}")
         return StorageError(message)
+
+    def _advice(self) -> str:
+        if kind_of(self._first.url) == "https" and (self._options or self._first.login):
+            return (
+                " They go only to the scheme, host and port that they were given for, also after a "
+                'redirect. storage_options={"https://host": {...}, ...} gives each server its own.'
+            )
+        return " Public data needs {'anon': True} there." if self.scheme == "s3" else ""
 
     def _cause(self, error: Exception) -> str:
         text = redacted(str(error), [self._options, self.addresses.logins])
         return " ".join(text.split())[:_LONGEST_CAUSE].rstrip(".") or type(error).__name__
+
+
+def _suffix(url: str) -> str:
+    """Without the numbers that some shards have there."""
+    return re.sub(r"\d+", "", os.path.splitext(url)[1])
+
+
+class UnexpectedEncoding(StorageError):
+    """S3's listings do not tell a Content-Encoding. `Remote.needs_copy` now knows of it."""
+
+    def __init__(self, message: str, suffix: str = "") -> None:
+        super().__init__(message)
+        self.suffix = suffix
+
+
+class NoFile(StorageError):
+    """A web server answers, but with a page."""
 
 
 class Denied(StorageError):

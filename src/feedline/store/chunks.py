@@ -14,9 +14,9 @@ from feedline.errors import ImageError
 from feedline.imaging import Conversion, Raster
 from feedline.imaging.in_memory import Image
 from feedline.imaging.tiff import as_tiff
-from feedline.plan.depth import Depth
 from feedline.plan.chain import Chain, Link
 from feedline.plan.cuts import Cut
+from feedline.plan.depth import Depth
 from feedline.run.prefix import Prepared, run_prefix
 from feedline.run.worker import SHORT_SLICE
 from feedline.sources.dataset import Dataset

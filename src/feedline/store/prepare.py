@@ -13,7 +13,6 @@ from feedline.arguments import one_of, whole
 from feedline.cluster.settings import Ray, ray_settings
 from feedline.errors import ArgumentError, FeedlineError, StorageError
 from feedline.imaging import Conversion
-from feedline.spec import Spec
 from feedline.outputs import require_outside
 from feedline.pipeline import Pipeline
 from feedline.plan.chain import arrange
@@ -30,6 +29,7 @@ from feedline.sources.stored.manifest import MAX_SHARDS
 from feedline.sources.urls.site import Url
 from feedline.sources.urls.typed import StorageOptions, options_for, place
 from feedline.sources.wording import some, warn
+from feedline.spec import Spec
 from feedline.steps.step import Step
 from feedline.store.bucket_folder import BucketFolder
 from feedline.store.chunks import ChunkMaker

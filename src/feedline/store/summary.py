@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from feedline.errors import SpecError
+from feedline.sources.fetched import Arena
 from feedline.sources.stored.manifest import Arrays, pack_index, spec_from_json, spec_to_json
 from feedline.sources.texts import Texts
 from feedline.spec import DeepSpec
-from feedline.sources.fetched import Arena
 from feedline.steps.python import Map
 from feedline.store.chunks import Chunk, ChunkMaker, note_shape, place_in
 

@@ -114,7 +114,7 @@ def unpack_stream(path: str) -> str:
                     allowed = file.tell() + len(piece) + _CHECK_EVERY
                 file.write(piece)
 
-    return _made_once(path, stream_copy(path), unpack)
+    return made_once(path, stream_copy(path), unpack)
 
 
 def local_copy(path: str) -> str:
@@ -127,14 +127,14 @@ def local_copy(path: str) -> str:
         with fs.open_file(path, blocks_ahead=2) as source:
             shutil.copyfileobj(source, file, 1 << 20)
 
-    return _made_once(path, copy_folder(path) / "whole", download)
+    return made_once(path, copy_folder(path) / "whole", download)
 
 
 def _setting(path: str) -> str:
     return "cache_dir" if fs.is_url(path) else "FEEDLINE_CACHE_DIR"
 
 
-def _made_once(path: str, copy: Path, write: Callable[[IO[bytes]], None]) -> str:
+def made_once(path: str, copy: Path, write: Callable[[IO[bytes]], None]) -> str:
     # `Path.exists` raises in a folder of another user's, about which `new_copy` says more.
     if not os.path.exists(copy):
         with locked(copy):

@@ -10,7 +10,7 @@ from itertools import islice
 from feedline.errors import FormatError
 from feedline.sources import fs
 from feedline.sources.folder_layout import splits_beside
-from feedline.sources.listing import has_image_suffix
+from feedline.sources.listing import first_bytes, has_image_suffix
 from feedline.sources.request import Match, Request
 from feedline.sources.splits import split_word
 from feedline.sources.tfds_lookup import INFO
@@ -19,6 +19,16 @@ from feedline.sources.wording import some, warn
 _SHARD_NUMBER = re.compile(r"(.*?)(\d+)-of-(\d+)(\D[^/]*)?")
 _SIDECAR = re.compile(r"\.(idx|index|json|txt|pbtxt|md|csv|ya?ml|crc|md5|sha\d*|py|sh|log)$", re.I)
 _SNIFFED = 16
+# Larger files are not looked at for this, as that costs a request for each.
+_LARGEST_PLACEHOLDER = 4 << 20
+_TEXT = re.compile(rb"[^\0-\x08\x0e-\x1f]*")
+_PLACEHOLDERS = {
+    rb"version https://git-lfs": "is a Git LFS pointer. Run `git lfs pull` to fetch its content",
+    rb"/annex/objects/": "is a git-annex pointer. Run `git annex get` to fetch its content",
+    rb"(\xef\xbb\xbf)?\s*<[!?a-zA-Z]": (
+        "holds an HTML or XML page, as a server sends for an error or a login. Download it again"
+    ),
+}
 
 
 @dataclass(frozen=True)
@@ -28,6 +38,8 @@ class ShardFinder:
     #: Names that are shards whatever they hold, so that a damaged one is reported and not left out.
     usual_name: re.Pattern[str]
     has_usual_content: Callable[[str], bool]
+    #: Whether a file of no bytes is a shard of no records.
+    may_be_empty: bool = False
 
     def recognises(self, request: Request) -> Match:
         files = sorted(_candidates(request), key=lambda file: not self._is_named(file))
@@ -41,11 +53,15 @@ class ShardFinder:
         if not files:
             found = some([os.path.basename(file) for file in request.files]) or "no files"
             raise FormatError(f"{request.where} holds no {self.title} files. It has {found}.")
-        if not request.folder and (strays := sorted(set(_candidates(request)) - set(files))):
-            warn(f"leaving out {some(strays, 3)}, which cannot be read as {self.title}")
-        chosen = request.files_of_split(files)
+        strays = sorted(set(_candidates(request)) - set(files))
+        lookalikes = _lookalikes(strays, files)
+        wanted = set(request.files_of_split([*files, *lookalikes]))
+        chosen = [file for file in files if file in wanted]
+        self._require_shards(chosen, [file for file in lookalikes if file in wanted])
         if request.folder:
             _require_no_gaps(request.where, chosen)
+        elif strays := sorted(set(strays) - set(lookalikes)):
+            warn(f"leaving out {some(strays, 3)}, which cannot be read as {self.title}")
         return chosen
 
     def other_splits(self, request: Request, chosen: list[str]) -> Iterator[list[str]]:
@@ -58,6 +74,28 @@ class ShardFinder:
         for folder in splits_beside(request.folder) if request.folder else []:
             if folder != request.folder and (files := self._all(Request(folder, (folder,)))):
                 yield files
+
+    def _require_shards(self, files: list[str], lookalikes: list[str]) -> None:
+        """A file that stands in for a shard would cost all of that shard's samples."""
+        fs.expect_files(files)
+        small = [file for file in files if fs.size(file) <= _LARGEST_PLACEHOLDER]
+        causes = dict(zip(small, fs.each(self._fault, small), strict=True))
+        unreadable = f"is named like the shards beside it, but cannot be read as {self.title}"
+        causes |= {file: _placeholder(file) or unreadable for file in lookalikes}
+        if bad := [file for file, cause in causes.items() if cause]:
+            more = f" {len(bad) - 1:,} more files are no shards either." if len(bad) > 1 else ""
+            raise FormatError(
+                f"{bad[0]} {causes[bad[0]]}.{more} To do without it, name the other files in a "
+                "list or a glob."
+            )
+
+    def _fault(self, file: str) -> str:
+        """Damage to a shard's own bytes is left to the reader, which tells the sample."""
+        if not fs.size(file):
+            return "" if self.may_be_empty else "is empty. Download or write it again"
+        if self.has_usual_content(file) or not _is_text(file):
+            return ""
+        return _placeholder(file) or f"holds text, not {self.title}. Download or write it again"
 
     def _is_named(self, file: str) -> bool:
         return self.usual_name.search(os.path.basename(file)) is not None
@@ -87,16 +125,52 @@ def _without_numbers(file: str) -> str:
     return re.sub(r"\d+", "0", file)
 
 
+def _lookalikes(strays: list[str], shards: list[str]) -> list[str]:
+    """Of files that are no shards, those that were probably meant to be."""
+    if not strays:
+        return []
+    stems, suffixes = set(map(_stem, shards)), set(map(_suffix, shards))
+    numbered = {_without_numbers(stem) for stem in stems if re.search(r"\d", stem)}
+
+    def looks_alike(file: str) -> bool:
+        if _stem(file) in stems:  # It describes that shard, as 007.parquet does 007.tar.
+            return False
+        if _suffix(file) in suffixes:
+            if not fs.is_file(file) or _placeholder(file) or not _is_text(file):
+                return True
+        elif _suffix(os.path.splitext(file)[0]) in suffixes - {""}:  # a.tar.zst, a.tar.part
+            return True
+        return _without_numbers(_stem(file)) in numbered
+
+    return list(filter(looks_alike, strays))
+
+
+def _stem(file: str) -> str:
+    return re.sub(r"(\.[A-Za-z]\w*)+$", "", os.path.basename(file))
+
+
+def _suffix(file: str) -> str:
+    return _without_numbers(os.path.splitext(file)[1])
+
+
+def _is_text(file: str) -> bool:
+    return _TEXT.fullmatch(first_bytes(file, 512)) is not None
+
+
+def _placeholder(file: str) -> str:
+    start = first_bytes(file, 512)
+    return next((cause for mark, cause in _PLACEHOLDERS.items() if re.match(mark, start)), "")
+
+
 def _require_no_gaps(where: str, files: list[str]) -> None:
-    families: dict[tuple[str, int], int] = {}
+    families: dict[tuple[str, int], set[int]] = {}
     for file in files:
         if match := _SHARD_NUMBER.fullmatch(os.path.basename(file)):
-            family = (match[1], int(match[3]))
-            families[family] = families.get(family, 0) + 1
-    for (prefix, total), count in families.items():
-        if count < total:
+            families.setdefault((match[1], int(match[3])), set()).add(int(match[2]))
+    for (prefix, total), numbers in families.items():
+        if len(numbers) < total:
             pattern = os.path.join(glob.escape(where), f"{glob.escape(prefix)}*-of-*")
             raise FormatError(
-                f"{where} has only {count:,} of the {total:,} shards named {prefix}*. Copy the "
-                f"others, or take those that are there with fl.open({pattern!r})."
+                f"{where} has only {len(numbers):,} of the {total:,} shards named {prefix}*. Fetch "
+                f"the others, or take those that are there with fl.open({pattern!r})."
             )

@@ -18,6 +18,8 @@ _CHEAP_GAP = 1 << 20
 
 def open_url(url: Url, blocks_ahead: int) -> IO[bytes]:
     remote, entry = url.site.remote, url.required()
+    if entry.needs_copy:
+        return url.local_copy().open("rb")
     file = _Streamed(remote, entry, blocks_ahead) if blocks_ahead else _Skimmed(remote, entry)
     return cast(IO[bytes], file)
 

@@ -5,13 +5,14 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
-from feedline.errors import NotFoundError
+from feedline.errors import NotFoundError, StorageError
 from feedline.progress import progress
 from feedline.storage.addresses import escaped, nearest
-from feedline.storage.remote import Denied, Entry, Remote
+from feedline.storage.remote import Denied, Entry, NoFile, Remote
 
 WEB = ("http", "https")
 
@@ -46,14 +47,27 @@ class Url(str):
 
     def found(self) -> Entry | None:
         """The object. Once found, it stays that version."""
-        if self._entry is None and (entry := self.site.find(self)) and not entry.is_folder:
-            self._entry = entry
+        if self._entry and self._entry.needs_copy:
+            return self._entry
+        entry = self._entry or self.site.find(self)
+        if entry and not entry.is_folder:
+            self._entry = self.site.measured(self, entry)
         return self._entry
+
+    def local_copy(self) -> Path:
+        """Of an object that needs one. The copy may have been cleared, or made elsewhere."""
+        return _object_copy(self, self.required())[0]
 
     def required(self) -> Entry:
         if entry := self.found():
             return entry
         raise self.site.missing(self, f"{self} does not exist")
+
+
+def _object_copy(url: Url, entry: Entry) -> tuple[Path, Entry]:
+    from feedline.sources.object_copies import object_copy  # It builds on this module.
+
+    return object_copy(url, entry)
 
 
 class UrlEntry(NamedTuple):
@@ -85,7 +99,9 @@ class _Known:
     entries_asked: Counter[str] = field(default_factory=Counter)
     subfolders_listed: Counter[str] = field(default_factory=Counter)
     #: Servers refuse where they will not tell whether something exists.
-    refusals: dict[str, Denied] = field(default_factory=dict)
+    refusals: dict[str, StorageError] = field(default_factory=dict)
+    #: The objects that have been copied, with their copies' sizes.
+    copies: dict[str, Entry] = field(default_factory=dict)
 
 
 class Site:
@@ -94,6 +110,8 @@ class Site:
         self.is_web = self.remote.scheme in WEB
         #: The folder that holds the buckets or hosts.
         self.root = f"{self.remote.scheme}:/"
+        #: What this process has added to the cache folder as copies of whole objects.
+        self.copied_bytes = 0
         self._typed: dict[str, str] = {}
         self._known = _Known()
 
@@ -119,6 +137,13 @@ class Site:
     def url(self, text: str) -> Url:
         return Url(text, self)
 
+    def top(self, url: str) -> str:
+        """The host, bucket or repository that a URL lies in."""
+        top = url
+        while not self._is_above_data(url):
+            top, url = url, url.rpartition("/")[0]
+        return top
+
     def address(self, url: str) -> str:
         """The URL as `Remote` takes it."""
         if not self.is_web:
@@ -131,14 +156,23 @@ class Site:
         folder, _, name = url.rpartition("/")
         if url not in self._known.singles and self._should_list(folder):
             self.listing(folder)
-        if entry := self._known.listings.get(folder, {}).get(name):
+        entry = self._known.listings.get(folder, {}).get(name)
+        if entry and (entry.is_folder or entry.size >= 0):
             return entry
-        if url not in self._known.singles:
+        if url not in self._known.singles:  # Also asks why a listed name leads to no file.
             if self._is_settled(folder) or self._is_above_data(url):
                 return None
             self._known.entries_asked[folder] += 1
             self._known.singles[url] = self._ask(url)
         return self._known.singles[url]
+
+    def measured(self, url: Url, entry: Entry) -> Entry:
+        """Of some objects, only a whole copy tells the size or the version."""
+        if not self.remote.needs_copy(entry):
+            return entry
+        if url not in self._known.copies:
+            self._known.copies[str(url)] = _object_copy(url, entry)[1]
+        return self._known.copies[url]
 
     def is_folder(self, url: str) -> bool:
         entry = self.find(url)
@@ -196,7 +230,9 @@ class Site:
         own = url.found()
         total = hashlib.sha256(self.remote.endpoint.encode())
         for name, entry in [("", own)] if own else sorted(self.listing(url).items()):
-            total.update(ascii((name, *entry[1:])).encode())
+            # A copy is found by this stamp before its size is known.
+            size = None if entry.needs_copy else entry.size
+            total.update(ascii((name, size, entry.version, entry.is_folder)).encode())
         return [int.from_bytes(total.digest()[:16], "little")]
 
     def _plain(self, address: str) -> str:
@@ -205,17 +241,17 @@ class Site:
     def _is_above_data(self, url: str) -> bool:
         return url == self.root or _ABOVE_A_REPOSITORY.fullmatch(url) is not None
 
-    def _is_known(self, url: str) -> bool:
+    def _known_entry(self, url: str) -> Entry | None:
         folder, _, name = url.rpartition("/")
-        return (
-            url in self._known.singles
-            or self._is_settled(folder)
-            or name in self._known.listings.get(folder, ())
-        )
+        return self._known.singles.get(url) or self._known.listings.get(folder, {}).get(name)
+
+    def _is_known(self, url: str) -> bool:
+        if entry := self._known_entry(url):
+            return url in self._known.copies or not self.remote.needs_copy(entry)
+        return url in self._known.singles or self._is_settled(url.rpartition("/")[0])
 
     def _is_known_folder(self, url: str) -> bool:
-        folder, _, name = url.rpartition("/")
-        entry = self._known.singles.get(url) or self._known.listings.get(folder, {}).get(name)
+        entry = self._known_entry(url)
         return entry is not None and entry.is_folder
 
     def _is_settled(self, folder: str) -> bool:
@@ -239,20 +275,20 @@ class Site:
     def _ask(self, url: str) -> Entry | None:
         try:
             entry = self.remote.info(self.address(url))
-        except Denied as error:
+        except (Denied, NoFile) as error:
             self._known.refusals[url] = error
             # Keys for everything in "data/" are refused the object "data".
             return Entry(url, is_folder=True) if not self.is_web and self.listing(url) else None
         # Some tools mark a folder with an empty object of the same name.
         if entry and not (entry.is_folder or entry.size or self.is_web) and self.listing(url):
             return entry._replace(is_folder=True)
-        return entry
+        return entry if entry and entry.size >= 0 else None
 
     def _list(self, folder: str) -> None:
         found = None
         try:
             if not self._is_above_data(folder):
-                found = self.remote.children(self.address(folder))
+                found = self.remote.children(self.address(folder), self._is_known_folder(folder))
         except Denied as error:
             if self._is_known_folder(folder):
                 raise

@@ -8,14 +8,17 @@ from typing import Any
 from urllib.parse import unquote
 
 from feedline.errors import ArgumentError
-from feedline.sources.urls.site import WEB, Site, Url
+from feedline.redaction import without_url_secrets
+from feedline.sources.urls.site import Site, Url
 from feedline.storage.addresses import host_of
 from feedline.storage.credentials import ALIASES, Address, kind_of, scheme_of
+from feedline.storage.origins import is_by_origin, names_a_server, origin_of, settings_in
 
 StorageOptions = Mapping[str, Any]
 
-_THROUGH_PATHLIB = re.compile(r"(s3|gs|https?|hf):/(?=[^/])")
-_HOST = re.compile(r"(\[[^\]]*\]|[^:]+)(:\d*)?")
+_KINDS = ("s3", "gs", "https", "hf", "ftp", "sftp")
+_THROUGH_PATHLIB = re.compile(r"(s3|gs|https?|hf|s?ftp):/(?=[^/])")
+_HOST = re.compile(r"([^@]*@)?(\[[^\]]*\]|[^:]+)(:\d*)?")
 
 
 def normalised(typed: str) -> str:
@@ -25,7 +28,9 @@ def normalised(typed: str) -> str:
     if re.match(r"\w+::.*://", typed):
         raise ArgumentError("feedline takes no chained URL (a::b://...). Give the last URL alone.")
     scheme = scheme_of(typed)
-    if scheme in WEB and not _HOST.fullmatch(host_of(Address.of(typed).url)):
+    if kind_of(typed) in ("https", "ftp", "sftp") and not _HOST.fullmatch(
+        host_of(Address.of(typed).url)
+    ):
         raise ArgumentError(
             "this URL has no valid host. In a password, write / ? and # as %2F, %3F and %23."
         )
@@ -41,7 +46,9 @@ def normalised(typed: str) -> str:
 
 def shown(typed: str) -> str:
     """A path or URL without credentials."""
-    return re.sub(r"\?[\w-]+=.*", "", Address.of(typed).url) if scheme_of(typed) else typed
+    if not scheme_of(typed):
+        return without_url_secrets(typed)
+    return re.sub(r"\?[\w-]+=.*", "", Address.of(typed).url)
 
 
 def cache_directory(typed: object) -> Path | None:
@@ -56,17 +63,37 @@ def cache_directory(typed: object) -> Path | None:
 
 
 def options_for(url: str, options: StorageOptions | None, main: str) -> StorageOptions | None:
-    """Options are for storage of the kind of `main`, unless they are given scheme by scheme."""
+    """Options are for the storage of `main`, unless they are given by scheme or by origin."""
     if not isinstance(options, Mapping):
         return options
+    url, main = normalised(url), normalised(main)
+    kind = kind_of(url)
     by_scheme = {ALIASES.get(key, key): value for key, value in options.items()}
-    if by_scheme and by_scheme.keys() <= {"s3", "gs", "https", "hf", kind_of(url), kind_of(main)}:
-        return by_scheme.get(kind_of(url))
-    if kind_of(main) in ("", "memory"):
-        return options
-    # A header that logs in to one web server is not sent to another.
-    same_host = kind_of(url) != "https" or host_of(shown(url)) == host_of(shown(main))
-    return options if kind_of(url) == kind_of(main) and same_host else None
+    origins = {origin_of(key): value for key, value in options.items() if scheme_of(key)}
+    if origins or (by_scheme and by_scheme.keys() <= {*_KINDS, kind, kind_of(main)}):
+        _require_dicts(options)
+        on_the_web = {key: value for key, value in origins.items() if kind_of(key) == "https"}
+        if kind == "https" and on_the_web:  # A redirect or a table's row may lead to any of them.
+            return on_the_web
+        if kind and origin_of(url) in origins:
+            return origins[origin_of(url)]  # type: ignore[no-any-return]
+        options = by_scheme.get(kind)
+    elif kind_of(main) not in ("", "memory", kind):
+        return None
+    is_elsewhere = kind == kind_of(main) and origin_of(url) != origin_of(main)
+    if options and is_elsewhere and names_a_server(url):
+        return settings_in(options) if kind == "https" else None
+    return options
+
+
+def _require_dicts(options: StorageOptions) -> None:
+    kinds = set(map(kind_of, options))
+    for key, value in options.items():
+        if not isinstance(value, Mapping | None) or ALIASES.get(key, key) in kinds:
+            raise ArgumentError(
+                f"storage_options cannot have {key!r} here. Give the options themselves, or else "
+                'a dict of them for each scheme or server: {"s3": {...}, "https://host": {...}}.'
+            )
 
 
 def place(typed: str, options: StorageOptions | None) -> str:
@@ -90,6 +117,14 @@ def places(typed: list[str], options: StorageOptions | None) -> list[str]:
             f"{shown(typed[0])} and {shown(other)} lie on different kinds of storage. "
             "Open each by itself, and join them with +."
         )
+    if kind_of(typed[0]) == "https" and options and not is_by_origin(options):
+        origins = list(dict.fromkeys(map(origin_of, typed)))
+        if len(origins) > 1 and settings_in(options) != options:
+            raise ArgumentError(
+                f"the URLs lie on several servers, and it is not clear which of them the "
+                "credentials in storage_options are for. Name each that needs some: "
+                f"storage_options={{{origins[0]!r}: {{...}}, {origins[1]!r}: {{...}}}}."
+            )
     return [_pattern(first.site, each) for each in typed] if isinstance(first, Url) else typed
 
 

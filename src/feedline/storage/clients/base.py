@@ -1,27 +1,33 @@
-"""Any fsspec file system. The other clients spare requests where they know more."""
+"""What a client does, and the one for any fsspec file system. Others know more, and ask less."""
 
 import asyncio
 import threading
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
-from typing import Any, NamedTuple, TypeVar
+from typing import IO, Any, NamedTuple, TypeVar
 
 from feedline.storage.failures import Changed
 from feedline.storage.turns import Turns
 
 T = TypeVar("T")
 
-_VERSION_KEYS = ("generation", "ETag", "etag", "mtime", "LastModified", "last_modified", "created")
+_VERSION_KEYS = ["generation", "ETag", "etag", "mtime", "LastModified", "last_modified"]
+_VERSION_KEYS += ["modificationTime", "modified", "updated", "sha", "hex", "created"]
+_DOWNLOAD_STEP = 16 << 20
 
 
 class Entry(NamedTuple):
     """An object or folder. `url` holds no credentials and ends in no slash."""
 
     url: str
+    #: -1 for a name in a listing that tells no more.
     size: int = 0
     #: Changes when the content does. Empty where the storage has no such thing.
     version: str = ""
     is_folder: bool = False
+    #: Its ranges cannot be trusted, since it is served compressed, or without a size or a version.
+    needs_copy: bool = False
 
 
 class Page(NamedTuple):
@@ -30,22 +36,57 @@ class Page(NamedTuple):
     token: str | None = None
 
 
-class Client:
+class Client(ABC):
     """One attempt at each request, on fsspec's event loop and in one process."""
 
     #: How many requests may be under way.
     concurrency = 16
 
+    def __init__(self) -> None:
+        self.turns = Turns(self.concurrency)
+
+    @abstractmethod
+    async def info(self, url: str) -> Entry: ...
+
+    @abstractmethod
+    async def page(self, url: str, deep: bool, token: str | None) -> Page:
+        """What lies directly in a folder. If `deep`, it may give every object below it instead."""
+
+    @abstractmethod
+    async def read(self, entry: Entry, start: int, end: int) -> bytes: ...
+
+    async def download(self, entry: Entry, file: IO[bytes]) -> str:
+        """Writes the whole object as it is served, and tells how that is compressed."""
+        entry = entry._replace(size=(await self.info(entry.url)).size)
+        for start in range(0, entry.size, _DOWNLOAD_STEP):
+            file.write(await self.read(entry, start, min(start + _DOWNLOAD_STEP, entry.size)))
+        if file.tell() != entry.size:
+            raise ConnectionError(f"{file.tell():,} of {entry.size:,} bytes arrived")
+        return ""
+
+    async def upload(self, path: str, url: str) -> None:
+        raise OSError("this storage can only be read")
+
+    async def write(self, url: str, data: bytes) -> None:
+        raise OSError("this storage can only be read")
+
+    async def move(self, url: str, to: str) -> None:
+        raise OSError("this storage can only be read")
+
+    async def remove(self, url: str) -> None:
+        raise OSError("this storage can only be read")
+
+
+class FsspecClient(Client):
     def __init__(self, kind: Any, options: Mapping[str, Any]) -> None:
+        super().__init__()
         # A remembered listing would hide that an object has changed.
         self.fs = kind(**{**options, "skip_instance_cache": True, "use_listings_cache": False})
-        self.turns = Turns(self.concurrency)
 
     async def info(self, url: str) -> Entry:
         return self.entry(url, await self.call("info", url))
 
     async def page(self, url: str, deep: bool, token: str | None) -> Page:
-        """What lies directly in a folder or, if `deep`, every object below it."""
         self.fs.invalidate_cache()
         if deep:
             found = (await self.call("find", url, detail=True)).values()
@@ -87,7 +128,8 @@ class Client:
     def entry(self, url: str, info: Mapping[str, Any]) -> Entry:
         if info["type"] == "directory":
             return Entry(url, is_folder=True)
-        return Entry(url, info["size"], self.version(info))
+        version = self.version(info)
+        return Entry(url, info["size"], version, needs_copy=bool(info["size"]) and not version)
 
     def version(self, info: Mapping[str, Any]) -> str:
         found: Any = next((info[key] for key in _VERSION_KEYS if info.get(key)), "")

@@ -4,51 +4,48 @@ HfFileSystem would ask the Hub about the file before every read, and the Hub rat
 """
 
 from collections.abc import Mapping
-from typing import Any
-from urllib.parse import urlsplit
+from typing import IO, Any
 
-from fsspec.implementations.http import HTTPFileSystem
-from huggingface_hub import get_hf_file_metadata
 from huggingface_hub.utils import build_hf_headers
 from yarl import URL
 
-from feedline.storage.clients.base import Client, Entry, in_thread, require_same
-from feedline.storage.clients.links import Links
-from feedline.storage.clients.replies import etag, range_headers, ranged_body
-from feedline.storage.clients.web import stall_limit
+from feedline.storage.clients.base import Entry, FsspecClient, in_thread
+from feedline.storage.clients.http import Http, Replies, Target
+from feedline.storage.clients.replies import etag
+from feedline.storage.origins import ELSEWHERE, origin_of
 
 
-class HubClient(Client):
+class HubClient(FsspecClient):
     concurrency = 32
 
     def __init__(self, kind: Any, options: Mapping[str, Any]) -> None:
         super().__init__(kind, options)
-        session = {"timeout": stall_limit(), "trust_env": True}
-        self._web = HTTPFileSystem(client_kwargs=session, skip_instance_cache=True)
-        self._links = Links(lambda entry: in_thread(lambda: self._link(entry)))
+        self._origin = origin_of(self.fs.endpoint)
+        self._http = Http({ELSEWHERE: {}}, self._locate, self._version_in)
 
     async def read(self, entry: Entry, start: int, end: int) -> bytes:
-        link, login = await self._links.to(entry)
-        session = await self._web.set_session()
-        async with session.get(link, headers=login | range_headers(start, end)) as reply:
-            if reply.status in (401, 403, 404):
-                self._links.drop(entry)
-            # A link that leaves the Hub names the content itself, so it cannot lead to other bytes.
-            on_the_hub = login and not reply.history
-            return await ranged_body(
-                reply, entry, start, end, etag(reply.headers) if on_the_hub else None
-            )
+        return await self._http.read(entry, start, end)
+
+    async def download(self, entry: Entry, file: IO[bytes]) -> str:
+        return await self._http.download(entry, file)
 
     def version(self, info: Mapping[str, Any]) -> str:
         large = info.get("lfs")
         return str(large["sha256"] if large else info.get("blob_id") or info.get("xet_hash") or "")
 
-    def _link(self, entry: Entry) -> tuple[URL, dict[str, str]]:
-        """Where the bytes lie, and the headers that log in if that is on the Hub itself."""
-        url = self.fs.url(entry.url)
-        found = get_hf_file_metadata(url, token=self.fs.token, endpoint=self.fs.endpoint)
-        hashes = (found.etag, getattr(found.xet_file_data, "file_hash", None))
-        require_same(entry, found.size, entry.version if entry.version in hashes else found.etag)
-        on_the_hub = urlsplit(found.location).netloc == urlsplit(url).netloc
-        login = build_hf_headers(token=self.fs.token) if on_the_hub else {}
-        return URL(found.location, encoded=True), login
+    async def _locate(self, url: str) -> Target:
+        def locate() -> Target:
+            hub = Target(URL(self._origin), build_hf_headers(token=self.fs.token))
+            return hub.redirected(URL(self.fs.url(url), encoded=True))
+
+        return await in_thread(locate)
+
+    def _version_in(self, entry: Entry, replies: Replies) -> str | None:
+        """A link that leaves the Hub names the content itself, so it cannot lead to other bytes."""
+        for reply in replies:
+            if reply.headers.get("X-Xet-Hash") == entry.version:
+                return entry.version
+            if linked := etag(reply.headers, "X-Linked-Etag"):
+                return linked
+        on_the_hub = origin_of(str(replies[-1].url)) == self._origin
+        return etag(replies[-1].headers) if on_the_hub else None

@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 #: S3 takes a signature for 15 minutes, and temporary keys are renewed 10 before their end.
 LINK_SECONDS = 120
-_MOST_LINKS = 1 << 14
+MOST_LINKS = 1 << 14
 
 
 class Links(Generic[T]):
@@ -22,7 +22,7 @@ class Links(Generic[T]):
     async def to(self, entry: Entry) -> T:
         """Reads that ask together wait for one link."""
         if entry not in self._links or self._links[entry][0] < time.time():
-            if len(self._links) >= _MOST_LINKS:
+            if len(self._links) >= MOST_LINKS:
                 self._links.clear()
             making = asyncio.ensure_future(self._make(entry))
             making.add_done_callback(lambda done: self._drop_if_failed(entry, done))
@@ -30,9 +30,6 @@ class Links(Generic[T]):
         link = self._links[entry][1]
         return link.result() if link.done() else await asyncio.shield(link)
 
-    def drop(self, entry: Entry) -> None:
-        self._links.pop(entry, None)
-
     def _drop_if_failed(self, entry: Entry, link: asyncio.Future[T]) -> None:
         if link.cancelled() or link.exception():
-            self.drop(entry)
+            self._links.pop(entry, None)

@@ -2,21 +2,21 @@
 
 from collections.abc import Mapping
 from contextvars import ContextVar
-from typing import Any
+from typing import IO, Any
 
 from feedline.storage import failures
 from feedline.storage.addresses import host_of
-from feedline.storage.clients.base import Client, Entry, Page, require_same
-from feedline.storage.clients.replies import extent, range_headers
+from feedline.storage.clients.base import Entry, FsspecClient, Page, require_same
+from feedline.storage.clients.http import CONNECTIONS
+from feedline.storage.clients.replies import encoding_of, extent, range_headers
 from feedline.storage.clients.s3_route import Route
-from feedline.storage.clients.web import CONNECTIONS
 from feedline.storage.credentials import keep_keys_out_of_botocore_logs
-from feedline.storage.failures import Changed, Refused, is_missing, is_passing, status_of
+from feedline.storage.failures import Changed, Encoded, Refused, is_missing, is_passing, status_of
 
 _signing: ContextVar[dict[str, Any]] = ContextVar("signing")
 
 
-class S3Client(Client):
+class S3Client(FsspecClient):
     concurrency = CONNECTIONS
 
     def __init__(self, kind: Any, options: Mapping[str, Any]) -> None:
@@ -57,6 +57,15 @@ class S3Client(Client):
                 route.rest()  # botocore renews keys, follows a bucket that moved, or tells why not.
         return await self._read_by_botocore(bucket, entry, start, end)
 
+    async def download(self, entry: Entry, file: IO[bytes]) -> str:
+        bucket, key, _ = self.fs.split_path(entry.url)
+        reply = await self.fs._call_s3("get_object", Bucket=bucket, Key=key, **self.fs.req_kw)
+        async with reply["Body"]:
+            require_same(entry, None, self.version(reply) or None)
+            while chunk := await reply["Body"].read(1 << 20):
+                file.write(chunk)
+        return _encoding(reply)
+
     async def _read_by_botocore(self, bucket: str, entry: Entry, start: int, end: int) -> bytes:
         await self.fs.set_session()
         client, signing = await self.fs.get_s3(bucket), dict[str, Any]()
@@ -77,7 +86,13 @@ class S3Client(Client):
         async with reply["Body"]:
             size = extent({"Content-Range": reply.get("ContentRange", "")})[1]
             require_same(entry, size, self.version(reply) or None)
+            if _encoding(reply):
+                raise Encoded
             return bytes(await reply["Body"].read())
+
+
+def _encoding(reply: Mapping[str, Any]) -> str:
+    return encoding_of({"Content-Encoding": reply.get("ContentEncoding", "")})
 
 
 def _note_signing(**facts: Any) -> None:

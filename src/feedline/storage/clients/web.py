@@ -1,65 +1,61 @@
-"""http:// and https://, on the session of fsspec's HTTPFileSystem.
+"""http:// and https://, with the options of fsspec's HTTPFileSystem.
 
 Its own methods retry nothing, report any failure of `info` as a missing file, and log whole URLs.
 """
 
+import asyncio
+import base64
 import hashlib
+import re
 from collections.abc import Callable, Mapping
 from html.parser import HTMLParser
-from typing import Any
-from urllib.parse import unquote, urljoin, urlsplit
+from typing import IO, Any
+from urllib.parse import unquote, unquote_to_bytes, urljoin, urlsplit
 
-import aiohttp
+from yarl import URL
 
-from feedline.storage import failures
 from feedline.storage.addresses import escaped
 from feedline.storage.clients.base import Client, Entry, Page
+from feedline.storage.clients.http import CONNECTIONS, Http, Replies, Target
 from feedline.storage.clients.replies import (
+    encoding_of,
     etag,
     extent,
     range_headers,
-    ranged_body,
     require_success,
 )
 from feedline.storage.credentials import Address
+from feedline.storage.failures import Refused, WebPage
 
-CONNECTIONS = 96
-
-
-def stall_limit() -> Any:
-    """No limit on the whole, since a large read may rightly take long."""
-    seconds = failures.STALL_SECONDS
-    return aiohttp.ClientTimeout(sock_connect=seconds, sock_read=seconds)
+# Other tags are made of a time and a size, which two files may share.
+_HASH = re.compile(r"[0-9a-f]{32,}(-\d+)?")
+_FILE_NAME = re.compile(r"(\.[a-z][a-z_]+|-of-\d+)$", re.IGNORECASE)
+_HTML_START = re.compile(rb"\s*|[^\0]*<[!a-z][^\0]*", re.IGNORECASE)
+_SNIFFED_BYTES = 1024
+_ABSENT = "no-such-folder"
 
 
 class WebClient(Client):
     concurrency = CONNECTIONS
 
     def __init__(
-        self, kind: Any, options: Mapping[str, Any], address: Callable[[str], Address]
+        self, options: Mapping[str, Mapping[str, Any]], address: Callable[[str], Address]
     ) -> None:
-        session = {"timeout": stall_limit(), **options.get("client_kwargs", {})}
-        super().__init__(kind, {**options, "client_kwargs": session})
-        self._address = address
+        """`options` are by origin."""
+        super().__init__()
+        self._address, self._http = address, Http(options, self._locate, self._version)
 
     async def info(self, url: str) -> Entry:
-        # Not HEAD, for which a signed link is not valid.
-        async with await self._get(url, range_headers(0, 1)) as reply:
-            if reply.status == 416:
-                return Entry(url)
-            require_success(reply)
-            if reply.content_type == "text/html" and not url.endswith((".html", ".htm")):
-                return Entry(url, is_folder=True)
-            size = extent(reply.headers)[1]
-            if size is None:
-                size = sum([len(chunk) async for chunk in reply.content.iter_any()])
-            elif reply.status == 206:
-                await reply.read()  # Frees the connection for the next request.
-            return Entry(url, size, self._version(url, reply.headers) or "")
+        entry, is_fresh = await self._info(url)
+        if is_fresh:  # A second change within the same second would not change the version.
+            await asyncio.sleep(1)
+            entry, is_fresh = await self._info(url)
+        # A server that dates every reply to the present tells no version at all.
+        return entry._replace(version="", needs_copy=True) if is_fresh else entry
 
     async def page(self, url: str, deep: bool, token: str | None) -> Page:
         """The links of an index page. They tell no size, which is left as -1."""
-        async with await self._get(url, {}, "/") as reply:
+        async with self._http.get(await self._locate(url, "/"), {}) as (*_, reply):
             require_success(reply)
             if reply.content_type != "text/html":
                 return Page([])
@@ -76,27 +72,78 @@ class WebClient(Client):
         return Page(list(entries.values()))
 
     async def read(self, entry: Entry, start: int, end: int) -> bytes:
-        async with await self._get(entry.url, range_headers(start, end)) as reply:
-            return await ranged_body(
-                reply, entry, start, end, self._version(entry.url, reply.headers)
-            )
+        return await self._http.read(entry, start, end)
 
-    async def _get(self, url: str, headers: Mapping[str, str], ending: str = "") -> Any:
+    async def download(self, entry: Entry, file: IO[bytes]) -> str:
+        return await self._http.download(entry, file)
+
+    async def _info(self, url: str) -> tuple[Entry, bool]:
+        """Also whether the file is dated to the second of the reply."""
+        target = await self._locate(url)
+        # Not HEAD, for which a signed link is not valid.
+        async with self._http.get(target, range_headers(0, 1)) as replies:
+            reply, headers = replies[-1], replies[-1].headers
+            if reply.status == 416:
+                return Entry(url), False
+            require_success(reply)
+            if reply.status == 206:
+                await reply.read()  # Frees the connection for the next request.
+        if reply.content_type == "text/html" and not url.endswith((".html", ".htm")):
+            if reply.url.path == f"{target.url.path}/" or reply.url.path == target.url.path == "/":
+                return Entry(url, is_folder=True), False
+            if await self._holds_html(target):
+                if await self._is_index(url):
+                    return Entry(url, is_folder=True), False
+                raise WebPage
+        size, version = extent(headers)[1], self._version(Entry(url), replies) or ""
+        needs_copy = size is None or not version or bool(encoding_of(headers))
+        entry = Entry(url, size or 0, version, needs_copy=needs_copy)
+        self._http.remember(entry, target, replies)
+        is_dated_now = headers.get("Last-Modified", "") == headers.get("Date")
+        return entry, is_dated_now and not _HASH.fullmatch(version)
+
+    async def _holds_html(self, target: Target) -> bool:
+        """Scripts that serve files often call them all HTML."""
+        async with self._http.get(target, {}) as (*_, reply):
+            require_success(reply)
+            start = b""
+            while len(start) < _SNIFFED_BYTES and (more := await reply.content.readany()):
+                start += more
+        return _HTML_START.fullmatch(start[:_SNIFFED_BYTES]) is not None
+
+    async def _is_index(self, url: str) -> bool:
+        """For a server that does not add the slash to a folder's URL by a redirect."""
+        if _FILE_NAME.search(url) or not (names := await self._linked_names(url)):
+            return False
+        # Some servers answer every URL with one page.
+        return names != await self._linked_names(f"{url}/{_ABSENT}")
+
+    async def _linked_names(self, url: str) -> list[str]:
+        try:
+            return [e.url.removeprefix(url) for e in (await self.page(url, False, None)).entries]
+        except Refused as error:
+            if error.status not in (401, 403, 404):
+                raise
+            return []
+
+    async def _locate(self, url: str, ending: str = "") -> Target:
         address = self._address(url)
-        target = self.fs.encode_url(Address(address.url + ending, address.login).whole())
+        target = self._http.encoded(address.url + ending)
         if address.query:  # As it was typed, or a signature would not hold.
-            target = type(target)(f"{target}{address.query}", encoded=True)
-        options = {**self.fs.kwargs, "headers": {**self.fs.kwargs.get("headers", {}), **headers}}
-        return (await self.fs.set_session()).get(target, **options)
+            target = URL(f"{target}{address.query}", encoded=True)
+        if not address.login:
+            return Target(target, {})
+        user, _, password = address.login[:-1].partition(":")
+        login = base64.b64encode(unquote_to_bytes(f"{user}:{password}")).decode()
+        return Target(target, {"Authorization": f"Basic {login}"})
 
-    def _version(self, url: str, headers: Mapping[str, str]) -> str | None:
-        if tag := etag(headers):
-            return tag
-        if "Last-Modified" not in headers:
-            return None
+    def _version(self, entry: Entry, replies: Replies) -> str | None:
+        headers = replies[-1].headers
+        version: str | None = etag(headers) or headers.get("Last-Modified")
+        if not version or _HASH.fullmatch(version) or not (query := self._address(entry.url).query):
+            return version
         # A query may choose among files that were written in the same second.
-        query = hashlib.sha256(self._address(url).query.encode()).hexdigest()[:8]
-        return f"{headers['Last-Modified']} {query}"
+        return f"{version} {hashlib.sha256(query.encode()).hexdigest()[:8]}"
 
 
 class _Links(HTMLParser):

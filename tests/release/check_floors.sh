@@ -1,0 +1,33 @@
+#!/usr/bin/env bash
+# Runs a quick choice of the tests at the lowest versions that pyproject.toml allows for the required
+# libraries and the light extras. It takes the compiled core from the installed feedline.
+# Needs that feedline and the `test-floors` extra on the PATH, and SeaweedFS as test-remote does.
+set -euo pipefail
+cd "$(dirname "$0")/../.."
+env=build/floors
+light=(parquet zstd array-record s3 gcs http hf sftp)
+
+uv venv --quiet --clear --python "$(command -v python)" $env
+install=(uv pip install --quiet --python $env --requirements pyproject.toml)
+# The lowest release that has a wheel for this Python, so that nothing is compiled.
+"${install[@]}" --resolution lowest-direct --only-binary :all: "${light[@]/#/--extra=}"
+uv pip freeze --quiet --python $env >$env/floors.txt
+"${install[@]}" --constraints $env/floors.txt --extra test-floors
+xargs <$env/floors.txt
+
+core=$(python -c 'from feedline._native import core; print(core.__file__)')
+packages=$($env/bin/python -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
+cp -R src/feedline "$packages"
+cp "$(dirname "$core")"/_core_*.so "$packages/feedline/_native"
+
+unset PYTHONPATH
+tests=(
+  tests/frozen
+  tests/steps/test_decode.py
+  tests/sources/test_{commands,parquet,tfds}.py
+  tests/cli/test_preview.py
+  tests/store/test_{command,contents}.py
+  tests/remote/test_{remote,origins,hub,ftp_and_sftp}.py
+  tests/remote/test_opening.py::test_{every_storage,objects_stored_with_a_gzip_encoding}
+)
+$env/bin/python -m pytest -q "${tests[@]}" "$@"
