@@ -9,7 +9,7 @@ from PIL import Image
 from sources.pictures import labels, picture, write
 
 import feedline as fl
-from feedline.errors import DataWarning, SplitError
+from feedline.errors import DataWarning, FormatError, SplitError
 
 pytestmark = pytest.mark.filterwarnings("error::feedline.errors.DataWarning")
 
@@ -253,11 +253,12 @@ def test_a_listed_heic_is_named_as_one(tmp_path):
 
 
 @pytest.mark.parametrize("heading", ["label", "Classes", "class_name"])
-def test_a_heading_in_a_file_of_classes_gives_a_warning(tmp_path, heading):
+def test_a_heading_in_a_file_of_classes_never_shifts_the_labels(tmp_path, heading):
     root = write(tmp_path / "data", "cat/1.jpg", "dog/1.jpg")
     (tmp_path / "names.txt").write_text(f"{heading}\ncat\ndog\n")
-    with pytest.warns(DataWarning, match="off by one"):
-        assert labels(fl.open(root, classes=tmp_path / "names.txt")) == [1, 2]
+    with pytest.raises(FormatError, match="may be a heading"):
+        fl.open(root, classes=tmp_path / "names.txt")
+    assert labels(fl.open(root, classes=[heading, "cat", "dog"])) == [1, 2]
 
 
 def test_images_with_other_suffixes_are_mentioned(tmp_path):

@@ -10,7 +10,7 @@ from feedline.errors import ArgumentError, FormatError, NotFoundError
 from feedline.sources import fs
 from feedline.sources.urls.site import Url
 from feedline.sources.urls.typed import place, shown
-from feedline.sources.wording import some, warn
+from feedline.sources.wording import some
 
 ClassesArgument = str | os.PathLike[str] | Iterable[str | int] | Mapping[str, int]
 
@@ -51,9 +51,9 @@ def class_names(classes: ClassesArgument) -> tuple[str, ...]:
             )
         names = read_names(path)
         if names and _HEADING.fullmatch(names[0]):
-            warn(
-                f"{path}: the first line, {names[0]!r}, is taken as class 0. If it is a heading, "
-                "delete it, or every label is off by one. If it is a class, pass a list."
+            raise FormatError(
+                f"{path}: the first line, {names[0]!r}, may be a heading or the name of class 0. "
+                "If it is a heading, delete it. If it is a class, pass the names as a list."
             )
     elif isinstance(classes, Mapping):
         if set(classes.values()) != set(range(len(classes))):
