@@ -89,7 +89,8 @@ def commands(block):
 
 
 def all_pages():
-    return [Page(path) for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]]
+    paths = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
+    return [Page(path) for path in paths]
 
 
 def pages_run_in(folder):
