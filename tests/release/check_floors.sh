@@ -23,7 +23,7 @@ cp "$(dirname "$core")"/_core_*.so "$packages/feedline/_native"
 unset PYTHONPATH
 tests=(
   tests/frozen
-  tests/steps/test_decode.py
+  tests/steps/test_{decode,conversion,depth}.py
   tests/sources/test_{commands,parquet,tfds}.py
   tests/cli/test_preview.py
   tests/store/test_{command,contents}.py

@@ -1,10 +1,12 @@
 import multiprocessing
 import os
 import pickle
+import socket
 import traceback
 from pathlib import Path
 
 import asyncssh
+import paramiko
 import pytest
 from login_servers import PASSWORD, USER, FtpServer, backdate
 from record_files import labelled, picture, write, write_tfrecord
@@ -116,7 +118,7 @@ def test_a_server_with_another_host_key_gets_no_password(sftp, tmp_path):
     backdate(write_tfrecord(tmp_path / "a.tfrecord", labelled(1)).parent)
     url, known = f"{sftp.url}/a.tfrecord", Path(os.environ["HOME"], ".ssh/known_hosts")
     name = f"[127.0.0.1]:{sftp.port} ".encode()
-    with pytest.raises(StorageError, match="not found in known_hosts"):
+    with pytest.raises(StorageError, match="not in ~/.ssh/known_hosts"):
         fl.open(url, storage_options={"host_key_policy": "reject"})
     write(known, name + asyncssh.generate_private_key("ssh-ed25519").export_public_key())
     with pytest.raises(StorageError, match="does not match"):
@@ -124,3 +126,22 @@ def test_a_server_with_another_host_key_gets_no_password(sftp, tmp_path):
     assert not sftp.logins
     write(known, name + sftp.key.export_public_key())
     assert len(fl.open(url, storage_options={"host_key_policy": "reject"})) == 1
+
+
+def test_an_unknown_server_on_another_machine_gets_no_password(sftp, tmp_path, monkeypatch):
+    backdate(write_tfrecord(tmp_path / "a.tfrecord", labelled(1)).parent)
+    look_up = socket.getaddrinfo  # Every name leads to the test's server.
+    monkeypatch.setattr(socket, "getaddrinfo", lambda _, *a, **k: look_up("127.0.0.1", *a, **k))
+    url = sftp.url.replace("127.0.0.1", "files.test") + "/a.tfrecord"
+    with pytest.raises(StorageError, match=r'files\.test.* Connect once .*"auto_add"}'):
+        fl.open(url)
+    with pytest.raises(StorageError, match="host_key_policy must be one of"):
+        fl.open(url, storage_options={"host_key_policy": "any"})
+    assert not sftp.logins
+    assert len(fl.open(url, storage_options={"host_key_policy": "auto_add"})) == 1
+
+    key = sftp.key.export_public_key().decode()
+    hashed = paramiko.HostKeys.hash_host(f"[files.test]:{sftp.port}")
+    lines = f"# Ours\n\n@cert-authority *.test {key}cut ssh-rsa A\n{hashed}\t{key}"
+    write(Path(os.environ["HOME"], ".ssh/known_hosts"), lines.encode())
+    assert len(fl.open(url)) == 1

@@ -3,6 +3,7 @@
 import itertools
 import math
 import time
+from email.utils import formatdate
 
 import pytest
 from folder_servers import Cdn, FolderServer, HubWithCdn
@@ -113,8 +114,13 @@ def test_a_long_wait_is_announced_once(impatient, open_data, hub, caplog):
     assert caplog.text.count("rate limit is used up. Waiting 1 s") == 1
 
 
-def test_a_wait_of_hours_is_refused_at_once(web):
-    web.instead = lambda request: (429, b"", {"Retry-After": "7200"})
-    with pytest.raises(StorageError, match="used up for another 7,200 s"):
+@pytest.mark.parametrize("as_date", [False, True])
+def test_a_wait_of_hours_is_refused_at_once(as_date, web):
+    def instead(request):
+        after = formatdate(time.time() + 7290, usegmt=True) if as_date else 7290
+        return 429, b"", {"Retry-After": after}
+
+    web.instead = instead
+    with pytest.raises(StorageError, match=r"used up for another 7,2\d\d s"):
         fl.open(f"{web.url}/a.tar")
     assert len(web.requests) == 1

@@ -131,7 +131,8 @@ def test_a_list_over_two_servers_must_say_whose_the_credentials_are(web, other):
 
 
 def test_settings_go_to_every_server(web, other):
-    options = {"headers": {"User-Agent": "my-lab"}, "timeout": aiohttp.ClientTimeout(30)}
+    headers = {"User-Agent": "my-lab", "Referer": web.url}
+    options = {"headers": headers, "timeout": aiohttp.ClientTimeout(30), "cache_type": "none"}
     fl.open([f"{other.url}/0.jpg", f"{web.url}/1.jpg"], storage_options=options)
     assert all("my-lab" in request for request in web.heard + other.heard)
 

@@ -12,6 +12,7 @@ from record_files import picture
 from storing import TRAIN, assert_same, contents, image_folder
 
 import feedline as fl
+from feedline.storage.remote import Remote
 from feedline.store import updating
 from feedline.store.shard_writer import ShardWriter
 
@@ -205,6 +206,31 @@ def test_to_google_storage(photos, gcs, tmp_path):
     fl.prepare(photos[:3], to="gs://data/store", overwrite=True, storage_options=gcs.options)
     fl.prepare(photos[:3], to=tmp_path / "expected", overwrite=True)
     assert contents(tmp_path / "store") == contents(tmp_path / "expected")
+
+
+@pytest.mark.parametrize("kind", ["ftp", "sftp", "gcs"])
+def test_a_store_on_a_server_is_replaced(kind, request, tmp_path, monkeypatch):
+    server = request.getfixturevalue(kind)
+    to = "gs://data/store" if kind == "gcs" else f"{server.url}/store"
+    options = {"storage_options": getattr(server, "options", None)}
+    old = fl.prepare(filled(1), to=to, shards=3, **options)
+
+    def fail(remote, *arguments):
+        raise fl.errors.StorageError("cut off")
+
+    # Before the new store is finished, and then before its shards are in their places.
+    for method, stored in (("upload", 1), ("move", 2)):
+        with monkeypatch.context() as patches, pytest.raises(OSError, match="cut off"):
+            patches.setattr(Remote, method, fail)
+            fl.prepare(filled(2), to=to, shards=2, overwrite=True, **options)
+        assert values(fl.open(to, **options)) == [stored]
+    for value in (2, 3):  # The last takes the names and sizes of the one before.
+        new = fl.prepare(filled(value), to=to, shards=2, overwrite=True, **options)
+        fl.prepare(filled(value), to=tmp_path / f"expected-{value}", shards=2)
+        assert values(new) == [value]
+        assert contents(tmp_path / "store") == contents(tmp_path / f"expected-{value}")
+    with pytest.raises(fl.errors.StorageError, match="Open the dataset again"):
+        values(old)
 
 
 def test_other_destinations(photos, tmp_path, web):

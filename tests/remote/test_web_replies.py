@@ -10,11 +10,15 @@ import pytest
 from folder_servers import Web, packed
 from record_files import labelled, picture, write, write_tar, write_tfrecord
 from shard_data import batches_of
+from typer.testing import CliRunner
 
 import feedline as fl
+from feedline.cli import app
 from feedline.errors import ArgumentError, StorageError
+from feedline.sources import fs
 
 HTML = {"Content-Type": "text/html; charset=utf-8"}
+GZIP = {"Content-Encoding": "gzip", "ETag": "1"}
 LOGIN_PAGE = b'<!DOCTYPE html><html><a href="login">Sign in</a></html>'
 
 
@@ -169,14 +173,20 @@ def labels_of(data):
     return [sample["label"] for sample in data]
 
 
-@pytest.mark.parametrize("dated", [False, True], ids=["no date", "always now"])
-def test_a_server_that_tells_no_version(dated, web, tmp_path, cache_folder):
-    class Versionless(Web):
-        def validators(self, path):
-            self.date_time_string = lambda now=formatdate(usegmt=True): now  # noqa: B008
-            return {"Last-Modified": self.date_time_string()} if dated else {}
+class Undated(Web):
+    def validators(self, path):
+        return {}
 
-    web.RequestHandlerClass, url = Versionless, f"{web.url}/a.tar"
+
+class AlwaysNow(Web):
+    def validators(self, path):
+        self.date_time_string = lambda now=formatdate(usegmt=True): now  # noqa: B008
+        return {"Last-Modified": self.date_time_string()}
+
+
+@pytest.mark.parametrize("handler", [Undated, AlwaysNow])
+def test_a_server_that_tells_no_version(handler, web, tmp_path, cache_folder):
+    web.RequestHandlerClass, url = handler, f"{web.url}/a.tar"
     tar_of(tmp_path / "a.tar", [0, 1, 2])
     old = fl.open(url)
     tar_of(tmp_path / "a.tar", [2, 0, 1])
@@ -184,6 +194,35 @@ def test_a_server_that_tells_no_version(dated, web, tmp_path, cache_folder):
     assert labels_of(fl.open(url)) == [2, 0, 1]
     with pytest.raises(StorageError, match=r"a\.tar has changed"):
         old[0]
+
+
+def test_only_the_first_files_of_such_a_server_are_waited_for(web, tmp_path):
+    web.RequestHandlerClass = AlwaysNow
+    names = [write(tmp_path / f"{number}.jpg", picture(number)).name for number in range(100)]
+    data = fl.open([f"{web.url}/{name}" for name in names])
+    assert [sample["image"] for sample in data] == list(map(picture, range(100)))
+    # A file that is waited for is asked about twice.
+    assert sum("bytes=0-0" in request for request in web.heard) <= 100 + fs.THREADS
+
+
+def test_copies_are_private_and_the_cache_command_removes_them(web, tmp_path, cache_folder):
+    shards(tmp_path / "set")
+    web.encoded, umask = "tfrecord", os.umask(0)
+    try:
+        data = fl.open(f"{web.url}/set")
+        web.instead = lambda request: "bad" in request.path and (200, b"\x1f\x8b", GZIP)
+        with pytest.raises(StorageError, match="damaged gzip"):
+            fl.open(f"{web.url}/bad.tar")
+    finally:
+        os.umask(umask)
+    copies = list(cache_folder.rglob("decoded"))
+    assert len(copies) == 3
+    assert not any(path.stat().st_mode & 0o77 for c in copies for path in (c, c.parent.parent))
+    listed = CliRunner().invoke(app, ["cache", "list", "--json"], catch_exceptions=False).output
+    assert all(copy.parent.parent.name in listed for copy in copies)
+    assert CliRunner().invoke(app, ["cache", "clear"], catch_exceptions=False).exit_code == 0
+    assert not list(cache_folder.glob("unpacked/*"))
+    assert list(data) == labelled(6)
 
 
 class Dated(Web):

@@ -52,11 +52,30 @@ def test_splits_that_share_a_word(format, tmp_path):
         (["train_a.tfrecord", "train_b.tfrecord", "test.tfrecord"], "train", [0, 1]),
         (["train/a-00000-of-00001.tar", "train/b-00000-of-00001.tar"], "train", [0, 1]),
         (["data-00000-of-00001.tar", "more.tar"], None, [0, 1]),
+        (["data/part-00000-of-00002.parquet", "data/part-00001-of-00002.parquet"], None, [0, 1]),
+        (["cats-00000-of-00001.tfrecord", "dogs-00000-of-00001.tfrecord"], None, [0, 1]),
+        (["cats-00000-of-00001.tfrecord", "dogs-00000-of-00001.tfrecord"], "dogs", [1]),
+        (["cat_train.record-0-of-1", "dog_train.record-0-of-1", "val-0-of-1"], "train", [0, 1]),
+        (["cat_train.record-0-of-1", "dog_train.record-0-of-1", "val-0-of-1"], "cat_train", [0]),
+        (["a-train.tfrecord-0-of-1", "a-train_extra.tfrecord-0-of-1"], "train", [0]),
+        (["train-00000-of-00001.tar", "extra_train-00000-of-00001.tar"], "train", [0]),
+        (["train-00000-of-00001.tar", "holdout-00000-of-00001.tar"], "holdout", [1]),
+        (["day1_train-0-of-1", "day11_train-0-of-1", "1_train-0-of-1"], "train", [0, 1, 2]),
+        (["coco_train-00000-of-00001.parquet", "coco_train_b.parquet"], "train", [0, 1]),
+        (["train/train_a-0-of-1.parquet", "train/train-0-of-1.parquet"], "train", [0, 1]),
     ],
 )
 def test_other_ways_to_name_shards(names, wanted, chosen):
     files = [f"/set/{name}" for name in names]
     assert files_of_split("set", files, wanted) == [files[n] for n in chosen]
+
+
+@pytest.mark.parametrize("names", [("clean", "noisy"), ("train_a", "train_b"), ("other", "own")])
+@pytest.mark.parametrize("wanted", [None, "train"])
+def test_the_splits_of_the_hub_are_never_joined(names, wanted):
+    with pytest.raises(SplitError) as caught:
+        files_of_split("set", [f"/set/{name}-00000-of-00001.parquet" for name in names], wanted)
+    assert caught.value.splits == names
 
 
 def test_a_gap_among_numbered_shards_is_refused_with_the_call_that_opens_the_others(tmp_path):
@@ -121,4 +140,14 @@ def test_what_usually_lies_beside_shards(tmp_path):
     beside |= {"_SUCCESS": b"", "LICENSE": b"MIT", "index.html": PAGE, "demo.mp4": POINTER}
     for name, content in beside.items():
         write(tmp_path / name, content)
+    assert len(fl.open(tmp_path)) == 2
+
+
+@pytest.mark.parametrize(
+    ("shard", "other"),
+    [("train-00000-of-00001", "mean"), ("s-000.bin", "labels.bin"), ("s-000.tar", "meta.tar.zst")],
+)
+def test_a_file_without_a_number_beside_numbered_shards(shard, other, tmp_path):
+    WRITERS["tar" if shard.endswith("tar") else "tfrecord"](tmp_path / shard, 2)
+    write(tmp_path / other, b"\0\1\2")
     assert len(fl.open(tmp_path)) == 2

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import torch
 from pictures import encoded, images, noise, opened, photo, tiff, to_pil
 from PIL import Image, ImageOps
 from record_files import write_tfrecord
@@ -219,6 +218,7 @@ def test_arrays_whose_layout_is_in_doubt_need_it_stated(shape):
         (first,) = fl.Loader(make(values, layout="NCHW"), batch_size=3, layout="NCHW")
         (last,) = fl.Loader(make(values, layout="NHWC"), batch_size=3)
         assert np.array_equal(first["image"], values) and np.array_equal(last["image"], values)
+    torch = pytest.importorskip("torch")  # The run at the lowest versions has none.
     (tensors,) = fl.Loader(fl.from_sequence(torch.from_numpy(values)), batch_size=3, layout="NCHW")
     assert np.array_equal(tensors["image"], values)
 

@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 from pictures import encoded, images, noise, opened, tiff
 from PIL import Image, ImageOps
-from torchvision.transforms import v2
 
 import feedline as fl
 
@@ -191,10 +190,12 @@ def test_functions_may_be_what_makes_the_floats(tmp_path):
         whole(data, [fl.Decode(), fl.Map(lambda x: x / 40), NORMALIZE])
 
 
-@pytest.mark.parametrize(
-    "step", [fl.Map(ImageOps.mirror, input="pil"), fl.Map(v2.ColorJitter(0.1), input="torch")]
-)
-def test_a_transform_for_8_bits_does_not_clip_or_round_deep_data_unasked(tmp_path, step):
+@pytest.mark.parametrize("input", ["pil", "torch"])
+def test_a_transform_for_8_bits_does_not_clip_or_round_deep_data_unasked(tmp_path, input):
+    transform = ImageOps.mirror
+    if input == "torch":  # The run at the lowest versions has none.
+        transform = pytest.importorskip("torchvision.transforms.v2").ColorJitter(0.1)
+    step = fl.Map(transform, input=input)
     data, _ = mixed_folder(tmp_path / "set", deep_ones=range(6))
     with pytest.raises(fl.SpecError, match=r'more than 8 bits.*ToDtype\("uint8", scale=True\)'):
         fl.Loader(data, [fl.Decode(), step, UNIT], batch_size=2)

@@ -22,7 +22,7 @@ _STARTS = {
 # and one that is a folder by the paths in it.
 _PATHS = {
     "unpacked": re.compile(
-        rf"{_DIGEST}/(stream|whole|decoded|download|{_DIGEST}-\d+)(\.lock|{_DRAFT})?"
+        rf"download\.lock|{_DIGEST}/(stream|whole|decoded|{_DIGEST}-\d+)(\.lock|{_DRAFT})?"
     ),
     "downloads": re.compile(rf"size|datasets/{_DIGEST}|[0-9a-f]{{2}}/[0-9a-f]{{16}}-\d+-\d+"),
     "uploads": re.compile(r"job|\.feedline-lock|\.feedline-unfinished/data-\d+-of-\d+\.tfrecord.*"),

@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections import Counter
 from collections.abc import Collection, Sequence
 
 from feedline.errors import SplitError
@@ -18,6 +17,7 @@ _KINDS = {
 _SHARD = re.compile(r"(.+?)(?:\.(?:tfrecords?|(?:array_)?record|parquet))?[-_]\d+-of-\d+(?:\D.*)?")
 # The Hugging Face Hub takes all that precedes such numbers for the name of a split.
 _HUB_SHARD = re.compile(r"\w+(\.\w+)*-\d{5}-of-\d{5}.*\..+")
+_HUB_PLACE = re.compile(r"^hf://|/data/[^/]*$|\.parquet$")
 
 
 def split_word(name: str) -> str | None:
@@ -75,30 +75,39 @@ def files_of_split(where: str, files: Sequence[str], wanted: str | None) -> list
     """
     groups: dict[str, list[str]] = {}
     common = fs.common_folder(files)
-    parent = os.path.basename(common)
-    of_shards = _splits_of_shards([os.path.basename(file) for file in files])
+    parent = os.path.basename(common).lower()
+    in_split_folder = is_plain_split_name(parent)
+    # The name of each file's set of shards: "cats" for "cats-00000-of-00008.tar".
+    sets = {file: found[1] for file in files if (found := _SHARD.fullmatch(os.path.basename(file)))}
+    apart = set() if in_split_folder else _sets_that_are_splits(files, set(sets.values()))
     for file in files:
         *folders, name = file[len(common) :].split(os.sep)
         split = next((folder.lower() for folder in folders if is_plain_split_name(folder)), None)
-        if split is None and is_plain_split_name(parent) and not split_word(name):
-            split = parent.lower()
-        split = split or of_shards.get(name) or split_word(name)
-        groups.setdefault(split or "other", []).append(file)
-    named = groups.keys() - {"other"}
-    if len(named) <= 1 and wanted not in of_shards.values() and not any(map(split_word, named)):
+        split = split or (sets[file] if sets.get(file) in apart else split_word(name))
+        groups.setdefault(split or (parent if in_split_folder else "other"), []).append(file)
+    if wanted not in groups and wanted in sets.values():
+        return [file for file, name in sets.items() if name == wanted]
+    if len(groups) == 1 and not any(map(split_word, groups)) and wanted not in sets.values():
         refuse_split(where, wanted)
         return list(files)
     return groups[choose_split(where, sorted(groups), wanted)]
 
 
-def _splits_of_shards(names: Sequence[str]) -> dict[str, str]:
-    """Each set of shards numbered "-00000-of-00008" is a split, so "train_extra" is not "train"."""
-    sets = {name: found[1] for name in names if (found := _SHARD.fullmatch(name))}
-    words = {title: split_word(title) for title in set(sets.values())}
-    uses = Counter(words.values())
-    # Outside the Hub, "coco_train.record-00000-of-00008" goes by its word if no other set has it.
-    short = {title: word for title, word in words.items() if word and uses[word] == 1}
-    return {
-        name: title if _HUB_SHARD.fullmatch(name) else short.get(title, title)
-        for name, title in sets.items()
-    }
+def _sets_that_are_splits(files: Sequence[str], sets: set[str]) -> set[str]:
+    """Of the sets of shards with these names, those that are splits under their whole name.
+
+    In the Hub's layout, all are. Elsewhere "cats_train" and "dogs_train" are both "train", but
+    "train_extra" beside "train" is not, and neither is "holdout".
+    """
+    names = [os.path.basename(file) for file in files] if sets else []
+    if all(map(_HUB_SHARD.fullmatch, names)) and all(map(_HUB_PLACE.search, files)):
+        return sets
+    if not any(map(split_word, names)):
+        return set()
+    worded = set(filter(split_word, sets))
+
+    def extends_another(name: str) -> bool:
+        parts = (other for other in worded if other != name and other in name)
+        return any(re.search(rf"(\b|_){re.escape(part)}(\b|_)", name) for part in parts)
+
+    return (sets - worded) | set(filter(extends_another, worded))

@@ -1,7 +1,9 @@
 """Tells failures that pass from those that stay."""
 
+import email.utils
 import errno
 import re
+import time
 from collections.abc import Iterator, Mapping
 
 #: How long one request is tried for. The client library's own retries count towards this.
@@ -58,9 +60,16 @@ def stated_wait(error: BaseException) -> float:
         if headers := getattr(getattr(link, "response", link), "headers", None):
             # The seconds to the end of the window may have been rounded down.
             waits = [int(left) + 1 for left in _USED_UP.findall(headers.get("RateLimit", ""))]
-            after = headers.get("Retry-After", "")
-            return max([*waits, int(after) if after.isdecimal() else 0])
+            return max([*waits, _seconds_until(headers.get("Retry-After", ""))])
     return 0
+
+
+def _seconds_until(stated: str) -> float:
+    """Retry-After holds either a number of seconds or a date."""
+    if stated.isdecimal():
+        return int(stated)
+    date = email.utils.parsedate_tz(stated)
+    return max(email.utils.mktime_tz(date) - time.time(), 0) if date else 0
 
 
 def status_of(error: BaseException) -> int | None:

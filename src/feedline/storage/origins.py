@@ -14,7 +14,8 @@ _PORTS = {"http": 80, "https": 443, "ftp": 21, "sftp": 22}
 # These say how to connect, and log in nowhere. Any other option may hold a credential.
 _SETTINGS = {"block_size", "connector", "encoded", "read_bufsize", "ssl", "timeout", "verify_ssl"}
 _SETTINGS |= {"proxy", "proxy_auth", "proxy_headers", "trust_env"}
-_PUBLIC_HEADERS = {"accept", "accept-language", "user-agent"}
+_SETTINGS |= {"cache_options", "cache_type", "same_scheme", "simple_links"}
+_PUBLIC_HEADERS = {"accept", "accept-language", "cache-control", "from", "referer", "user-agent"}
 
 
 def origin_of(url: str) -> str:

@@ -130,11 +130,14 @@ def _lookalikes(strays: list[str], shards: list[str]) -> list[str]:
     if not strays:
         return []
     stems, suffixes = set(map(_stem, shards)), set(map(_suffix, shards))
-    numbered = {_without_numbers(stem) for stem in stems if re.search(r"\d", stem)}
+    numbered = {_without_numbers(stem) for stem in filter(_has_number, stems)}
+    all_numbered = all(map(_has_number, stems))
 
     def looks_alike(file: str) -> bool:
         if _stem(file) in stems:  # It describes that shard, as 007.parquet does 007.tar.
             return False
+        if all_numbered and not _has_number(_stem(file)):  # labels.bin beside shard-007.bin
+            return _suffix(file) in suffixes - {""} and bool(_placeholder(file))
         if _suffix(file) in suffixes:
             if not fs.is_file(file) or _placeholder(file) or not _is_text(file):
                 return True
@@ -143,6 +146,10 @@ def _lookalikes(strays: list[str], shards: list[str]) -> list[str]:
         return _without_numbers(_stem(file)) in numbered
 
     return list(filter(looks_alike, strays))
+
+
+def _has_number(name: str) -> bool:
+    return re.search(r"\d", name) is not None
 
 
 def _stem(file: str) -> str:

@@ -4,8 +4,10 @@ That class connects without reading ~/.ssh/known_hosts, so it would give a passw
 """
 
 import contextlib
+import ipaddress
 import stat
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import IO, Any
 
 import paramiko
@@ -14,9 +16,21 @@ from feedline.storage import failures
 from feedline.storage.clients.pooled import Status
 from feedline.storage.failures import LoginFailed
 
+_KNOWN_HOSTS = ("~/.ssh/known_hosts", "/etc/ssh/ssh_known_hosts")
+
+
+class _Reject:
+    def missing_host_key(self, client: Any, name: str, key: Any) -> None:
+        raise LoginFailed(
+            f"the host key of {name} is not in ~/.ssh/known_hosts, so nothing was sent to it. "
+            "Connect once with ssh or sftp to check and save the key, or trust any key with "
+            'storage_options={"host_key_policy": "auto_add"}'
+        )
+
+
 _POLICIES = {
     "auto_add": paramiko.AutoAddPolicy,
-    "reject": paramiko.RejectPolicy,
+    "reject": _Reject,
     "warning": paramiko.WarningPolicy,
 }
 
@@ -31,8 +45,8 @@ def _usual_errors() -> Iterator[None]:
         raise LoginFailed(error) from None
     except (paramiko.SSHException, EOFError, OSError) as error:
         text = str(error) or "the server closed the connection"
-        # paramiko tells these apart from a broken connection only by their words.
-        if "known_hosts" in text or "No authentication methods" in text:
+        # paramiko tells this apart from a broken connection only by its words.
+        if "No authentication methods" in text:
             raise LoginFailed(text) from None
         if isinstance(error, OSError) and text != "Socket is closed":
             raise
@@ -44,10 +58,10 @@ class SftpConnection:
     def __init__(self, options: Mapping[str, Any]) -> None:
         options = {"timeout": failures.STALL_SECONDS, **options}
         options.pop("temppath", None)
-        policy = options.pop("host_key_policy", None) or "auto_add"
         self._ssh = paramiko.SSHClient()
-        self._ssh.load_system_host_keys()
-        self._ssh.set_missing_host_key_policy(_POLICIES.get(policy, policy))
+        _load_known_hosts(self._ssh.get_host_keys())
+        policy = _policy(options.pop("host_key_policy", None), options["host"])
+        self._ssh.set_missing_host_key_policy(policy)
         try:
             self._ssh.connect(options.pop("host"), **options)
             self._sftp = self._ssh.open_sftp()
@@ -88,6 +102,35 @@ class SftpConnection:
 
     def close(self) -> None:
         self._ssh.close()
+
+
+def _policy(chosen: Any, host: str) -> Any:
+    """For a server whose key is unknown. No network lies between feedline and loopback."""
+    chosen = chosen or ("auto_add" if _is_loopback(host) else "reject")
+    if isinstance(chosen, str) and chosen not in _POLICIES:
+        raise LoginFailed(f"host_key_policy must be one of {', '.join(map(repr, _POLICIES))}")
+    return _POLICIES.get(chosen, chosen)
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def _load_known_hosts(keys: Any) -> None:
+    """paramiko's own loader gives up at a line that it does not know, such as @cert-authority."""
+    for path in _KNOWN_HOSTS:
+        try:
+            lines = Path(path).expanduser().read_text(errors="replace").splitlines()
+        except (OSError, RuntimeError):
+            continue
+        for line in filter(lambda line: not line.startswith(("#", "@")), map(str.strip, lines)):
+            with contextlib.suppress(paramiko.hostkeys.InvalidHostKey, paramiko.SSHException):
+                if entry := paramiko.hostkeys.HostKeyEntry.from_line(" ".join(line.split())):
+                    for name in entry.hostnames:
+                        keys.add(name, entry.key.get_name(), entry.key)
 
 
 def _status(found: Any) -> Status:

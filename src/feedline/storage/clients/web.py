@@ -26,6 +26,7 @@ from feedline.storage.clients.replies import (
 )
 from feedline.storage.credentials import Address
 from feedline.storage.failures import Refused, WebPage
+from feedline.storage.origins import origin_of
 
 # Other tags are made of a time and a size, which two files may share.
 _HASH = re.compile(r"[0-9a-f]{32,}(-\d+)?")
@@ -44,13 +45,16 @@ class WebClient(Client):
         """`options` are by origin."""
         super().__init__()
         self._address, self._http = address, Http(options, self._locate, self._version)
+        #: Servers that date every reply to the present, and so tell no version at all.
+        self._undated: set[str] = set()
 
     async def info(self, url: str) -> Entry:
         entry, is_fresh = await self._info(url)
-        if is_fresh:  # A second change within the same second would not change the version.
-            await asyncio.sleep(1)
+        if is_fresh and origin_of(url) not in self._undated:
+            await asyncio.sleep(1)  # A second change within this second would keep the version.
             entry, is_fresh = await self._info(url)
-        # A server that dates every reply to the present tells no version at all.
+            if is_fresh:
+                self._undated.add(origin_of(url))
         return entry._replace(version="", needs_copy=True) if is_fresh else entry
 
     async def page(self, url: str, deep: bool, token: str | None) -> Page:
