@@ -30,4 +30,11 @@ tests=(
   tests/remote/test_{remote,origins,hub,ftp_and_sftp}.py
   tests/remote/test_opening.py::test_{every_storage,objects_stored_with_a_gzip_encoding}
 )
-$env/bin/python -m pytest -q "${tests[@]}" "$@"
+left_out=(
+  # The slowest.
+  tests/remote/test_remote.py::test_a_listing_of_over_a_thousand_objects_is_whole
+  tests/steps/test_decode.py::test_imagenet_photos
+  # Pillow 11 and 12 open a grey AVIF as RGB, and its grey is then off by 1 in 10,000.
+  'tests/steps/test_depth.py::test_floats_keep_every_level_and_uint8_is_scaled[1-avif]'
+)
+$env/bin/python -m pytest -q "${tests[@]}" "${left_out[@]/#/--deselect=}" "$@"

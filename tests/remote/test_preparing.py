@@ -12,6 +12,7 @@ from record_files import picture
 from storing import TRAIN, assert_same, contents, image_folder
 
 import feedline as fl
+from feedline.sources import raw_samples
 from feedline.storage.remote import Remote
 from feedline.store import updating
 from feedline.store.shard_writer import ShardWriter
@@ -46,7 +47,8 @@ def writes(proxy):
     return [r.target.rpartition("/")[2] for r in proxy.requests if r.method not in ("GET", "HEAD")]
 
 
-def test_from_a_bucket_to_a_bucket(photos, s3, proxy, prefix, tmp_path, made):
+def test_from_a_bucket_to_a_bucket(photos, s3, proxy, prefix, tmp_path, made, monkeypatch):
+    monkeypatch.setattr(raw_samples, "_PROBED_FOR_DEPTH", 2)  # Or it would be all of these few.
     source, to = s3.put(tmp_path / "photos", f"{prefix}/photos"), f"{prefix}/store"
 
     def prepare(to):

@@ -151,3 +151,5 @@ def test_a_file_without_a_number_beside_numbered_shards(shard, other, tmp_path):
     WRITERS["tar" if shard.endswith("tar") else "tfrecord"](tmp_path / shard, 2)
     write(tmp_path / other, b"\0\1\2")
     assert len(fl.open(tmp_path)) == 2
+    with pytest.raises(FormatError, match=f"{other} is named like the shards"):
+        fl.open([tmp_path / shard, tmp_path / other])

@@ -40,6 +40,8 @@ def test_every_kind_of_file(shared, simd_level):
         if "error" in pillow:
             with pytest.raises(fl.SampleError, match=path.name):
                 decode(path)
+        elif name == "bmpsuite/pal4rle.bmp" and int(Image.__version__.split(".")[0]) < 13:
+            assert np.array_equal(as_stored(path), pillows(path.read_bytes()))  # Pillow's fault.
         elif pillow["mode"].startswith("I;16"):
             deep = np.asarray(Image.open(path))
             white = 2 ** Image.open(path).getexif().get(0x0102, 16) - 1

@@ -29,6 +29,14 @@ def colour(pixels):
     return "rgb" if pixels.shape[2] == 3 else "minisblack"
 
 
+def twelve_bit_tiff(pixels):
+    """Packed here, as only a recent imagecodecs can. Each row must end on a whole byte."""
+    bits = np.unpackbits(pixels.astype(">u2").view(np.uint8).reshape(-1, 2), axis=1)[:, 4:]
+    layout = {"shape": pixels.squeeze().shape, "dtype": "u2", "rowsperstrip": len(pixels)}
+    strips = iter([np.packbits(bits).tobytes()])
+    return tiff(strips, photometric=colour(pixels), bitspersample=12, **layout)
+
+
 FORMS = {
     "array": (65535, lambda x: x),
     "big-endian array": (65535, lambda x: x.astype(">u2")),
@@ -40,7 +48,7 @@ FORMS = {
         65535,
         lambda x: tiff(x.transpose(2, 0, 1).squeeze(), photometric=colour(x), planarconfig=2),
     ),
-    "12-bit tiff": (4095, lambda x: tiff(x.squeeze(), photometric=colour(x), bitspersample=12)),
+    "12-bit tiff": (4095, twelve_bit_tiff),
     "signed tiff": (32767, lambda x: tiff(x.astype(np.int16).squeeze(), photometric=colour(x))),
     "float tiff": (
         65535,
@@ -62,8 +70,6 @@ FORMS = {
 def test_floats_keep_every_level_and_uint8_is_scaled(form, channels):
     white, write = FORMS[form]
     pixels = deep(channels, white)
-    if form == "12-bit tiff" and not hasattr(imagecodecs, "packints_encode"):
-        pytest.skip("this imagecodecs cannot write such a file")
     made = fl.Pipeline(fl.Decode(channels), UNIT)(write(pixels))
     np.testing.assert_allclose(made, pixels / white, atol=2e-7)
     scaled = fl.Pipeline(fl.Decode(channels))(write(pixels))

@@ -54,7 +54,7 @@ class ShardFinder:
             found = some([os.path.basename(file) for file in request.files]) or "no files"
             raise FormatError(f"{request.where} holds no {self.title} files. It has {found}.")
         strays = sorted(set(_candidates(request)) - set(files))
-        lookalikes = _lookalikes(strays, files)
+        lookalikes = _lookalikes(strays, files, bool(request.folder))
         wanted = set(request.files_of_split([*files, *lookalikes]))
         chosen = [file for file in files if file in wanted]
         self._require_shards(chosen, [file for file in lookalikes if file in wanted])
@@ -125,21 +125,25 @@ def _without_numbers(file: str) -> str:
     return re.sub(r"\d+", "0", file)
 
 
-def _lookalikes(strays: list[str], shards: list[str]) -> list[str]:
+def _lookalikes(strays: list[str], shards: list[str], is_folder: bool) -> list[str]:
     """Of files that are no shards, those that were probably meant to be."""
     if not strays:
         return []
     stems, suffixes = set(map(_stem, shards)), set(map(_suffix, shards))
     numbered = {_without_numbers(stem) for stem in filter(_has_number, stems)}
-    all_numbered = all(map(_has_number, stems))
+    # A folder may hold labels.bin beside shard-007.bin. In a list or a glob, the user chose it.
+    needs_number = is_folder and all(map(_has_number, stems))
 
     def looks_alike(file: str) -> bool:
         if _stem(file) in stems:  # It describes that shard, as 007.parquet does 007.tar.
             return False
-        if all_numbered and not _has_number(_stem(file)):  # labels.bin beside shard-007.bin
-            return _suffix(file) in suffixes - {""} and bool(_placeholder(file))
-        if _suffix(file) in suffixes:
-            if not fs.is_file(file) or _placeholder(file) or not _is_text(file):
+        is_alike = _suffix(file) in suffixes
+        if is_alike and (not fs.is_file(file) or _placeholder(file)):
+            return True
+        if needs_number and not _has_number(_stem(file)):
+            return False
+        if is_alike:
+            if not _is_text(file):
                 return True
         elif _suffix(os.path.splitext(file)[0]) in suffixes - {""}:  # a.tar.zst, a.tar.part
             return True
