@@ -118,7 +118,7 @@ def test_a_server_with_another_host_key_gets_no_password(sftp, tmp_path):
     backdate(write_tfrecord(tmp_path / "a.tfrecord", labelled(1)).parent)
     url, known = f"{sftp.url}/a.tfrecord", Path(os.environ["HOME"], ".ssh/known_hosts")
     name = f"[127.0.0.1]:{sftp.port} ".encode()
-    with pytest.raises(StorageError, match="not in ~/.ssh/known_hosts"):
+    with pytest.raises(StorageError, match=r"not in ~/\.ssh/known_hosts"):
         fl.open(url, storage_options={"host_key_policy": "reject"})
     write(known, name + asyncssh.generate_private_key("ssh-ed25519").export_public_key())
     with pytest.raises(StorageError, match="does not match"):

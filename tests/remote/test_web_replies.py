@@ -254,7 +254,21 @@ def test_an_open_dataset_does_not_take_the_labels_of_a_later_version(web, tmp_pa
     assert labels_of(old) == [0, 1, 2]
 
 
-def test_files_of_one_time_and_size_that_a_query_chooses_among(web, tmp_path):
+@pytest.mark.parametrize(
+    "query", ["sv=2024-11-04&se={0}&sp=r&sig={0}", "Expires={0}&Signature={0}"]
+)
+def test_a_link_that_is_signed_anew_keeps_its_store(query, web, tmp_path):
+    web.RequestHandlerClass = Dated
+    tar_of(tmp_path / "a.tar", [0, 1, 2], modified=1e9)
+    written = set()
+    for signature in (1, 2):
+        fl.prepare(f"{web.url}/a.tar?{query.format(signature)}", to=tmp_path / "store")
+        written.add((tmp_path / "store/feedline-store.json").read_text())
+    assert len(written) == 1
+
+
+@pytest.mark.parametrize("more", ["", "&sig=1"])
+def test_files_of_one_time_and_size_that_a_query_chooses_among(more, web, tmp_path):
     class Downloads(Dated):
         def answer(self, target):
             self.send_file(tmp_path / self.query["id"])
@@ -262,7 +276,7 @@ def test_files_of_one_time_and_size_that_a_query_chooses_among(web, tmp_path):
     web.RequestHandlerClass = Downloads
     for name, labels in (("a", [0, 1, 2]), ("b", [2, 0, 1])):
         tar_of(tmp_path / name, labels, modified=1e9)
-        assert labels_of(fl.open(f"{web.url}/get?id={name}")) == labels
+        assert labels_of(fl.open(f"{web.url}/get?id={name}{more}")) == labels
 
 
 def test_gcsfs_is_tested_with_its_default_class(gcs):

@@ -30,6 +30,13 @@ from feedline.storage.origins import origin_of
 
 # Other tags are made of a time and a size, which two files may share.
 _HASH = re.compile(r"[0-9a-f]{32,}(-\d+)?")
+_SIGNATURE = re.compile(r"sig|(x-amz-|x-goog-)?signature", re.IGNORECASE)
+# The parameters of a link signed for S3, CloudFront or GCS, and then those for Azure.
+_SIGNING = re.compile(
+    r"x-(amz|goog)-.+|awsaccesskeyid|googleaccessid|expires|key-pair-id|policy|signature"
+    r"|sig|sip|spr|srt|s[eiprstv]|sk([estv]|oid|tid)",
+    re.IGNORECASE,
+)
 _FILE_NAME = re.compile(r"(\.[a-z][a-z_]+|-of-\d+)$", re.IGNORECASE)
 _HTML_START = re.compile(rb"\s*|[^\0]*<[!a-z][^\0]*", re.IGNORECASE)
 _SNIFFED_BYTES = 1024
@@ -144,10 +151,19 @@ class WebClient(Client):
     def _version(self, entry: Entry, replies: Replies) -> str | None:
         headers = replies[-1].headers
         version: str | None = etag(headers) or headers.get("Last-Modified")
-        if not version or _HASH.fullmatch(version) or not (query := self._address(entry.url).query):
+        if not version or _HASH.fullmatch(version):
+            return version
+        if not (query := _unsigned(self._address(entry.url).query)):
             return version
         # A query may choose among files that were written in the same second.
         return f"{version} {hashlib.sha256(query.encode()).hexdigest()[:8]}"
+
+
+def _unsigned(query: str) -> str:
+    """A link that is signed anew leads to the same file, whose caches and stores must stay."""
+    parts = [(part.partition("=")[0], part) for part in query[1:].split("&")]
+    is_signed = any(_SIGNATURE.fullmatch(name) for name, _ in parts)
+    return "&".join(part for name, part in parts if not (is_signed and _SIGNING.fullmatch(name)))
 
 
 class _Links(HTMLParser):
