@@ -2,6 +2,7 @@
 
 import io
 
+import imagecodecs
 import numpy as np
 import tifffile
 from PIL import Image
@@ -43,6 +44,17 @@ def jpegs(count, seed=0):
     sizes = np.random.default_rng(seed).integers(40, 90, (count, 2))
     return [
         encoded(photo(h, w, seed=i), subsampling=i % 3) for i, (h, w) in enumerate(sizes.tolist())
+    ]
+
+
+def pngs_with_16_bits(count, every=1):
+    """Each `every`th file has 16 bits, in colour or grey. The others have 8."""
+    rng = np.random.default_rng(0)
+    return [
+        imagecodecs.png_encode(rng.integers(0, 65536, (30, 36, 1 + i % 2 * 2), np.uint16))
+        if i % every == 0
+        else encoded(noise(30, 36, seed=i), "PNG")
+        for i in range(count)
     ]
 
 

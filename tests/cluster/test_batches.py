@@ -9,7 +9,7 @@ import pytest
 import ray
 from clusters import eventually
 from numbered import AUGMENT, numbered
-from pictures import jpegs, noise
+from pictures import jpegs, noise, pngs_with_16_bits
 from storing import TRAIN, assert_same, image_folder
 
 import feedline as fl
@@ -78,6 +78,20 @@ FORMS = {
 def test_batches_travel_as_bytes_and_end_with_the_same_bits(photos, name, form):
     stats = same_on_ray(photos, SCALED[name], **FORMS[form])
     assert 24 * 24 * 3 < bytes_a_sample(stats) < 24 * 24 * 3 * 1.2
+
+
+@pytest.mark.parametrize("every", [1, 7], ids=["all", "some"])
+@pytest.mark.parametrize("name", SCALED)
+def test_images_of_16_bits_keep_their_depth(name, every):
+    data = fl.from_arrays(pngs_with_16_bits(23, every), np.arange(23) % 3)
+    for form in FORMS.values():
+        same_on_ray(data, SCALED[name], **form)
+
+
+def test_16_bit_files_arrive_with_more_than_256_levels():
+    data = fl.from_arrays(pngs_with_16_bits(5))
+    with fl.Loader(data, [fl.Decode(), NORMALIZE], batch_size=5, executor="ray") as loader:
+        assert len(np.unique(loader.peek()["image"][..., 0])) > 4000
 
 
 UNSCALED = {

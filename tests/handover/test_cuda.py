@@ -7,7 +7,7 @@ import threading
 import numpy as np
 import pytest
 import torch
-from pictures import encoded, photo
+from pictures import encoded, photo, pngs_with_16_bits
 from training import AUGMENT, small_data, small_loader
 
 import feedline as fl
@@ -148,6 +148,24 @@ def test_the_device_gives_the_hosts_bits(gpu, name):
         assert ("cross the bus as uint8" in loader.explain()) == (name in AS_BYTES)
     if gpu:
         assert {dtype == torch.uint8 for dtype, _ in gpu.uploads} == {name in AS_BYTES}
+
+
+@pytest.mark.parametrize("every", [1, 7], ids=["all", "some"])
+@pytest.mark.parametrize("name", AS_BYTES | AS_FLOATS)
+def test_images_of_16_bits_keep_their_depth_on_the_device(gpu, name, every):
+    data = fl.from_arrays(pngs_with_16_bits(22, every), np.arange(22) % 3)
+    steps = (AS_BYTES | AS_FLOATS)[name]
+    for options in [
+        {"last": "pad", "threads": 2},
+        {"layout": "NHWC", "dtype": "float16", "prefetch": 0},
+        {"layout": "channels_last", "last": "pad", "epochs": 2, "cache": "after-1"},
+    ]:
+        options |= {"batch_size": 4, "shuffle": True, "framework": "torch"}
+        on_device = bits(list(fl.Loader(data, [fl.Decode(), steps], device="cuda", **options)))
+        options["cache"] = None
+        assert on_device == bits(list(fl.Loader(data, [fl.Decode(), steps], **options)))
+    scaled_first = [fl.Decode(), fl.ToDtype("uint8", scale=True), steps]
+    assert on_device != bits(list(fl.Loader(data, scaled_first, **options)))
 
 
 def test_other_arithmetic_would_give_other_bits():
