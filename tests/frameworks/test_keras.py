@@ -86,6 +86,17 @@ def test_evaluation_counts_each_sample_once(last):
     assert weighted.evaluate(data, verbose=0) == pytest.approx(expected, 1e-5)
 
 
+def test_padding_works_with_a_model_that_cannot_be_serialised():
+    class Constant(keras.optimizers.schedules.LearningRateSchedule):  # It has no get_config.
+        def __call__(self, step):
+            return 0.01
+
+    model = keras_model()
+    model.compile(keras.optimizers.SGD(Constant()), model.loss, metrics=["accuracy"])
+    model.fit(KerasDataset(small_loader(last="pad")), verbose=0)
+    assert saw(model, small_loader())
+
+
 @pytest.mark.parametrize("last", ["keep", "pad"])
 def test_predict_keeps_the_order_of_data_without_labels(last):
     images = np.random.default_rng(0).random((10, 8, 8, 3), np.float32)

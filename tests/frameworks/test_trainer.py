@@ -179,6 +179,28 @@ def test_a_ragged_input_without_a_collator_is_refused(tmp_path):
         captioning(tmp_path, {"input_ids": RAGGED})
 
 
+@pytest.mark.parametrize("last", ["keep", "pad"])
+def test_rows_that_form_no_tensor_go_as_a_list_if_input_names_asks(tmp_path, last):
+    """As DETR and Mask2Former take their targets."""
+    names = {"image": "pixel_values", "label": "labels", "objects": "classes", "text": "captions"}
+    fields = {"input_ids": TOKENS, "objects": RAGGED, "text": list("abcdef")}
+    first, second = captioning(tmp_path, fields, last, {"input_names": names}).model.seen
+    torch.testing.assert_close(first["classes"] + second["classes"], [*map(torch.tensor, RAGGED)])
+    assert second["captions"] == ["e", "f"]
+
+
+def test_labels_that_form_no_tensor_give_a_loss_but_are_not_gathered(tmp_path):
+    names = {"image": "pixel_values", "label": "labels", "objects": "classes"}
+    fields = {"input_ids": TOKENS, "objects": [np.arange(4 + row) for row in range(6)]}
+    trainer = captioning(tmp_path, fields, trainer={"input_names": names}, learning_rate=0)
+    assert trainer.predict(trainer.train_dataset).predictions.tolist() == TOKENS.sum(1).tolist()
+    trainer.label_names = ["labels", "classes"]
+    loss = (TOKENS.sum(1) - np.arange(6) % 3).mean()
+    assert trainer.evaluate(trainer.train_dataset)["eval_loss"] == pytest.approx(loss)
+    with pytest.raises(fl.FeedlineError, match=r'"classes" is a list.*prediction_loss_only'):
+        trainer.predict(trainer.train_dataset)
+
+
 def test_other_datasets_are_the_trainers_own_business(tmp_path):
     samples = [{"pixel_values": torch.zeros(3, 8, 8), "labels": 1}] * 9
     trainer = vit_trainer(tmp_path, samples, samples, num_train_epochs=1, save_strategy="no")

@@ -153,6 +153,8 @@ def _ignores_weights() -> bool:
     for frame in callers():
         model = frame.f_locals.get("self") if module_of(frame).startswith("keras.") else None
         if isinstance(model, keras.Model):
-            compiled_with = model.get_compile_config() or {}
-            return frame.f_code.co_name == "predict" or bool(compiled_with.get("metrics"))
+            # get_compile_config() would fail on any schedule, loss or metric without get_config.
+            compiled = getattr(model, "_compile_config", None)
+            has_metrics = compiled is None or bool(compiled.config.get("metrics"))
+            return frame.f_code.co_name == "predict" or has_metrics
     return False

@@ -41,14 +41,15 @@ class ModelInputs:
         if self.collator:
             return self.collator(_examples(batch, sources))
         for name in sources.values():
-            if not _is_tensors(batch[name]):
+            asked_for = name in self.names and not self.names_are_default
+            if not (asked_for or _is_tensors(batch[name])):
                 raise ArgumentError(
                     f'the model takes "{name}", whose rows form no tensor: they differ in shape or '
-                    "are no numbers. Give the Trainer a data_collator that pads or encodes them, "
-                    f'or leave the field out with input_names={{..., "{name}": None}}.'
+                    "are no numbers. Give the Trainer a data_collator that pads or encodes them. "
+                    f'Or add "{name}" to input_names: with an argument\'s name to pass the rows as '
+                    "a list, or with None to leave them out."
                 )
-        columns = {argument: batch[name] for argument, name in sources.items()}
-        return {to: list(one) if isinstance(one, PerView) else one for to, one in columns.items()}
+        return {argument: _as_argument(batch[name]) for argument, name in sources.items()}
 
     def _sources(self, batch: dict[str, Any]) -> dict[str, str]:
         """The field for each argument."""
@@ -86,10 +87,17 @@ def _examples(batch: dict[str, Any], sources: dict[str, str]) -> list[_Example]:
 def _item(column: Any, row: int) -> Any:
     if isinstance(column, PerView):
         return [_item(view, row) for view in column]
-    item = column[row]
-    return (
-        torch.tensor(item) if isinstance(item, np.ndarray) and item.dtype.kind in "biuf" else item
-    )
+    return _as_argument(column[row])
+
+
+def _as_argument(value: Any) -> Any:
+    """Rows that form no tensor are still NumPy's, which the Trainer would leave on the host."""
+    if isinstance(value, list):
+        return list(map(_as_argument, value))
+    if type(value) is dict:
+        return {name: _as_argument(item) for name, item in value.items()}
+    is_numbers = isinstance(value, np.ndarray) and value.dtype.kind in "biuf"
+    return torch.tensor(value.copy()) if is_numbers else value
 
 
 def _is_tensors(column: Any) -> bool:

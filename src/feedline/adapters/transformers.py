@@ -83,6 +83,18 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
             self.args = given
             self.gather_function = self.accelerator.gather_for_metrics
 
+    def prediction_step(
+        self, model: Any, inputs: Any, prediction_loss_only: bool, *args: Any, **kwargs: Any
+    ) -> Any:
+        of_a_loader = isinstance(getattr(self.gather_function, "__self__", None), _Batches)
+        lists = [name for name in self.label_names if isinstance(inputs.get(name), list)]
+        if of_a_loader and lists and not prediction_loss_only:
+            raise ArgumentError(
+                f'evaluation gathers a row for each sample, but "{lists[0]}" is a list. Evaluate '
+                "with a data_collator that pads it to one tensor, or with prediction_loss_only=True."
+            )
+        return super().prediction_step(model, inputs, prediction_loss_only, *args, **kwargs)
+
     def _inputs(self) -> ModelInputs:
         self._set_signature_columns_if_needed()
         collator = self.data_collator
