@@ -25,7 +25,7 @@ from feedline.run.cores import thread_count
 from feedline.run.costs import Costs
 from feedline.run.handover import handover_for
 from feedline.run.handover.base import Batches
-from feedline.run.lightning import Sampler, fetches_ahead
+from feedline.run.lightning import Sampler, fetches_ahead, interrupts_training
 from feedline.run.order import Order, Ticket
 from feedline.run.place import Mark, Place, Progress
 from feedline.run.ranks import Shard
@@ -314,11 +314,12 @@ class Loader:
         return self._order_for(*self._shard.read())
 
     def _pass(self) -> Generator[Any, None, None]:
-        order, span = self._order(), self._place.span(self._epochs)
-        progress = Progress(span, self._place.is_in_a_loop(call_stack()), fetches_ahead())
+        nested = self._place.is_in_a_loop(call_stack()) or interrupts_training(self._place)
+        order, span = self._order(), self._place.span(self._epochs, nested)
+        progress = Progress(span, nested, fetches_ahead())
         rank_check: contextlib.AbstractContextManager[Callable[[], None]]
         rank_check = self._agreement.checking(order, self._identity, span.start)
-        if progress.nested:  # It only takes a look, perhaps on this rank alone.
+        if nested:  # It may run on this rank alone.
             rank_check = contextlib.nullcontext(lambda: None)
         yield from passes.Pass(
             progress,

@@ -37,14 +37,15 @@ def training_loader(**options):
     return small_loader(framework="torch", shuffle=True, **{"shard": "auto"} | options)
 
 
-def fit(callbacks=(), checkpoint=None, validate=True, train=None, **options):
+def fit(callbacks=(), checkpoint=None, validate=True, train=None, validation=None, **options):
     # Built before the process group exists.
-    train, validation = train or training_loader(), small_loader(9, framework="torch", shard="auto")
+    train = train or training_loader()
+    validation = validation or small_loader(9, framework="torch", shard="auto")
     quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
     trainer = lightning.Trainer(
         accelerator="cpu",
         callbacks=list(callbacks),
-        enable_checkpointing=bool(callbacks),
+        enable_checkpointing=any(isinstance(one, ModelCheckpoint) for one in callbacks),
         **quiet,
         **{"max_epochs": 3} | options,
     )
@@ -119,6 +120,27 @@ def test_a_callback_may_look_at_the_training_loader(tmp_path):
     for step in (1, 3, 6, 7):
         resumed = fit(checkpoint=tmp_path / f"step={step}.ckpt")
         assert resumed.trained == unbroken.trained[step:], step
+
+
+@pytest.mark.parametrize("by", ["a callback", "validation"])
+def test_a_whole_pass_over_the_training_loader_leaves_its_state_alone(tmp_path, by):
+    def run(callbacks=(), checkpoint=None):
+        train, sizes = training_loader(), []
+        if by == "validation":
+            options = {"validation": train, "val_check_interval": 2, "num_sanity_val_steps": 0}
+            return fit(callbacks, checkpoint, train=train, **options)
+        look = LambdaCallback(on_train_batch_end=lambda *_: sizes.append(len(list(train))))
+        model = fit([look, *callbacks], checkpoint, train=train)
+        assert set(sizes) == {6}
+        return model
+
+    when = {"save_on_train_epoch_end": False} if by == "validation" else {"every_n_train_steps": 2}
+    unbroken = run([ModelCheckpoint(tmp_path, "{step}", save_top_k=-1, **when)])
+    assert unbroken.trained == indices(training_loader(epochs=3))
+    for step in (2, 4, 6, 8):
+        resumed = run(checkpoint=tmp_path / f"step={step}.ckpt")
+        assert resumed.trained == unbroken.trained[step:], step
+        assert by != "validation" or len(resumed.validated) % 22 == 0
 
 
 def test_two_processes_share_each_epoch_and_resume_from_rank_zeros_checkpoint(tmp_path):

@@ -19,6 +19,24 @@ def automatic(**options):
     return small_loader(**{"shard": "auto", "shuffle": True} | options)
 
 
+def groups_by_hand():
+    dist.init_process_group("gloo")
+    loader, rank = automatic(), dist.get_rank()
+    groups = [dist.new_group([one]) for one in range(2)]
+    assert loader.shard == (rank, 2)
+    model = torch.nn.parallel.DistributedDataParallel(
+        torch.nn.Linear(2, 2), process_group=groups[rank]
+    )
+    with pytest.raises(fl.FeedlineError, match=r"DDP model spans 1 of 2 ranks.*shard=\(rank"):
+        len(loader)
+    whole = torch.nn.parallel.DistributedDataParallel(model.module)
+    assert loader.shard == (rank, 2) and whole
+
+
+def test_ddp_over_a_part_of_the_job_is_refused():
+    run_python(__file__, "groups_by_hand", ranks=2)
+
+
 def meshes():
     rank = int(os.environ.pop("RANK"))
     del os.environ["WORLD_SIZE"]

@@ -21,7 +21,9 @@ class Sampler:
 
     def set_epoch(self, epoch: int) -> None:
         """Go to the start of this epoch, unless an unused restored position lies in it."""
-        if (loop := _calling_fit_loop()) is None:
+        if _calling_loop("evaluation_loop") and interrupts_training(self._place):
+            return None
+        if (loop := _calling_loop("fit_loop")) is None:
             return self._place.set_epoch(epoch)
         batches = loop.trainer.num_training_batches
         resumes = self._place.restored and 0 < loop.batch_idx + 1 < batches
@@ -41,12 +43,25 @@ def fetches_ahead() -> bool:
     return False
 
 
-def _calling_fit_loop() -> Any:
+def interrupts_training(place: Place) -> bool:
+    """Whether Lightning trains on this loader, while validation or a hook is what reads it now."""
+    fetcher = None
     for frame in callers():
-        if not module_of(frame).startswith(_PACKAGES) or _running(frame, "evaluation_loop"):
-            break
+        fetcher = fetcher or _running(frame, "fetchers")
         if loop := _running(frame, "fit_loop"):
-            return loop
+            loaders = getattr(loop._combined_loader, "flattened", ())
+            trains_on_it = any(getattr(one, "_place", None) is place for one in loaders)
+            return trains_on_it and fetcher is not loop._data_fetcher
+    return False
+
+
+def _calling_loop(module: str) -> Any:
+    """The innermost of Lightning's loops, if it is from that module and calls by itself."""
+    for frame in callers():
+        if not module_of(frame).startswith(_PACKAGES):
+            break
+        if _running(frame, "fit_loop") or _running(frame, "evaluation_loop"):
+            return _running(frame, module)
     return None
 
 

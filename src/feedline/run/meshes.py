@@ -75,6 +75,9 @@ def _doubt(distributed: Any) -> str | None:
         # FSDP makes a mesh without names for itself, and so do users of tensor parallelism.
         elif mesh.size() > 1 and not instances(*_DATA_PARALLEL_MODELS):
             return "a device mesh has no mesh_dim_names, and there is no DDP or FSDP model yet"
+    widest = max((model.process_group.size() for model in instances(_DDP)), default=0)
+    if 0 < widest < (world := distributed.get_world_size()):
+        return f"a DDP model spans {widest} of {world} ranks"
     # Megatron has no mesh, but describes its groups. So does a mesh that is no longer there.
     for group in getattr(getattr(distributed.distributed_c10d, "_world", None), "pg_map", ()):
         name = getattr(group, "group_desc", "")

@@ -47,7 +47,7 @@ class Pass:
                 if step.bit_count() <= 1:  # Seldom, as both take some microseconds.
                     progress.asked_at = call_stack()
                     self.require_same_shard()
-                if step and place.restored:
+                if step and place.restored and not progress.nested:
                     raise ClosedError("a state was loaded during this pass. Start a new one.")
                 asked = time.perf_counter()
                 # Waiting batches are made again if mixing is switched, so that timing never shows.

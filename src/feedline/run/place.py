@@ -37,7 +37,7 @@ class Progress:
     """How far one pass has come."""
 
     span: Span
-    #: It began inside a `for` loop over another pass, and so never moves the state.
+    #: It began inside a loop over another pass, and so never moves the state.
     nested: bool = False
     #: Its caller holds each batch for a step before it uses it, so the state stays one behind.
     held: bool = False
@@ -53,9 +53,10 @@ class Progress:
 class Place:
     """Several passes may be open at once. State and epoch follow one of them, the main pass.
 
-    Outside a `for` loop, an open pass may be a training run that stops to look at other batches,
-    or an iterator that is left over from such a look. So another becomes the main pass only once
-    others have delivered more batches in a row than the main pass has in all.
+    A pass that starts inside a `for` loop over another is never the main one. Where the program
+    calls `next` itself, an open pass may be a training run that is interrupted to show a few
+    batches, or an iterator that was used for that and never closed. So the main pass changes only
+    once other passes have delivered more batches in a row than it has delivered in all.
     """
 
     def __init__(self) -> None:
@@ -97,10 +98,11 @@ class Place:
         self.reached = self._start = mark
         self.restored = self._chosen = True
 
-    def span(self, epochs: int | None) -> Span:
+    def span(self, epochs: int | None, nested: bool = False) -> Span:
         """The next pass. A restored one ends where the pass that was saved would have ended."""
-        beside_main = self._main and not self._chosen
-        epoch, position, first, _ = Mark.start_of(self._unused) if beside_main else self._start
+        epoch, position, first, _ = self._start
+        if nested or (self._main and not self._chosen):
+            epoch, position, first, _ = Mark.start_of(self._unused)
         if epochs is not None and first + epochs <= epoch:
             first = epoch
         return Span(Cursor(epoch, position), first, None if epochs is None else first + epochs)
@@ -110,11 +112,12 @@ class Place:
         return not self._chosen and any(is_inside_loop(one.asked_at, stack) for one in self._open)
 
     def begin(self, progress: Progress) -> None:
-        """A pass takes the start for itself."""
+        """A pass takes the start for itself, unless it is nested."""
+        if progress.nested:
+            return
         if self._chosen:
             self._open, self._main, self._unused = [], None, self.epoch
-        if not progress.nested:
-            self._open.append(progress)
+        self._open.append(progress)
         self._start = Mark.start_of(self.epoch)
         self.restored = self._chosen = False
 
