@@ -83,7 +83,7 @@ def test_batches_travel_as_bytes_and_end_with_the_same_bits(photos, name, form):
 @pytest.mark.parametrize("every", [1, 7], ids=["all", "some"])
 @pytest.mark.parametrize("name", SCALED)
 def test_images_of_16_bits_keep_their_depth(name, every):
-    data = fl.from_arrays(pngs_with_16_bits(23, every), np.arange(23) % 3)
+    data = fl.from_arrays(pngs_with_16_bits(23, every), np.arange(23) % 3, classes=list("abc"))
     for form in FORMS.values():
         same_on_ray(data, SCALED[name], **form)
 

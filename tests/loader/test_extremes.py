@@ -1,8 +1,11 @@
 """Batches of any size, and a few huge images among ordinary ones."""
 
+import gc
 import itertools
 import os
+import sys
 import threading
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -125,3 +128,14 @@ def test_the_pool_gives_back_what_only_a_huge_image_needed():
     for _ in range(40):
         pool.array((MB,), dtype).fill(1)
     assert resident() < before - 90 * MB
+
+
+def test_a_loader_in_a_reference_cycle_is_collected_cleanly(monkeypatch):
+    monkeypatch.setattr(sys, "unraisablehook", (errors := []).append)
+    for _ in range(20):
+        loader = fl.Loader(fl.from_arrays(np.zeros((8, 8, 8, 3), np.uint8)), batch_size=4)
+        list(loader)
+        loader.itself, reference = loader, weakref.ref(loader)
+        del loader
+        gc.collect()
+        assert reference() is None and not errors

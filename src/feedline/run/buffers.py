@@ -55,7 +55,8 @@ class Block:
 
     @classmethod
     def over(cls, memory: Bytes) -> "Block":
-        return cls(PickleBuffer(memory.data), len(memory))
+        # Not over `memory.data`: Python crashes when it collects a cycle with a memoryview in use.
+        return cls(PickleBuffer(memory), len(memory))
 
     def lend(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
         lease = np.ndarray(shape, dtype, self.memory)
