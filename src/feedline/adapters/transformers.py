@@ -91,7 +91,7 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         if of_a_loader and lists and not prediction_loss_only:
             raise ArgumentError(
                 f'evaluation gathers a row for each sample, but "{lists[0]}" is a list. Evaluate '
-                "with a data_collator that pads it to one tensor, or with prediction_loss_only=True."
+                "with a data_collator that makes it a tensor, or with prediction_loss_only=True."
             )
         return super().prediction_step(model, inputs, prediction_loss_only, *args, **kwargs)
 

@@ -54,7 +54,7 @@ class Block:
     needed: int = 0
 
     @classmethod
-    def over(cls, memory: Bytes) -> "Block":
+    def over(cls, memory: Any) -> "Block":
         # Not over `memory.data`: Python crashes when it collects a cycle with a memoryview in use.
         return cls(PickleBuffer(memory), len(memory))
 
