@@ -54,10 +54,12 @@ elseif(FEEDLINE_MODULES)
   find_package(nanobind CONFIG REQUIRED)
 endif()
 
+find_package(Threads REQUIRED)
 add_custom_target(digests)
 foreach(level IN LISTS FEEDLINE_LEVELS)
   add_library(core_${level} OBJECT ${core_sources})
   target_include_directories(core_${level} PUBLIC native)
+  target_link_libraries(core_${level} PUBLIC Threads::Threads)
   # No contraction: every level must round alike.
   target_compile_options(core_${level} PUBLIC
     ${flags_${level}} -ffp-contract=off -fno-math-errno -Wno-psabi -Wall -Wextra)

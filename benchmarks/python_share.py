@@ -16,14 +16,16 @@ from itertools import islice
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 from formats import DATA, tfrecord_shard
 from workloads import feedline_pipeline
 
 import feedline as fl
 from feedline import _native
 
-BATCH, TARGET_MICROSECONDS = 128, 2.0
-# Stretches have their full length by then, and the batches that are timed make up a whole one.
+BATCH, TARGET_MICROSECONDS = 128, 2.5
+# Chunks have their full length by then, and the batches that are timed make up at least one.
 WARM_UP_BATCHES, BATCHES = 80, 64
 EPOCH = 100_000
 CLOCK = "FEEDLINE_GIL_CLOCK"
@@ -34,15 +36,20 @@ def cases(folder: Path) -> dict[str, tuple]:
     photos = fl.open(DATA)
     photos = photos.select([_native.core.probe_jpeg(s["image"]) is not None for s in photos])
     tfrecord_shard(folder / "train", [sample | {"file_name": "photo.jpg"} for sample in photos])
+    captions = [f"a photo of the class {label}" for label in photos.column("label")]
+    table = {"image": [sample["image"] for sample in photos], "caption": captions}
+    pq.write_table(pa.table(table), folder / "train.parquet", row_group_size=100)
     pixels = np.random.default_rng(0).integers(0, 256, (10_000, 32, 32, 3), np.uint8)
     return {
         "W1, folder": (photos, "W1"),
         "W1, TFRecords with boxes": (fl.open(folder / "train"), "W1"),
         "W1, TFRecords, boxes=False": (fl.open(folder / "train", boxes=False), "W1"),
+        "W1, Parquet with captions": (fl.open(folder / "train.parquet", extra="caption"), "W1"),
         "W2": (photos, "W2"),
         "W3": (photos, "W3"),
         "W4": (fl.from_arrays(pixels, np.arange(len(pixels)) % 10), "W4"),
         'W1, `cache="index"`': (photos, "W1", "index"),
+        'W1, `cache="after-1"`': (photos, "W1", "after-1"),
         "W1, stored at 256 px": (fl.prepare(photos, to=folder / "store", longest_side=256), "W1"),
     }
 

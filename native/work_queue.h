@@ -1,65 +1,92 @@
-// Work for a pool of threads, first in, first out. Rows of a stretch are made right here, so that
-// the threads go back to their caller only for work that is the caller's own.
+// Work for a pool of threads, first in, first out. Bound programs run right here, so that a thread
+// goes back to Python only for a Python task.
 #pragma once
 
 #include <condition_variable>
 #include <cstdint>
 #include <deque>
+#include <list>
 #include <map>
+#include <memory>
 #include <mutex>
 #include <vector>
 
-#include "stretch.h"
+#include "bound_program.h"
 
 namespace feedline {
 
 class WorkQueue {
  public:
-  using Number = int64_t;
+  using JobId = int64_t;
+  // What serve() gives besides the id of a job.
+  static constexpr JobId kTask = 0, kStop = -1;
 
-  // The values are those of run/crew.py.
-  enum State { kDone, kSpoiled, kBusy, kHeldUp, kStopped };
+  enum class State { kDone, kBusy, kHeldUp, kStopped };
   struct Report {
     State state;
-    double reading = 0, running = 0;  // Seconds, over all threads.
+    double seconds = 0;  // In bound programs, over all threads.
   };
 
-  // A job that makes rows of a stretch, `lot` at a time. It is spoiled if it leaves any. The
-  // stretch and the arrays must last until the job is reported as ended, or no thread serves.
-  Number add_rows(Stretch& stretch, int first, int count, int lot,
-                  std::vector<Stretch::Memory> arrays);
+  // Some inputs of a bound program, for one job.
+  struct Rows {
+    BoundProgram* program;
+    int begin, end, shift;  // As in BoundProgram::run.
+    int at_a_time;
+    std::vector<BoundProgram::Memory> arrays;
+    // Keeps the program and the arrays. It is given back by take_released(), never destroyed here.
+    std::shared_ptr<void> owner = {};
+  };
 
-  // Has serve() return true on some thread, once the work before has been taken.
-  void add_call();
-  // A job that the caller does in such calls, and then ends.
-  Number begin_job();
-  void end_job(Number job);
+  // A job is complete once this many samples are. It has then ended, unless it `needs_finishing`,
+  // a task had a part in it, or a file was declined: serve() then gives its id to one thread,
+  // which finishes it and calls end_job().
+  JobId open_job(int samples, bool needs_finishing);
+  void add_rows(JobId job, Rows rows);
+  // Has serve() give kTask to some thread, once the work before has been taken.
+  void add_task();
+  // For samples that a task has made.
+  void complete(JobId job, int samples);
+  std::vector<int> declined_slots(JobId job);
+  void end_job(JobId job);
 
-  // Works until it is time for a call (true), or the queue is stopped (false).
-  bool serve();
+  // Runs rows until there is something for the caller to do.
+  JobId serve();
 
   // Waits a moment for a job, which is forgotten once it has ended. It is held up if threads have
   // run out of work meanwhile.
-  Report wait(Number job);
+  Report wait(JobId job);
 
+  std::vector<std::shared_ptr<void>> take_released();
   void stop();
 
  private:
   struct Job {
-    int unfinished;
-    Report report{kDone};
-    Stretch* stretch = nullptr;
-    int first = 0, next = 0, end = 0, lot = 0;
-    std::vector<Stretch::Memory> arrays = {};
+    int incomplete;
+    bool needs_finishing, ended = false;
+    double seconds = 0;
+    std::vector<int> declined = {};
+  };
+  struct Run {
+    Rows rows;
+    int incomplete;
+  };
+  // Rows to run, or else kTask or a job to finish.
+  struct Item {
+    JobId job;
+    bool has_rows = false;
+    std::list<Run>::iterator run = {};
   };
 
-  void make_lot(Job& job, std::unique_lock<std::mutex>& lock);
+  void run_some(Item item, std::unique_lock<std::mutex>& lock);
+  void count_complete(JobId id, int samples);
 
   std::mutex mutex_;
   std::condition_variable work_came_, job_ended_;
-  std::map<Number, Job> jobs_;
-  std::deque<Job*> waiting_;  // Null for a call.
-  Number numbered_ = 0;
+  std::map<JobId, Job> jobs_;
+  std::list<Run> runs_;
+  std::deque<Item> waiting_;
+  std::vector<std::shared_ptr<void>> released_;
+  JobId last_id_ = 0;
   int idle_ = 0;
   bool stopped_ = false;
 };

@@ -32,14 +32,9 @@ PathTable table_of(const nb::bytes& root, const Column<const uint8_t>& names,
 
 void stamp(nb::bytes root, Column<const uint8_t> names, Column<const int64_t> bounds,
            Column<const int64_t> files, Column<uint64_t> stamps) {
-  if (files.size() != stamps.size()) throw std::invalid_argument("each file needs one stamp");
   const PathTable paths = table_of(root, names, bounds);
   nb::gil_scoped_release released;
-  std::string path;
-  for (size_t i = 0; i < files.size(); ++i) {
-    paths.spell(files(i), path);
-    stamps(i) = i && files(i) == files(i - 1) ? stamps(i - 1) : stamp_of(path);
-  }
+  stamp_files(paths, span_of(files), span_of(stamps));
 }
 
 std::vector<uint32_t> checksums(Column<const uint8_t> buffer, Column<const int64_t> starts,

@@ -10,7 +10,7 @@ void bind_mix(nanobind::module_& module);
 void bind_png(nanobind::module_& module);
 void bind_records(nanobind::module_& module);
 void bind_program(nanobind::module_& module);
-void bind_stretch(nanobind::module_& module);
+void bind_work_queue(nanobind::module_& module);
 }  // namespace feedline
 
 // The extra step expands the name before NB_MODULE pastes it.
@@ -25,5 +25,5 @@ DEFINE_MODULE(FEEDLINE_MODULE) {
   feedline::bind_png(module);
   feedline::bind_records(module);
   feedline::bind_program(module);
-  feedline::bind_stretch(module);
+  feedline::bind_work_queue(module);
 }

@@ -6,7 +6,8 @@
 
 #include <cstring>
 
-#include "bindings/convert.h"
+#include "bindings/buffers.h"
+#include "records/fields.h"
 #include "records/file_reader.h"
 #include "records/framing.h"
 
@@ -111,6 +112,27 @@ nb::tuple scan_stream(nb::callable read_at, uint64_t size, int framing) {
   return scan(size, read, framing);
 }
 
+using Wanted = std::vector<std::pair<nb::bytes, int>>;
+
+std::vector<Request> to_requests(const Wanted& wanted) {
+  std::vector<Request> requests;
+  for (const auto& [key, kind] : wanted) {
+    requests.push_back({{key.c_str(), key.size()}, Kind(kind)});
+  }
+  return requests;
+}
+
+nb::tuple table_to_python(Table table) {
+  nb::list columns;
+  for (auto& column : table.columns) {
+    columns.append(
+        nb::make_tuple(to_array(std::move(column.counts)), to_array(std::move(column.values))));
+  }
+  nb::dict errors;
+  for (const auto& [row, cause] : table.errors) errors[nb::int_(row)] = to_text(cause);
+  return nb::make_tuple(columns, errors);
+}
+
 nb::tuple take(Input<uint8_t> buffer, Input<int64_t> starts, Input<int64_t> lengths, int framing,
                const Wanted& wanted) {
   const auto requests = to_requests(wanted);
@@ -147,25 +169,6 @@ nb::list members(nb::bytes sample) {
 }
 
 }  // namespace
-
-std::vector<Request> to_requests(const Wanted& wanted) {
-  std::vector<Request> requests;
-  for (const auto& [key, kind] : wanted) {
-    requests.push_back({{key.c_str(), key.size()}, Kind(kind)});
-  }
-  return requests;
-}
-
-nb::tuple table_to_python(Table table) {
-  nb::list columns;
-  for (auto& column : table.columns) {
-    columns.append(
-        nb::make_tuple(to_array(std::move(column.counts)), to_array(std::move(column.values))));
-  }
-  nb::dict errors;
-  for (const auto& [row, cause] : table.errors) errors[nb::int_(row)] = to_text(cause);
-  return nb::make_tuple(columns, errors);
-}
 
 void bind_records(nb::module_& module) {
   module.def("starts_tfrecord", [](nb::bytes head) { return starts_tfrecord(bytes_of(head)); });

@@ -4,18 +4,17 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
+#include <memory>
 #include <stdexcept>
 #include <string>
+#include <vector>
+
+#include "records/overlap.h"
 
 namespace feedline {
-
-void PathTable::spell(int64_t file, std::string& path) const {
-  if (file < 0 || static_cast<size_t>(file) + 1 >= bounds.size()) {
-    throw std::out_of_range("a file number lies outside the table of paths");
-  }
-  path.assign(root).append(names.substr(bounds[file], bounds[file + 1] - bounds[file]));
-}
+namespace {
 
 uint64_t stamp_of(const std::string& path) {
   struct stat status;
@@ -35,6 +34,8 @@ uint64_t stamp_of(const std::string& path) {
   }
   return hash | 1;
 }
+
+}  // namespace
 
 int64_t OpenFile::switch_to(int64_t file) {
   if (file != file_ || handle_ < 0) fault_ = open(file);
@@ -72,6 +73,34 @@ void OpenFile::close() {
   handle_ = -1;
 }
 
+void PathTable::spell(int64_t file, std::string& path) const {
+  if (file < 0 || static_cast<size_t>(file) + 1 >= bounds.size()) {
+    throw std::out_of_range("a file number lies outside the table of paths");
+  }
+  path.assign(root).append(names.substr(bounds[file], bounds[file + 1] - bounds[file]));
+}
+
+void stamp_files(const PathTable& paths, std::span<const int64_t> files,
+                 std::span<uint64_t> stamps) {
+  if (files.size() != stamps.size()) throw std::invalid_argument("each file needs one stamp");
+  // A shard is asked about once, however many of its samples come.
+  std::vector<int64_t> distinct(files.begin(), files.end());
+  std::ranges::sort(distinct);
+  distinct.erase(std::unique(distinct.begin(), distinct.end()), distinct.end());
+  std::vector<uint64_t> found(distinct.size());
+  Requests requests(distinct.size());
+  make_requests(requests, [&] {
+    return [&, path = std::string()](size_t i) mutable -> int64_t {
+      paths.spell(distinct[i], path);
+      found[i] = stamp_of(path);
+      return 0;
+    };
+  });
+  for (size_t i = 0; i < files.size(); ++i) {
+    stamps[i] = found[std::ranges::lower_bound(distinct, files[i]) - distinct.begin()];
+  }
+}
+
 size_t read_files(const PathTable& paths, const ReadList& reads, int64_t size_limit,
                   std::span<uint8_t> room, const ReadResults& results) {
   const size_t count = reads.files.size();
@@ -82,27 +111,32 @@ size_t read_files(const PathTable& paths, const ReadList& reads, int64_t size_li
     throw std::invalid_argument("the columns of a read list differ in length");
   }
 
-  OpenFile file(paths);
-  size_t used = 0;
-  for (size_t i = 0; i < count; ++i) {
+  Requests requests(count);
+  std::atomic<size_t> used = 0;
+  const auto read_one = [&](OpenFile& file, size_t i) -> int64_t {
     int64_t& fault = results.faults[i] = file.switch_to(reads.files[i]);
     const int64_t offset = whole ? 0 : reads.offsets[i];
     const int64_t length = !whole ? reads.lengths[i] : fault ? 0 : file.size();
-    results.starts[i] = used;
+    results.starts[i] = 0;
     results.lengths[i] = length;
-    if (fault) continue;
+    if (fault) return 0;
     if (offset < 0 || length < 0 || length > file.size() - offset) {
       fault = kCutShort;
     } else if (length > size_limit) {
       fault = kTooLarge;
-    } else if (static_cast<size_t>(length) > room.size() - used) {
-      return i;
+    } else if (const size_t start = used.fetch_add(length); start + length > room.size()) {
+      requests.stop_at(i);
     } else {
-      fault = file.read(offset, room.subspan(used, length));
-      if (!fault) used += length;
+      results.starts[i] = start;
+      fault = file.read(offset, room.subspan(start, length));
+      return length;
     }
-  }
-  return count;
+    return 0;
+  };
+  make_requests(requests, [&] {
+    return [&, file = std::make_shared<OpenFile>(paths)](size_t i) { return read_one(*file, i); };
+  });
+  return requests.end();
 }
 
 }  // namespace feedline

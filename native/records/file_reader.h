@@ -16,8 +16,9 @@ struct PathTable {
   void spell(int64_t file, std::string& path) const;
 };
 
-// A hash of a file's size, inode and times, which is never zero.
-uint64_t stamp_of(const std::string& path);
+// For each file, a hash of its size, inode and times, which is never zero.
+void stamp_files(const PathTable& paths, std::span<const int64_t> files,
+                 std::span<uint64_t> stamps);
 
 // What to read: whole files, or where `offsets` and `lengths` are not empty, one range of each.
 struct ReadList {
@@ -26,7 +27,7 @@ struct ReadList {
   std::span<const int64_t> lengths;
 };
 
-// One entry for each read. A failed read keeps the length it asked for, and takes no room.
+// One entry for each read. A failed read keeps the length it asked for.
 struct ReadResults {
   std::span<int64_t> starts;
   std::span<int64_t> lengths;
@@ -59,8 +60,9 @@ class OpenFile {
   int handle_ = -1;
 };
 
-// Reads into `room` in order and returns how many reads were served, failed ones included. It stops
-// at the first that does not fit, and leaves that one's length in `results`.
+// Reads into `room` and returns how many reads were served, failed ones included. It stops at the
+// first that does not fit, and leaves that one's length in `results`. From slow storage many are
+// read at once, and then do not lie in `room` in their order.
 //
 // It uses pread, since a mapped file that shrinks or loses its server kills the process.
 size_t read_files(const PathTable& paths, const ReadList& reads, int64_t size_limit,

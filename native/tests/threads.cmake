@@ -4,7 +4,7 @@ add_compile_options(-O1 -g1 -fsanitize=thread)
 add_link_options(-fsanitize=thread)
 
 foreach(level IN LISTS FEEDLINE_LEVELS)
-  foreach(name threads work_queue)
+  foreach(name overlap threads work_queue)
     add_executable(${name}_${level} native/tests/${name}_test.cpp)
     target_link_libraries(${name}_${level} PRIVATE core_${level})
     add_test(NAME ${name}_${level} COMMAND ${name}_${level} jpegs)

@@ -63,7 +63,7 @@ class Demand:
     def pace(self, threads: int, prefetch: int | None) -> Pace:
         data, stored = self.data, self.data.spec
         # Other fields may take their form from the samples that are fetched together.
-        plain = set(data.fields) <= {"label", "boxes", "box_labels"} and not data.uneven_labels
+        plain = set(data.fields) <= {"label", "boxes", "box_labels"} and not data.uneven
         written = value_count(self.ends) if plain else None
         read = value_count([stored])
         values = written and max(written, read or 0)
@@ -126,7 +126,7 @@ class Supply:
         pace = Pace(1, self._demand.threads, 1) if just_one else self._pace
         executor = self._demand.threads_for(maker, self._demand.threads, pace.slices_per_job)
         self._executors.add(executor)
-        return in_order(executor, tickets, pace, self._demand.batch_size, executor.foresee)
+        return in_order(executor, tickets, pace, self._demand.batch_size)
 
     def explain(self) -> list[str]:
         work = (

@@ -21,7 +21,7 @@ from feedline.sources import opening
 INTERNAL = {
     "BlockShuffle": {"permutation"},
     "Dataset": {"()", "class_labels", "fetch", "stamps"}
-    | {"accesses", "can_skim", "needs", "skim", "uneven_labels"},
+    | {"accesses", "needs", "runs_users_code", "uneven"},
     "Pipeline": {"plans"},
     "Profile": {"()"},
     "Ray": {"needs"},

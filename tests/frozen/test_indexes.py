@@ -11,6 +11,7 @@ import feedline as fl
 from feedline import _native
 from feedline.cache.blobs import Blobs
 from feedline.run.images import one_image
+from feedline.run.indexed_feed import index_jpegs
 
 
 @pytest.mark.parametrize("name", ["folder", "records.tfrecord", "shard.tar"])
@@ -39,7 +40,7 @@ def test_a_pinned_cache_holds_the_seek_indexes_that_are_made_today(tmp_path):
     found = cache.find(np.arange(6), np.arange(1, 13, 2, dtype=np.uint64))
     assert found.rows.tolist() == list(range(6))
     for file, start, length in zip(files, found.starts, found.lengths, strict=True):
-        (index,) = _native.core.index_jpegs(one_image(0, file), np.array([200]))
+        (index,) = index_jpegs(one_image(0, file), np.array([200]))
         assert index and found.buffer[start : start + length].tobytes() == index
 
 
@@ -55,7 +56,7 @@ def test_the_bytes_of_a_seek_index():
     }
     head = b"".join(bytes([255, key, 0, len(body) + 2]) + body for key, body in segments.items())
     file = b"\xff\xd8" + head + int("010" * 14 + "1" * 6, 2).to_bytes(6) + b"\xff\xd9"
-    (index,) = _native.core.index_jpegs(one_image(0, file), np.array([100]))
+    (index,) = index_jpegs(one_image(0, file), np.array([100]))
     marks = "".join(f"{3 * block:07b}{block:04b}" for block in (0, 1, 3, 7, 8, 10))
     assert _native.core.SEEK_INDEX_VERSION == 1
     assert index[:20].hex(" ", 2) == "0100 0300 0800 0000 0704 0000 0000 0000 0000 0700"

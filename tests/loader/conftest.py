@@ -1,14 +1,11 @@
 import pytest
 
-from feedline.run import foresight, stretch
+from feedline.run.running_job import RunningJob
 
 
 @pytest.fixture
-def stretched(monkeypatch):
-    """Makes stretches begin at once, and gives the list of jobs that came from one."""
-    monkeypatch.setattr(foresight, "LEAD_FOR_EACH_THREAD", 0)
-    jobs = []
-    for name in ("finish", "result"):
-        end = getattr(stretch.Portion, name)
-        monkeypatch.setattr(stretch.Portion, name, lambda *a, end=end: jobs.append(end) or end(*a))
-    return jobs
+def native_jobs(monkeypatch):
+    """Gets an entry whenever rows that were planned with their chunk go to the core."""
+    found, run = [], RunningJob._run_native
+    monkeypatch.setattr(RunningJob, "_run_native", lambda *a: found.append(1) or run(*a))
+    return found

@@ -3,8 +3,8 @@ import pytest
 from pictures import encoded, jpegs, noise, photo
 
 import feedline as fl
-from feedline import _native
 from feedline.errors import ArgumentError
+from feedline.run.images import Images
 
 FILES = [*jpegs(7), encoded(photo(50, 60), "PNG"), encoded(photo(45, 45, channels=1))]
 DATA = fl.from_arrays(FILES, np.arange(len(FILES)))
@@ -36,7 +36,7 @@ def test_decoding_only_the_region_of_the_views_changes_no_bit():
 
 
 def test_ten_views_take_one_read_and_one_decode(monkeypatch):
-    reads, decodes, execute = [], [], _native.core.execute
+    reads, decodes, for_the_core = [], [], Images.for_the_core
 
     class Counting:
         def __len__(self):
@@ -46,13 +46,14 @@ def test_ten_views_take_one_read_and_one_decode(monkeypatch):
             reads.append(index)
             return {"image": FILES[index]}
 
-    def counted(program, groups, count):
+    def counted(images):
+        groups = for_the_core(images)
         decodes.extend(row for group in groups for row in group.rows)
-        return execute(program, groups, count)
+        return groups
 
     data = fl.from_sequence(Counting())
     reads.clear()
-    monkeypatch.setattr(_native.core, "execute", counted)
+    monkeypatch.setattr(Images, "for_the_core", counted)
     first_batch(fl.Decode(), DINO, data=data, threads=1)
     assert reads == decodes == list(range(7))
     assert "one decode of the region" in fl.Pipeline(fl.Decode(), DINO).explain()

@@ -1,3 +1,4 @@
+import enum
 from collections.abc import Callable
 from typing import Any
 
@@ -42,55 +43,92 @@ def take_fields(
     /,
 ) -> tuple[list[tuple[_Int64s, _Int64s]], dict[int, str]]: ...
 
-class Skim: ...
-
-def skim_files(
-    root: bytes,
-    names: NDArray[np.uint8],
-    bounds: _Int64s,
-    files: _Int64s,
-    offsets: _Int64s,
-    lengths: _Int64s,
-    framing: int,
-    wanted: list[tuple[bytes, int]],
-    raw: bool,
-    footers: _Int64s,
-    headers: _Int64s,
-    /,
-) -> tuple[Skim, tuple[list[tuple[_Int64s, _Int64s]], dict[int, str]]] | None: ...
-
-class Stretch:
+class Op:
     def __init__(
         self,
-        program: object,
-        images: list[Any],
-        samples: int,
-        slots: int,
-        stand_ins: list[NDArray[Any]],
+        kind: str,
+        windowed: bool,
+        fused: bool,
+        parameters: dict[str, NDArray[Any] | float | tuple[float, ...] | str | None],
         /,
     ) -> None: ...
-    def run(
-        self, begin: int, end: int, first: int, arrays: list[NDArray[Any]], /
-    ) -> tuple[int, float, list[int]]: ...
+
+class Program:
+    @staticmethod
+    def into_batch(ops: list[Op], batch: NDArray[Any], slots: _Int64s, /) -> Program: ...
+    @staticmethod
+    def into_images(ops: list[Op], images: list[NDArray[Any]], /) -> Program: ...
+    @staticmethod
+    def into_views(ops: list[Op], views: list[Program], /) -> Program: ...
+
+class Inputs:
+    def __init__(self, samples: int, /) -> None: ...
+    def add_files(
+        self, rows: _Int64s, buffer: NDArray[np.uint8], starts: _Int64s, lengths: _Int64s, /
+    ) -> None: ...
+    def add_seek_indexes(
+        self, buffer: NDArray[np.uint8], starts: _Int64s, lengths: _Int64s, /
+    ) -> None: ...
+    def add_pixels(self, rows: _Int64s, images: NDArray[Any], picks: _Int64s, /) -> None: ...
+    def add_packed_pixels(
+        self,
+        rows: _Int64s,
+        buffer: NDArray[np.uint8],
+        starts: _Int64s,
+        shapes: _Int64s,
+        floats: bool,
+        /,
+    ) -> None: ...
+
+class BoundProgram:
+    def __init__(
+        self,
+        program: Program,
+        inputs: Inputs,
+        positions: _Int64s,
+        slots: int,
+        templates: list[NDArray[Any]],
+        owner: object,
+        /,
+    ) -> None: ...
+
+class JobState(enum.Enum):
+    DONE = 0
+    BUSY = 1
+    HELD_UP = 2
+    STOPPED = 3
+
+TASK: int
+STOP: int
 
 class WorkQueue:
+    def open_job(self, samples: int, needs_finishing: bool, /) -> int: ...
     def add_rows(
-        self, stretch: Stretch, first: int, count: int, lots: int, arrays: list[NDArray[Any]], /
-    ) -> int: ...
-    def add_call(self) -> None: ...
-    def begin_job(self) -> int: ...
+        self,
+        job: int,
+        program: BoundProgram,
+        begin: int,
+        end: int,
+        shift: int,
+        at_a_time: int,
+        arrays: list[NDArray[Any]],
+        /,
+    ) -> None: ...
+    def add_task(self) -> None: ...
+    def complete(self, job: int, samples: int, /) -> None: ...
+    def declined_slots(self, job: int, /) -> list[int]: ...
     def end_job(self, job: int, /) -> None: ...
-    def serve(self) -> bool: ...
-    def wait(self, job: int, /) -> tuple[int, float, float]: ...
+    def serve(self) -> int: ...
+    def wait(self, job: int, /) -> tuple[JobState, float]: ...
     def stop(self) -> None: ...
 
 def survey_examples(buffer: NDArray[np.uint8], starts: _Int64s, lengths: _Int64s, /) -> _Survey: ...
 def tar_members(sample: bytes, /) -> list[str]: ...
-def execute(program: object, images: list[Any], samples: int, /) -> list[int]: ...
+def execute(program: Program, inputs: Inputs, /) -> list[int]: ...
 def mix(batch: NDArray[Any], partners: _Int64s, own: float, /) -> None: ...
 def unfilter_png(rows: bytes, channels: int, pixels: NDArray[np.uint8], /) -> bool: ...
-def probe(encoded: object, table: NDArray[np.int64], /) -> None: ...
-def index_jpegs(encoded: object, limits: _Int64s, /) -> list[bytes]: ...
+def probe(files: Inputs, table: NDArray[np.int64], /) -> None: ...
+def index_jpegs(files: Inputs, limits: _Int64s, /) -> list[bytes]: ...
 def stamp_files(
     root: bytes,
     names: NDArray[np.uint8],

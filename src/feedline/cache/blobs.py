@@ -95,12 +95,6 @@ class Blobs:
         sealed: NDArray[np.bool_] = entries[:, 3] == _seals(entries, stamps)
         return sealed
 
-    def stamps(self, indices: Ints) -> Stamps:
-        """What the entries were made from: zero where there is none, and noise if one is torn."""
-        entries = self._table[indices]
-        seals = entries[:, 3]
-        return np.where(seals, seals - _seals(entries, np.zeros_like(seals)), 0)
-
     def find(self, indices: Ints, stamps: Stamps) -> Found:
         entries = self._table[indices]
         rows = np.flatnonzero(entries[:, 3] == _seals(entries, stamps))

@@ -10,7 +10,7 @@ from typing import TypeVar
 import ray  # noqa: F401  Its exit hook must be older than ours, to run after it.
 
 from feedline.errors import ClosedError
-from feedline.run.crew import await_end
+from feedline.run.thread_pool import await_end
 
 T = TypeVar("T")
 

@@ -18,7 +18,7 @@ from feedline.on_ray.making import Parcel
 from feedline.rng import Ints
 from feedline.run.maker import Made, Maker
 from feedline.run.order import Ticket
-from feedline.run.threads import Pending
+from feedline.run.threads import Jobs, Pending
 
 
 class Flow(NamedTuple):
@@ -60,6 +60,9 @@ class Actors:
         self._unsent, self._calls, self._topped_up = _Call(), 0, False
         self._eligible: tuple[Ints | None, object] = (None, None)
         holders.add(self)
+
+    def read_ahead(self, jobs: Jobs) -> Jobs:
+        return jobs
 
     def submit(self, tickets: list[Ticket]) -> Pending:
         if self._unsent.jobs and self._unsent.jobs[0][0].epoch != tickets[0].epoch:

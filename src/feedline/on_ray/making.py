@@ -62,10 +62,9 @@ class BatchMaking:
                 self._by_mixing[mixing] = self._demand.threads_for(
                     maker, self._threads, self._pace.slices_per_job
                 )
-            pending = [
-                self._by_mixing[mixing].submit([t._replace(eligible=eligible) for t in tickets])
-                for tickets in jobs
-            ]
+            threads = self._by_mixing[mixing]
+            whole = ([ticket._replace(eligible=eligible) for ticket in job] for job in jobs)
+            pending = [threads.submit(job) for job in threads.read_ahead(whole)]
         results = list(map(_result, pending))
         bad = [i for job in results if isinstance(job, list) for made in job for i in made.errors]
         return Parcel(results, sight.look_at(self._maker.data, bad), self._cache_bytes())

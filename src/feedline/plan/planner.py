@@ -96,6 +96,7 @@ class Plans:
         self._rules = rules
         self.root = plan(chain, spec, "the data", dtype, depth, rules)
         self._later: dict[tuple[Chain, Spec], Segment] = {}
+        self.has_function = any(isinstance(step, Map) for step in chain.every_step())
 
     def after(self, call: PythonStep, spec: Spec) -> Segment:
         key = call.rest, spec

@@ -13,7 +13,7 @@ from feedline.spec import Spec
 
 
 class Mode(enum.IntFlag):
-    """How an op runs. native/bindings/program.cpp has the same values."""
+    """How an op runs."""
 
     WHOLE = 0
     WINDOWED = 1
@@ -69,3 +69,9 @@ class Segment:
     views: tuple["Segment", ...]
     call: "PythonStep | None"
     view: int
+
+    @property
+    def is_native_to_a_known_shape(self) -> bool:
+        if self.call or not self.views:
+            return not self.call and None not in self.spec.shape
+        return all(view.is_native_to_a_known_shape for view in self.views)

@@ -4,7 +4,6 @@ import functools
 import os
 import threading
 from collections import deque
-from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -15,8 +14,7 @@ from feedline.run.costs import Costs
 from feedline.run.feeds import Feed, Part
 from feedline.run.maker import Made, Maker
 from feedline.run.order import Ticket
-from feedline.run.pace import Jobs
-from feedline.run.threads import Pending, Threads
+from feedline.run.threads import Jobs, Pending, Threads
 from feedline.sources.fetched import Arena
 from feedline.storage.read_ahead import LEAST_WEIGHT, Claim, ReadAhead
 
@@ -26,18 +24,22 @@ _LEISURELY_STEP = 2
 
 
 class ThreadsReadingAhead(Threads):
-    """A job's reads start when `foresee` sees it coming, or else when it is submitted."""
+    """A job's requests start well before the scheduler reads it."""
 
     def __init__(self, maker: Maker, threads: int, slices: int, block_window: int = 0) -> None:
         self._reads, self._block_window = ReadAhead(), block_window
         self._feed = maker.actual_feed
         super().__init__(replace(maker, feed=_Through(self._feed, self._reads)), threads, slices)
-        self._foreseen: Claim | None = None
+        #: Of the jobs that the scheduler has taken, and that are yet to be submitted.
+        self._claims: deque[Claim] = deque()
         self._charged, self._lock = Costs(), threading.Lock()
         #: Samples that were read for the loader's cache, and so will be in it when they come again.
         self._seen = np.zeros(len(maker.data), bool)
 
-    def foresee(self, jobs: Jobs, jobs_ahead: int) -> Jobs:
+    def read_ahead(self, jobs: Jobs) -> Jobs:
+        return super().read_ahead(self._requested(jobs))
+
+    def _requested(self, jobs: Jobs) -> Jobs:
         reads, samples = self._reads, 0
         coming: deque[tuple[list[Ticket], Claim]] = deque()
         while not _is_forked(reads):
@@ -54,7 +56,9 @@ class ThreadsReadingAhead(Threads):
                 samples, taken = samples + _length(job), taken + 1
             if not coming:
                 return
-            job, self._foreseen = coming.popleft()
+            job, claim = coming.popleft()
+            reads.begin(claim)
+            self._claims.append(claim)
             samples -= _length(job)
             yield job
         yield from (job for job, _ in coming)
@@ -63,9 +67,7 @@ class ThreadsReadingAhead(Threads):
     def submit(self, tickets: list[Ticket]) -> Pending:
         if _is_forked(self._reads):
             return super().submit(tickets)
-        claim, self._foreseen = self._foreseen or self._expect(tickets), None
-        self._reads.begin(claim)
-        return functools.partial(self._finished, super().submit(tickets), claim)
+        return functools.partial(self._finished, super().submit(tickets), self._claims.popleft())
 
     def interrupt(self) -> None:
         """Ends the reads, and with them the workers' waiting. Any thread may call it."""
@@ -112,14 +114,15 @@ class _Through(Feed):
 
     def __init__(self, feed: Feed, reads: ReadAhead) -> None:
         super().__init__(feed.data, feed.plans)
-        self._feed, self._reads = feed, reads
+        self._feed, self._reads, self.is_cache = feed, reads, feed.is_cache
 
-    def parts(self, indices: Ints, arena: Arena) -> Iterator[Part]:
-        parts = self._feed.parts(indices, arena)
+    def read(self, indices: Ints, arena: Arena) -> list[Part]:
         if _is_forked(self._reads):
-            return parts
-        context = self._reads.context()
-        return iter(lambda: context.run(next, parts, None), None)
+            return self._feed.read(indices, arena)
+        return self._reads.context().run(self._feed.read, indices, arena)
+
+    def require_intact(self) -> None:
+        self._feed.require_intact()
 
 
 def _length(job: list[Ticket]) -> int:

@@ -15,7 +15,6 @@ from feedline.sources.fetched import Column
 from feedline.sources.source import take
 from feedline.spec import numpy_dtype
 
-NEVER = threading.Event()
 #: Where slices with images of more than 8 bits go, while the others are written as uint8.
 FLOAT_IMAGE = "float image"
 
@@ -52,13 +51,7 @@ def unequal_sizes(first: str, second: str) -> SpecError:
 class Canvas:
     """Arrays with a slot for each sample. The first slice to learn an array's shape makes it."""
 
-    def __init__(
-        self,
-        indices: Ints,
-        pool: Lender,
-        channels_first: bool,
-        abandoned: threading.Event = NEVER,
-    ) -> None:
+    def __init__(self, indices: Ints, pool: Lender, channels_first: bool) -> None:
         #: The sample in each slot.
         self.indices = indices
         #: By name and view, as they lie in memory.
@@ -66,20 +59,21 @@ class Canvas:
         #: The slots that are filled in FLOAT_IMAGE.
         self.in_floats = np.zeros(len(indices), bool)
         self.pieces: list[Piece] = []
-        #: Set once nobody waits for the result.
-        self.abandoned = abandoned
         self._pool, self._channels_first = pool, channels_first
         self._lock = threading.Lock()
+
+    def array(self, key: tuple[str, int], slot: tuple[int, ...], dtype: Any) -> NDArray[Any]:
+        """As it lies in memory. `slot` and `dtype` count only if there is none yet."""
+        with self._lock:
+            if key not in self.arrays:
+                self.arrays[key] = self._pool.array((len(self.indices), *slot), dtype)
+            return self.arrays[key]
 
     def target(self, name: str, view: int, shape: tuple[int, ...], dtype: str) -> NDArray[Any]:
         """The array, as [slots, height, width, channels] whatever its layout."""
         height, width, channels = shape
         stored = (channels, height, width) if self._channels_first else shape
-        with self._lock:
-            array = self.arrays.get((name, view))
-            if array is None:
-                array = self._pool.array((len(self.indices), *stored), numpy_dtype(dtype))
-                self.arrays[name, view] = array
+        array = self.array((name, view), stored, numpy_dtype(dtype))
         if array.shape[1:] != stored or array.dtype != numpy_dtype(dtype):
             raise unequal_sizes(
                 f"one ends as {array.dtype}{list(array.shape[1:])}",

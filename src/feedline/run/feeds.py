@@ -1,10 +1,10 @@
-"""The fetch stage: where a slice's samples come from, and at which step they enter."""
+"""The read stage: where samples come from, and at which step they enter."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from feedline.cache.blobs import Blobs, Found
 from feedline.plan.cuts import Cut
@@ -15,6 +15,7 @@ from feedline.run.worker import SHORT_SLICE
 from feedline.sources.dataset import Dataset
 from feedline.sources.fetched import (
     Arena,
+    Column,
     Encoded,
     Fetched,
     Group,
@@ -22,48 +23,44 @@ from feedline.sources.fetched import (
     Stamps,
     deep_images,
     kept,
+    thread_arena,
 )
-from feedline.sources.source import take
+from feedline.sources.source import chain, take
 from feedline.spec import Spec
-from feedline.steps.python import Map
+
+# So that a chunk that meets many misses does not keep one thread busy while the others wait.
+_MOST_FILLED_AT_ONCE = 128
 
 
 class Part(NamedTuple):
-    """Some of the samples asked for, good until the next part is taken."""
+    """Some of the samples that were read, which enter the pipeline at one step."""
 
+    #: Their positions among the samples asked for, ascending.
     rows: Ints
     fetched: Fetched
     plans: Plans
-    #: How many of them were in a cache already.
-    hits: int = 0
+    #: Which of them were in a cache already.
+    hits: NDArray[np.bool_] | None = None
 
 
 class Feed:
     """Straight from the data."""
 
-    #: Whether `skim` gives what `parts` would.
-    can_skim = True
+    is_cache = False
 
     def __init__(self, data: Dataset, plans: Plans) -> None:
         self.data, self.plans = data, plans
-        self._limit = _slice_limit(data, plans)
 
-    def parts(self, indices: Ints, arena: Arena) -> Iterator[Part]:
-        start = 0
-        while start < len(indices):
-            fetched = self.data.fetch(indices[start : start + self._limit], arena)
-            yield Part(np.arange(start, start + fetched.count), fetched, self.plans)
-            start += fetched.count
-
-    def skim(self, indices: Ints) -> Fetched | None:
-        """See `Source.skim`. Rows with errors must go through `parts`."""
-        return self.data.skim(indices)
+    def read(self, indices: Ints, arena: Arena) -> list[Part]:
+        """The first of these samples, at least one. They are good until the arena is used again."""
+        fetched = self.data.fetch(indices, arena)
+        return [Part(np.arange(fetched.count), fetched, self.plans)]
 
     def require_intact(self) -> None:
-        """To be called after skimmed samples were made, and before they are used."""
+        """To be called after samples were made, and before they are used."""
 
     def to_read(self, indices: Ints) -> Ints:
-        """Those of the samples that `parts` would read from the data."""
+        """Those of the samples that `read` would take from the data."""
         return indices
 
     @property
@@ -74,13 +71,12 @@ class Feed:
 class CachedFeed(Feed):
     """Keeps the result of a cut's first steps. A sample that cannot be kept runs uncached."""
 
-    can_skim = False
+    is_cache = True
 
     def __init__(self, data: Dataset, plans: Plans, cut: Cut, spec: Spec, blobs: Blobs) -> None:
         super().__init__(data, plans)
         self._cut, self._spec, self._blobs = cut, spec, blobs
         self._later = plans.of_rest(cut.rest, spec)
-        self._hit_limit = _slice_limit(data, self._later)
         # Labels are small enough to hold. Any other field is still read with its sample.
         self._columns = (
             {name: data.column(name) for name in data.fields}
@@ -88,31 +84,35 @@ class CachedFeed(Feed):
             else None
         )
 
-    def parts(self, indices: Ints, arena: Arena) -> Iterator[Part]:
+    def read(self, indices: Ints, arena: Arena) -> list[Part]:
         stamps = self.data.stamps(indices)
         assert stamps is not None
         found = self._blobs.find(indices, stamps)
-        cached_before = np.zeros(len(indices), bool)
-        cached_before[found.rows] = True
+        hits = np.zeros(len(indices), bool)
+        hits[found.rows] = True
         # Nothing would tell a later run that a sample from memory has changed.
-        wanted = ~cached_before & (stamps != 0) if self._blobs.path else ~cached_before
-        if wanted.any() and not self._blobs.full:
-            self.fill(indices[wanted], stamps[wanted], arena)
+        wanted = np.flatnonzero(~hits & (stamps != 0) if self._blobs.path else ~hits)
+        if len(wanted) and not self._blobs.full:
+            if len(wanted) > _MOST_FILLED_AT_ONCE:
+                end, wanted = wanted[_MOST_FILLED_AT_ONCE], wanted[:_MOST_FILLED_AT_ONCE]
+                indices, stamps = indices[:end], stamps[:end]
+            self.fill(indices[wanted], stamps[wanted], thread_arena())
             found = self._blobs.find(indices, stamps)
+            hits[repeats(indices, wanted)] = True
 
-        missing = np.ones(len(indices), bool)
-        start = 0
-        while start < len(found.rows):
-            fetched = self._with_fields(found, start, indices, arena)
-            rows = found.rows[start : start + fetched.count]
-            start += fetched.count
-            if not fetched.errors:
-                missing[rows] = False
-                yield Part(rows, fetched, self._later, int(cached_before[rows].sum()))
+        parts, end = [], len(indices)
+        if len(found.rows) < end:
+            missing = np.delete(np.arange(end), found.rows)
+            (part,) = super().read(indices[missing], arena)
+            parts.append(part._replace(rows=missing[part.rows]))
+            end = missing[len(part.rows)] if len(part.rows) < len(missing) else end
+        if count := int(found.rows.searchsorted(end)):
+            rows = found.rows[:count]
+            parts.append(Part(rows, self._cached(found, indices[rows]), self._later, hits[rows]))
+        return parts
+
+    def require_intact(self) -> None:
         self._blobs.require_intact()
-        if len(rows := np.flatnonzero(missing)):
-            for part in super().parts(indices[rows], arena):
-                yield part._replace(rows=rows[part.rows])
 
     def to_read(self, indices: Ints) -> Ints:
         stamps = self.data.stamps(indices)
@@ -133,21 +133,29 @@ class CachedFeed(Feed):
             if self._blobs.full:
                 return
 
-    def _with_fields(self, found: Found, start: int, indices: Ints, arena: Arena) -> Fetched:
-        """The blobs from `start` on, as many as go in one slice."""
-        own = indices[found.rows[start : start + self._hit_limit]]
-        if self._columns is None:
-            fetched = self.data.fetch(own, arena)
-        else:
-            fetched = Fetched(
-                len(own), [], {name: take(c, own) for name, c in self._columns.items()}
-            )
-        rows, part = np.arange(fetched.count), slice(start, start + fetched.count)
-        groups: list[Group] = [Encoded(rows, found.buffer, found.starts[part], found.lengths[part])]
+    def _cached(self, found: Found, indices: Ints) -> Fetched:
+        """The first blobs, which are those of these samples."""
+        count = len(indices)
+        rows, starts, lengths = np.arange(count), found.starts[:count], found.lengths[:count]
+        groups: list[Group] = [Encoded(rows, found.buffer, starts, lengths)]
         if not self._spec.is_encoded:
-            pixels = Ragged(rows, found.buffer, found.starts[part], found.shapes[part], "uint8")
-            groups = self._by_dtype(pixels, found.lengths[part])
-        return Fetched(fetched.count, groups, fetched.fields, fetched.errors)
+            pixels = Ragged(rows, found.buffer, starts, found.shapes[:count], "uint8")
+            groups = self._by_dtype(pixels, lengths)
+        fields, errors = self._fields(indices)
+        if errors:
+            groups = [kept(group, ~np.isin(group.rows, list(errors))) for group in groups]
+        return Fetched(count, [group for group in groups if len(group.rows)], fields, errors)
+
+    def _fields(self, indices: Ints) -> tuple[dict[str, Column], dict[int, str]]:
+        if self._columns is not None:
+            return {name: take(column, indices) for name, column in self._columns.items()}, {}
+        parts, errors, start = [], dict[int, str](), 0
+        while start < len(indices):
+            fetched = self.data.fetch(indices[start:], thread_arena())
+            parts.append(fetched.fields)
+            errors |= {start + row: cause for row, cause in fetched.errors.items()}
+            start += fetched.count
+        return {name: chain([part[name] for part in parts]) for name in parts[0]}, errors
 
     def _by_dtype(self, pixels: Ragged, lengths: Ints) -> list[Group]:
         if self._spec.as_levels().dtype != "uint8":
@@ -158,6 +166,11 @@ class CachedFeed(Feed):
         return [kept(pixels, ~deep), *deep_images(floats, self._spec)]
 
 
-def _slice_limit(data: Dataset, plans: Plans) -> int:
-    has_function = any(isinstance(step, Map) for step in plans.chain.every_step())
-    return SHORT_SLICE if has_function or "mask" in data.fields else 1 << 40
+def repeats(indices: Ints, rows: Ints) -> Ints:
+    """Those of the rows whose sample is also in an earlier one of them."""
+    return np.delete(rows, np.unique(indices[rows], return_index=True)[1])
+
+
+def slice_limit(data: Dataset, plans: Plans) -> int | None:
+    """Where whole images are held for every sample, how many may be made at a time."""
+    return SHORT_SLICE if plans.has_function or "mask" in data.fields else None

@@ -11,16 +11,18 @@ from feedline import _native
 from feedline.errors import ImageError
 from feedline.imaging import Conversion, Picture, Raster, require_within
 from feedline.ops.op import Op
+from feedline.plan.segment import Mode
 from feedline.rng import Ints
 from feedline.run.buffers import trim_heap
 from feedline.run.costs import Costs
 from feedline.sources.fetched import (
     Encoded,
+    Fetched,
     Group,
     Pixels,
     Ragged,
-    Skimmed,
     Unconverted,
+    inputs_of,
     kept,
     one_image,
 )
@@ -29,10 +31,11 @@ from feedline.sources.fetched import (
 _LOT_BYTES = 8 << 20
 # Pillow holds an image in many pieces, whose room the heap would keep.
 _HUGE_PIXELS = 16 << 20
+_WINDOWED, _FUSED = int(Mode.WINDOWED), int(Mode.FUSED)
 
 
 class Program(NamedTuple):
-    """What native/bindings/program.cpp runs."""
+    """Ops with their parameters for each sample, and where the results go."""
 
     ops: list[Op]
     modes: tuple[int, ...]
@@ -40,6 +43,22 @@ class Program(NamedTuple):
     #: A batch with a slot for each sample, an array for each, or None where it forks.
     output: NDArray[Any] | list[NDArray[Any]] | None
     slots: Ints
+
+    def native(self) -> "_native.core.Program":
+        core = _native.core
+        ops = [
+            core.Op(type(op).__name__, bool(mode & _WINDOWED), bool(mode & _FUSED), vars(op))
+            for op, mode in zip(self.ops, self.modes, strict=True)
+        ]
+        if isinstance(self.output, np.ndarray):
+            return core.Program.into_batch(ops, self.output, self.slots)
+        if self.output is not None:
+            return core.Program.into_images(ops, self.output)
+        return core.Program.into_views(ops, [view.native() for view in self.views])
+
+    def run(self, groups: list[Group], count: int) -> list[int]:
+        """Gives the rows whose files the JPEG decoder declined."""
+        return _native.core.execute(self.native(), inputs_of(groups, count))
 
 
 class Images:
@@ -81,10 +100,10 @@ class Images:
         return [kept(group, ~np.isin(group.rows, left_out)) for group in self._groups]
 
     def run(self, program: Program) -> None:
-        declined = _native.core.execute(program, self.for_the_core(), self._count)
+        declined = program.run(self.for_the_core(), self._count)
         rows = [row for row in (*self.to_convert, *declined) if row not in self._errors]
         for lot in self._converted(rows):
-            _native.core.execute(program, lot, self._count)
+            program.run(lot, self._count)
             lot.clear()  # Or a huge image would last while the next is decoded.
         if rows and (self.height[rows] * self.width[rows]).max() > _HUGE_PIXELS:
             trim_heap()
@@ -95,15 +114,10 @@ class Images:
             table.T[group.rows] = (*group.array.shape[1:], 1)
         elif isinstance(group, Ragged):
             table[:3, group.rows], table[3, group.rows] = group.shapes.T, 1
-        elif isinstance(group, Skimmed):
-            table[:, group.rows] = group.headers[:, group.picks]
-            self._errors.update(
-                dict.fromkeys(self._not_for_the_core(group), "it must be read whole")
-            )
         elif isinstance(group, Unconverted):
             self._probe_in_python(group.rows.tolist(), group.raster)
         else:
-            _native.core.probe(group, table)
+            _native.core.probe(inputs_of([group], self._count), table)
             self._probe_in_python(self._not_for_the_core(group))
 
     def _not_for_the_core(self, group: Group) -> list[int]:
@@ -161,6 +175,19 @@ class Images:
         finally:
             seconds, pixels = time.perf_counter() - started, image.height * image.width
             self._costs.add(pillow=seconds, pillow_samples=1, pillow_pixels=pixels)
+
+
+def native_rows(fetched: Fetched, conversion: Conversion) -> NDArray[np.bool_]:
+    """Which images the core takes as they are, as far as their headers tell."""
+    sizes = np.zeros((4, fetched.count), np.int64)
+    files: list[Group] = [group for group in fetched.images if isinstance(group, Encoded)]
+    _native.core.probe(inputs_of(files, fetched.count), sizes)
+    pixels = sizes[0] * sizes[1]
+    found: NDArray[np.bool_] = (pixels > 0) & (pixels <= conversion.max_pixels)
+    for group in fetched.images:
+        if isinstance(group, Pixels | Ragged):
+            found[group.rows] = True
+    return found
 
 
 def stored_file(groups: list[Group], row: int) -> bytes:

@@ -1,7 +1,6 @@
 """Makes finished batches from tickets. It is a pure function of them, on any thread."""
 
 import itertools
-import threading
 import time
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -14,9 +13,9 @@ from feedline.rng import Draws, Ints
 from feedline.run.assemble import Batch, PerView, assemble, fit_boxes, rows_of, zero_rows
 from feedline.run.bad_samples import sample_name
 from feedline.run.buffers import BufferPool
-from feedline.run.canvas import NEVER, Canvas, Piece
+from feedline.run.canvas import Canvas, Piece
 from feedline.run.costs import Costs
-from feedline.run.feeds import Feed
+from feedline.run.feeds import Feed, slice_limit
 from feedline.run.order import Cursor, Ticket
 from feedline.run.whole_batch import run_batch_steps
 from feedline.run.worker import Slice
@@ -68,31 +67,19 @@ class Maker:
     def name(self, index: int) -> str:
         return sample_name(self.data, index)
 
-    def draws(self, tickets: list[Ticket]) -> Draws:
-        """For the samples of some batches of one epoch."""
+    def start(self, tickets: list[Ticket]) -> Job:
         indices = np.concatenate([ticket.indices for ticket in tickets])
         repeats = [ticket.occurrences for ticket in tickets if ticket.occurrences is not None]
-        return Draws.of_samples(
+        draws = Draws.of_samples(
             self.seed, tickets[0].epoch, indices, np.concatenate(repeats) if repeats else None
         )
-
-    def slots(self, tickets: list[Ticket]) -> int:
         last = self.batch_size if self.last == "pad" else len(tickets[-1].indices)
-        return self.batch_size * (len(tickets) - 1) + last or 1
-
-    def start(self, tickets: list[Ticket], abandoned: threading.Event = NEVER) -> Job:
-        indices = np.concatenate([ticket.indices for ticket in tickets])
-        draws, slots = self.draws(tickets), self.slots(tickets)
-        if slots > len(indices):
+        if (slots := self.batch_size * (len(tickets) - 1) + last or 1) > len(indices):
             indices = np.concatenate([indices, np.full(slots - len(indices), len(self.data))])
-        return Job(tickets, Canvas(indices, self.pool, self.channels_first, abandoned), draws)
+        return Job(tickets, Canvas(indices, self.pool, self.channels_first), draws)
 
-    def fill(self, job: Job, start: int, end: int) -> None:
-        """Makes the samples in some of a job's slots."""
-        if start < end:
-            self.fill_slots(job, np.arange(start, end))
-
-    def fill_slots(self, job: Job, slots: Ints) -> None:
+    def fill(self, job: Job, slots: Ints) -> None:
+        """Reads and makes the samples in some of a job's slots, on this thread."""
         self._fill(job.canvas, slots, job.draws.take(slots))
 
     def finish(self, job: Job) -> list[Made]:
@@ -158,17 +145,18 @@ class Maker:
 
     def _fill(self, canvas: Canvas, slots: Ints, draws: Draws) -> Piece:
         """Makes the samples in these slots, and gives the last piece of them."""
-        started, arena = time.perf_counter(), thread_arena()
-        for part in self.actual_feed.parts(canvas.indices[slots], arena):
-            seconds = time.perf_counter() - started
-            piece = Slice(
-                part.plans, canvas, slots[part.rows], draws.take(part.rows), self.name
-            ).run(part.fetched)
-            piece.costs.add(fetch=seconds, cache_hits=part.hits)
-            canvas.pieces.append(piece)
-            if canvas.abandoned.is_set():
-                break
+        arena, limit, done = thread_arena(), slice_limit(self.data, self.plans), 0
+        while done < len(slots):
             started = time.perf_counter()
+            parts = self.actual_feed.read(canvas.indices[slots[done:][:limit]], arena)
+            seconds = (time.perf_counter() - started) / len(parts)
+            for part in parts:
+                rows = part.rows + done
+                work = Slice(part.plans, canvas, slots[rows], draws.take(rows), self.name)
+                canvas.pieces.append(piece := work.run(part.fetched))
+                piece.costs.add(fetch=seconds)
+            done += sum(len(part.rows) for part in parts)
+        self.actual_feed.require_intact()
         arena.trim()
         return piece
 
@@ -195,7 +183,7 @@ def make_one(data: Dataset, plans: Plans, seed: int, index: int, name: str) -> B
     """A sample as a loader makes it in its first epoch, without the axis of the batch."""
     maker = Maker(data, plans, seed, 1, "keep", False, False, BufferPool(1))
     job = maker.start([Ticket(0, np.array([index]), None, Cursor(1))])
-    maker.fill(job, 0, 1)
+    maker.fill(job, np.arange(1))
     (made,) = maker.finish(job)
     if made.errors:
         raise SampleError(f"{name}: {made.errors[index]}")

@@ -3,12 +3,12 @@
 import itertools
 import math
 from collections import deque
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Generator, Iterator
 from typing import NamedTuple
 
 from feedline.run.maker import Made
 from feedline.run.order import Ticket
-from feedline.run.threads import Executor, Pending
+from feedline.run.threads import Executor, Jobs, Pending
 
 # Python's cost is for each slice, whatever its length, and only one thread can pay it at a time.
 _SHORTEST_SLICE, _LONGEST_SLICE = 32, 128
@@ -16,8 +16,6 @@ _SHORTEST_SLICE, _LONGEST_SLICE = 32, 128
 _JOB_VALUES = 3 << 20
 # While one job is held up, the other threads go on until they have made this much more.
 _SPARE_VALUES, _MOST_SPARE_JOBS = 64 << 20, 256
-
-Jobs = Iterator[list[Ticket]]
 
 
 class Pace(NamedTuple):
@@ -58,16 +56,12 @@ class Pace(NamedTuple):
 
 
 def in_order(
-    executor: Executor,
-    tickets: Iterator[Ticket],
-    pace: Pace,
-    batch_size: int,
-    foresee: Callable[[Jobs, int], Jobs] = lambda jobs, ahead: jobs,
+    executor: Executor, tickets: Iterator[Ticket], pace: Pace, batch_size: int
 ) -> Generator[Made, None, None]:
     """The batches of the tickets. Closing the generator closes the executor."""
     failures: list[Exception] = []
     tickets = _until_failure(tickets, failures)
-    jobs = foresee(_jobs(tickets, pace.batches_per_job, batch_size), pace.jobs_ahead)
+    jobs = executor.read_ahead(_jobs(tickets, pace.batches_per_job, batch_size))
     pending: deque[Pending] = deque()
     try:
         while True:

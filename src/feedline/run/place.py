@@ -125,7 +125,10 @@ class Place:
         """A pass delivers a batch, which uses up that batch's epoch."""
         before, progress.mark = progress.mark, Mark(*after, progress.span.first_epoch, not after[1])
         progress.batches += 1
-        if self._move(progress, after.epoch + (after.position > 0)):
+        unused = after.epoch + (after.position > 0)
+        # Within an epoch, a step of the only pass changes nothing else.
+        is_alone = self._main is progress and len(self._open) == 1 and not self._steps_of_others
+        if (is_alone and unused == progress.unused) or self._move(progress, unused):
             self.reached = (before or self.reached) if progress.held else progress.mark
 
     def finish(self, progress: Progress) -> None:

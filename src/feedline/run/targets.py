@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from feedline import _native
 from feedline.errors import ImageError
 from feedline.imaging import DEFAULT_MAX_PIXELS, Picture
 from feedline.imaging.masks import mask_of_file
@@ -136,7 +135,7 @@ def as_mask(stored: Any, max_pixels: int = DEFAULT_MAX_PIXELS) -> tuple[NDArray[
 def move_masks(program: Program, masks: Masks, count: int) -> None:
     if not all(0 <= fill <= 255 for fill in _mask_fills(program)):
         masks = {row: mask.astype(np.float32) for row, mask in masks.items()}
-    _native.core.execute(program, [one_image(row, mask) for row, mask in masks.items()], count)
+    program.run([one_image(row, mask) for row, mask in masks.items()], count)
 
 
 def _mask_fills(program: Program) -> list[int]:

@@ -73,7 +73,6 @@ class Arrays(Source):
         self.images, self.columns, self.classes = images, columns, classes
         self.fields = tuple(columns)
         self.spec = _spec(images, value_range)
-        self.can_skim = isinstance(images, np.ndarray) and not self.spec.is_deep
 
     def __len__(self) -> int:
         return len(self.images)
@@ -89,9 +88,6 @@ class Arrays(Source):
             groups = image_groups({r: self.images[i] for r, i in enumerate(indices.tolist())})
         fields = {name: take(column, indices) for name, column in self.columns.items()}
         return Fetched(len(indices), groups, fields)
-
-    def skim(self, indices: Indices) -> Fetched | None:
-        return self.fetch(indices, Arena()) if self.can_skim else None
 
     def column(self, name: str) -> Column:
         return self.columns[name] if name in self.columns else list(map(str, range(len(self))))

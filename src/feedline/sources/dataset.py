@@ -198,19 +198,12 @@ class Dataset:
         return self._source.folders
 
     @property
-    def can_skim(self) -> bool:
-        return self._source.can_skim
+    def uneven(self) -> bool:
+        return self._source.uneven
 
     @property
-    def uneven_labels(self) -> bool:
-        return self._source.uneven_labels
-
-    def skim(self, indices: Indices) -> Fetched | None:
-        """For workers: see `Source.skim`."""
-        try:
-            return self._source.skim(indices)
-        finally:
-            require_indexes()
+    def runs_users_code(self) -> bool:
+        return self._source.runs_users_code
 
     @property
     def accesses(self) -> tuple[Access, ...]:

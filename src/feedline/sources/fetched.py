@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from feedline import _native
 from feedline.imaging import Raster
 from feedline.imaging.in_memory import Image, copy_of
 from feedline.sources.runs import Runs
@@ -22,7 +23,7 @@ BOX_FRAME = "boxes/frame"
 
 
 class Arena:
-    """One worker's memory for file bytes, reused because page faults cost more than the read."""
+    """Memory for file bytes, reused because page faults cost more than the read."""
 
     #: A fetch stops early rather than hold more than this, but always serves one sample.
     budget = 32 << 20
@@ -32,9 +33,17 @@ class Arena:
             self.budget = budget
         self._memory = np.empty(0, np.uint8)
         self._parts: list[Arena] = []
+        #: Whether anything was read into it since `reset`.
+        self.is_used = False
+
+    def reset(self, budget: int) -> None:
+        if budget != self.budget:
+            self.budget, self._parts = budget, []
+        self.is_used = False
 
     def parts(self, count: int) -> list["Arena"]:
         """Separate arenas that share this one's budget, for a fetch that spans several sources."""
+        self.is_used = True
         if len(self._parts) != count:
             share = max(self.budget // count, self.budget // 8)
             self._parts = [Arena(share) for _ in range(count)]
@@ -42,7 +51,7 @@ class Arena:
 
     def room(self, size: int = 0) -> NDArray[np.uint8]:
         """At least `size` bytes and at least the budget, good until the next call."""
-        size = max(size, self.budget)
+        size, self.is_used = max(size, self.budget), True
         if len(self._memory) != size:  # Shrinks again after one huge file.
             self._memory = np.empty(size, np.uint8)
         return self._memory
@@ -119,29 +128,23 @@ class Unconverted:
     raster: Raster
 
 
-@dataclass(frozen=True)
-class Skimmed:
-    """Images yet to be read: row `rows[i]` is sample `picks[i]` of the core's `skim`."""
-
-    rows: Indices
-    skim: object
-    picks: Indices
-    #: By pick, a column of height, width, channels and orientation; zeros if not for the core.
-    headers: Indices
+Group = Encoded | Pixels | Ragged | Unconverted
 
 
-@dataclass(frozen=True)
-class SkimmedIndexed(Skimmed):
-    """With seek indexes as in `Indexed`, each good only for the bytes that its stamp describes."""
-
-    seek_buffer: NDArray[np.uint8]
-    seek_starts: Indices
-    seek_lengths: Indices
-    #: Zero where the cache has no entry.
-    stamps: Stamps
-
-
-Group = Encoded | Pixels | Ragged | Unconverted | Skimmed
+def inputs_of(groups: list[Group], count: int) -> "_native.core.Inputs":
+    """For the core, which takes no `Unconverted`. `count` is the number of rows."""
+    inputs = _native.core.Inputs(count)
+    for group in groups:
+        if isinstance(group, Encoded):
+            inputs.add_files(group.rows, group.buffer, group.starts, group.lengths)
+            if isinstance(group, Indexed):
+                inputs.add_seek_indexes(group.seek_buffer, group.seek_starts, group.seek_lengths)
+        elif isinstance(group, Pixels):
+            inputs.add_pixels(group.rows, group.array, group.picks)
+        elif isinstance(group, Ragged):
+            is_float = group.dtype != "uint8"
+            inputs.add_packed_pixels(group.rows, group.buffer, group.starts, group.shapes, is_float)
+    return inputs
 
 
 def one_image(row: int, image: Image) -> Group:
@@ -174,7 +177,7 @@ def kept(group: G, keep: NDArray[np.bool_], rows: Indices | None = None) -> G:
     return replace(group, **parts)
 
 
-_FOR_EACH_ROW = ("starts", "lengths", "picks", "shapes", "seek_starts", "seek_lengths", "stamps")
+_FOR_EACH_ROW = ("starts", "lengths", "picks", "shapes", "seek_starts", "seek_lengths")
 
 
 @dataclass

@@ -2,7 +2,7 @@
 
 import errno
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,7 +11,7 @@ import numpy as np
 from feedline import _native
 from feedline.errors import StorageError
 from feedline.sources import fs
-from feedline.sources.fetched import Arena, Encoded, Indices, Skimmed, Stamps
+from feedline.sources.fetched import Arena, Encoded, Indices, Stamps
 from feedline.sources.texts import Texts
 from feedline.sources.urls.site import Url
 from feedline.storage.ranges import Access, Need
@@ -23,9 +23,6 @@ _TOO_LARGE, _CUT_SHORT, _NOT_A_FILE = -1, -2, -3
 # These say something about one file. Any other errno says that the storage is failing.
 _ERRNOS_OF_ONE_FILE = {errno.ENOENT, errno.EACCES, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG}
 _WHOLE = np.empty(0, np.int64)
-
-#: For each key, how many values each record has and all the values; and the bad rows' causes.
-RawValues = tuple[list[tuple[Indices, Indices]], dict[int, str]]
 
 
 @dataclass(frozen=True)
@@ -79,31 +76,6 @@ class FileTable:
     def read_ranges(self, files: Indices, offsets: Indices, lengths: Indices, arena: Arena) -> Read:
         """Read parts of files that hold many samples, so a missing one is a storage failure."""
         return self._read(files, offsets, lengths, arena)
-
-    @property
-    def can_skim(self) -> bool:
-        return os.path.isabs(self.root)
-
-    def skim(
-        self,
-        files: Indices,
-        offsets: Indices = _WHOLE,
-        lengths: Indices = _WHOLE,
-        framing: int = 0,
-        keys: Sequence[tuple[bytes, int]] = (),
-        raw: bool = False,
-        footers: Indices = _WHOLE,
-    ) -> tuple[Skimmed, RawValues] | None:
-        """The headers of whole image files, or with `keys` the values of records, of which the
-        first is their image. If that is `raw` uint8, the next three are its sides. A record will be
-        used only if it ends in its entry of `footers`, where those are given.
-
-        None where the storage is slow, or most images are not for the core.
-        """
-        headers, rows = np.empty((4, len(files)), np.int64), np.arange(len(files))
-        request = (self._prefix, self.names.blob, self.names.bounds, files, offsets, lengths)
-        found = _native.core.skim_files(*request, framing, list(keys), raw, footers, headers)
-        return found and (Skimmed(rows, found[0], rows, headers), found[1])
 
     @property
     def accesses(self) -> tuple[Access, ...]:

@@ -6,7 +6,6 @@ from numbers import Integral
 from typing import Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
 from feedline.arguments import one_of, whole
 from feedline.errors import ArgumentError, FormatError
@@ -156,11 +155,10 @@ class FixedRecords(Source):
         self._origins = first_image - self.bounds * layout.size
         self._stored_shape = [layout.shape["HWC".index(axis)] for axis in layout.axes]
         self._to_hwc = [0, *(1 + layout.axes.index(axis) for axis in "HWC")]
-        self._resident: NDArray[np.uint8] | None = None
+        self._resident: Pixels | None = None
         if 0 < (size := len(self) * self._image_size) <= MAX_RESIDENT_BYTES:
             everything, errors = self._read(np.arange(len(self)), Arena(size))
-            self._resident = None if errors else everything.array
-        self.can_skim = self._resident is not None
+            self._resident = None if errors else everything
 
     def __len__(self) -> int:
         return int(self.bounds[-1])
@@ -168,22 +166,22 @@ class FixedRecords(Source):
     def fetch(self, indices: Indices, arena: Arena) -> Fetched:
         errors: dict[int, str] = {}
         if self._resident is not None:
-            pixels = Pixels(np.arange(len(indices)), self._resident, indices)
+            pixels = Pixels(
+                np.arange(len(indices)), self._resident.array, self._resident.picks[indices]
+            )
         else:
             indices = indices[: max(arena.budget // self._image_size, 1)]
             pixels, errors = self._read(indices, arena)
         fields: dict[str, Column] = {name: column[indices] for name, column in self.columns.items()}
         return Fetched(len(indices), [pixels], fields, errors)
 
-    def skim(self, indices: Indices) -> Fetched | None:
-        return self.fetch(indices, Arena()) if self.can_skim else None
-
     def _read(self, indices: Indices, arena: Arena) -> tuple[Pixels, dict[int, str]]:
-        rows = indices.argsort()  # In file order, each file is opened once.
+        rows = indices.argsort(kind="stable")  # In file order, each file is opened once.
         read = self.files.read_ranges(*self._ranges(indices[rows]), arena)
-        good = len(read.data.rows)
-        stored = read.data.buffer[: good * self._image_size].reshape(good, *self._stored_shape)
-        pixels = Pixels(rows[read.data.rows], stored.transpose(self._to_hwc), np.arange(good))
+        picks = read.data.starts // self._image_size
+        count = int(picks.max(initial=-1)) + 1
+        stored = read.data.buffer[: count * self._image_size].reshape(count, *self._stored_shape)
+        pixels = Pixels(rows[read.data.rows], stored.transpose(self._to_hwc), picks)
         return pixels, {int(rows[row]): cause for row, cause in read.errors.items()}
 
     def _ranges(self, records: Indices) -> tuple[Indices, Indices, Indices]:

@@ -22,7 +22,6 @@ class ImageFiles(Source):
     ) -> None:
         self.files, self.columns, self.classes, self.masks = files, dict(columns), classes, masks
         self.fields = (*columns, "mask") if masks else tuple(columns)
-        self.can_skim = files.can_skim and not masks
 
     def __len__(self) -> int:
         return len(self.files)
@@ -43,12 +42,6 @@ class ImageFiles(Source):
         for name, column in self.columns.items():
             fields[name] = take(column, served)
         return Fetched(read.count, [data], fields, errors)
-
-    def skim(self, indices: Indices) -> Fetched | None:
-        if not (self.can_skim and (found := self.files.skim(indices))):
-            return None
-        fields = {name: take(column, indices) for name, column in self.columns.items()}
-        return Fetched(len(indices), [found[0]], fields)
 
     def column(self, name: str) -> Column:
         everything = np.arange(len(self))

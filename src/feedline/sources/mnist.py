@@ -51,15 +51,12 @@ class Transposed(View):
     def __init__(self, base: Source) -> None:
         super().__init__(base)
         height, width, channels = base.spec.shape
-        self.spec, self.can_skim = Spec([width, height, channels], "uint8"), base.can_skim
+        self.spec = Spec([width, height, channels], "uint8")
 
     def fetch(self, indices: Indices, arena: Arena) -> Fetched:
         fetched = self.base.fetch(indices, arena)
         pixels = cast(list[Pixels], fetched.images)
         return replace(fetched, images=[replace(p, array=p.array.swapaxes(1, 2)) for p in pixels])
-
-    def skim(self, indices: Indices) -> Fetched | None:
-        return self.fetch(indices, Arena()) if self.can_skim else None
 
     def column(self, name: str) -> Column:
         return self.base.column(name)

@@ -13,8 +13,8 @@ import numpy as np
 
 from feedline.errors import StorageError
 from feedline.sources import fs
-from feedline.sources.fetched import Arena, Indices, Skimmed, Stamps
-from feedline.sources.file_reader import FileTable, RawValues, Read
+from feedline.sources.fetched import Arena, Indices, Stamps
+from feedline.sources.file_reader import FileTable, Read
 from feedline.sources.index_cache import Index, Watch, cached_index
 from feedline.sources.source import digest
 
@@ -63,11 +63,6 @@ class PinnedFiles(FileTable):
         read = super().read_ranges(files, offsets, lengths, arena)
         self.require_unchanged(files[: read.count])
         return read
-
-    def skim(self, files: Indices, *others: Any) -> tuple[Skimmed, RawValues] | None:
-        """The core compares each record with what was skimmed, so a later change is seen too."""
-        found = super().skim(files, *others)
-        return None if self._changed(files) else found
 
     def stamps(self, files: Indices) -> Stamps:
         """Of the files that were opened, which is all that a cache can be filled from."""

@@ -75,7 +75,9 @@ class Items(Source):
         self._turn = contextlib.nullcontext() if thread_safe else _Lock()
         self._columns: dict[str, Column] = {}
         self._probes = self._probe() if self.length else []
-        self.uneven_labels = any(np.ndim(probe.get("label", 0)) for probe in self._probes)
+        has_plain_labels = all(np.ndim(probe.get("label", 0)) == 0 for probe in self._probes)
+        self.uneven = not has_plain_labels or bool(set(self.fields) - {"label"})
+        self.runs_users_code = True
         if classes is None and self._probes and isinstance(self._probes[0].get("label"), str):
             self.classes = as_labels(self._stored_column("label"), None)[1]
 

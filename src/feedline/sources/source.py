@@ -10,7 +10,7 @@ import numpy as np
 
 from feedline.arguments import plain
 from feedline.imaging import Raster
-from feedline.sources.fetched import Arena, Column, Fetched, Indices, Stamps
+from feedline.sources.fetched import Arena, Column, Fetched, Indices, Stamps, kept
 from feedline.sources.multi_hot import MultiHot
 from feedline.sources.runs import Runs
 from feedline.sources.texts import Texts
@@ -36,10 +36,11 @@ class Source(ABC):
     notes: tuple[str, ...] = ()
     #: The folders that `open` took as a whole, in which a new file could become a sample.
     folders: tuple[str, ...] = ()
-    #: Whether `skim` is worth asking.
-    can_skim = False
-    #: Labels may come as an array from one fetch and as a list from another, by their shapes.
-    uneven_labels = False
+    #: A field may be an array from one fetch and a list from another, by the shapes that turn up.
+    #: Each fetch must then be for one batch.
+    uneven = False
+    #: Whether `fetch` calls the user's code, which must not run before its batch is due.
+    runs_users_code = False
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -47,12 +48,6 @@ class Source(ABC):
     @abstractmethod
     def fetch(self, indices: Indices, arena: Arena) -> Fetched:
         """At least the first of these samples. There is at least one, and they may repeat."""
-
-    def skim(self, indices: Indices) -> Fetched | None:
-        """All these samples, with images that take no memory: `Skimmed`, or `Pixels` that are held
-        anyway. None where that would not pay. The causes of its errors need not be exact.
-        """
-        return None
 
     @abstractmethod
     def column(self, name: str) -> Column:
@@ -91,6 +86,26 @@ def take(column: StoredColumn, indices: Indices) -> Column:
     if isinstance(column, list):
         return [column[index] for index in indices.tolist()]
     return column[indices] if isinstance(column, np.ndarray) else column.take(indices)
+
+
+def split(fetched: Fetched, selections: list[Indices]) -> list[Fetched]:
+    """A `Fetched` for each selection of rows. No row is in two of them."""
+    if len(selections) == 1 and len(selections[0]) == fetched.count:
+        return [fetched]
+    owners, places = np.full((2, fetched.count), -1)
+    parts = []
+    for number, rows in enumerate(selections):
+        owners[rows], places[rows] = number, np.arange(len(rows))
+        fields = {name: take(column, rows) for name, column in fetched.fields.items()}
+        parts.append(Fetched(len(rows), [], fields))
+    for group in fetched.images:
+        own = owners[group.rows]
+        for number in set(own.tolist()) - {-1}:
+            parts[number].images.append(kept(group, own == number, places[group.rows]))
+    for row, cause in fetched.errors.items():
+        if owners[row] >= 0:
+            parts[owners[row]].errors[int(places[row])] = cause
+    return parts
 
 
 def own_copy(value: Any) -> Any:

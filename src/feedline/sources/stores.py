@@ -116,17 +116,15 @@ class Store(View):
             if len(parts) == 1
             else Selection(Concatenation(parts), np.argsort(np.concatenate(records)))
         )
-        self.uneven_labels = manifest["shapes"].get("label", ()) is None
-        # Fields of uneven shape take their form from the samples that are read together.
-        even = all(manifest["shapes"].get(name) is not None for name in self.fields)
-        self.can_skim = self.base.can_skim and even
+        self.uneven = any(
+            isinstance(field, features.StoredNumbers) and field.shape is None and not field.listed
+            for part in parts
+            for field in part.builders.values()
+        )
         self.notes = (f"store: {description(manifest['job'])}",)
 
     def fetch(self, indices: Indices, arena: Arena) -> Fetched:
         return self.base.fetch(indices, arena)
-
-    def skim(self, indices: Indices) -> Fetched | None:
-        return self.base.skim(indices) if self.can_skim else None
 
     def column(self, name: str) -> Column:
         if name == "label" and name in self._index:

@@ -23,8 +23,8 @@ class View(Source):
     def __init__(self, base: Source) -> None:
         self.base = base
         self.spec, self.classes, self.fields = base.spec, base.classes, base.fields
-        self.notes, self.uneven_labels = base.notes, base.uneven_labels
-        self.folders = base.folders
+        self.notes, self.folders = base.notes, base.folders
+        self.uneven, self.runs_users_code = base.uneven, base.runs_users_code
 
     def __len__(self) -> int:
         return len(self.base)
@@ -50,16 +50,13 @@ class Selection(View):
         if isinstance(base, Selection):
             picks, base = base.picks[picks], base.base
         super().__init__(base)
-        self.picks, self.can_skim = picks, base.can_skim
+        self.picks = picks
 
     def __len__(self) -> int:
         return len(self.picks)
 
     def fetch(self, indices: Indices, arena: Arena) -> Fetched:
         return self.base.fetch(self.picks[indices], arena)
-
-    def skim(self, indices: Indices) -> Fetched | None:
-        return self.base.skim(self.picks[indices])
 
     def column(self, name: str) -> Column:
         return take(self.base.column(name), self.picks)
@@ -84,16 +81,10 @@ class Relabelled(View):
         self, base: Source, change: int | NDArray[Any], classes: tuple[str, ...] | None
     ) -> None:
         super().__init__(base)
-        self.change, self.classes, self.can_skim = change, classes, base.can_skim
+        self.change, self.classes = change, classes
 
     def fetch(self, indices: Indices, arena: Arena) -> Fetched:
-        return self._relabelled(self.base.fetch(indices, arena), indices)
-
-    def skim(self, indices: Indices) -> Fetched | None:
-        fetched = self.base.skim(indices)
-        return fetched and self._relabelled(fetched, indices)
-
-    def _relabelled(self, fetched: Fetched, indices: Indices) -> Fetched:
+        fetched = self.base.fetch(indices, arena)
         labels = self._changed(fetched.fields["label"], indices[: fetched.count])
         return replace(fetched, fields={**fetched.fields, "label": labels})
 
@@ -128,10 +119,8 @@ class Concatenation(Source):
         self.notes = tuple(dict.fromkeys(note for source in sources for note in source.notes))
         self.folders = tuple(dict.fromkeys(own for source in sources for own in source.folders))
         self.fields = tuple(f for f in first.fields if all(f in s.fields for s in sources))
-        self.uneven_labels = any(part.uneven_labels for part in self.parts)
-        # Any other field could be an array in one part and a list in another.
-        plain = set(self.fields) <= {"label", "boxes", "box_labels"}
-        self.can_skim = plain and all(part.can_skim for part in self.parts)
+        self.uneven = any(part.uneven for part in self.parts)
+        self.runs_users_code = any(part.runs_users_code for part in self.parts)
         if dropped := sorted({f for s in sources for f in s.fields} - set(self.fields)):
             warn(f"the joined dataset leaves out {some(dropped)}, which only some parts have")
 
@@ -148,17 +137,6 @@ class Concatenation(Source):
             pieces.append((rows[: fetched.count], fetched))
         return self._joined(pieces, count)
 
-    def skim(self, indices: Indices) -> Fetched | None:
-        pieces = []
-        for part, rows, own in self._by_part(indices):
-            if (fetched := self.parts[part].skim(own)) is None:
-                return None
-            pieces.append((rows, fetched))
-        # Unlike labels take a common form, which a batch from one part alone must not be given.
-        labels = [piece.fields.get("label") for _, piece in pieces]
-        forms = {(c.dtype, c.shape[1:]) if isinstance(c, np.ndarray) else None for c in labels}
-        return self._joined(pieces, len(indices)) if len(forms) == 1 else None
-
     def _by_part(self, indices: Indices) -> Iterator[tuple[int, Indices, Indices]]:
         """Each part that has some of these samples, with their rows and their indices in it."""
         owners = np.searchsorted(self.bounds, indices, "right") - 1
@@ -173,8 +151,7 @@ class Concatenation(Source):
         if "boxes" in fields:
             frames = [p.fields.get(BOX_FRAME, np.zeros((p.count, 2), np.int64)) for _, p in pieces]
             fields[BOX_FRAME] = take(chain(frames), order)
-        if isinstance(labels := fields.get("label"), np.ndarray) and labels.dtype.kind in "biuf":
-            fields["label"] = labels.astype(np.result_type(labels, *self._label_dtypes), copy=False)
+        fields |= {name: self._in_common_form(name, fields[name]) for name in self.fields}
         return Fetched(
             count,
             [group for group in images if len(group.rows)],
@@ -187,13 +164,21 @@ class Concatenation(Source):
             },
         )
 
+    def _in_common_form(self, name: str, column: Column) -> Column:
+        """So that a batch's dtypes and shapes do not depend on the parts that it draws on."""
+        if not isinstance(column, np.ndarray):
+            return column
+        firsts = [fields[name] for fields in self._first_samples]
+        arrays = [first for first in firsts if isinstance(first, np.ndarray)]
+        if len(arrays) < len(firsts) or len({array.shape for array in arrays}) > 1:
+            return list(column)
+        return column.astype(np.result_type(column, *arrays), copy=False)
+
     @cached_property
-    def _label_dtypes(self) -> set[np.dtype[Any]]:
-        """Of every part, so that a batch's dtype does not depend on the parts that it draws on."""
+    def _first_samples(self) -> list[dict[str, Column]]:
         first, arena = np.zeros(1, np.int64), Arena()
         apart = Context().run  # From the pass, so as not to use up what it has read ahead.
-        labels = (apart(p.fetch, first, arena).fields["label"] for p in self.parts if len(p))
-        return {c.dtype for c in labels if isinstance(c, np.ndarray) and c.dtype.kind in "biuf"}
+        return [apart(part.fetch, first, arena).fields for part in self.parts if len(part)]
 
     def column(self, name: str) -> Column:
         return chain([part.column(name) for part in self.parts])

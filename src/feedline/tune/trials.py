@@ -56,5 +56,5 @@ class Trials:
         started = time.thread_time()
         maker = replace(self._maker, feed=feed)
         for batch in batches:
-            maker.fill(maker.start([Ticket(0, batch, None, Cursor(1))]), 0, len(batch))
+            maker.fill(maker.start([Ticket(0, batch, None, Cursor(1))]), np.arange(len(batch)))
         return max(time.thread_time() - started, 1e-9) / batches.size

@@ -161,7 +161,6 @@ class BoxLabels:
 @dataclass(frozen=True)
 class EncodedImage:
     key: str
-    can_skim = True
 
     @property
     def wanted(self) -> list[Wanted]:
@@ -190,12 +189,6 @@ class RawPixels:
     @property
     def wanted(self) -> list[Wanted]:
         return [(self.key, Kind.BYTES), *self.size.wanted]
-
-    @property
-    def can_skim(self) -> bool:
-        """The core takes each side from a key of its own."""
-        keys = {side[0] for side in self.size.sides if not isinstance(side, int) and side[1] == 0}
-        return self.dtype == "uint8" and len(keys) == 3
 
     def groups(self, taken: Taken, places: tuple[Indices, Indices]) -> list[Group]:
         starts, shapes = places

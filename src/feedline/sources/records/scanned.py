@@ -10,8 +10,8 @@ import numpy as np
 from feedline import _native
 from feedline.errors import FormatError
 from feedline.sources import fs
-from feedline.sources.fetched import Arena, Indices, Skimmed
-from feedline.sources.file_reader import FileTable, RawValues, Read
+from feedline.sources.fetched import Arena, Indices
+from feedline.sources.file_reader import FileTable, Read
 from feedline.sources.index_cache import Index
 from feedline.sources.listing import first_bytes
 from feedline.sources.pinned_files import pinned
@@ -24,7 +24,7 @@ from feedline.sources.records.copies import (
 )
 from feedline.sources.records.shards import Shards, index_of_files
 from feedline.sources.records.survey import Key, RawSurvey, keys_of, merged
-from feedline.sources.records.values import Framing, Wanted, native_keys
+from feedline.sources.records.values import Framing
 from feedline.sources.source import digest
 from feedline.sources.texts import Texts
 from feedline.storage.ranges import Access, Need
@@ -62,7 +62,6 @@ class ScannedShards(Shards):
         self._survey = index.facts["survey"]
         #: In a tar, each sample's key.
         self.names = index.texts.get("names")
-        self.can_skim = self._readable.can_skim and self._packed.all() == self._packed.any()
 
     def __getstate__(self) -> dict[str, Any]:
         """Another machine makes copies of its own."""
@@ -84,12 +83,6 @@ class ScannedShards(Shards):
         if self._readable is not self.files:  # Plain files may lie among the copies.
             self.files.require_unchanged(owners[~self._packed[owners]])
         return read
-
-    def skim(
-        self, indices: Indices, wanted: Sequence[Wanted], raw: bool
-    ) -> tuple[Skimmed, RawValues] | None:
-        ranges = self.owners(indices), self._offsets[indices], self._lengths[indices]
-        return self._readable.skim(*ranges, int(self.framing), native_keys(wanted), raw)
 
     @property
     def accesses(self) -> tuple[Access, ...]:

@@ -8,8 +8,8 @@ import numpy as np
 
 from feedline import _native
 from feedline.sources import fs
-from feedline.sources.fetched import Arena, Indices, Skimmed
-from feedline.sources.file_reader import FileTable, RawValues, Read
+from feedline.sources.fetched import Arena, Indices
+from feedline.sources.file_reader import FileTable, Read
 from feedline.sources.index_cache import Index, Watch, cached_index
 from feedline.sources.records.survey import Key, keys_of
 from feedline.sources.records.values import Framing, Taken, Wanted
@@ -22,7 +22,6 @@ PEEKED = 16
 
 class Shards(ABC):
     framing = Framing.EXAMPLE
-    can_skim = False
 
     def __init__(
         self, paths: Sequence[str], files: FileTable, counts: Sequence[int] | Indices
@@ -39,12 +38,6 @@ class Shards(ABC):
 
     def take(self, indices: Indices, arena: Arena, wanted: Sequence[Wanted]) -> Taken:
         return Taken(indices, self.read(indices, arena), self.framing, wanted)
-
-    def skim(
-        self, indices: Indices, wanted: Sequence[Wanted], raw: bool
-    ) -> tuple[Skimmed, RawValues] | None:
-        """See `FileTable.skim`."""
-        return None
 
     def peek(self, wanted: Sequence[Wanted]) -> Taken:
         return self.take(np.arange(min(PEEKED, len(self))), Arena(), wanted)

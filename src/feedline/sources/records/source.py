@@ -17,7 +17,6 @@ from feedline.sources.fetched import (
 from feedline.sources.records.columns import StoredLabels, whole_column
 from feedline.sources.records.fields import EncodedImage, Field, RawPixels
 from feedline.sources.records.shards import Shards
-from feedline.sources.records.values import Kind, SkimmedValues
 from feedline.sources.source import Source, digest
 from feedline.sources.texts import Texts
 from feedline.sources.wording import warn
@@ -52,8 +51,6 @@ class RecordSource(Source):
         self.classes, self.spec = classes, spec
         wanted = [*image.wanted, *(key for field in fields.values() for key in field.wanted)]
         self._wanted = list(dict.fromkeys(wanted))
-        only_numbers = all(kind is not Kind.BYTES for _, kind in wanted[1:])
-        self.can_skim = shards.can_skim and only_numbers and image.can_skim
 
     def __len__(self) -> int:
         return len(self.shards)
@@ -68,14 +65,6 @@ class RecordSource(Source):
         if self.spec.is_deep and isinstance(group, Ragged) and group.dtype != "uint8":
             groups = deep_images(group, self.spec)
         return Fetched(taken.count, groups, fields, taken.errors)
-
-    def skim(self, indices: Indices) -> Fetched | None:
-        raw = isinstance(self.image, RawPixels)
-        if not (self.can_skim and (found := self.shards.skim(indices, self._wanted, raw))):
-            return None
-        taken = SkimmedValues(indices, self._wanted, found[1])
-        fields = {name: builder.build(taken) for name, builder in self.builders.items()}
-        return Fetched(taken.count, [found[0]], fields, taken.errors)
 
     def column(self, name: str) -> Column:
         builder = self.builders.get(name, self.names)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from feedline import _native
 from feedline.sources.fetched import Indices
-from feedline.sources.file_reader import RawValues, Read
+from feedline.sources.file_reader import Read
 from feedline.sources.wording import some
 
 _TFRECORD_HEADER, _TFRECORD_FOOTER = 12, 4
@@ -73,14 +73,10 @@ class Taken:
             self._starts, self._lengths = np.zeros((2, read.count), np.int64)
             self._starts[read.data.rows] = read.data.starts
             self._lengths[read.data.rows] = read.data.lengths
-        values = _native.core.take_fields(
-            self.buffer, self._starts, self._lengths, int(framing), native_keys(wanted)
+        columns, self.errors = _native.core.take_fields(
+            self.buffer, self._starts, self._lengths, int(framing), _native_keys(wanted)
         )
-        self._keep(wanted, values)
         self.errors.update(read.errors)
-
-    def _keep(self, wanted: Sequence[Wanted], values: RawValues) -> None:
-        columns, self.errors = values
         self._values = {
             want: Values(counts, _typed(flat, want[1]))
             for want, (counts, flat) in zip(wanted, columns, strict=True)
@@ -124,18 +120,7 @@ class Taken:
         return f"it has no value for {key!r}. Its features are {some(keys, 20) or 'none'}."
 
 
-class SkimmedValues(Taken):
-    """The numbers of records whose bytes stay in their files."""
-
-    def __init__(self, indices: Indices, wanted: Sequence[Wanted], values: RawValues) -> None:
-        self.count, self.indices = len(indices), indices
-        self._keep(wanted, values)
-
-    def _lacks(self, row: int, key: str) -> str:
-        return f"it has no value for {key!r}"
-
-
-def native_keys(wanted: Sequence[Wanted]) -> list[tuple[bytes, int]]:
+def _native_keys(wanted: Sequence[Wanted]) -> list[tuple[bytes, int]]:
     return [(os.fsencode(key), int(kind)) for key, kind in wanted]
 
 

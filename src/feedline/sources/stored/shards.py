@@ -8,10 +8,10 @@ import numpy as np
 
 from feedline.errors import FormatError, StorageError
 from feedline.sources import fs
-from feedline.sources.fetched import Arena, Indices, Skimmed
-from feedline.sources.file_reader import FileTable, RawValues, Read
+from feedline.sources.fetched import Arena, Indices
+from feedline.sources.file_reader import FileTable, Read
 from feedline.sources.records.shards import Shards
-from feedline.sources.records.values import Framing, Kind, Taken, Wanted, native_keys
+from feedline.sources.records.values import Framing, Kind, Taken, Wanted
 from feedline.sources.stored.compression import decompress
 from feedline.sources.stored.features import COMPRESSED
 from feedline.sources.stored.manifest import MOVING, Arrays, Manifest, read_manifest, store_files
@@ -35,7 +35,6 @@ class StoreShards(Shards):
         # The index has each record's checksum, so the files need not be pinned.
         counts = np.diff(self.records.searchsorted(self._firsts))
         super().__init__(paths, FileTable.of(paths), counts)
-        self.can_skim = self.files.can_skim and self._compression == "none"
 
     def read(self, indices: Indices, arena: Arena) -> Read:
         files = self.files
@@ -76,13 +75,6 @@ class StoreShards(Shards):
         if self._compression != "none":
             self._decompress(taken, read, [key for key, _ in wanted if key in COMPRESSED])
         return taken
-
-    def skim(
-        self, indices: Indices, wanted: Sequence[Wanted], raw: bool
-    ) -> tuple[Skimmed, RawValues] | None:
-        footers = self._index["checksum"][self.records[indices]].astype(np.int64)
-        form = int(self.framing), native_keys(wanted), raw
-        return self.files.skim(*self._ranges(indices), *form, footers)
 
     def locate(self, index: int) -> str:
         file, record = self.place(index)[0], int(self.records[index])

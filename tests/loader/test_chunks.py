@@ -1,19 +1,20 @@
-"""Batches whose Python work was done ahead are the ordinary ones, whatever the data holds."""
+"""However samples are cut into chunks, the batches are the same, whatever the data holds."""
 
 import itertools
 import os
-import threading
 import tracemalloc
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
+from chunking import TRAIN, frozen, in_slices, loader_of, outcome
 from pictures import encoded, jpegs, photo
 from record_files import write, write_tar, write_tfrecord
-from stretching import TRAIN, frozen, loader_of, ordinary, outcome
 
 import feedline as fl
-from feedline.run import threads
-from feedline.sources.fetched import Arena
+from feedline.run import chunk_size
+from feedline.run.worker import Slice
 from feedline.store.example import masked_crc
 
 COUNT = 43
@@ -110,13 +111,13 @@ STORES = [packed_store, pixel_store, store_of_two_layouts]
     "source", [folder, records, tar, pixels, views_of_two, raw_records, *STORES]
 )
 @pytest.mark.parametrize("last", ["keep", "drop", "pad"])
-def test_every_source_with_odd_and_bad_files(tmp_path, stretched, source, last):
+def test_every_source_with_odd_and_bad_files(tmp_path, native_jobs, source, last):
     data = source(tmp_path, ODD_FILES | BAD_FILES)
     options = {"last": last, "on_error": "skip"}
-    expected = ordinary(data, **options)
+    expected = in_slices(data, **options)
     assert outcome(loader_of(data, **options)) == expected
-    assert len(stretched) > 15
-    assert ordinary(data, seed=1, **options) != expected
+    assert len(native_jobs) > 15
+    assert in_slices(data, seed=1, **options) != expected
 
 
 @pytest.mark.parametrize(
@@ -135,36 +136,45 @@ def test_every_source_with_odd_and_bad_files(tmp_path, stretched, source, last):
         ([fl.Decode(), VIEW, fl.RandAugment(), fl.RandomErasing(), fl.OneHot(5)], {}),
     ],
 )
-def test_pipelines_and_options(tmp_path, stretched, pipeline, options):
+def test_pipelines_and_options(tmp_path, native_jobs, pipeline, options):
     data, options = records(tmp_path, ODD_FILES), options | {"on_error": "skip"}
-    expected = ordinary(data, pipeline, **options)
+    expected = in_slices(data, pipeline, **options)
     assert not isinstance(expected[0][-1], str)
     assert outcome(loader_of(data, pipeline, **options)) == expected
-    assert stretched
+    assert native_jobs
 
 
-def test_a_bad_sample_raises_when_its_batch_is_due(tmp_path, stretched):
+def test_a_bad_sample_raises_when_its_batch_is_due(tmp_path, native_jobs):
     data = folder(tmp_path, {40: FILES[40][:900]})
     batches, _ = found = outcome(loader_of(data, shuffle=False))
-    assert len(batches) == 9 and "sample 40" in batches[-1] and stretched
-    assert found == ordinary(data, shuffle=False)
+    assert len(batches) == 9 and "sample 40" in batches[-1] and native_jobs
+    assert found == in_slices(data, shuffle=False)
 
 
 @pytest.mark.parametrize("prefetch", [0, 3])
-def test_an_order_that_fails_in_a_later_epoch_fails_no_sooner(tmp_path, stretched, prefetch):
+def test_an_order_that_fails_in_a_later_epoch_fails_no_sooner(tmp_path, native_jobs, prefetch):
     data, orders = folder(tmp_path), [np.arange(40)] * 16
     batches, _ = outcome(loader_of(data, order=orders.__getitem__, epochs=None, prefetch=prefetch))
-    assert len(batches) == 16 * 8 + 1 and "IndexError" in batches[-1] and stretched
+    assert len(batches) == 16 * 8 + 1 and "IndexError" in batches[-1] and native_jobs
+
+
+def overwrite(file, offset, content):
+    """In one step, since workers may be reading it."""
+    with open(file, "r+b", buffering=0) as opened:
+        os.pwrite(opened.fileno(), content, offset)
 
 
 def flip_a_bit(path):
-    content = bytearray((path / "part-1").read_bytes())
-    content[content.rindex(FILES[-1][-40:])] ^= 1
-    (path / "part-1").write_bytes(content)
+    offset = (path / "part-1").read_bytes().rindex(FILES[-1][-40:])
+    overwrite(path / "part-1", offset, bytes([FILES[-1][-40] ^ 1]))
+
+
+def replace_the_last_file(path, content):
+    os.replace(write(path / ".new", content), path / "class4/42.jpg")
 
 
 def other_shape_of_equal_length(path):
-    write(path / "class4/42.jpg", encoded(photo(9, 30)).ljust(len(FILES[42]), b"\0"))
+    replace_the_last_file(path, encoded(photo(9, 30)).ljust(len(FILES[42]), b"\0"))
 
 
 def other_last_label(path):
@@ -177,18 +187,18 @@ def last_shard(path):
 
 
 def flip_a_stored_bit(path):
-    content = bytearray(last_shard(path).read_bytes())
-    content[-20] ^= 1
-    last_shard(path).write_bytes(content)
+    content = last_shard(path).read_bytes()
+    overwrite(last_shard(path), len(content) - 20, bytes([content[-20] ^ 1]))
 
 
 def other_sound_record(path):
     """Only the store's index can tell."""
-    flip_a_stored_bit(path)
-    content, start = last_shard(path).read_bytes(), 0
+    content, start = bytearray(last_shard(path).read_bytes()), 0
     while (end := start + 16 + int.from_bytes(content[start : start + 8], "little")) < len(content):
         start = end
-    last_shard(path).write_bytes(content[:-4] + masked_crc(content[start + 12 : -4]))
+    content[-20] ^= 1
+    content[-4:] = masked_crc(bytes(content[start + 12 : -4]))
+    overwrite(last_shard(path), len(content) - 20, content[-20:])
 
 
 def shorten_the_store(path):
@@ -203,22 +213,25 @@ STORE_CHANGES = [flip_a_stored_bit, other_sound_record, shorten_the_store]
     [
         (folder, lambda path: os.remove(path / "class4/42.jpg")),
         (folder, lambda path: os.truncate(path / "class4/42.jpg", 700)),
-        (folder, lambda path: write(path / "class4/42.jpg", encoded(photo(200, 90)))),
+        (folder, lambda path: replace_the_last_file(path, encoded(photo(200, 90)))),
         (folder, other_shape_of_equal_length),
         *itertools.product([packed_store, pixel_store], STORE_CHANGES),
     ],
 )
-def test_a_file_that_changes_after_it_was_skimmed_is_taken_as_it_is_now(
-    tmp_path, stretched, source, change
+def test_a_file_that_changes_during_a_pass_is_taken_as_it_was_and_then_as_it_is(
+    tmp_path, source, change
 ):
-    data = source(tmp_path)
-    options = {"shuffle": False, "epochs": 1, "on_error": "skip"}
-    before, batches = ordinary(data, **options), iter(loader_of(data, **options))
-    first = [frozen(next(batches)) for _ in range(6)]
-    assert stretched
+    data, options = source(tmp_path), {"shuffle": False, "epochs": 40, "on_error": "skip"}
+    (before, _), batches = in_slices(data, **options), iter(loader_of(data, **options))
+    found = [frozen(next(batches)) for _ in range(6)]
     change(tmp_path)
-    rest, said = outcome(batches)
-    assert (first + rest, said) == ordinary(data, **options) != before
+    found += outcome(batches)[0]
+    after, _ = in_slices(data, **options)
+    if isinstance(after[-1], str):
+        assert found[:-1] == before[: len(found) - 1] and found[-1] == after[-1]
+    else:
+        assert all(one in pair for one, *pair in zip(found, before, after, strict=True))
+        assert found[-1] == after[-1] != before[-1]
 
 
 @pytest.mark.parametrize(
@@ -229,14 +242,12 @@ def test_a_file_that_changes_after_it_was_skimmed_is_taken_as_it_is_now(
         (records, lambda path: os.truncate(path / "part-1", os.stat(path / "part-1").st_size - 9)),
     ],
 )
-def test_a_shard_that_changes_after_it_was_skimmed_ends_the_pass(
-    tmp_path, stretched, source, change
-):
+def test_a_shard_that_changes_during_a_pass_ends_it(tmp_path, native_jobs, source, change):
     data = source(tmp_path)
-    options = {"shuffle": False, "epochs": 1, "on_error": "skip"}
-    (before, _), batches = ordinary(data, **options), iter(loader_of(data, **options))
+    options = {"shuffle": False, "epochs": 40, "on_error": "skip"}
+    (before, _), batches = in_slices(data, **options), iter(loader_of(data, **options))
     first = [frozen(next(batches)) for _ in range(6)]
-    assert stretched
+    assert native_jobs
     change(tmp_path)
     (*rest, error), said = outcome(batches)
     assert first + rest == before[: 6 + len(rest)] and "has changed since" in error and not said
@@ -244,57 +255,89 @@ def test_a_shard_that_changes_after_it_was_skimmed_ends_the_pass(
 
 @pytest.mark.parametrize("change", STORE_CHANGES)
 @pytest.mark.parametrize("check_crc", [True, False])
-def test_a_store_that_changes_before_it_is_skimmed(tmp_path, stretched, change, check_crc):
+def test_a_store_that_changes_before_it_is_read(tmp_path, native_jobs, change, check_crc):
     pixel_store(tmp_path)
     data = fl.open(tmp_path / "store", check_crc=check_crc)
     options = {"shuffle": False, "pipeline": [fl.Decode(), fl.Resize((32, 32))]}
-    before = ordinary(data, **options)
+    before = in_slices(data, **options)
     change(tmp_path)
-    assert outcome(loader_of(data, **options)) == ordinary(data, **options) != before
-    assert stretched
+    assert outcome(loader_of(data, **options)) == in_slices(data, **options) != before
+    assert native_jobs
 
 
 @pytest.mark.parametrize(
-    ("fields", "options", "skims"),
+    ("fields", "options"),
     [
-        ({"weight": np.arange(COUNT * 2, dtype="f4").reshape(-1, 2)}, {}, True),
-        ({"weight": np.arange(COUNT) / 3}, {}, False),
-        ({"tags": [np.arange(1 + n // 20) for n in range(COUNT)]}, {}, False),
-        ({"note": [str(n) for n in range(COUNT)]}, {}, False),
-        ({}, {"compression": "zlib"}, False),
+        ({"weight": np.arange(COUNT * 2, dtype="f4").reshape(-1, 2)}, {}),
+        ({"weight": np.arange(COUNT) / 3}, {}),
+        ({"tags": [np.arange(1 + n // 20) for n in range(COUNT)]}, {}),
+        ({"note": [str(n) for n in range(COUNT)]}, {}),
+        ({}, {"compression": "zlib"}),
     ],
 )
-def test_stores_with_other_fields_or_compression(tmp_path, stretched, fields, options, skims):
+def test_stores_with_other_fields_or_compression(tmp_path, native_jobs, fields, options):
     images = np.stack([photo(20, 24, seed=n) for n in range(COUNT)])
     data = fl.prepare(fl.from_arrays(images, **fields), to=tmp_path / "store", **options)
-    assert outcome(loader_of(data)) == ordinary(data)
-    assert bool(stretched) == skims
+    assert outcome(loader_of(data)) == in_slices(data) and native_jobs
 
 
-def test_skimming_gives_the_fields_and_sizes_of_a_fetch(tmp_path):
-    data, everything = records(tmp_path, ODD_FILES), np.arange(COUNT)
-    skimmed, fetched = data.skim(everything), data.fetch(everything, Arena())
-    for name in data.fields:
-        assert frozen(list(skimmed.fields[name])) == frozen(list(fetched.fields[name]))
-    headers = skimmed.images[0].headers.T.tolist()
-    assert [n for n, header in enumerate(headers) if not header[0]] == [3, 11]
-    assert [headers[n] for n in (12, 20, 21)] == [[50, 60, 3, 1], [44, 61, 1, 1], [44, 61, 3, 6]]
+@pytest.mark.parametrize("cache", [None, "index", "concatenated", "after-1", "after-1:memory"])
+@pytest.mark.parametrize("threads", [1, 3])
+def test_parquet_with_captions_through_each_cache(tmp_path, native_jobs, cache, threads):
+    files = [(ODD_FILES | BAD_FILES).get(n, file) for n, file in enumerate(FILES)]
+    table = pa.table({"image": files, "caption": [f"photo {n}" for n in range(COUNT)]})
+    pq.write_table(table, tmp_path / "part.parquet", row_group_size=10)
+    data, options = fl.open(tmp_path, extra="caption"), {"on_error": "skip", "epochs": 5}
+    expected = in_slices(data, **options)
+    assert outcome(loader_of(data, cache=cache, threads=threads, **options)) == expected
+    assert len(native_jobs) >= 5 * 8
 
 
-def test_files_that_go_to_pillow_are_not_skimmed(tmp_path):
-    data = folder(tmp_path, dict.fromkeys(range(COUNT), ODD_FILES[3]))
-    assert data.skim(np.arange(100) % COUNT) is None
+@pytest.mark.parametrize("cache", [None, "after-1"])
+@pytest.mark.parametrize("source", [folder, records, views_of_two])
+@pytest.mark.parametrize("budget", [1, 4000, 20_000])
+def test_samples_that_do_not_fit_in_a_chunk_go_in_the_next(
+    tmp_path, monkeypatch, source, budget, cache
+):
+    data, options = source(tmp_path, ODD_FILES | BAD_FILES), {"on_error": "skip", "epochs": 4}
+    expected = in_slices(data, **options)
+    monkeypatch.setattr(chunk_size.ChunkSize, "arena_bytes", lambda *_: budget)
+    monkeypatch.setattr(chunk_size.ChunkSize, "learn", lambda size, *_: size.start(60))
+    caching = {"cache": cache, "cache_budget": 150_000} if cache else {}
+    assert outcome(loader_of(data, threads=2, **options, **caching)) == expected
 
 
-def test_your_own_code_is_not_run_further_ahead(tmp_path, stretched):
-    assert len(list(loader_of(folder(tmp_path), [TRAIN, fl.Map(np.fliplr)]))) == 27
-    assert len(list(loader_of(fl.from_sequence([(file, 0) for file in FILES])))) == 27
-    assert not stretched
+def test_a_failure_of_the_storage_comes_after_the_batches_before_it(tmp_path):
+    records(tmp_path)
+    data = fl.open(tmp_path).select([*np.arange(2000) % 20, 30, 0, 1, 2, 3])
+    os.remove(tmp_path / "part-1")
+    (*batches, error), _ = outcome(loader_of(data, shuffle=False))
+    assert len(batches) == 400 and "StorageError" in error
 
 
-def test_a_forked_child_goes_on_with_a_stretch(tmp_path, stretched):
+def test_your_own_code_is_not_run_further_ahead(tmp_path):
+    asked, mapped = [], []
+
+    class Items:
+        def __len__(self):
+            return 10_000
+
+        def __getitem__(self, index):
+            asked.append(index)
+            return FILES[0]
+
+    data, files = fl.from_sequence(Items()), folder(tmp_path)
+    asked.clear()
+    pipeline = [TRAIN, fl.Map(lambda image: mapped.append(1) or image)]
+    for loader in loader_of(data), loader_of(files, pipeline, epochs=None):
+        mapped.clear()
+        assert sum(1 for _ in itertools.islice(loader, 50)) == 50
+    assert 250 <= len(asked) <= 255 and 240 <= len(mapped) <= 245
+
+
+def test_a_forked_child_goes_on_with_the_pass(tmp_path, native_jobs):
     data = folder(tmp_path)
-    expected, batches = ordinary(data)[0], iter(loader_of(data, threads=2))
+    expected, batches = in_slices(data)[0], iter(loader_of(data, threads=2))
     first = [frozen(next(batches)) for _ in range(9)]
     if not (child := os.fork()):
         try:
@@ -302,49 +345,46 @@ def test_a_forked_child_goes_on_with_a_stretch(tmp_path, stretched):
         finally:
             os._exit(2)
     assert os.waitpid(child, 0)[1] == 0
-    assert first + outcome(batches)[0] == expected and stretched
+    assert first + outcome(batches)[0] == expected and native_jobs
 
 
-def test_python_does_nothing_for_each_sample_and_little_for_each_batch(tmp_path):
-    def calls_a_batch(batch_size):
-        data = records(tmp_path / str(batch_size)).select(np.arange(10**5) % COUNT)
-        batches = iter(loader_of(data, batch_size=batch_size))
-        calls = []
-        threading.setprofile(lambda *_: calls.append(1))  # The workers' only.
-        try:
-            sum(1 for _ in itertools.islice(batches, 4096 // batch_size))
-        finally:
-            threading.setprofile(None)
-        calls.clear()
-        sum(1 for _ in itertools.islice(batches, 4096 // batch_size))
-        return len(calls) / (4096 // batch_size)
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(threads, "can_stretch", lambda maker: False)
-        few, many = calls_a_batch(64), calls_a_batch(128)
-    assert many < 1.05 * few
-    assert calls_a_batch(127) < many / 5
+@pytest.mark.parametrize("source", [folder, records, pixels])
+def test_python_plans_for_many_batches_at_once(tmp_path, monkeypatch, source):
+    lengths, run = [], Slice.run
+    monkeypatch.setattr(Slice, "run", lambda own, f: lengths.append(f.count) or run(own, f))
+    monkeypatch.setattr(chunk_size, "_LONGEST_READ_SECONDS", 60)  # The machine may be busy.
+    data = source(tmp_path).select(np.arange(10**5) % COUNT)
+    assert sum(1 for _ in itertools.islice(loader_of(data, batch_size=64), 200)) == 200
+    assert len(lengths) < 25 and max(lengths) >= 2048
 
 
-def test_batches_keep_their_own_memory(tmp_path, stretched):
+def test_batches_keep_their_own_memory(tmp_path, native_jobs):
     data = folder(tmp_path)
-    assert list(map(frozen, list(loader_of(data)))) == ordinary(data)[0] and stretched
+    assert list(map(frozen, list(loader_of(data)))) == in_slices(data)[0] and native_jobs
 
 
-def test_joined_data_with_unlike_labels(stretched):
+def test_joined_data_with_unlike_labels(native_jobs):
     images = np.zeros((COUNT, 4, 4, 3), np.uint8)
     data = fl.from_arrays(images, np.arange(COUNT)) + fl.from_arrays(images[:2], [0.5, 1.5])
-    assert outcome(loader_of(data, None)) == ordinary(data, None)
+    assert outcome(loader_of(data, None)) == in_slices(data, None)
 
 
-def test_files_that_the_core_gives_up_on_do_not_double_the_work(tmp_path, stretched, monkeypatch):
+def test_only_the_files_that_the_core_gives_up_on_are_made_again(tmp_path, monkeypatch):
     data = folder(tmp_path, {n: FILES[n][:900] for n in range(0, COUNT, 5)})
     pipeline = [fl.Decode(), fl.Resize((8, 8))]
     options = {"shuffle": False, "epochs": 6, "on_error": "skip"}
-    expected, submit, jobs = ordinary(data, pipeline, **options), threads.Threads.submit, []
-    monkeypatch.setattr(threads.Threads, "submit", lambda *a: jobs.append(1) or submit(*a))
+    expected, lengths, run = in_slices(data, pipeline, **options), [], Slice.run
+    monkeypatch.setattr(Slice, "run", lambda own, f: lengths.append(f.count) or run(own, f))
     assert outcome(loader_of(data, pipeline, **options)) == expected
-    assert len(expected[0]) < len(jobs) <= len(expected[0]) + 2
+    assert 6 * COUNT < sum(lengths) <= 6 * (COUNT + 9)
+
+
+def test_joined_data_whose_fields_differ_in_shape_gives_lists():
+    images = np.zeros((10, 4, 4, 3), np.uint8)
+    narrow, wide = (fl.from_arrays(images, tags=np.ones((10, width))) for width in (1, 2))
+    batches = list(loader_of(narrow + wide, None, shuffle=False, epochs=1))
+    assert [[len(tags) for tags in batch["tags"]] for batch in batches[::3]] == [[1] * 5, [2] * 5]
+    assert all(isinstance(batch["tags"], list) for batch in batches)
 
 
 def traced_megabytes(loader, batches):
@@ -356,12 +396,12 @@ def traced_megabytes(loader, batches):
         tracemalloc.stop()
 
 
-def test_large_fields_are_not_gathered_far_ahead(stretched):
+def test_large_fields_are_not_gathered_far_ahead(native_jobs):
     data = fl.from_arrays(np.zeros((64, 4, 4, 3), np.uint8), depth=np.zeros((64, 128, 128), "f4"))
     assert traced_megabytes(loader_of(data, None, batch_size=16, epochs=None), 100) < 16
 
 
-def test_short_epochs_that_wait_do_not_keep_their_whole_orders(stretched):
+def test_short_epochs_that_wait_do_not_keep_their_whole_orders(native_jobs):
     data = fl.from_arrays(np.zeros((50_000, 1, 1, 3), np.uint8))
     loader = loader_of(data, None, epochs=None, steps_per_epoch=2, weights=np.ones(len(data)))
-    assert traced_megabytes(loader, 20) < 8 and stretched
+    assert traced_megabytes(loader, 20) < 8 and native_jobs

@@ -1,4 +1,4 @@
-"""Compares passes that use stretches with ordinary ones."""
+"""Compares a loader's batches with those made slice by slice, without reading ahead."""
 
 import warnings
 
@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import feedline as fl
-from feedline.run import threads
+from feedline.run.chunks import Chunk
+from feedline.sources.dataset import Dataset
 
 TRAIN = fl.recipes.imagenet(size=16)
 
@@ -38,7 +39,8 @@ def outcome(loader):
     return found, [str(warning.message) for warning in said]
 
 
-def ordinary(data, pipeline=TRAIN, **options):
+def in_slices(data, pipeline=TRAIN, **options):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(threads, "can_stretch", lambda maker: False)
+        patch.setattr(Chunk, "_native_rows", lambda *_: None)
+        patch.setattr(Dataset, "runs_users_code", True)
         return outcome(loader_of(data, pipeline, **options | {"prefetch": 0, "threads": 1}))

@@ -8,47 +8,49 @@ from collections.abc import Callable
 from feedline import _native
 from feedline.run.forks import gate
 
-#: What waiting for a job may give: the values of State in native/work_queue.h.
-DONE, SPOILED, BUSY, HELD_UP, STOPPED = range(5)
-
 # A thread that is stuck in storage or in a user's function must not hold up the program's end.
 _STOP_SECONDS = 10.0
 _THREAD_NAME = "feedline"
 
+#: It must not raise.
+Task = Callable[[], None]
 
-class Crew:
+
+class ThreadPool:
     """The standard pool works off its whole queue at exit, and refuses work once the main thread
     has ended, though another may still be training."""
 
     def __init__(self, size: int) -> None:
-        self.process = gate.process
-        self.stopping = threading.Event()
-        self.queue = _native.core.WorkQueue()
-        #: How many threads are yet to be started.
-        self.vacancies = size
+        self.size, self.process, self.core = size, gate.process, _native.core
+        self.queue = self.core.WorkQueue()
+        #: By job id, what to run when the queue says that a job needs finishing.
+        self.finishers: dict[int, Task] = {}
+        self._tasks: deque[Task] = deque()
         self._threads: list[threading.Thread] = []
-        self._tasks: deque[Callable[[], None]] = deque()
 
-    def run(self, task: Callable[[], None]) -> None:
-        """The task must not raise."""
-        self._tasks.append(task)
-        self.queue.add_call()
-        if self.vacancies:
-            self.vacancies -= 1
+    def start(self) -> None:
+        while len(self._threads) < self.size:
             self._threads.append(threading.Thread(None, self._serve, _THREAD_NAME, daemon=True))
             self._threads[-1].start()
+
+    def run(self, task: Task) -> None:
+        self._tasks.append(task)
+        self.queue.add_task()
 
     def stop(self) -> None:
         if self.process != gate.process:
             return
-        self.stopping.set()
         self.queue.stop()
         await_end(self._threads)
+        if not any(thread.is_alive() for thread in self._threads):
+            # These refer to the pool again, and would keep their memory until a collection.
+            self._tasks.clear()
+            self.finishers.clear()
 
     def _serve(self) -> None:
         ident = threading.get_ident()
-        while self.queue.serve():
-            gate.run(self._tasks.popleft(), ident)
+        while (job := self.queue.serve()) != self.core.STOP:
+            gate.run(self._tasks.popleft() if job == self.core.TASK else self.finishers[job], ident)
 
 
 def await_end(threads: list[threading.Thread]) -> None:
