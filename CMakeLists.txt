@@ -25,6 +25,18 @@ elseif(targets_aarch64)
   list(APPEND default_levels neon)
 endif()
 set(FEEDLINE_LEVELS "${default_levels}" CACHE STRING "SIMD levels to build")
+# For `make demo`. It is not a cache variable, so the next build has every level again.
+if("$ENV{FEEDLINE_HOST_LEVEL_ONLY}")
+  file(WRITE ${CMAKE_BINARY_DIR}/host_level.cpp [[
+    #include <cstdio>
+    #include "simd/levels.h"
+    int main() { std::fputs(feedline::simd::best_level(), stdout); }]])
+  try_run(failed compiled ${CMAKE_BINARY_DIR} ${CMAKE_BINARY_DIR}/host_level.cpp
+    CMAKE_FLAGS -DINCLUDE_DIRECTORIES=${CMAKE_SOURCE_DIR}/native RUN_OUTPUT_VARIABLE host_level)
+  if(compiled AND NOT failed)
+    set(FEEDLINE_LEVELS ${host_level})
+  endif()
+endif()
 set(flags_avx2 -mavx2 -mbmi -mbmi2 -mf16c -mlzcnt -mmovbe)
 set(flags_neon -DFEEDLINE_NEON)
 if(NOT APPLE)  # Apple's baseline has the CRC instructions.
@@ -82,5 +94,17 @@ foreach(level IN LISTS FEEDLINE_LEVELS)
     target_compile_definitions(_core_${level} PRIVATE FEEDLINE_MODULE=_core_${level})
     target_link_libraries(_core_${level} PRIVATE core_${level})
     install(TARGETS _core_${level} LIBRARY DESTINATION feedline/_native)
+
+    # Parsing these headers is over half of the compile time. ccache would miss with them.
+    if(SKBUILD AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+      set(headers <algorithm> <array> <chrono> <cmath> <optional> <span> <stdexcept> <variant>
+        native/op.h native/simd.h)
+      target_precompile_headers(core_${level} PRIVATE ${headers})
+      target_precompile_headers(_core_${level} PRIVATE <nanobind/nanobind.h> ${headers})
+    endif()
   endif()
 endforeach()
+
+if(TARGET nanobind-static)  # As one file, it parses its headers once.
+  set_target_properties(nanobind-static PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+endif()

@@ -7,7 +7,8 @@ INPUTS := pyproject.toml CMakeLists.txt $(shell find native -name '*.cpp' -o -na
 .PHONY: demo test test-native test-frameworks test-remote lint freeze bench accuracy clean
 .PHONY: test-portable test-install test-cluster test-threads test-floors fuzz
 
-demo: $(VENV)/installed
+# The demo compiles only this machine's SIMD level, unless all of them are installed already.
+demo: $(or $(wildcard $(VENV)/installed),$(VENV)/installed-for-demo)
 	$(BIN)/feedline demo
 
 test: $(VENV)/extra-test
@@ -90,18 +91,23 @@ clean:
 	rm -rf build $(VENV)
 
 # An editable install: Python changes need no step, and C++ changes rebuild only what they touch.
-INSTALL := $(WITH_VENV) $(BIN)/pip install --quiet --no-build-isolation \
-	--config-settings=build-dir=build/editable --editable
+INSTALL := $(WITH_VENV) $(BIN)/pip install --no-build-isolation \
+	--config-settings=build-dir=build/editable
 
 $(VENV)/tools:
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet scikit-build-core nanobind cmake ninja
+	$(BIN)/pip install --quiet --no-compile scikit-build-core nanobind cmake ninja
 	touch $@
 
-$(VENV)/installed: $(VENV)/tools $(INPUTS)
-	$(INSTALL) .
-	touch $@
+# Shows only the progress, or all of pip's output if it fails.
+$(VENV)/installed-for-demo: export FEEDLINE_HOST_LEVEL_ONLY = 1
+$(VENV)/installed $(VENV)/installed-for-demo: $(VENV)/tools $(INPUTS)
+	@echo "Fetching the dependencies and compiling the C++ core"
+	@rm -f $@
+	@{ $(INSTALL) --verbose --no-compile --editable . 2>&1 && touch $@; } | tee $@.log \
+		| grep --line-buffered -E '^ *\[[0-9]+/[0-9]+\]|^Installing collected' || true
+	@test -f $@ || { cat $@.log; exit 1; }
 
 $(VENV)/extra-%: $(VENV)/installed
-	$(INSTALL) '.[$*]'
+	$(INSTALL) --quiet --editable '.[$*]'
 	touch $@

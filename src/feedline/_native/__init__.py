@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from feedline.errors import ArgumentError
 
+_LEVELS = ("avx2", "neon", "plain")
+
 
 def _load(level: str) -> Any:
     return importlib.import_module(f"{__name__}._core_{level}")
@@ -14,16 +16,18 @@ def _load(level: str) -> Any:
 
 def levels() -> list[str]:
     """The SIMD levels that this machine can run, best first."""
-    best = _load("plain").best_level()
-    built = importlib.util.find_spec(f"{__name__}._core_{best}") is not None
-    return [best, "plain"] if built and best != "plain" else ["plain"]
+    built = [name for name in _LEVELS if importlib.util.find_spec(f"{__name__}._core_{name}")]
+    if built and "plain" not in built:  # `make demo` builds only this machine's level.
+        return built
+    runnable = (_load("plain").best_level(), "plain")
+    return [name for name in built if name in runnable]
 
 
 def use_level(name: str) -> None:
     """Run work that starts from now on at this SIMD level."""
     global level
     if name not in levels():
-        raise ArgumentError(f"SIMD level {name!r} is not one of this machine's: {levels()}")
+        raise ArgumentError(f"SIMD level {name!r} is not built for this machine, which has {levels()}")
     level = name
     globals()["core"] = _load(name)
 
