@@ -86,6 +86,10 @@ def _check_options(options: Mapping[str, Any]) -> None:
     for key in ("image", "mask", "sep", "label_sep", "encoding"):
         if not isinstance(options.get(key, ""), str):
             raise ArgumentError(f"{key}= takes text, not {options[key]!r}")
+    label = options.get("label", True)
+    is_list = isinstance(label, list | tuple) and all(isinstance(name, str) for name in label)
+    if not (is_list or isinstance(label, str | bool)):
+        raise ArgumentError(f"label= names a column or a list of them, not {label!r}")
     if len(separator := options.get("sep", ",")) != 1 or separator in '"\r\n':
         raise ArgumentError(f"sep= is the one character between cells, not {separator!r}")
     one_of("missing", options.get("missing", "raise"), ("raise", "skip"))
