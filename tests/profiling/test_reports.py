@@ -216,6 +216,29 @@ def test_the_page_plots_each_result_and_needs_nothing_else(found, tmp_path):
     assert not any({"src", "href"} & attributes.keys() for _, attributes in page.tags)
 
 
+def test_the_reports_explain_every_column_and_strategy(found, tmp_path):
+    ranked = found.rank(epochs=3)
+    ranked.to_html(tmp_path / "p.html")
+    page, lines = Page(tmp_path / "p.html"), str(ranked).split("\n")
+    titles = re.split(r"  +", lines[3].strip())[1:]
+    assert {"offline", "CPU µs", "total"} <= set(titles)
+    explained = dict(m.groups() for line in lines if (m := re.fullmatch(r"  (.+?)  +(.+)", line)))
+    for term in ["~", *titles, *(each.name for each in ranked)]:
+        assert term + explained[term] in page.text
+
+
+def test_estimates_are_marked(tmp_path):
+    def marked(profile):
+        titles, row = (re.split(r"  +", line.strip()) for line in str(profile).split("\n")[3:5])
+        profile.to_html(tmp_path / "p.html")
+        assert "".join(row) in Page(tmp_path / "p.html").text
+        return [title for title, cell in zip(titles, row, strict=True) if cell.startswith("~")]
+
+    row = replace(result("1-decode", 500.0), offline_seconds=2.0, samples=50, dataset_samples=50)
+    assert marked(fl.Profile([row])) == ["epoch"]
+    assert marked(fl.Profile([row]).extrapolate(5000)) == ["stored", "size", "offline", "epoch"]
+
+
 def test_text_stays_text_on_the_page_and_the_terminal(tmp_path):
     fields = dict.fromkeys(["data", "pipeline", "tag", "problem", "cache", "reading"], HOSTILE)
     rows = [result(HOSTILE, 5.0, **fields), result("other\udcff", 1.0)]

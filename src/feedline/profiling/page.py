@@ -2,7 +2,7 @@
 
 from feedline.profiling.charts import bars, escaped, plot
 from feedline.profiling.findings import Findings
-from feedline.profiling.text import label, scope, table, verdict
+from feedline.profiling.text import glossary, label, scope, table, verdict
 
 _STAGES = {
     "read": "reading and unpacking",
@@ -10,6 +10,10 @@ _STAGES = {
     "pillow": "Pillow",
     "python": "Python",
 }
+_ABOUT_THE_PLOT = (
+    "Up and left is better. A bar spans the slowest and the fastest run. "
+    "Stored sizes are those of the table, where ~ marks an estimate."
+)
 _STYLE = """
 :root { color-scheme: light dark; --soft: #8882; --line: #8885; --best: #d9660b; --other: #3478c6 }
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 1040px; margin: 2em auto; padding: 0 1em }
@@ -21,6 +25,8 @@ pre { white-space: pre-wrap; overflow-wrap: anywhere; user-select: all; margin: 
 table { border-collapse: collapse; width: 100%; font-size: .86em; white-space: nowrap }
 th, td { padding: .3em .5em; text-align: right; border-bottom: 1px solid var(--line) }
 tr > :nth-child(2) { text-align: left } tbody tr:first-child { font-weight: 600 }
+dl { display: grid; grid-template-columns: fit-content(30%) 1fr; gap: 0 1em } dd { margin: 0 }
+dt { font-weight: 600; overflow-wrap: anywhere }
 svg { width: 100% } text { fill: currentColor; font-size: 13px } .axis { opacity: .72 }
 .grid { stroke: var(--soft) } .leader { stroke: var(--line) } .range { stroke-width: 2 }
 .best { fill: var(--best); stroke: var(--best) } .other { fill: var(--other); stroke: var(--other) }
@@ -46,17 +52,20 @@ def page(findings: Findings) -> str:
         _tag("pre", code) if code else "",
         *(_tag("p", warning, "note") for warning in findings.warnings),
         "<h2>Throughput against storage</h2>",
-        _tag("p", "Up and left is better. A bar spans the slowest and the fastest run.", "aside"),
+        _tag("p", _ABOUT_THE_PLOT, "aside"),
         plot(findings),
         '<h2>Ranking</h2><div class="wide"><table>',
         f"<thead>{_row('th', titles)}</thead><tbody>",
         *(_row("td", row) for row in rows),
         "</tbody></table></div>",
+        '<dl class="aside">',
+        *(_tag("dt", term) + _tag("dd", meaning) for term, meaning in glossary(findings).items()),
+        "</dl>",
     ]
     if findings.steps:
         body += [
             "<h2>Time by step</h2>",
-            _tag("p", "For one image, with each step on its own. A loader fuses them.", "aside"),
+            _tag("p", "For one image, with each step on its own. A loader merges them.", "aside"),
             bars([(name, {"native": time}) for name, time in findings.steps]),
         ]
     legend = " &ensp; ".join(f'<i class="{kind}"></i> {name}' for kind, name in _STAGES.items())

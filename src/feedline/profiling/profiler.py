@@ -224,7 +224,7 @@ def _scratch(directory: str | os.PathLike[str] | None) -> Iterator[Path]:
     except OSError as error:
         raise StorageError(
             f"the profile cannot keep its files in {parent} ({error.strerror}). "
-            "Name a folder that can be written with directory= (--directory)."
+            "Name a folder that can be written with directory=."
         ) from None
     with scratch as folder:
         yield Path(folder).absolute()

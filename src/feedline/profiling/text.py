@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from feedline.plan.choose import CONCATENATED, INDEXED, ONLINE
 from feedline.profiling.findings import Findings
 from feedline.profiling.results import Result
 from feedline.sizes import shown
@@ -24,6 +25,52 @@ _SETTINGS: dict[str, Column] = {
     "compression": lambda r: r.compression,
     "reading": lambda r: r.reading,
 }
+
+
+_TERMS = {
+    "strategy": "Which steps run once, with their result stored, and not in every epoch",
+    "sample": "How many of the dataset's samples were measured",
+    "threads": "The loader's threads",
+    "shards": "The number of files in the store; - means the loader's cache",
+    "compression": "How the store is compressed",
+    "reading": "From the disk (cold), the system's page cache (warm) or this process (memory)",
+    "images/s": "Images delivered a second, as the mean of the runs",
+    "spread": "The standard deviation of images/s over the runs",
+    "speed": f"Images/s relative to {ONLINE}",
+    "stored": "The size of the data that each epoch reads",
+    "size": "Stored, relative to the source",
+    "offline": "The time spent once, before or in the first epoch, to store the result",
+    "epoch": "The time to load one epoch, without training",
+    "CPU µs": "CPU time for one image, summed over all threads",
+    "memory": "The process's peak memory while measuring",
+    "from disk": "What an epoch reads from the disk, and not from the page cache",
+    "total": "Offline time plus all epochs",
+    "score": "The weighted sum of offline time, storage and speed; higher is better",
+}
+_STRATEGIES = {
+    ONLINE: "Stores nothing: every step runs in every epoch",
+    CONCATENATED: "Stores the files' bytes, packed together",
+    INDEXED: "Stores an index into each JPEG, so that a crop decodes less of it",
+}
+#: Columns that are scaled from the measured samples to the whole dataset.
+_SCALED = ("stored", "size", "offline", "epoch", "from disk", "total")
+_ESTIMATE = "~"
+
+
+def _is_estimate(title: str, result: Result) -> bool:
+    # Epoch and total are never timed: they follow from images/s.
+    is_scaled = title in _SCALED and result.samples != result.dataset_samples
+    return is_scaled or title in ("epoch", "total")
+
+
+def glossary(findings: Findings) -> dict[str, str]:
+    """What each column, strategy and mark in the table means."""
+    terms = {_ESTIMATE: "An estimate for the whole dataset, computed from the measured samples"}
+    terms |= {title: _TERMS[title] for title in table(findings)[0][1:]}
+    for result in findings.results:
+        other = f"Stores the result of the steps up to number {result.after}"
+        terms[result.name] = _STRATEGIES.get(result.name, other)
+    return terms
 
 
 def varied(findings: Findings) -> dict[str, Column]:
@@ -71,8 +118,13 @@ def table(findings: Findings) -> list[list[str]]:
     if ranking.weights:
         scores = dict(zip(results, ranking.scores(results), strict=True))
         columns["score"] = lambda r: f"{scores[r]:.2f}"
+
+    def cell(title: str, result: Result) -> str:
+        value = columns[title](result)
+        return _ESTIMATE * (value != "-" and _is_estimate(title, result)) + value
+
     return [["#", *columns]] + [
-        [str(rank), *(column(result) for column in columns.values())]
+        [str(rank), *(cell(title, result) for title in columns)]
         for rank, result in enumerate(results, 1)
     ]
 
@@ -84,8 +136,9 @@ def scope(findings: Findings) -> str:
         for title, column in _SETTINGS.items()
         if title not in differing and column(first) not in ("-", "none")
     ]
+    source = _ESTIMATE * _is_estimate("stored", first) + shown(first.source_bytes)
     return (
-        f"Sizes and times are for {first.dataset_samples:,} samples ({shown(first.source_bytes)}). "
+        f"Sizes and times are for {first.dataset_samples:,} samples ({source}). "
         f"Measured with {', '.join([f'runs {first.runs}', *same])}."
     )
 
@@ -110,9 +163,12 @@ def text(findings: Findings) -> str:
     for row in rows:
         cells = [cell.rjust(width) for cell, width in zip(row, widths, strict=True)]
         lines.append("  ".join([cells[0], row[1].ljust(widths[1]), *cells[2:]]))
+    terms = {printable(term): meaning for term, meaning in glossary(findings).items()}
+    width = max(map(len, terms))
+    lines += ["", *(f"  {term:<{width}}  {meaning}" for term, meaning in terms.items())]
     if findings.steps:
         times = ", ".join(f"{name} {time:,.0f}" for name, time in findings.steps)
-        lines += ["", f"µs an image by step, unfused: {times}"]
+        lines += ["", f"µs for one image, with each step run on its own: {times}"]
     sentence, code = verdict(findings)
     lines += ["", sentence, f"  {code}", *(f"Note: {note}" for note in findings.warnings)]
     return "\n".join(map(printable, lines))
