@@ -90,5 +90,5 @@ def test_a_sheet_replaces_only_a_sheet(name):
 def test_prepare_adds_no_store_to_its_dataset_and_caps_skipping():
     assert_refused("lies in the dataset", "prepare", "photos", "--to", "photos/store")
     write(Path("photos/4.jpg"), b"")
-    with pytest.raises(fl.SampleError, match="max_errors=0"):
+    with pytest.raises(fl.SampleError, match="--max-errors 0"):
         run("prepare", "photos", "--to", "store", "--on-error", "skip", "--max-errors", 0)

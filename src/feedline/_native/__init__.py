@@ -27,7 +27,9 @@ def use_level(name: str) -> None:
     """Run work that starts from now on at this SIMD level."""
     global level
     if name not in levels():
-        raise ArgumentError(f"SIMD level {name!r} is not built for this machine, which has {levels()}")
+        raise ArgumentError(
+            f"SIMD level {name!r} is not built for this machine, which has {levels()}"
+        )
     level = name
     globals()["core"] = _load(name)
 

@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from feedline.cache.blobs import read_header
+from feedline.sources.index_cache import watched_paths
+from feedline.sources.source import digest
 from feedline.storage.cache_access import ENTRY, SECTIONS
 
 #: Starts the name of a profile's folder, which stays only if its process is killed. It is hidden,
@@ -39,7 +41,12 @@ class Entry(NamedTuple):
 
 
 def entries(folder: Path) -> list[Entry]:
-    return list(_files_by_entry(folder))
+    found = list(_files_by_entry(folder))
+    indexes = {e.name: watched_paths(e.path) for e in found if e.path.parent.name == "indexes"}
+    # An unpacked copy is named after the digest of its file's path, which an index watches.
+    data = {digest(path): path for paths in indexes.values() for path in paths}
+    data |= {name: paths[0] for name, paths in indexes.items() if paths}
+    return [entry._replace(about=entry.about or data.get(entry.name, "")) for entry in found]
 
 
 def clear(folder: Path, names: list[str]) -> list[Entry]:

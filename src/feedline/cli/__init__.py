@@ -11,6 +11,7 @@ from feedline.cli import cache
 from feedline.cli.bench import bench
 from feedline.cli.check import check
 from feedline.cli.demo import demo
+from feedline.cli.flags import Command, with_flags
 from feedline.cli.inspect import inspect
 from feedline.cli.prepare import prepare
 from feedline.cli.preview import preview
@@ -22,16 +23,11 @@ app = typer.Typer(
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-
-app.command()(demo)
-app.command()(bench)
-app.command()(inspect)
-app.command()(check)
-app.command()(preview)
-app.command()(prepare)
-app.command()(profile)
+for _command in demo, bench, inspect, check, preview, prepare, profile:
+    app.command(cls=Command)(_command)
 app.add_typer(cache.app, name="cache")
 
 
@@ -52,7 +48,7 @@ def _options(
 
 def _plain_warning(message: Warning | str, *_: object, **__: object) -> str:
     """Without a place in the source, which would be inside Typer."""
-    return f"feedline: warning: {message}\n"
+    return f"feedline: warning: {with_flags(str(message))}\n"
 
 
 def main() -> None:

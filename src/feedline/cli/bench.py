@@ -9,6 +9,7 @@ from feedline.cli.common import (
     Executor,
     PipelineName,
     Seconds,
+    data_paths,
     named_pipeline,
     report,
 )
@@ -29,7 +30,7 @@ def bench(
     as_json: AsJson = False,
 ) -> None:
     """Measure images a second, CPU time an image and memory on your own data."""
-    dataset, steps = open_dataset(data, **arguments), named_pipeline(pipeline)
+    dataset, steps = open_dataset(data_paths(data), **arguments), named_pipeline(pipeline)
     with Loader(
         dataset,
         steps,

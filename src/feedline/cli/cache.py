@@ -7,6 +7,7 @@ from feedline.cache import catalogue
 from feedline.cli.common import AsJson, report
 from feedline.sizes import shown
 from feedline.sources.index_cache import cache_folder
+from feedline.sources.wording import printable
 
 app = typer.Typer(help="List and clear what feedline has cached.", no_args_is_help=True)
 Folder = Annotated[Path | None, typer.Option("--cache-dir", help="Instead of the usual folder.")]
@@ -14,7 +15,7 @@ Folder = Annotated[Path | None, typer.Option("--cache-dir", help="Instead of the
 
 @app.command("list")
 def list_entries(folder: Folder = None, as_json: AsJson = False) -> None:
-    """List the caches, indexes and unpacked copies."""
+    """List the caches, indexes and unpacked copies, and the data that each was made from."""
     folder = folder or cache_folder()
     _report(catalogue.entries(folder), f"in {folder}", as_json)
 
@@ -33,8 +34,10 @@ def clear(
 
 def _report(entries: list[catalogue.Entry], where: str, as_json: bool) -> None:
     total = sum(entry.size for entry in entries)
+    width = max((len(entry.name) for entry in entries), default=0)
     lines = [
-        f"{entry.name}  {shown(entry.size):>9}  {entry.about or entry.kind}" for entry in entries
+        printable(f"{name:<{width}}  {shown(size):>9}  {kind}{f': {about}' if about else ''}")
+        for name, kind, size, about, _ in entries
     ]
     listed = [entry._asdict() | {"path": str(entry.path)} for entry in entries]
     summary = (

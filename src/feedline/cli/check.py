@@ -21,6 +21,6 @@ def check(
     as_json: common.AsJson = False,
 ) -> None:
     """Decode every sample; list bad, EXIF-rotated and duplicate ones. Fails if any is bad."""
-    result = check_data(data, arguments, threads, max_pixels)
+    result = check_data(common.data_paths(data), arguments, threads, max_pixels)
     common.report(result, check_text(result), as_json)
     raise typer.Exit(1 if result["bad"] or result["failed_splits"] else 0)

@@ -12,10 +12,14 @@ from typing import Annotated, Any
 import typer
 
 from feedline import recipes
+from feedline.cli.flags import with_flags
 from feedline.errors import ArgumentError, NotFoundError
 from feedline.pipeline import Pipeline
+from feedline.sources.paths import is_clutter
 
-Data = Annotated[str, typer.Argument(help="A dataset: a file, a folder, a URL or a pattern.")]
+Data = Annotated[
+    list[str], typer.Argument(help="A dataset: a folder, a URL, a pattern, or one or more files.")
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Seconds = Annotated[float, typer.Option(help="How long to measure.")]
 Executor = Annotated[
@@ -28,6 +32,15 @@ PipelineName = Annotated[
         "--pipeline", help="A recipe, such as imagenet-train or imagenet-eval, or file.py:name."
     ),
 ]
+
+
+def data_paths(data: list[str]) -> list[str]:
+    """A shell's glob also gives files such as Thumbs.db, which feedline's own leaves out."""
+
+    def is_wanted(name: str) -> bool:
+        return name.startswith(".") or not is_clutter(name)  # A hidden name was typed.
+
+    return [path for path in data if is_wanted(os.path.basename(path))] or data
 
 
 def named_pipeline(name: str) -> Pipeline:
@@ -63,4 +76,4 @@ def _recipes() -> dict[str, Callable[[], Pipeline]]:
 
 
 def report(result: Mapping[str, Any], text: str, as_json: bool) -> None:
-    typer.echo(json.dumps(result, indent=2) if as_json else text)
+    typer.echo(json.dumps(result, indent=2) if as_json else with_flags(text))

@@ -19,5 +19,5 @@ def inspect(
     as_json: common.AsJson = False,
 ) -> None:
     """Show a dataset's format, splits, classes and images, and the Python that opens it."""
-    result = inspect_data(data, arguments, samples)
+    result = inspect_data(common.data_paths(data), arguments, samples)
     common.report(result, inspection_text(result), as_json)

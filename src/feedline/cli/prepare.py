@@ -41,8 +41,9 @@ def prepare(
 ) -> None:
     """Run a pipeline's first steps once, and store the results as TFRecord. Resumes if stopped."""
     options = arguments.pop("storage_options", None)
+    paths = common.data_paths(data)
     prepare_store(
-        open_dataset(data, **arguments, storage_options=options_for(data, options, to)),
+        open_dataset(paths, **arguments, storage_options=options_for(paths[0], options, to)),
         None if pipeline is None else common.named_pipeline(pipeline),
         to=to,
         after=int(after) if after and after.lstrip("-").isdecimal() else after,

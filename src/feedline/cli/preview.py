@@ -33,7 +33,8 @@ def preview(
     as_json: common.AsJson = False,
 ) -> None:
     """Write a contact sheet of what a pipeline does, with labels, boxes and masks."""
-    dataset, steps = open_dataset(data, **arguments), common.named_pipeline(pipeline)
+    dataset = open_dataset(common.data_paths(data), **arguments)
+    steps = common.named_pipeline(pipeline)
     result = showing.preview(
         dataset, steps, out, samples=samples, indices=index or (), draws=draws, seed=seed, side=tile
     )

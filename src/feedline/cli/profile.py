@@ -32,7 +32,7 @@ _RANK, _SAVE = "Ranking (by default, the fastest first)", "Reports"
 def profile(
     arguments: data_options.OpenArguments,
     data: Annotated[
-        str | None, typer.Argument(help="A dataset, unless the pipeline has a source.")
+        list[str] | None, typer.Argument(help="A dataset, unless the pipeline has a source.")
     ] = None,
     pipeline: common.PipelineName = "imagenet-train",
     strategies: Annotated[str | None, _option("By name or step number; default all.", _TRY)] = None,
@@ -77,7 +77,8 @@ def profile(
         found = Profile.load(load)
         found = found.rank(**ranking) if weights or budget or epochs else found
     else:
-        dataset = open_dataset(data, **arguments) if data or "name" in arguments else None
+        paths = common.data_paths(data) if data else None
+        dataset = open_dataset(paths, **arguments) if paths or "name" in arguments else None
         steps = common.named_pipeline(pipeline)
         source = steps.source if dataset is None else dataset
         for option, path in reports.items():

@@ -76,6 +76,15 @@ def cached_index(kind: str, key: list[Any], build: Callable[[Watch], Index]) -> 
         return _load(path, like) or index
 
 
+def watched_paths(path: Path) -> list[str]:
+    """The files and folders that a stored index was built from, the main one first."""
+    with contextlib.suppress(OSError, ValueError, TypeError, KeyError), path.open("rb") as file:
+        file.seek(-8, os.SEEK_END)
+        file.seek(int.from_bytes(file.read(), "little"))
+        return list(json.loads(file.read()[:-8])["stamps"])
+    return []
+
+
 def cached_start(url: str, count: int) -> NDArray[np.uint8]:
     """The first bytes of an object, which are fetched once for each of its versions."""
 

@@ -1,7 +1,7 @@
 """Decoding every sample, to find bad files, turned photos and duplicates."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,9 +15,8 @@ from feedline.run.cores import default_threads
 from feedline.run.targets import as_mask
 from feedline.sources.dataset import Dataset
 from feedline.sources.raw_samples import RawSample, raw_samples
-from feedline.sources.urls.typed import shown
 from feedline.storage.traffic import StoragePool
-from feedline.survey.splits import open_splits
+from feedline.survey.splits import open_splits, title
 
 _CHUNK = 64
 _HASH_BYTES = 16
@@ -26,10 +25,10 @@ Group = list[dict[str, Any]]
 
 
 def check_data(
-    path: str, arguments: Mapping[str, Any], threads: int | None, max_pixels: int
+    paths: Sequence[str], arguments: Mapping[str, Any], threads: int | None, max_pixels: int
 ) -> dict[str, Any]:
     """A report of plain values. `arguments` are those of `open`."""
-    opened = open_splits(path, arguments)
+    opened = open_splits(paths, arguments)
     checks = [_SplitCheck(name, data, max_pixels) for name, data in opened.splits.items()]
     chunks = [(check, start) for check in checks for start in range(0, len(check.data), _CHUNK)]
     total = sum(len(check.data) for check in checks)
@@ -43,7 +42,7 @@ def check_data(
     for group in _duplicates(checks):
         (across if len({sample["split"] for sample in group}) > 1 else within).append(group)
     return {
-        "path": shown(path),
+        "path": title(paths),
         "samples": total,
         "splits": [{"name": check.name, "samples": len(check.data)} for check in checks],
         "bad": [c.place(n, cause=cause) for c in checks for n, cause in sorted(c.bad.items())],

@@ -13,14 +13,18 @@ from feedline.progress import progress
 from feedline.sources.dataset import Dataset
 from feedline.sources.raw_samples import RawSample, raw_samples
 from feedline.sources.urls.typed import shown
-from feedline.survey.splits import open_splits
+from feedline.survey.splits import open_splits, title
+
+_LISTED_PATHS = 20
 
 
-def inspect_data(path: str, arguments: Mapping[str, Any], sample_limit: int) -> dict[str, Any]:
+def inspect_data(
+    paths: Sequence[str], arguments: Mapping[str, Any], sample_limit: int
+) -> dict[str, Any]:
     """A report of plain values. `arguments` are those of `open`; a limit of 0 means all."""
-    opened = open_splits(path, arguments)
+    opened = open_splits(paths, arguments)
     return {
-        "path": shown(path),
+        "path": title(paths),
         "format": next(iter(opened.splits.values())).format,
         "splits": [
             {
@@ -32,7 +36,7 @@ def inspect_data(path: str, arguments: Mapping[str, Any], sample_limit: int) -> 
                 "classes": data.classes,
                 "labels": _labels(data),
                 "images": _images(data, sample_limit),
-                "python": _python(path, {"split": name, **arguments}),
+                "python": _python(paths, {"split": name, **arguments}),
             }
             for name, data in opened.splits.items()
         ],
@@ -41,14 +45,17 @@ def inspect_data(path: str, arguments: Mapping[str, Any], sample_limit: int) -> 
     }
 
 
-def _python(path: str, arguments: Mapping[str, Any]) -> str:
+def _python(paths: Sequence[str], arguments: Mapping[str, Any]) -> str:
     def written(key: str, value: Any) -> str:
         if key == "storage_options":
             return "..."
         return repr(shown(value) if isinstance(value, str) else value)
 
     given = [f"{key}={written(key, v)}" for key, v in arguments.items() if v is not None]
-    return f"fl.open({', '.join([repr(shown(path)), *given])})"
+    listed = [repr(shown(path)) for path in paths[:_LISTED_PATHS]]
+    listed += ["..."] * (len(paths) > _LISTED_PATHS)
+    where = f"[{', '.join(listed)}]" if len(paths) > 1 else listed[0]
+    return f"fl.open({', '.join([where, *given])})"
 
 
 def _labels(data: Dataset) -> dict[str, Any] | None:

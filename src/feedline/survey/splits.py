@@ -1,13 +1,14 @@
 """Opening every split of a dataset."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from feedline.errors import DataWarning, FeedlineError, SplitError
 from feedline.sources import opening
 from feedline.sources.dataset import Dataset
+from feedline.sources.urls.typed import shown
 
 
 @dataclass(frozen=True)
@@ -19,20 +20,24 @@ class Opened:
     warnings: list[str]
 
 
-def open_splits(path: str, arguments: Mapping[str, Any]) -> Opened:
+def title(paths: Sequence[str]) -> str:
+    return shown(paths[0]) + f" and {len(paths) - 1:,} more" * (len(paths) > 1)
+
+
+def open_splits(paths: Sequence[str], arguments: Mapping[str, Any]) -> Opened:
     """The split that `arguments` name for `open`, or else all."""
     splits: dict[str | None, Dataset] = {}
     failures: dict[str, FeedlineError] = {}
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", DataWarning)
         try:
-            splits[arguments.get("split")] = opening.open(path, **arguments)
+            splits[arguments.get("split")] = opening.open(paths, **arguments)
         except SplitError as error:
             if "split" in arguments or not error.splits:
                 raise
             for name in error.splits:
                 try:
-                    splits[name] = opening.open(path, name, **arguments)
+                    splits[name] = opening.open(paths, name, **arguments)
                 except FeedlineError as failure:
                     failures[name] = failure
     if not splits:
