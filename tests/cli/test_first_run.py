@@ -45,7 +45,9 @@ def shards(tmp_path):
     return sorted(folder.iterdir())
 
 
-def test_every_command_takes_the_paths_of_a_shells_glob(shards, tmp_path):
+def test_every_command_takes_the_paths_of_a_shells_glob(shards, tmp_path, monkeypatch):
+    monkeypatch.setattr("signal.signal", lambda *_: None)  # The profile would keep its handler.
+
     def result(command, *options):
         return json.loads(run(command, *shards, *options, "--json"))
 
