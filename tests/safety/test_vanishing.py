@@ -39,7 +39,7 @@ def cache_folder():
 
 def run_across(harm, data, cache=None):
     """Harms files once the second epoch is there. Every batch that comes must be right."""
-    options = {"batch_size": COUNT, "shuffle": True, "seed": 1, "threads": 2, "epochs": 12}
+    options = {"batch_size": COUNT, "shuffle": True, "seed": 1, "threads": 2, "epochs": 150}
     samples = list(data)
     held = fl.from_arrays([sample["image"] for sample in samples])
     loaders = (
@@ -52,7 +52,7 @@ def run_across(harm, data, cache=None):
             assert batch["label"].tolist() == [samples[i]["label"] for i in expected["index"]]
         if epoch == 1:
             harm()
-    return epoch == 11
+    return epoch == 149
 
 
 def harm_data(path, root, harm, resident=False):

@@ -22,11 +22,10 @@ _SMOOTHING = 0.7
 
 
 class ChunkSize:
-    def __init__(self, threads: int, batch_size: int, is_remote: bool) -> None:
+    def __init__(self, threads: int, batch_size: int) -> None:
         self._threads = threads
         self._most_samples = min(_MOST_SAMPLES, max(_MOST_BATCHES * batch_size, 1))
-        # Object storage has a buffer of its own for reading ahead.
-        self._most_bytes = Arena.budget // 2 if is_remote else _local_chunk_bytes()
+        self._most_bytes = _most_chunk_bytes()
         #: The length of the next chunk. Zero until the first job is known.
         self.samples = 0
         #: How many chunks may be being read, or be waiting for their first job.
@@ -78,7 +77,7 @@ class ChunkSize:
 
 
 @functools.cache
-def _local_chunk_bytes() -> int:
+def _most_chunk_bytes() -> int:
     return max(min(_MOST_BYTES, free_memory() // local_ranks() // 16), Arena.budget)
 
 

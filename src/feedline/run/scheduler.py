@@ -28,7 +28,7 @@ class Scheduler:
     def __init__(self, maker: Maker, threads: int, slices: int) -> None:
         """Where Python makes a job's samples, it does so in at least this many `slices`."""
         self._maker, self._slices, self.pool = maker, slices, ThreadPool(threads)
-        self._size = ChunkSize(threads, maker.batch_size, bool(maker.data.accesses))
+        self._size = ChunkSize(threads, maker.batch_size)
         self._has_cache = maker.actual_feed.is_cache
         self._numbers = itertools.count()
         #: The jobs that `read_ahead` has taken, and that are yet to be submitted.
@@ -45,8 +45,10 @@ class Scheduler:
         self._arenas: dict[Arena, weakref.ref[Lease]] = {}
 
     def read_ahead(self, jobs: Iterator[list[Ticket]]) -> Iterator[list[Ticket]]:
-        # The first batch waits for none of this.
-        yield from jobs if self._maker.data.runs_users_code else itertools.islice(jobs, 1)
+        data = self._maker.data
+        if data.runs_users_code or data.accesses:  # Requests to URLs are made ahead already.
+            yield from jobs
+        yield from itertools.islice(jobs, 1)  # The first batch waits for none of this.
         size, coming, samples = self._size, self._coming, 0
         while self.pool.process == gate.process:
             if samples <= size.samples * (size.ahead + 1):
