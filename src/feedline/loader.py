@@ -142,11 +142,12 @@ class Loader:
         self._handover.check_batches(first, self._last)
 
         plans = self.pipeline.plans(data, self._dtype)
+        self._handover.schema = plans.batch_schema
         ends = check(plans.chain, data.spec)
         for end in filter(None, ends):
             output_dtype(end, self._dtype)
-        known = check_fields(plans.chain, data.fields) and None not in ends
-        check_tuple(self._fields, data.fields if known else None, self._last)
+        known = check_fields(plans.chain, data.schema) and None not in ends
+        check_tuple(self._fields, data.schema if known else None, self._last)
         demand = Demand(
             data,
             plans,

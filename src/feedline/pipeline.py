@@ -9,10 +9,12 @@ from typing import Any, Self
 from feedline import _native
 from feedline.arguments import whole
 from feedline.errors import NotFoundError
+from feedline.fields.schema import Kinds, Schema
 from feedline.plan.chain import arrange
 from feedline.plan.check import check, stand_in
 from feedline.plan.depth import Depth, ending
 from feedline.plan.explain import explain
+from feedline.plan.geometry import require_kinds
 from feedline.plan.planner import RULES, Plans
 from feedline.plan.split import offline_count
 from feedline.run.depth import decide_depth, require_known_scale
@@ -96,16 +98,17 @@ class Pipeline:
         """For loaders: the checked plan for this data."""
         check(self._chain, data.spec)
         require_known_scale(self._chain, data)
-        return self._plans(data.spec, dtype, decide_depth(self._chain, data))
+        require_kinds(self._chain, data.schema)
+        return self._plans(data.spec, data.schema, dtype, decide_depth(self._chain, data))
 
-    def _plans(self, spec: Spec, dtype: str | None, depth: Depth) -> Plans:
-        return Plans(self._chain, spec, dtype, depth, RULES if self._optimise else ())
+    def _plans(self, spec: Spec, schema: Schema, dtype: str | None, depth: Depth) -> Plans:
+        return Plans(self._chain, spec, schema, dtype, depth, RULES if self._optimise else ())
 
     def explain(self, spec: Spec | None = None, dtype: str | None = None) -> str:
         """Each step with its result, what the planner made of them, and the SIMD level."""
         spec = spec or stand_in(self._chain)
         depth = Depth(bool(ending(self._chain, spec).in_floats))
-        plan = explain(self._plans(spec, dtype, depth).root, dtype, depth)
+        plan = explain(self._plans(spec, Schema(), dtype, depth).root, dtype, depth)
         plan += [f"{link.label} -> runs on the whole batch" for link in self._chain.batch_links]
         if depth.ends_in_floats and (spec.is_encoded or spec.is_deep):
             plan.append("* Images of more than 8 bits keep them: their uint8 is float32 on 0..255.")
@@ -118,13 +121,15 @@ class Pipeline:
         *,
         value_range: ValueRange | None = None,
         layout: str | None = None,
+        kinds: Kinds | None = None,
         **targets: Any,
     ) -> Any:
         """Run one image: a file's bytes or path, an HWC array, a CHW tensor or a Pillow image.
 
         Returns an HWC array, or a list of them for Views. With a `mask`, `boxes` or other fields,
-        returns a dict. Each call draws anew, from Python's `random`, which torch seeds in its
-        workers. With a `seed`, it gives what a loader with that seed makes of its first sample.
+        whose `kinds` are as in `from_arrays`, returns a dict. Each call draws anew, from Python's
+        `random`, which torch seeds in its workers. With a `seed`, it gives what a loader with that
+        seed makes of its first sample.
         """
         name = "the image"
         if isinstance(image, str | os.PathLike):
@@ -133,7 +138,7 @@ class Pipeline:
                 raise NotFoundError(f"there is no file {name}")
             image = Path(name).read_bytes()
         columns: dict[str, Any] = {key: [value] for key, value in targets.items()}
-        data = from_arrays([image], value_range=value_range, layout=layout, **columns)
+        data = from_arrays([image], value_range=value_range, layout=layout, kinds=kinds, **columns)
         seed = random.getrandbits(64) if seed is None else whole("seed", seed)
         sample = make_one(data, self.plans(data), seed, 0, name)
         return sample if targets else sample["image"]

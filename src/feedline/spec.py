@@ -1,5 +1,6 @@
 """The type of a value as it moves through a pipeline."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -66,6 +67,11 @@ class Spec:
     def as_levels(self) -> "Spec":
         """What the first step is given."""
         return Spec(self.shape, "uint8") if self.is_deep else self
+
+    def of_any_size(self) -> "Spec":
+        free = copy.copy(self)
+        object.__setattr__(free, "shape", self.shape and (None, None, *self.shape[2:]))
+        return free
 
     def __str__(self) -> str:
         if not self.shape:

@@ -43,27 +43,30 @@ class Demand:
     @property
     def arrays(self) -> int:
         """How many large arrays a batch has."""
-        return len(self.ends) * (1 + ("mask" in self.data.fields))
+        return len(self.ends) * (1 + len(self.data.schema.dense))
 
     def array_sizes(self, plans: Plans, rows: int) -> list[int | None]:
         """The bytes of each large array that `plans` make of this many samples, where known."""
         images: list[int | None] = []
-        masks: list[int | None] = []
+        others: list[int | None] = []
+        schema = self.data.schema
         for end in check(plans.chain, self.data.spec):
-            if end is None or (values := value_count([end])) is None:
+            # Of several images, each may have its own scale and channels.
+            if end is None or len(schema.images) > 1 or (values := value_count([end])) is None:
                 images.append(None)
-                masks.append(None)
+                others += [None] * len(schema.dense)
             else:
                 images.append(rows * values * numpy_dtype(output_dtype(end, plans.dtype)).itemsize)
-                masks.append(rows * values // (end.shape[2] or 1) * numpy_dtype("int64").itemsize)
+                pixels = rows * values // (end.shape[2] or 1)
+                others += [pixels * numpy_dtype(field.dtype).itemsize for field in schema.dense]
         if plans.chain.stack:
             images = [images[0] and images[0] * len(images)]
-        return images + masks * ("mask" in self.data.fields)
+        return images + others
 
     def pace(self, threads: int, prefetch: int | None) -> Pace:
         data, stored = self.data, self.data.spec
         # Other fields may take their form from the samples that are fetched together.
-        plain = set(data.fields) <= {"label", "boxes", "box_labels"} and not data.uneven
+        plain = data.schema.is_regular and not data.uneven
         written = value_count(self.ends) if plain else None
         read = value_count([stored])
         values = written and max(written, read or 0)

@@ -3,6 +3,7 @@ import pytest
 import tensorflow as tf
 from pictures import jpegs
 from training import AUGMENT, indices, small_data, small_loader
+from typed_data import KINDS, PIPELINE, every_kind
 
 import feedline as fl
 from feedline.adapters.tensorflow import as_dataset
@@ -84,6 +85,22 @@ def test_specs_of_views_boxes_masks_and_text():
     )
     *_, last = as_numpy(dataset)
     assert last["boxes"][0].shape == (4, 6, 4) and last["caption"][1].decode() == "café 21"
+
+
+def test_specs_of_every_kind():
+    pipeline = fl.Pipeline(PIPELINE, fl.Views(2))
+    dataset = as_dataset(
+        fl.Loader(every_kind(), pipeline, batch_size=2, last="drop", layout="NCHW")
+    )
+    shapes = {name: dataset.element_spec[name][1].shape.as_list() for name in KINDS}
+    assert shapes == {
+        "high": [2, 3, 24, 24],
+        "cut": [2, 12, 12],
+        "depth": [2, 12, 12],
+        "found": [2, None, 4],
+        "area": [2, None],
+    }
+    assert len(list(dataset)) == 3
 
 
 def test_sizes_that_vary_are_left_open():

@@ -60,10 +60,10 @@ def test_small_batches_of_photos_share_a_job(tmp_path):
     assert len({id(batch["image"].base) for batch in batches}) == 1
 
 
-def test_labels_that_differ_in_length_are_arrays_in_batches_of_one():
+def test_labels_that_differ_in_length_are_lists_even_in_batches_of_one():
     data = fl.from_sequence([(file, [7] * (n % 3 + 1)) for n, file in enumerate(FILES)])
-    shapes = [batch["label"].shape for batch in fl.Loader(data, SMALL, batch_size=1)]
-    assert shapes[:4] == [(1, 1), (1, 2), (1, 3), (1, 1)]
+    labels = [batch["label"] for batch in fl.Loader(data, SMALL, batch_size=1)]
+    assert labels[:4] == [[[7]], [[7, 7]], [[7, 7, 7]], [[7]]]
 
 
 @pytest.mark.parametrize(("prefetch", "batches"), [(None, 3 + 10), (2, 3)])

@@ -7,11 +7,11 @@ import tensorflow as tf
 
 from feedline.adapters.batches import by_name, require_loader
 from feedline.errors import ArgumentError
+from feedline.fields.field import DenseField, ObjectField
+from feedline.fields.schema import Schema
 from feedline.loader import Loader
 from feedline.plan.check import check
 from feedline.run.handover.tensorflow import TensorFlowHandover
-
-_PADDED_TO_THE_LONGEST = ("boxes", "boxes_valid", "box_labels")
 
 
 def as_dataset(loader: Loader) -> Any:
@@ -20,7 +20,9 @@ def as_dataset(loader: Loader) -> Any:
     Each iteration of the dataset is a pass of the loader. Views become a tuple.
     """
     require_loader("as_dataset", loader, "numpy", "tensorflow")
-    handover = TensorFlowHandover("NHWC", None)
+    handover, first = TensorFlowHandover("NHWC", None), loader.peek()
+    stated = loader.pipeline.plans(loader.dataset).batch_schema
+    schema = handover.schema = stated.for_names([*stated, *by_name(loader, first)])
 
     def tensors(batch: Any) -> dict[str, Any]:
         named = by_name(loader, batch)
@@ -32,7 +34,7 @@ def as_dataset(loader: Loader) -> Any:
     def batches() -> Iterator[Any]:
         return map(arranged, map(tensors, loader))
 
-    specs = {name: _specs(loader, name, value) for name, value in tensors(loader.peek()).items()}
+    specs = {name: _specs(loader, schema, name, value) for name, value in tensors(first).items()}
     dataset = tf.data.Dataset.from_generator(batches, output_signature=arranged(specs))
     options = tf.data.Options()
     # The loader's `shard` has divided the data already.
@@ -57,7 +59,7 @@ def _as_tensors(handover: TensorFlowHandover, name: str, value: Any) -> Any:
     column = handover.column(name, value)
     if tf.is_tensor(column):
         return column
-    if name in ("image", "mask", *_PADDED_TO_THE_LONGEST):
+    if isinstance(handover.schema[name], DenseField) or _is_padded(handover.schema, name):
         return tuple(_as_tensors(handover, name, view) for view in column)
     raise ArgumentError(
         f'the rows of "{name}" form no tensor: they differ in shape or are no numbers or text. '
@@ -65,16 +67,21 @@ def _as_tensors(handover: TensorFlowHandover, name: str, value: Any) -> Any:
     )
 
 
-def _specs(loader: Loader, name: str, value: Any, view: int = 0) -> Any:
+def _is_padded(schema: Schema, name: str) -> bool:
+    is_validity = schema.boxes is not None and name == schema.boxes.valid_name
+    return is_validity or isinstance(schema[name], ObjectField)
+
+
+def _specs(loader: Loader, schema: Schema, name: str, value: Any, view: int = 0) -> Any:
     if isinstance(value, tuple):
-        return tuple(_specs(loader, name, one, view) for view, one in enumerate(value))
+        return tuple(_specs(loader, schema, name, one, view) for view, one in enumerate(value))
     shape = value.shape.as_list()
     if loader.arguments["last"] == "keep":
         shape[0] = None
-    if name in _PADDED_TO_THE_LONGEST:
+    if _is_padded(schema, name):
         shape[1] = None
-    elif name in ("image", "mask"):
-        top = 2 if name == "image" and loader.arguments["layout"] == "NCHW" else 1
+    elif isinstance(field := schema[name], DenseField):
+        top = 2 if field.is_image and loader.arguments["layout"] == "NCHW" else 1
         for axis, varies in enumerate(_sizes_vary(loader, view), top):
             shape[axis] = None if varies else shape[axis]
     return tf.TensorSpec(shape, value.dtype)

@@ -135,8 +135,9 @@ class RaySupply(Supply):
         maker = self.maker()
         chain = maker.plans.chain
         stacked = len(chain.views) if chain.stack else 1
+        schema = maker.plans.batch_schema
         unpacker = Unpacker(
-            maker.pool, self._scaling, maker.channels_first, stacked, maker.last == "pad"
+            maker.pool, self._scaling, maker.channels_first, stacked, maker.last == "pad", schema
         )
         with self._lock:
             self._cache_bytes.update(parcel.cache_bytes)

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from feedline.fields.field import DenseField
+from feedline.fields.schema import Schema
 from feedline.imaging import Conversion
 from feedline.plan.defer import Scaling
 from feedline.plan.fuse_write import fuse_write
@@ -28,6 +30,7 @@ class Unpacker:
     #: How many views lie side by side in an image's channels.
     stacked: int
     padded: bool
+    schema: Schema
 
     def batch(self, batch: Batch) -> Batch:
         return {name: self._column(name, value, batch) for name, value in batch.items()}
@@ -40,7 +43,8 @@ class Unpacker:
             if self.padded:
                 image[~batch["valid"]] = 0  # Scaling has moved these rows away from zero.
             return image
-        if name in ("image", "mask") and isinstance(value, np.ndarray) and value.dtype != object:
+        is_dense = isinstance(self.schema.get(name), DenseField)
+        if is_dense and isinstance(value, np.ndarray) and value.dtype != object:
             own = self.pool.array(value.shape, value.dtype)
             own[...] = value
             return own

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from feedline.ops.op import Op, Param, Sizes
-from feedline.rng import Floats
+from feedline.rng import Floats, Ints
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +41,10 @@ class Warp(Op):
 
     def for_mask(self) -> Op:
         return replace(self, filter="nearest", fill=self.mask_fill)
+
+    def at_scale(self, scale: Ints) -> Op:
+        matrix = self.matrix * np.where([0, 0, 1] * 2, scale[:, None], 1)
+        return replace(self, matrix=matrix, height=self.height * scale, width=self.width * scale)
 
 
 def matrices(

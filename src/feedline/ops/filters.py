@@ -1,11 +1,11 @@
 """Primitives that smooth or cover pixels, and move none."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from feedline.ops.op import Op, Param
-from feedline.rng import Floats
+from feedline.ops.op import WINDOW, Op, Param
+from feedline.rng import Floats, Ints
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,3 +48,6 @@ class Erase(Op):
     fill: Param = 0
     noise: Param = 0
     uniform: bool = False
+
+    def at_scale(self, scale: Ints) -> Op:
+        return replace(self, **{name: getattr(self, name) * scale for name in WINDOW})

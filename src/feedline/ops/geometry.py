@@ -4,7 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from feedline.ops.op import Op, Param, Sizes
+from feedline.ops.op import WINDOW, Op, Param, Sizes
+from feedline.rng import Ints
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,12 +35,15 @@ class Crop(Op):
     def for_mask(self) -> Op:
         return replace(self, fill=self.mask_fill)
 
+    def at_scale(self, scale: Ints) -> Op:
+        return replace(self, **{name: getattr(self, name) * scale for name in WINDOW})
+
 
 @dataclass(frozen=True, eq=False)
 class Resample(Op):
     """A separable resize of the whole image, by Pillow's rule or, without antialiasing, torch's."""
 
-    local = fusable = starts_pass = True
+    local = resizes = fusable = starts_pass = True
 
     height: Param
     width: Param
@@ -51,6 +55,9 @@ class Resample(Op):
 
     def for_mask(self) -> Op:
         return replace(self, filter="nearest")
+
+    def at_scale(self, scale: Ints) -> Op:
+        return replace(self, height=self.height * scale, width=self.width * scale)
 
 
 @dataclass(frozen=True, eq=False)

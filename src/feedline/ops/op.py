@@ -10,6 +10,7 @@ from feedline.rng import Floats, Ints
 
 #: A number or a tuple of numbers for all samples, or an array with a row for each.
 Param = Any
+WINDOW = ("top", "left", "height", "width")
 
 
 # Less than a pixel of the largest image, and more than float32's error in a stored box.
@@ -52,6 +53,8 @@ class Op:
     local: ClassVar[bool] = False
     #: Keeps only a window of its input.
     crops: ClassVar[bool] = False
+    #: Takes the whole image to a given size.
+    resizes: ClassVar[bool] = False
     #: Can run inside the pass that writes the batch.
     fusable: ClassVar[bool] = False
     #: Reads finished pixels, so it can only be the first op of that pass.
@@ -67,6 +70,10 @@ class Op:
     def for_mask(self) -> "Op | None":
         """A geometric op gives its twin for masks, which must not blend indices."""
         return None
+
+    def at_scale(self, scale: Ints) -> "Op":
+        """An op with places or sizes in pixels gives its twin for images `scale` times as large."""
+        return self
 
     def fusable_into(self, dtype: str) -> bool:
         return self.fusable

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from feedline.ops.op import Op, Sizes
-from feedline.rng import Floats
+from feedline.rng import Floats, Ints
 
 # Points on a box's outline, as shares of its height and width.
 _OUTLINE = np.array([(y, x) for y in range(5) for x in range(5) if {y, x} & {0, 4}]) / 4
@@ -51,6 +51,9 @@ class SplineWarp(Op):
 
     def for_mask(self) -> Op:
         return replace(self, nearest=True)
+
+    def at_scale(self, scale: Ints) -> Op:
+        return replace(self, weights=self.weights * scale[:, None])
 
 
 def _longer(sizes: Sizes) -> Floats:

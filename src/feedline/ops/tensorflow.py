@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from feedline.ops.op import Op, Param, Sizes
+from feedline.rng import Ints
 from feedline.spec import ValueRange
 
 
@@ -10,7 +11,7 @@ from feedline.spec import ValueRange
 class Interpolate(Op):
     """A resize without antialiasing, to float32 or truncated to uint8. Nearest keeps the type."""
 
-    local = True
+    local = resizes = True
 
     height: Param
     width: Param
@@ -24,6 +25,9 @@ class Interpolate(Op):
 
     def for_mask(self) -> Op:
         return replace(self, filter="nearest")
+
+    def at_scale(self, scale: Ints) -> Op:
+        return replace(self, height=self.height * scale, width=self.width * scale)
 
 
 @dataclass(frozen=True, eq=False)

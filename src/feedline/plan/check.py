@@ -4,6 +4,7 @@ import itertools
 from dataclasses import replace
 
 from feedline.errors import SpecError
+from feedline.fields.schema import Schema
 from feedline.plan.chain import Chain, Link
 from feedline.spec import ENCODED, Spec
 from feedline.steps.batch import BatchStep
@@ -106,14 +107,14 @@ def _check_stack(ends: list[Spec | None]) -> None:
             )
 
 
-def check_fields(chain: Chain, fields: tuple[str, ...]) -> bool:
+def check_fields(chain: Chain, schema: Schema) -> bool:
     """Checks the steps over whole batches, and says whether the batch's fields are known."""
     if any(isinstance(step, Map) and step.input == "sample" for step in chain.every_step()):
         return False
     for link in chain.batch_links:
         assert isinstance(link.step, BatchStep)
         try:
-            link.step.check_data(fields)
+            link.step.check_data(schema)
         except Refusal as refusal:
             raise SpecError(f"{link.label} takes {refusal.takes}. {refusal.remedy}") from None
         if any(isinstance(step, MapBatch) for step in link.step.parts()):

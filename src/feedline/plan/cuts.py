@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from feedline.fields.schema import Schema
 from feedline.plan.chain import Chain, Link
 from feedline.plan.check import stand_in
 from feedline.plan.planner import trial_ops
@@ -55,14 +56,15 @@ def _without_first(chain: Chain) -> tuple[Link, Chain] | None:
     return (first, rest) if repeatable(first.step) else None
 
 
-def cacheable(chain: Chain, spec: Spec, fields: tuple[str, ...]) -> list[Cut]:
+def cacheable(chain: Chain, spec: Spec, schema: Schema) -> list[Cut]:
     """The cuts at which the image alone can stand in for the sample.
 
     One that only turns uint8 into floats and crops them is not promising. The planner moves a later
     crop ahead of such steps, so they cost less than reading four times the bytes would.
     """
-    has_targets = "mask" in fields or "boxes" in fields
     found = [Cut((), chain)]
+    if len(schema.images) > 1:  # Every step changes them all, and only one would be kept.
+        return found
     known: Spec | None = (spec := spec.as_levels())
     cheap = spec.dtype == "uint8"
     for cut in cuts(chain)[1:]:
@@ -75,7 +77,7 @@ def cacheable(chain: Chain, spec: Spec, fields: tuple[str, ...]) -> list[Cut]:
             continue
         given = known or stand_in(Chain((link,)))
         ops = trial_ops(link.step, given)
-        if has_targets and any(op.for_mask() for op in ops):
+        if schema.targets and any(op.for_mask() for op in ops):
             break
         result = link.step.output(given)
         known = known and result

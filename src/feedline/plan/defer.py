@@ -37,6 +37,8 @@ def defer_scaling(plans: Plans, route: Route = _TO_A_DEVICE) -> tuple[Plans, Sca
     ends = plans.root.views or (plans.root,)
     if any(end.call for end in ends):
         return plans, None, f"{finished}: a Python step decides their dtype."
+    if len(plans.schema.images) > 1:
+        return plans, None, f"{finished}: a sample has several images."
     for link in plans.chain.batch_links:
         if not isinstance(link.step, OneHot):
             return plans, None, f"{finished}: {link.label} takes them whole."

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from feedline.fields.schema import Schema
 from feedline.imaging import Conversion
 from feedline.ops.op import Op, Refuse, Sizes
 from feedline.plan.chain import Chain
@@ -69,8 +70,25 @@ def plan(
     )
     modes = tuple(int(one.mode) for one in ops)
     return Segment(
-        start, conversion, widens, tuple(stages), spec, modes, tuple(notes), views, call, chain.view
+        chain,
+        start,
+        conversion,
+        widens,
+        tuple(stages),
+        spec,
+        modes,
+        tuple(notes),
+        views,
+        call,
+        chain.view,
     )
+
+
+def schema_after(chain: Chain, schema: Schema) -> Schema:
+    for step in chain.every_step():
+        if isinstance(step, Map) and step.kinds:
+            schema = schema.with_kinds(dict(step.kinds))
+    return schema
 
 
 def conversion_of(chain: Chain) -> Conversion:
@@ -88,15 +106,21 @@ class Plans:
         self,
         chain: Chain,
         spec: Spec,
+        schema: Schema,
         dtype: str | None,
         depth: Depth,
         rules: tuple[Rule, ...] = RULES,
     ) -> None:
         self.chain, self.spec, self.dtype, self.depth = chain, spec, dtype, depth
+        #: The fields that come in, and those of the batch as far as the steps state them.
+        self.schema, self.batch_schema = schema, schema_after(chain, schema)
         self._rules = rules
-        self.root = plan(chain, spec, "the data", dtype, depth, rules)
+        # With several images, steps go by the size of the smallest, which only the data tells.
+        start = spec.of_any_size() if len(schema.images) > 1 else spec
+        self.root = plan(chain, start, "the data", dtype, depth, rules)
         self._later: dict[tuple[Chain, Spec], Segment] = {}
         self.has_function = any(isinstance(step, Map) for step in chain.every_step())
+        self._beside: dict[tuple[Chain, Spec], Segment] = {}
 
     def after(self, call: PythonStep, spec: Spec) -> Segment:
         key = call.rest, spec
@@ -105,14 +129,22 @@ class Plans:
             self._later[key] = plan(call.rest, spec, giver, self.dtype, self.depth, self._rules)
         return self._later[key]
 
+    def beside(self, main: Segment, name: str, spec: Spec) -> Segment:
+        """The same steps for a further image."""
+        key = main.chain, spec
+        if key not in self._beside:
+            giver = f"the field {name!r}"
+            self._beside[key] = plan(main.chain, spec, giver, self.dtype, self.depth, self._rules)
+        return self._beside[key]
+
     def segments(self) -> list[Segment]:
         """The root, and what has been planned after Python steps so far."""
         return [self.root, *self._later.values()]
 
     def of_bytes(self, start: Chain) -> "Plans":
         """For batches that stop at an earlier step, as uint8."""
-        return Plans(start, self.spec, None, self.depth, self._rules)
+        return Plans(start, self.spec, self.schema, None, self.depth, self._rules)
 
     def of_rest(self, rest: Chain, spec: Spec) -> "Plans":
         """For samples that enter at a later step."""
-        return Plans(rest, spec, self.dtype, self.depth, self._rules)
+        return Plans(rest, spec, self.schema, self.dtype, self.depth, self._rules)

@@ -55,6 +55,7 @@ class PythonStep(NamedTuple):
 
 @dataclass(frozen=True)
 class Segment:
+    chain: Chain
     #: What it starts from, and how images that are not that yet are converted.
     start: Spec
     conversion: Conversion

@@ -37,7 +37,7 @@ class Strategy:
 
 def splits(data: Dataset, chain: Chain, indexable: bool, can_cache: bool) -> list[Strategy]:
     """A result that no cache may hold, such as one with moved masks, goes to a store."""
-    longest = len(cacheable(chain, data.spec, data.fields)) - 1
+    longest = len(cacheable(chain, data.spec, data.schema)) - 1
     found = [Strategy(ONLINE, 0, ONLINE)]
     for cut in cuts(chain):
         steps = len(cut.once)

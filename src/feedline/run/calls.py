@@ -1,29 +1,30 @@
 """Calls a Python step on each sample of a slice, and takes in what it gives."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from feedline.errors import SpecError, StepError
+from feedline.fields.schema import MAIN, Schema
 from feedline.imaging import Raster
 from feedline.imaging.in_memory import Image, copy_of
 from feedline.ops.op import visible
 from feedline.plan.chain import Link
+from feedline.plan.geometry import require_kinds
 from feedline.plan.scale import require_unit_scale, scale_kept
 from feedline.plan.segment import PythonStep
 from feedline.rng import Draws, Ints
 from feedline.run.canvas import Piece
-from feedline.run.targets import Boxes, Targets, read_masks
-from feedline.sources.arrays import as_boxes
+from feedline.run.targets import Targets, read_targets
+from feedline.sources.fetched import Column
 from feedline.sources.source import gather, own_copy
 from feedline.spec import Spec
 from feedline.steps.foreign import Sample
 from feedline.steps.python import Map
 
-_TARGETS = ("image", "index", "mask", "boxes", "box_labels")
 _GETS_FLOATS = (
     ". The data has more than 8 bits, so the function gets float32 on 0..255. For uint8, put "
     'ToDtype("uint8", scale=True) before it.'
@@ -34,14 +35,14 @@ _GETS_FLOATS = (
 class Call:
     step: PythonStep
     #: What the step takes, by row. A native program fills these arrays after the Call is made.
-    images: list[Any]
-    #: Whether they are float32 on 0..255 in the place of uint8.
-    widened: bool
+    images: dict[int, Any]
     targets: Targets
     piece: Piece
     indices: Ints
     #: Names the sample in a row.
     name: Callable[[int], str]
+    #: For each image whose spec says uint8: whether all come as float32 on 0..255 in its place.
+    widened: dict[str, bool] = field(default_factory=dict)
 
     @property
     def link(self) -> Link:
@@ -51,29 +52,27 @@ class Call:
         """The new images by row, their spec and their targets; None if no good sample is left."""
         step, draws = self.link.step, draws.child(*self.link.key)
         assert isinstance(step, Map)
-        asks_scale = self.widened and self.step.scale_use.matters and not step.value_range
         results: dict[int, Sample] = {}
-        scales = {}
+        asks_scale = self.step.scale_use.matters and not step.value_range
+        scales: dict[str, dict[int, str | None]] = {
+            name: {} for name, widened in self.widened.items() if widened and asks_scale
+        }
         for row in self.piece.good_rows():
+            sample = self._sample(step, row)
             # A function may change its image in place.
-            before = self.images[row].copy() if asks_scale else None
-            results[row] = self._call(step, row, draws)
-            if before is not None and _is_float(image := results[row]["image"]):
-                scales[row] = scale_kept(before, image)
-        if not results:
+            before = {name: sample[name].copy() for name in scales}
+            results[row] = self._call(step, sample, row, draws)
+            for name, given in before.items():
+                if _is_float(image := results[row][name]):
+                    scales[name][row] = scale_kept(given, image)
+        if not results or step.raw:
             return None
-        targets = self.targets
-        if step.input == "sample":
-            if len({frozenset(result) for result in results.values()}) > 1:
-                raise SpecError(f"{self.link.label} must give every sample the same fields")
-            targets = self._new_fields(results, self._new_targets(results))
-        elif targets.masks is not None:
-            masks = {row: targets.masks[row] for row in results}
-            targets = targets._replace(masks=read_masks(masks, self.piece.errors))
-        images = {row: result["image"] for row, result in results.items()}
-        self._check_masks(images, targets)
-        if scales and self._keeps_scale(scales):
-            images |= {row: Raster(images[row], converted=True) for row in scales}
+        for name, own in scales.items():
+            for row in own if own and self._keeps_scale(own) else ():
+                results[row][name] = Raster(results[row][name], converted=True)
+        targets = self._new_targets(step, results)
+        self._check_masks(results, targets)
+        images = {row: result[MAIN.name] for row, result in results.items()}
         spec = step.spec_of(list(images.values()))
         self._check_for_later_steps(images, spec)
         return images, spec, targets
@@ -104,89 +103,101 @@ class Call:
                     'channels first, use Loader(layout="NCHW").'
                 )
 
-    def _call(self, step: Map, row: int, draws: Draws) -> Sample:
-        sample = self._sample(step, row) if step.input == "sample" else {"image": self.images[row]}
+    def _call(self, step: Map, sample: Sample, row: int, draws: Draws) -> Sample:
         try:
-            result = sample | step.call(dict(sample), draws.generator(row) if step.random else None)
+            rng = draws.generator(row) if step.random else None
+            result = sample | step.call(dict(sample), self.targets.schema, rng)
             # The function may fill the same arrays again for the next sample.
             result = {name: _kept(value, sample.get(name)) for name, value in result.items()}
-            if result.get("boxes") is not None:
-                result["boxes"] = as_boxes(result["boxes"])
         except Exception as error:
-            cause = f"{type(error).__name__}: {error}" + _GETS_FLOATS * self.widened
+            cause = f"{type(error).__name__}: {error}" + _GETS_FLOATS * any(self.widened.values())
             raise StepError(f"{self.link.label} failed on {self.name(row)}: {cause}") from error
         if (declared := step.declared) and (found := declared.breach(result)):
             raise SpecError(f"{self.link.label} {found} for {self.name(row)}.")
         return result
 
     def _sample(self, step: Map, row: int) -> Sample:
-        masks, boxes, own_fields, *_ = self.targets
-        sample = {
-            # A copy, because the column may be the dataset's own.
-            name: own_copy(column[row])
-            for name, column in (self.piece.fields | (own_fields or {})).items()
-        }
-        sample.update(image=self.images[row], index=int(self.indices[row]))
-        if masks is not None:
-            sample["mask"] = masks[row][..., 0].astype(np.int64)
-        if boxes is not None:
-            kept = slice(boxes.counts[row]) if step.raw else visible(boxes.corners[row])
-            corners = boxes.corners[row, kept]
-            sample["boxes"] = np.nan_to_num(corners) if step.raw else corners.astype("f4")
-            if boxes.labels is not None:
-                sample["box_labels"] = boxes.labels[row, kept]
+        schema, dense, objects, own_fields, *_ = self.targets
+        sample = {}
+        if step.input == "sample":
+            # Copies, because a column may be the dataset's own.
+            columns = self.piece.fields | (own_fields or {})
+            sample = {name: own_copy(column[row]) for name, column in columns.items()}
+        sample[MAIN.name] = self.images[row]
+        for image in schema.images[1:]:
+            pixels = sample[image.name] = own_copy(dense[image.name][row])
+            if step.raw and image.name in self.widened and _is_float(pixels):
+                sample[image.name] = Raster(pixels, converted=True)
+        if step.input != "sample":
+            return sample
+        sample["index"] = int(self.indices[row])
+        sample |= {f.name: f.to_python(dense[f.name][row]) for f in schema.dense if not f.is_image}
+        if objects:
+            kept = slice(objects.counts[row]) if step.raw else visible(objects.corners[row])
+            boxes = objects.corners[row, kept]
+            sample[objects.boxes.name] = np.nan_to_num(boxes) if step.raw else boxes.astype("f4")
+            sample |= {own.name: values[row, kept] for own, values in objects.values.items()}
         return sample
 
-    def _new_targets(self, results: dict[int, Sample]) -> Targets:
-        first, targets = next(iter(results.values())), self.targets
-        causes: dict[int, str] = {}
-        masks = boxes = None
-        if first.get("mask") is not None:
-            masks = read_masks({row: result["mask"] for row, result in results.items()}, causes)
-        if first.get("boxes") is not None:
-            labels = (
-                None if first.get("box_labels") is None else self._column(results, "box_labels")
-            )
-            boxes = Boxes.of(self._column(results, "boxes"), labels, causes)
+    def _new_targets(self, step: Map, results: dict[int, Sample]) -> Targets:
+        old, first = self.targets, next(iter(results.values()))
+        if step.input != "sample":
+            images = old.schema.images[1:]
+            new = {f.name: {row: own[f.name] for row, own in results.items()} for f in images}
+            return old._replace(dense=old.dense | new)
+        if len({frozenset(result) for result in results.values()}) > 1:
+            raise SpecError(f"{self.link.label} must give every sample the same fields")
+        schema = step.schema_of(first, old.schema)
+        # A bad row repeats a good one, which keeps shapes and dtypes alike.
+        rows = [results.get(row, first) for row in range(len(self.indices))]
+        columns: dict[str, Any] = {
+            name: [own[name] for own in rows] for name in schema if name not in (MAIN.name, "index")
+        }
+        causes = dict(self.piece.errors)
+        new_targets = read_targets(schema, columns, causes)
         for row in sorted(causes.keys() & results.keys()):
             raise SpecError(f"after {self.link.label} on {self.name(row)}, {causes[row]}.")
-        return targets._replace(masks=masks, boxes=boxes)
+        if added := [name for name in columns if name not in old.schema]:
+            seen = Schema(added, schema.stated, first)
+            require_kinds(self.step.rest, seen, f" to the Map of {self.link.label}")
+        own_fields = self._new_fields(columns, schema, list(results))
+        return new_targets._replace(
+            own_fields=own_fields, orientations=old.orientations, box_frames=old.box_frames
+        )
 
-    def _new_fields(self, results: dict[int, Sample], targets: Targets) -> Targets:
-        first, shared = next(iter(results.values())), self.piece.fields
-        fields = {
-            name: gather([_plain(value) for value in self._column(results, name)])
-            for name in first
-            if name not in _TARGETS
-        }
-        if targets.own_fields is None:
+    def _new_fields(
+        self, columns: dict[str, Any], schema: Schema, rows: list[int]
+    ) -> dict[str, Column] | None:
+        """Takes in the fields that do not move. Inside Views, gives those of this view alone."""
+        shared = self.piece.fields
+        fields = {name: gather(list(map(_plain, values))) for name, values in columns.items()}
+        if self.targets.own_fields is None:
+            shared.clear()
             shared.update(fields)
-            return targets
-        for name in fields.keys() & shared.keys():
-            if not all(_same(fields[name][row], shared[name][row]) for row in results):
+            return None
+        for name in shared.keys() & schema.keys():
+            if name not in fields or not all(_same(fields[name][r], shared[name][r]) for r in rows):
                 raise SpecError(
                     f"{self.link.label} changes {name!r}, which all views share. Move it before "
                     "Views, or give the field a new name to get one for each view."
                 )
-        return targets._replace(own_fields={k: v for k, v in fields.items() if k not in shared})
+        return {name: column for name, column in fields.items() if name not in shared}
 
-    def _column(self, results: dict[int, Sample], name: str) -> list[Any]:
-        """A bad row repeats a good one, which keeps shapes and dtypes alike."""
-        first = next(iter(results.values()))
-        return [results.get(row, first)[name] for row in range(len(self.indices))]
-
-    def _check_masks(self, images: dict[int, Any], targets: Targets) -> None:
-        for row, mask in (targets.masks or {}).items():
+    def _check_masks(self, results: dict[int, Sample], targets: Targets) -> None:
+        for row, result in results.items():
+            images = [result[image.name] for image in targets.schema.images]
             # After a function of files, the size is the file's business and not the function's.
-            if isinstance(self.images[row], bytes) or isinstance(images[row], bytes):
+            if any(isinstance(image, bytes) for image in (self.images[row], *images)):
                 continue
-            if mask.shape[:2] != images[row].shape[:2]:
-                raise SpecError(
-                    "{} leaves {} with a {}x{} image and a {}x{} mask. ".format(
-                        self.link.label, self.name(row), *images[row].shape[:2], *mask.shape[:2]
+            sizes = [image.shape[:2] for image in images]
+            for name, values in targets.dense.items():
+                if (size := values[row].shape[:2]) not in sizes:
+                    raise SpecError(
+                        "{} leaves {} with a {}x{} image and a {}x{} {}. ".format(
+                            self.link.label, self.name(row), *sizes[0], *size, name
+                        )
+                        + 'With input="sample", a function can move both.'
                     )
-                    + 'With input="sample", a function can move both.'
-                )
 
 
 def _kept(value: Any, given: Any) -> Any:

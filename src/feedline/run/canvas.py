@@ -7,10 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline.errors import SpecError
+from feedline.fields.field import DenseField
 from feedline.rng import Ints
 from feedline.run.buffers import Lender
 from feedline.run.costs import Costs
-from feedline.run.targets import Boxes
+from feedline.run.targets import Objects
 from feedline.sources.fetched import Column
 from feedline.sources.source import take
 from feedline.spec import numpy_dtype
@@ -20,12 +21,13 @@ FLOAT_IMAGE = "float image"
 
 
 class Piece(NamedTuple):
-    """Everything but images and masks, for some slots. A later piece overrides an earlier one."""
+    """Everything but the dense fields, for some slots. A later piece overrides an earlier one."""
 
     slots: Ints
     fields: dict[str, Column]
-    #: By view.
-    boxes: dict[int, Boxes]
+    #: By view. The dense fields, besides the main image, are in the canvas.
+    dense: dict[int, tuple[DenseField, ...]]
+    objects: dict[int, Objects]
     view_fields: dict[int, dict[str, Column]]
     errors: dict[int, str]
     #: Seconds by stage, and how many samples left the native decoder.
@@ -37,8 +39,8 @@ class Piece(NamedTuple):
     def part(self, rows: Ints, slots: Ints, costs: Costs) -> "Piece":
         """Some good rows of a piece that no Python step has been at, in other slots."""
         fields = {name: take(column, rows) for name, column in self.fields.items()}
-        boxes = {view: own.take(rows) for view, own in self.boxes.items()}
-        return Piece(slots, fields, boxes, {}, {}, costs)
+        objects = {view: own.take(rows) for view, own in self.objects.items()}
+        return Piece(slots, fields, self.dense, objects, {}, {}, costs)
 
 
 def unequal_sizes(first: str, second: str) -> SpecError:

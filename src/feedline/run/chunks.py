@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline import _native
+from feedline.fields.schema import Schema
 from feedline.plan.planner import Plans
 from feedline.rng import Draws, Ints
 from feedline.run.assemble import Batch, assemble, fit_boxes, rows_of
@@ -140,7 +141,7 @@ class Chunk:
         maker, fetched = self._maker, part.fetched
         if not part.plans.root.is_native_to_a_known_shape or slice_limit(maker.data, part.plans):
             return None
-        if _box_places(fetched) > _MOST_BOX_PLACES:
+        if _box_places(fetched, maker.data.schema) > _MOST_BOX_PLACES:
             return None
         if not (is_native := native_rows(fetched, part.plans.root.conversion)).any():
             return None
@@ -208,9 +209,10 @@ class Chunk:
             work.python.append(PythonSlice(slots, fetched, part.plans, self._lease))
 
 
-def _box_places(fetched: Fetched) -> int:
-    boxes = fetched.fields.get("boxes")
-    return 0 if boxes is None else int(Runs.of(boxes).counts.max()) * fetched.count
+def _box_places(fetched: Fetched, schema: Schema) -> int:
+    if schema.boxes is None:
+        return 0
+    return int(Runs.of(fetched.fields[schema.boxes.name]).counts.max()) * fetched.count
 
 
 class _Templates:

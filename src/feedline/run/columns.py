@@ -1,5 +1,6 @@
 """Joining, cutting and padding the small fields of a batch, which are arrays or lists."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -20,11 +21,20 @@ def joined(parts: list[tuple[Ints, Column]], slots: int) -> Column:
         for where, part in parts:
             column[where] = part
         return column
-    items = [_blank(parts[0][1][0])] * slots
+    items = np.empty(slots, object)
+    items.fill(_blank(parts[0][1][0]))
     for where, part in parts:
-        for slot, item in zip(where.tolist(), part, strict=True):
-            items[slot] = own_copy(item)  # It may be the dataset's own.
-    return items
+        items[where] = np.fromiter(_copies(part), object, len(part))
+    listed: list[Any] = items.tolist()
+    return listed
+
+
+def _copies(part: Column) -> Iterable[Any]:
+    """The values may be the dataset's own. Text and arrays cost no Python call each."""
+    types = set(map(type, part))
+    if types <= {str, bytes}:
+        return part
+    return map(np.ndarray.copy if types == {np.ndarray} else own_copy, part)
 
 
 def blank_out(column: NDArray[Any] | list[Any], rows: Ints) -> None:

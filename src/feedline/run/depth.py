@@ -51,7 +51,7 @@ def require_known_scale(chain: Chain, data: Dataset) -> None:
 
 def _gives_floats(chain: Chain, data: Dataset) -> bool:
     """Whether the chain's functions make floats of an 8-bit sample."""
-    plans = Plans(chain, data.spec, None, Depth())
+    plans = Plans(chain, data.spec, data.schema, None, Depth())
     for index in spread(len(data), _TRIED_SAMPLES).tolist():
         try:
             image = make_one(data, plans, 0, index, "").get("image")

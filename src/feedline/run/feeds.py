@@ -80,7 +80,7 @@ class CachedFeed(Feed):
         # Labels are small enough to hold. Any other field is still read with its sample.
         self._columns = (
             {name: data.column(name) for name in data.fields}
-            if set(data.fields) <= {"label"}
+            if set(data.fields) <= {"label"} and not data.schema.targets
             else None
         )
 
@@ -173,4 +173,4 @@ def repeats(indices: Ints, rows: Ints) -> Ints:
 
 def slice_limit(data: Dataset, plans: Plans) -> int | None:
     """Where whole images are held for every sample, how many may be made at a time."""
-    return SHORT_SLICE if plans.has_function or "mask" in data.fields else None
+    return SHORT_SLICE if plans.has_function or data.schema.has_dense_targets else None

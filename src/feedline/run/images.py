@@ -71,12 +71,14 @@ class Images:
         conversion: Conversion,
         errors: dict[int, str],
         costs: Costs,
+        blame: str = "",
     ) -> None:
+        """`blame` goes before each cause, to tell which of a sample's images is bad."""
         self._groups: list[Group] = [
             group for group in groups if not isinstance(group, Unconverted)
         ]
         self._count, self._conversion = count, conversion
-        self._errors, self._costs = errors, costs
+        self._errors, self._costs, self.blame = errors, costs, blame
         #: By row, the images that are converted in Python.
         self.to_convert: dict[int, Picture | Raster] = {}
         #: The rows of TIFFs, which Pillow turns whatever `exif` says.
@@ -136,7 +138,7 @@ class Images:
                 self._table[:, row] = (*size, self._orientation(image, row))
                 self.deep[row] = conversion.gives_floats(image)
             except ImageError as error:
-                self._errors.setdefault(row, str(error))
+                self._errors.setdefault(row, f"{self.blame}{error}")
 
     def _orientation(self, image: Picture | Raster, row: int) -> int:
         if isinstance(image, Raster):
@@ -160,7 +162,7 @@ class Images:
                 size += pixels.nbytes
                 del pixels
             except ImageError as error:
-                self._errors[row] = str(error)
+                self._errors[row] = f"{self.blame}{error}"
             if size > _LOT_BYTES or row == rows[-1]:
                 yield lot
                 lot, size = [], 0

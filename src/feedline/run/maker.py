@@ -138,6 +138,7 @@ class Maker:
             self._classes,
             self.mixing,
             self.name,
+            self.plans.batch_schema,
         )
         batch = run_batch_steps(self.plans.chain.batch_links, whole, draws)
         costs.add(batch_steps=time.perf_counter() - started)

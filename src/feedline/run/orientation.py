@@ -1,13 +1,13 @@
-"""Turns images upright as their EXIF tags say, and keeps masks and boxes on their objects."""
+"""Turns images upright as their EXIF tags say, and keeps their targets on their objects."""
 
 import numpy as np
+from numpy.typing import NDArray
 
-from feedline.imaging.raster import FLIPPED, MIRRORED, TRANSPOSED, as_stored, upright
+from feedline.imaging.raster import FLIPPED, MIRRORED, TRANSPOSED
 from feedline.ops.geometry import Flip, Mirror, Transpose
 from feedline.ops.op import Op, Sizes
-from feedline.rng import Ints
+from feedline.rng import Floats, Ints
 from feedline.run.images import Images
-from feedline.run.targets import Targets
 
 _TURNS = ((Transpose, TRANSPOSED), (Flip, FLIPPED), (Mirror, MIRRORED))
 
@@ -19,43 +19,48 @@ def turns(orientation: Ints) -> list[Op]:
     return [turn(when=np.isin(orientation, tags)) for turn, tags in _TURNS]
 
 
-def on_stored_pixels(targets: Targets, images: Images, exif: bool | str) -> Targets:
-    """Moves targets that were drawn on the upright image to where the stored pixels lie.
+class Orientation:
+    """Decides which targets were drawn on the stored pixels, and so must turn with their image."""
 
-    The turns then take images and targets upright together.
-    """
-    tags, by_size = images.orientation, exif == "auto"
-    if tags.max() == 1 and not targets.mask_orientations:
-        return targets._replace(box_frames=None)
-    drawn_upright = np.full(len(tags), exif == "image")
-    if not by_size:
-        drawn_upright[images.always_upright] = True
+    def __init__(self, images: Images, exif: bool | str) -> None:
+        self._images, self._tags, self._by_size = images, images.orientation, exif == "auto"
+        self._drawn_upright = np.full(len(self._tags), exif == "image")
+        if not self._by_size:
+            self._drawn_upright[images.always_upright] = True
+        self._boxes_upright = self._drawn_upright
 
-    masks = None if targets.masks is None else dict(targets.masks)
-    for row, mask in (targets.masks or {}).items():
-        assert masks is not None
-        size, own_tag = (images.height[row], images.width[row]), targets.mask_orientations.get(row)
-        by_own_tag = as_stored(upright(mask, own_tag or 1), tags[row])
-        if by_size and own_tag and by_own_tag.shape[:2] == size:
-            masks[row] = by_own_tag
-        elif drawn_upright[row] or (by_size and mask.shape[:2] != size):
-            masks[row], drawn_upright[row] = as_stored(mask, tags[row]), True
+    def of_mask(self, masks: Images, own_tags: Ints) -> Ints:
+        """The turn for each mask or map. Boxes are taken as drawn on the same view."""
+        by_own_tag = (own_tags > 1) & self._by_size & ~self._crossed(masks, own_tags)
+        by_size = self._by_size & self._crossed(masks, self._tags)
+        upright = ~by_own_tag & (self._drawn_upright | by_size)
+        self._boxes_upright = self._boxes_upright | upright
+        return np.where(by_own_tag, own_tags, np.where(upright, 1, self._tags))
 
-    if by_size and targets.box_frames is not None:
-        # By the longer side, as an image may have been shrunk since its size was stated.
-        height, width = targets.box_frames.T
-        swapped = (height - width) * (images.height - images.width) < 0
-        drawn_upright = np.where(height > 0, swapped & np.isin(tags, TRANSPOSED), drawn_upright)
-    sizes = Sizes.of(images.height, images.width)
-    sizes = sizes._replace(boxes=targets.boxes and targets.boxes.corners)
-    for turn in reversed(turns(np.where(drawn_upright, tags, 1))):  # Each undoes itself.
-        sizes = turn.after(sizes)
-    return Targets(masks, targets.boxes, targets.own_fields).with_corners(sizes.boxes)
+    def of_image(self, others: Images) -> Ints:
+        """A further image follows its own tag, or else the main image if it has the same shape."""
+        alike = others.height * self._images.width == others.width * self._images.height
+        follows = (others.orientation == 1) & alike & ~self._drawn_upright
+        return np.where(follows, self._tags, others.orientation)
+
+    def upright_boxes(self, corners: Floats, frames: Ints | None) -> Floats:
+        images, upright = self._images, self._boxes_upright
+        if self._by_size and frames is not None:
+            # By the longer side, as an image may have been shrunk since its size was stated.
+            height, width = frames.T
+            swapped = (height - width) * (images.height - images.width) < 0
+            upright = np.where(height > 0, swapped & np.isin(self._tags, TRANSPOSED), upright)
+        sizes = Sizes(images.height, images.width, images.deep, corners)
+        for turn in turns(np.where(upright, 1, self._tags)):
+            sizes = turn.after(sizes)
+        assert sizes.boxes is not None
+        return sizes.boxes
+
+    def _crossed(self, masks: Images, tags: Ints) -> NDArray[np.bool_]:
+        """Where these turns would leave a tall mask on a wide image, or the reverse."""
+        return _tallness(masks, tags) * _tallness(self._images, self._tags) < 0
 
 
-def misfit(mask_size: tuple[int, ...], images: Images, row: int) -> str:
-    size = (images.height[row], images.width[row])
-    cause = "its mask is {}x{}, but its image is stored as {}x{}".format(*mask_size, *size)
-    if images.stated_orientation[row] in TRANSPOSED and sorted(mask_size) == sorted(size):
-        cause += ' with an EXIF turn. Decode(exif="auto") takes masks of either size'
-    return cause
+def _tallness(images: Images, tags: Ints) -> Ints:
+    tallness = images.height - images.width
+    return np.where(np.isin(tags, TRANSPOSED), -tallness, tallness)

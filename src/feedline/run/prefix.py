@@ -19,8 +19,6 @@ from feedline.spec import DeepSpec, Spec
 from feedline.steps.foreign import Sample
 from feedline.steps.python import Map
 
-_NOTHING = np.zeros((1, 1, 1), np.uint8)
-
 
 class _Keep(Map):
     raw = True  # Later steps must get what they would have got without a cut.
@@ -45,10 +43,10 @@ def run_prefix(
 
     def keep(sample: Sample) -> dict[str, Any]:
         samples[sample["index"]] = sample
-        return {"image": _NOTHING} | ({"mask": _NOTHING} if "mask" in sample else {})
+        return {}
 
     last = Link(_Keep(keep, "sample"), str(len(links) + 1), ())
-    plans = Plans(Chain((*links, last)), data.spec, None, depth)
+    plans = Plans(Chain((*links, last)), data.spec, data.schema, None, depth)
     while len(indices):
         fetched = data.fetch(indices[:SHORT_SLICE], arena)
         taken, indices = indices[: fetched.count], indices[fetched.count :]
@@ -61,11 +59,12 @@ def run_prefix(
             if part.call and part.call.link is last
         }
         # Targets turn with their image. Without steps, a Decode that comes later has had no say.
-        has_targets = "mask" in data.fields or "boxes" in data.fields
-        rows = work.converted if not links else work.turned if has_targets else set()
+        rows = work.converted if not links else work.turned if data.schema.targets else set()
         # The cache of data that is taken for 8-bit is shared with pipelines that differ in depth.
         if work.deep and not data.deep_share():
             rows = rows | work.deep
         spec = specs.pop() if len(specs) == 1 else None
+        if spec and len(plans.batch_schema.images) > 1:  # It has the size of the smallest.
+            spec = spec.of_any_size()
         yield Prepared(samples, errors, spec, taken[list(rows)].tolist())
         samples = {}

@@ -1,4 +1,4 @@
-"""Masks and boxes, in the forms in which they follow an image through its geometric ops."""
+"""The fields that move with an image, in the forms in which a slice holds them."""
 
 from collections.abc import Mapping
 from types import MappingProxyType
@@ -8,136 +8,110 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline.errors import ImageError
-from feedline.imaging import DEFAULT_MAX_PIXELS, Picture
-from feedline.imaging.masks import mask_of_file
-from feedline.imaging.raster import upright
-from feedline.ops.op import visible
+from feedline.fields.boxes import BoxesField
+from feedline.fields.field import ObjectField
+from feedline.fields.schema import Schema
+from feedline.ops.op import Op, Sizes
 from feedline.rng import Floats, Ints
-from feedline.run.images import Program
-from feedline.sources.arrays import as_mask_value
-from feedline.sources.fetched import BOX_FRAME, Column, one_image
+from feedline.sources.fetched import BOX_FRAME, Column
 from feedline.sources.runs import Runs
 
-Masks = dict[int, NDArray[Any]]
 
-# Larger indices would not survive float32, which is what the kernels move.
-_LARGEST_INDEX = 1 << 24
-# Exporters leave boxes a little outside 0..1. Beyond this, they are in pixels.
-_LARGEST_FRACTION = 2
+class Objects(NamedTuple):
+    """The boxes of some samples and what belongs to each box, padded to a common count k."""
 
-
-class Boxes(NamedTuple):
-    """The boxes of some samples, padded to a common count k."""
-
+    boxes: BoxesField
     #: [samples, k, 4], with NaN where there is no box, or no longer one.
     corners: Floats
     #: How many places each sample uses.
     counts: Ints
-    #: [samples, k]
-    labels: Ints | None
+    #: [samples, k, ...]
+    values: dict[ObjectField, NDArray[Any]]
 
     @classmethod
-    def of(cls, boxes: Column, labels: Column | None, errors: dict[int, str]) -> "Boxes":
-        """From [k, 4] and [k] arrays. Samples whose boxes make no sense are added to `errors`."""
-        runs = Runs.of(boxes)
+    def of(cls, schema: Schema, columns: dict[str, Column], errors: dict[int, str]) -> "Objects":
+        """Takes them out of `columns`. Samples whose rows make no sense are added to `errors`."""
+        boxes = schema.boxes
+        assert boxes
+        runs = _runs(boxes, columns.pop(boxes.name), errors, (4,))
         counts = runs.counts
         used = np.arange(counts.max(initial=0)) < counts[:, None]
-        corners = np.full((*used.shape, 4), np.nan)
-        corners[used] = runs.flat
-        for row in np.flatnonzero((abs(corners) > _LARGEST_FRACTION).any((1, 2))).tolist():
-            cause = "its boxes must be (ymin, xmin, ymax, xmax) in 0..1, and not in pixels"
-            errors.setdefault(row, cause)
-        corners = corners.clip(0, 1)
-        corners[~visible(corners)] = np.nan
-        if labels is None:
-            return cls(corners, counts, None)
-        named = Runs.of(labels)
-        fits = named.counts == counts
-        for row in np.flatnonzero(~fits).tolist():
-            errors.setdefault(row, f"it has {counts[row]} boxes and {named.counts[row]} box_labels")
-        padded = np.zeros(used.shape, np.int64)
-        padded[used & fits[:, None]] = named.flat[fits.repeat(named.counts)]
-        return cls(corners, counts, padded)
+        padded = np.zeros((*used.shape, 4))
+        padded[used] = runs.flat
+        corners, values = boxes.corners(padded, errors), {}
+        for field in schema.per_object:
+            own = _runs(field, columns.pop(field.name), errors)
+            fits = own.counts == counts
+            for row in np.flatnonzero(~fits).tolist():
+                cause = f"it has {counts[row]} {boxes.name} and {own.counts[row]} {field.name}"
+                errors.setdefault(row, cause)
+            values[field] = np.zeros(used.shape + own.flat.shape[1:], own.flat.dtype)
+            values[field][used & fits[:, None]] = own.flat[fits.repeat(own.counts)]
+        return cls(boxes, corners, counts, values)
 
-    def take(self, rows: Ints) -> "Boxes":
-        labels = None if self.labels is None else self.labels[rows]
-        return Boxes(self.corners[rows], self.counts[rows], labels)
+    def take(self, rows: Ints) -> "Objects":
+        values = {field: own[rows] for field, own in self.values.items()}
+        return Objects(self.boxes, self.corners[rows], self.counts[rows], values)
+
+    def moved(self, ops: list[Op], before: Sizes, after: Sizes) -> "Objects":
+        assert after.boxes is not None
+        values = {field: field.moved(own, ops, before) for field, own in self.values.items()}
+        return Objects(self.boxes, after.boxes, self.counts, values)
+
+
+def _runs(
+    field: ObjectField, column: Column, errors: dict[int, str], shape: tuple[int, ...] | None = None
+) -> Runs:
+    """`shape` is that of each object's value, where the kind fixes it."""
+    try:
+        runs = Runs.of(column)
+        if shape and runs.flat.ndim == 1 and not (runs.counts % shape[0]).any():
+            runs = Runs(runs.counts // shape[0], runs.flat.reshape(-1, *shape))  # As in a TFRecord.
+        if runs.flat.dtype.kind in "biufU" and shape in (None, runs.flat.shape[1:]):
+            return runs
+    except (TypeError, ValueError):
+        pass
+    # Some sample is bad, or is not in the form that datasets usually hold.
+    good: dict[int, NDArray[Any]] = {}
+    for row, value in enumerate(column):
+        try:
+            if len(own := field.convert(value)):
+                shape = own.shape[1:] if shape is None else shape
+                good[row] = own.reshape(len(own), *shape)
+        except (TypeError, ValueError) as error:
+            errors.setdefault(row, f"its {field.name} cannot be read: {error}")
+    none = np.zeros((0, *(shape or ())), np.int64)
+    return Runs.of([good.get(row, none) for row in range(len(column))])
 
 
 class Targets(NamedTuple):
     """What goes along with the images of a slice, and forks with them into views."""
 
-    masks: Masks | None
-    boxes: Boxes | None
+    schema: Schema
+    #: The masks, maps and further images, by name and row.
+    dense: dict[str, dict[int, Any]]
+    objects: Objects | None
     #: Inside Views, the fields that a function has added for this view. None before the fork.
     own_fields: dict[str, Column] | None = None
-    #: Until the images are turned upright: the EXIF tags of the masks that have one of their own,
+    #: Until the images are turned upright: the EXIF tags that masks and maps have of their own,
     #: and the column BOX_FRAME.
-    mask_orientations: Mapping[int, int] = MappingProxyType({})
+    orientations: Mapping[str, Ints] = MappingProxyType({})
     box_frames: Ints | None = None
 
-    def with_corners(self, corners: Floats | None) -> "Targets":
-        if self.boxes is None or corners is None:
-            return self
-        return self._replace(boxes=self.boxes._replace(corners=corners))
 
-
-def read_targets(fields: dict[str, Column], rows: list[int], errors: dict[int, str]) -> Targets:
-    """Takes them out of `fields`. `rows` are the samples that are good so far."""
-    masks = boxes = None
-    orientations: dict[int, int] = {}
-    if (stored := fields.pop("mask", None)) is not None:
-        masks = read_masks({row: stored[row] for row in rows}, errors, orientations)
-    frames = fields.pop(BOX_FRAME, None)
-    if "boxes" in fields:
-        boxes = Boxes.of(fields.pop("boxes"), fields.pop("box_labels", None), errors)
-    return Targets(masks, boxes, None, orientations, None if frames is None else np.array(frames))
-
-
-def read_masks(
-    stored: dict[int, Any], errors: dict[int, str], orientations: dict[int, int] | None = None
-) -> Masks:
-    masks = {}
-    for row, mask in stored.items():
-        try:
-            masks[row], orientation = as_mask(mask)
-        except ImageError as error:
-            errors.setdefault(row, str(error))
-        else:
-            if orientation != 1 and orientations is not None:
-                orientations[row] = orientation
-    return masks
-
-
-def as_mask(stored: Any, max_pixels: int = DEFAULT_MAX_PIXELS) -> tuple[NDArray[Any], int]:
-    """[H, W, 1] of uint8 or float32 from a file, a Pillow image or an array, and its EXIF tag."""
-    orientation = 1
-    try:
-        if isinstance(stored, bytes):
-            picture = Picture(stored, max_pixels)
-            orientation, mask = picture.orientation(), mask_of_file(picture)
-            if picture.tiff:  # As for images, whatever `exif` says.
-                orientation, mask = 1, upright(mask, orientation)
-        else:
-            mask = np.asarray(as_mask_value(stored))
-    except ImageError as error:
-        raise ImageError(f"its mask cannot be read: {error}") from None
-    if not mask.size or mask.ndim < 2 or mask.shape[2:] not in ((), (1,)):
-        raise ImageError(f"its mask must be [H, W], not {list(mask.shape)}")
-    fractions = mask.dtype.kind not in "biu" and (mask.dtype.kind != "f" or (mask % 1).any())
-    low, high = (0, 0) if fractions or mask.dtype == np.uint8 else (mask.min(), mask.max())
-    if fractions or max(-int(low), int(high)) > _LARGEST_INDEX:
-        raise ImageError(f"its mask must hold whole numbers of at most {_LARGEST_INDEX:,}")
-    dtype = np.uint8 if low >= 0 and high <= 255 else np.float32
-    return np.atleast_3d(mask.astype(dtype, copy=False)), orientation
-
-
-def move_masks(program: Program, masks: Masks, count: int) -> None:
-    if not all(0 <= fill <= 255 for fill in _mask_fills(program)):
-        masks = {row: mask.astype(np.float32) for row, mask in masks.items()}
-    program.run([one_image(row, mask) for row, mask in masks.items()], count)
-
-
-def _mask_fills(program: Program) -> list[int]:
-    own = [getattr(op, "mask_fill", 0) for op in program.ops]
-    return own + [fill for view in program.views for fill in _mask_fills(view)]
+def read_targets(schema: Schema, columns: dict[str, Column], errors: dict[int, str]) -> Targets:
+    """Takes them out of `columns`. Rows that are in `errors` are not read."""
+    dense: dict[str, dict[int, Any]] = {}
+    orientations = {}
+    for field in schema.dense:
+        column, own = columns.pop(field.name), dense.setdefault(field.name, {})
+        tags = orientations[field.name] = np.ones(len(column), np.int64)
+        for row in sorted(set(range(len(column))) - errors.keys()):
+            try:
+                own[row], tags[row] = field.read(column[row])
+            except ImageError as error:
+                errors[row] = str(error)
+    frames = columns.pop(BOX_FRAME, None)
+    objects = Objects.of(schema, columns, errors) if schema.boxes else None
+    frames = None if frames is None else np.array(frames)
+    return Targets(schema, dense, objects, None, orientations, frames)

@@ -5,18 +5,19 @@ from typing import Any
 
 from feedline.arguments import one_of
 from feedline.errors import ArgumentError
+from feedline.fields.schema import Schema
 from feedline.run.maker import Made
 
 
-def check_tuple(fields: Sequence[str] | None, known: Sequence[str] | None, last: str) -> None:
+def check_tuple(fields: Sequence[str] | None, known: Schema | None, last: str) -> None:
     """`known` are the data's fields, unless a function may add to them."""
     if fields is None:
         return
     if last == "pad" and "valid" not in fields:
         raise ArgumentError('with last="pad", fields must include "valid" to tell the real rows')
     if known is not None:
-        names = ["image", *known, "index"]
-        names += ["boxes_valid"] * ("boxes" in names) + ["valid"] * (last == "pad")
+        names = [*known, "index", *([known.boxes.valid_name] if known.boxes else [])]
+        names += ["valid"] * (last == "pad")
         for name in fields:
             one_of("each of fields", name, names)
 

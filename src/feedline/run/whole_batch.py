@@ -1,10 +1,11 @@
 """The last stage of making a batch: the steps that take all of it at once."""
 
-from feedline.errors import FeedlineError, StepError
+from feedline.errors import FeedlineError, SpecError, StepError
 from feedline.plan.chain import Link
 from feedline.rng import Draws
 from feedline.run.assemble import Batch, PerView
 from feedline.steps.batch import BatchStep, WholeBatch
+from feedline.steps.step import Refusal
 
 
 def run_batch_steps(links: tuple[Link, ...], batch: WholeBatch, draws: Draws) -> Batch:
@@ -15,6 +16,8 @@ def run_batch_steps(links: tuple[Link, ...], batch: WholeBatch, draws: Draws) ->
         assert isinstance(link.step, BatchStep)
         try:
             link.step.apply(batch, rng.child(*link.key))
+        except Refusal as refusal:
+            raise SpecError(f"{link.label} takes {refusal.takes}. {refusal.remedy}") from None
         except FeedlineError:
             raise
         except Exception as error:

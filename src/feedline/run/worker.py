@@ -9,6 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline.errors import ImageError, SpecError
+from feedline.fields.field import DenseField
+from feedline.fields.schema import MAIN
+from feedline.imaging import Conversion
 from feedline.ops.op import Op, Refuse, Sizes
 from feedline.ops.values import Channels
 from feedline.plan.chain import Link
@@ -20,14 +23,15 @@ from feedline.run.calls import Call
 from feedline.run.canvas import FLOAT_IMAGE, Canvas, Piece, unequal_sizes
 from feedline.run.costs import Costs
 from feedline.run.images import Images, Program, stored_file
-from feedline.run.orientation import misfit, on_stored_pixels, turns
-from feedline.run.targets import Targets, move_masks, read_targets
+from feedline.run.layers import Layer, aligned, spec_beside
+from feedline.run.orientation import Orientation, turns
+from feedline.run.targets import Targets, read_targets
 from feedline.sources.fetched import Fetched, Group, one_image
 from feedline.spec import Spec
 from feedline.steps.decode import Decode
 from feedline.steps.python import Map
 
-#: Python steps and masks hold whole images for every sample of a slice, so they get short ones.
+#: Python steps and dense targets hold whole images for every sample, so they get short slices.
 SHORT_SLICE = 8
 _GREY_TO_COLOUR = ((1, 3), (1, 4))
 
@@ -51,16 +55,16 @@ class Slice:
 
     def run(self, fetched: Fetched) -> Piece:
         fields = dict(fetched.fields)
-        piece = self._piece = Piece(self.slots, fields, {}, {}, dict(fetched.errors), Costs())
-        rows = piece.good_rows() if "mask" in fields else []
-        self._run(self.plans.root, fetched.images, read_targets(fields, rows, piece.errors))
+        piece = self._piece = Piece(self.slots, fields, {}, {}, {}, dict(fetched.errors), Costs())
+        targets = read_targets(self.plans.schema, fields, piece.errors)
+        self._run(self.plans.root, fetched.images, targets)
         return piece
 
     def _run(self, segment: Segment, groups: list[Group], targets: Targets) -> None:
         calls: list[Call] = []
         if segment.call and segment.spec.is_encoded:
             files = [stored_file(groups, row) for row in range(len(self.slots))]
-            calls.append(self._call(segment, files, targets))
+            calls.append(self._call(segment, dict(enumerate(files)), targets))
         else:
             self._execute(segment, groups, targets, calls)
         while calls:
@@ -70,8 +74,7 @@ class Slice:
             self._piece.costs.add(python=time.perf_counter() - started)
             if result:
                 images, spec, targets = result
-                groups = [one_image(row, image) for row, image in images.items()]
-                self._run(self.plans.after(call.step, spec), groups, targets)
+                self._run(self.plans.after(call.step, spec), _groups(images), targets)
 
     def _execute(
         self, segment: Segment, groups: list[Group], targets: Targets, calls: list[Call]
@@ -79,30 +82,53 @@ class Slice:
         piece, count = self._piece, len(self.slots)
         started = time.perf_counter()
         images = Images(groups, count, segment.conversion, piece.errors, piece.costs)
-        stored_masks = targets.masks or {}
-        targets = on_stored_pixels(targets, images, segment.conversion.exif)
-        for row, mask in (targets.masks or {}).items():
-            if (images.height[row], images.width[row]) != mask.shape[:2]:
-                piece.errors.setdefault(row, misfit(stored_masks[row].shape[:2], images, row))
-        first_ops = self._to_stated_channels(segment, images)
-        if turning := turns(images.orientation):
+        layers = [self._layer(MAIN, images, segment, images.orientation)]
+        if is_turned := len(layers[0].first_ops) and images.orientation.max() > 1:
             self.turned.update(np.flatnonzero(images.orientation > 1).tolist())
-        self.converted.update(images.to_convert)
-        self.deep.update(row for row, image in images.to_convert.items() if image.is_deep)
+        if images.to_convert:
+            self.converted.update(images.to_convert)
+            self.deep.update(row for row, image in images.to_convert.items() if image.is_deep)
+        sizes, corners = layers[0].sizes, targets.objects and targets.objects.corners
+        if is_turned or targets.dense:
+            orientation = Orientation(images, segment.conversion.exif)
+            for dense in targets.schema.dense:
+                layers.append(self._target_layer(dense, segment, targets, orientation))
+            layers, sizes = aligned(layers, piece.errors)
+            if corners is not None:
+                corners = orientation.upright_boxes(corners, targets.box_frames)
         probed = time.perf_counter()
-        corners = targets.boxes and targets.boxes.corners
-        sizes = Sizes(images.height, images.width, images.deep, corners)
-        program, mask_program = self._lower(
-            segment, [*first_ops, *turning], sizes, images.channels, targets, calls
-        )
+        program, *others = self._lower(layers, Sizes(*sizes[:3], corners), targets, calls)
         drawn = time.perf_counter()
         if len(piece.errors) < count:
             self.execute(images, program)
-        if targets.masks and mask_program and (good := piece.good_rows()):
-            move_masks(mask_program, {row: targets.masks[row] for row in good}, count)
+            for layer, other in zip(layers[1:], others, strict=True):
+                layer.images.run(other)
         piece.costs.add(
             probe=probed - started, draw=drawn - probed, execute=time.perf_counter() - drawn
         )
+
+    def _target_layer(
+        self, dense: DenseField, segment: Segment, targets: Targets, orientation: Orientation
+    ) -> Layer:
+        values, errors, conversion = targets.dense[dense.name], self._piece.errors, Conversion()
+        if dense.is_image and values:
+            spec = spec_beside(segment, dense.name, values, errors)
+            segment = self.plans.beside(segment, dense.name, spec)
+            conversion = segment.conversion
+        count, blame = len(self.slots), f"its {dense.name}: "
+        images = Images(_groups(values), count, conversion, errors, self._piece.costs, blame)
+        if dense.is_image:
+            return self._layer(dense, images, segment, orientation.of_image(images))
+        own_tags = targets.orientations.get(dense.name, images.orientation)
+        return self._layer(dense, images, segment, orientation.of_mask(images, own_tags))
+
+    def _layer(self, dense: DenseField, images: Images, segment: Segment, tags: Ints) -> Layer:
+        ops = self._to_stated_channels(segment, images) if dense.is_image else []
+        ops += turns(tags)
+        sizes = Sizes(images.height, images.width, images.deep)
+        for op in ops:
+            sizes = op.after(sizes)
+        return Layer(dense, images, segment, ops, sizes)
 
     def _to_stated_channels(self, segment: Segment, images: Images) -> list[Op]:
         """A sequence's spec comes from a few of its items, and others may have other channels."""
@@ -123,26 +149,68 @@ class Slice:
                         "pipeline with Decode(), which gives them all the same"
                     )
             except ImageError as error:
-                self._piece.errors.setdefault(row, str(error))
+                self._piece.errors.setdefault(row, f"{images.blame}{error}")
         # Decode has no op of its own where the spec says that there is nothing to change.
         wanted = _decoded_channels(segment) or stated
         return [Channels(wanted, when=differ)] if stated and wanted == stated else []
 
     def _lower(
-        self,
-        segment: Segment,
-        first_ops: list[Op],
-        sizes: Sizes,
-        channels: Ints,
-        targets: Targets,
-        calls: list[Call],
-    ) -> tuple[Program, Program | None]:
-        """The programs for the images and for their masks. `first_ops` go before the steps'."""
-        ops = list(first_ops)
-        for op in first_ops:
-            sizes = op.after(sizes)
-        for link, spec in segment.stages:
-            self._hold_to_declared(link, "input", spec, sizes, channels)
+        self, layers: list[Layer], before: Sizes, targets: Targets, calls: list[Call]
+    ) -> list[Program]:
+        """A program for each layer. The steps draw for the sizes `before`."""
+        segment, errors = layers[0].segment, self._piece.errors
+        main_ops, after = self._ops(layers[0], before)
+        lowered, ends = [], []
+        for layer in layers:
+            ops, sizes = main_ops, after
+            if layer.field.is_image and layer is not layers[0]:
+                ops, sizes = self._ops(layer, before._replace(deep=layer.images.deep))
+            ops, end = layer.with_ops(ops, sizes, errors)
+            ops = layer.field.ops(layer.first_ops + ops)
+            if layer.field.is_image:
+                modes = (int(Mode.WINDOWED),) * len(layer.first_ops) + layer.segment.modes
+            else:
+                modes = tuple(int(Mode.WINDOWED) * op.local for op in ops)
+            lowered.append((ops, modes))
+            ends.append(end)
+
+        objects = targets.objects and targets.objects.moved(main_ops, before, after)
+        own_fields = {} if segment.views else targets.own_fields
+        targets = Targets(targets.schema, targets.dense, objects, own_fields)
+        views = [
+            self._lower(
+                [end._replace(segment=end.segment.views[view]) for end in ends],
+                after,
+                targets,
+                calls,
+            )
+            for view in range(len(segment.views))
+        ]
+        outputs: list[Any]
+        if views or len(errors) == len(self.slots):
+            outputs = [None] * len(ends)
+        elif segment.call:
+            channels = layers[0].images.channels
+            self._hold_to_declared(segment.call.link, "input", segment.spec, after, channels)
+            outputs = [self._fresh(end) for end in ends]
+            calls.append(self._call_after(ends, outputs, targets))
+        else:
+            outputs = [self._batch_array(end) for end in ends]
+            self._piece.dense[segment.view] = targets.schema.dense
+            self._piece.view_fields[segment.view] = own_fields or {}
+            if objects:
+                self._piece.objects[segment.view] = objects
+        return [
+            Program(ops, modes, [view[place] for view in views], outputs[place], self.slots)
+            for place, (ops, modes) in enumerate(lowered)
+        ]
+
+    def _ops(self, layer: Layer, sizes: Sizes) -> tuple[list[Op], Sizes]:
+        """Those of an image's steps, and the sizes after them."""
+        ops, channels = [], layer.images.channels
+        for link, spec in layer.segment.stages:
+            if link.step.declared:
+                self._hold_to_declared(link, "input", spec, sizes, channels)
             for op in link.step.ops(self.draws.child(*link.key), sizes, spec):
                 if isinstance(op, Refuse):
                     for row in np.flatnonzero(op.when).tolist():
@@ -153,74 +221,50 @@ class Slice:
                     sizes = op.after(sizes)
             if link.step.declared:
                 self._hold_to_declared(link, "output", link.step.output(spec), sizes, channels)
+        return ops, sizes
 
-        targets, with_masks = targets.with_corners(sizes.boxes), targets.masks is not None
-        views = [
-            self._lower(view, [], sizes, channels, targets._replace(own_fields={}), calls)
-            for view in segment.views
-        ]
-        output: Any = None
-        mask_output: Any = None
-        if views or len(self._piece.errors) == len(self.slots):
-            pass
-        elif segment.call:
-            self._hold_to_declared(segment.call.link, "input", segment.spec, sizes, channels)
-            floats = sizes.deep | (segment.spec.dtype != "uint8" or _widens_for_call(segment))
-            dtypes = [np.float32 if is_float else np.uint8 for is_float in floats.tolist()]
-            output = self._fresh(sizes, segment.spec.shape[2] or channels, dtypes)
-            if with_masks:
-                mask_output = self._fresh(sizes, 1, [np.int64] * len(dtypes))
-                targets = targets._replace(masks=dict(enumerate(mask_output)))
-            calls.append(self._call(segment, output, targets))
-        else:
-            output, mask_output = self._batch_arrays(segment, sizes, channels, targets)
-
-        modes = (int(Mode.WINDOWED),) * len(first_ops) + segment.modes
-        program = Program(ops, modes, [view for view, _ in views], output, self.slots)
-        if not with_masks:
-            return program, None
-        mask_ops = [twin for op in ops if (twin := op.for_mask())]
-        modes = tuple(int(Mode.WINDOWED) * op.local for op in mask_ops)
-        mask_views = [view for _, view in views if view]
-        return program, Program(mask_ops, modes, mask_views, mask_output, self.slots)
-
-    def _call(self, segment: Segment, images: list[Any], targets: Targets) -> Call:
+    def _call(self, segment: Segment, images: dict[int, Any], targets: Targets) -> Call:
         assert segment.call
-        indices, widened = self.canvas.indices[self.slots], _widens_for_call(segment)
-        return Call(segment.call, images, widened, targets, self._piece, indices, self._name)
+        indices = self.canvas.indices[self.slots]
+        return Call(segment.call, images, targets, self._piece, indices, self._name)
 
-    def _fresh(self, sizes: Sizes, channels: Ints | int, dtypes: list[Any]) -> list[NDArray[Any]]:
+    def _call_after(self, layers: list[Layer], outputs: list[Any], targets: Targets) -> Call:
+        pairs = zip(layers, outputs, strict=True)
+        dense = {layer.field.name: dict(enumerate(own)) for layer, own in pairs}
+        call = self._call(layers[0].segment, dense.pop(MAIN.name), targets._replace(dense=dense))
+        for layer in layers:
+            if layer.field.is_image and layer.segment.spec.dtype == "uint8":
+                call.widened[layer.field.name] = _widens_for_call(layer.segment)
+        return call
+
+    def _fresh(self, layer: Layer) -> list[NDArray[Any]]:
+        """An array for each sample. Masks and maps are floats, which hold all their values."""
+        segment, shapes = layer.segment, _shapes(layer.sizes, _channels(layer)).tolist()
+        as_bytes = layer.field.is_image and segment.spec.dtype == "uint8"
+        floats = layer.sizes.deep | (not as_bytes or _widens_for_call(segment))
         return [
-            np.empty((1, 1, 1) if row in self._piece.errors else shape, dtypes[row])
-            for row, shape in enumerate(_shapes(sizes, channels).tolist())
+            np.empty((1, 1, 1) if row in self._piece.errors else shape, "f4" if is_float else "u1")
+            for row, (shape, is_float) in enumerate(zip(shapes, floats.tolist(), strict=True))
         ]
 
-    def _batch_arrays(
-        self, segment: Segment, sizes: Sizes, channels: Ints, targets: Targets
-    ) -> tuple[NDArray[Any], NDArray[Any] | None]:
-        spec, view, chain = segment.spec, segment.view, self.plans.chain
+    def _batch_array(self, layer: Layer) -> NDArray[Any]:
+        segment, name, chain = layer.segment, layer.field.name, self.plans.chain
+        spec, view = segment.spec, segment.view
         height, width, depth = spec.shape
-        if height is None or width is None or depth is None:
-            height, width, depth = self._common_shape(_shapes(sizes, depth or channels))
+        if height is None or width is None or depth is None or layer.scale is not None:
+            height, width, depth = self._common_shape(_shapes(layer.sizes, _channels(layer)))
+        if not layer.field.is_image:
+            return self.canvas.target(name, view, (height, width, 1), layer.field.dtype)
         dtype = output_dtype(spec, self.plans.dtype)
         dtype = "float32" if dtype == "uint8" and segment.widens else dtype  # For a MapBatch.
-        name = "image"
-        if dtype == "uint8" and segment.conversion.keeps_depth:  # A device runs the last steps.
-            self.canvas.in_floats[self.slots] = in_floats = sizes.deep.any()
+        # A device runs the last steps.
+        if dtype == "uint8" and segment.conversion.keeps_depth and layer.field is MAIN:
+            self.canvas.in_floats[self.slots] = in_floats = layer.sizes.deep.any()
             name, dtype = (FLOAT_IMAGE, "float32") if in_floats else (name, dtype)
-        if chain.stack:
-            shape = (height, width, depth * len(chain.views))
-            stacked = self.canvas.target(name, 0, shape, dtype)
-            image = stacked[..., view * depth : (view + 1) * depth]
-        else:
-            image = self.canvas.target(name, view, (height, width, depth), dtype)
-        if targets.boxes is not None:
-            self._piece.boxes[view] = targets.boxes
-        if targets.own_fields:
-            self._piece.view_fields[view] = targets.own_fields
-        if targets.masks is None:
-            return image, None
-        return image, self.canvas.target("mask", view, (height, width, 1), "int64")
+        if not chain.stack:
+            return self.canvas.target(name, view, (height, width, depth), dtype)
+        stacked = self.canvas.target(name, 0, (height, width, depth * len(chain.views)), dtype)
+        return stacked[..., view * depth : (view + 1) * depth]
 
     def _common_shape(self, shapes: Ints) -> list[int]:
         good = self._piece.good_rows() if self._piece.errors else np.arange(len(self.slots))
@@ -250,6 +294,14 @@ class Slice:
 
     def _name(self, row: int) -> str:
         return self.name(int(self.canvas.indices[self.slots[row]]))
+
+
+def _groups(images: dict[int, Any]) -> list[Group]:
+    return [one_image(row, image) for row, image in images.items()]
+
+
+def _channels(layer: Layer) -> Ints | int:
+    return (layer.segment.spec.shape[2] or layer.images.channels) if layer.field.is_image else 1
 
 
 def _shapes(sizes: Sizes, channels: Ints | int) -> Ints:

@@ -10,6 +10,7 @@ from feedline.loader import Loader
 from feedline.outputs import require_outside
 from feedline.pipeline import Pipeline
 from feedline.plan.chain import arrange
+from feedline.plan.planner import schema_after
 from feedline.progress import progress
 from feedline.rng import permutation
 from feedline.showing.sheet import Tile, contact_sheet, require_sheet_path, save_sheet
@@ -49,7 +50,7 @@ def preview(
     stages = _by_step(pipeline.steps, data)
     if draws:
         stages[1:] = [(f"draw {epoch + 1}", pipeline.steps, epoch) for epoch in range(draws)]
-    views = len(arrange(pipeline.steps).views) or 1
+    views = (len(arrange(pipeline.steps).views) or 1) * max(len(data.schema.dense), 1)
     if len(picks) * len(stages) * views * side**2 > _MAX_PIXELS:
         raise ArgumentError("the sheet would be too large. Ask for fewer samples or draws.")
 
@@ -59,9 +60,8 @@ def preview(
         for heading, steps, epoch in stages:
             made = _columns(data, steps, picks, seed, epoch)
             name, bracket, arguments = heading.partition("(")
-            numbered = (f"{name}, view {k}{bracket}{arguments}" for k in range(1, len(made) + 1))
-            headings += numbered if len(made) > 1 else [heading]
-            columns += made
+            headings += [f"{name}{part}{bracket}{arguments}" for part in made]
+            columns += made.values()
             advance(1)
     columns[0] = [
         tile._replace(caption=[f"#{index}, {tile.caption[0]}", *tile.caption[1:]])
@@ -119,7 +119,7 @@ def _heading(step: Step) -> str:
 
 def _columns(
     data: Dataset, steps: tuple[Step, ...], picks: list[int], seed: int, epoch: int
-) -> list[list[Tile]]:
+) -> dict[str, list[Tile]]:
     chain = arrange(steps)
     # Images may differ in size until the end, so they share a batch only where steps need one.
     mixes = any(link.step.random or isinstance(link.step, MapBatch) for link in chain.batch_links)
@@ -132,8 +132,9 @@ def _columns(
         shard=False,
     ) as loader:
         loader.set_epoch(epoch)
-        parts = [tiles_of(batch, chain, data.spec, data.classes or ()) for batch in loader]
-    columns = [[tile for part in view for tile in part] for view in zip(*parts, strict=True)]
-    if any(len(column) != len(picks) for column in columns):
+        schema, classes = schema_after(chain, data.schema), data.classes or ()
+        parts = [tiles_of(batch, chain, data.spec, schema, classes) for batch in loader]
+    columns = {name: [tile for part in parts for tile in part[name]] for name in parts[0]}
+    if any(len(column) != len(picks) for column in columns.values()):
         raise ArgumentError(f"{steps[-1]} changes the number of rows, so they cannot be shown")
     return columns

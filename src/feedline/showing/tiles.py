@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from feedline.fields.per_object import CLASS_NAMES
+from feedline.fields.schema import MAIN, Schema
 from feedline.plan.chain import Chain
 from feedline.plan.check import check
 from feedline.showing.sheet import Box, Tile
@@ -17,35 +19,51 @@ _LABEL_LINES = 3
 
 
 def tiles_of(
-    batch: Mapping[str, Any], chain: Chain, spec: Spec, classes: Sequence[str]
-) -> list[list[Tile]]:
-    """For each view, a tile for each row of an NHWC batch that `chain` made from `spec`."""
-    ends, images = check(chain, spec), batch["image"]
-    if not isinstance(images, list):
-        images = np.split(images, len(ends), -1) if chain.stack else [images]
-    columns = []
-    for view, (pixels, end) in enumerate(zip(images, ends, strict=False)):
-        links = chain.links + (chain.views[view].links if chain.views else ())
-        own = {
-            name: value[view] if chain.views else value
-            for name, value in batch.items()
-            if name in ("mask", "boxes", "boxes_valid", "box_labels")
-        }
-        steps = [link.step for link in links]
-        tiles = []
-        for row, image in enumerate(pixels):
-            label = label_lines(batch["label"][row], classes) if "label" in batch else []
-            mask = own["mask"][row] if "mask" in own else None
-            shown = visible_pixels(image, end, steps)
-            tiles.append(Tile(shown, [_about(image), *label], mask, _boxes(own, row, classes)))
-        columns.append(tiles)
+    batch: Mapping[str, Any], chain: Chain, spec: Spec, schema: Schema, classes: Sequence[str]
+) -> dict[str, list[Tile]]:
+    """Columns with a tile for each row of an NHWC batch that `chain` made from `spec`.
+
+    Each view has one for its image, with boxes and the first mask, and one for every other dense
+    field. The keys are what to add to a column's heading.
+    """
+    ends, schema = check(chain, spec), schema.for_names(batch)
+    labels = [batch[label.name] for label in schema.labels]
+    columns = {}
+    for view, end in enumerate(ends):
+        own = {name: _of_view(value, view, chain) for name, value in batch.items()}
+        for image in schema.images if chain.stack else ():
+            own[image.name] = np.split(batch[image.name], len(ends), -1)[view]
+        steps = [link.step for link in chain.paths()[view]]
+        heading, tiles = f", view {view + 1}" * (len(ends) > 1), []
+        masks = [field for field in schema.dense if field.is_overlay]
+        for row, pixels in enumerate(own[MAIN.name]):
+            lines = [line for label in labels for line in label_lines(label[row], classes)]
+            mask = own[masks[0].name][row] if masks else None
+            boxes = _boxes(own, schema, row, classes)
+            tiles.append(
+                Tile(visible_pixels(pixels, end, steps), [_about(pixels), *lines], mask, boxes)
+            )
+        columns[heading] = tiles
+        for field in (field for field in schema.dense if field not in masks[:1]):
+            shown = (end, steps) if field.is_image else (None, [])
+            columns[f"{heading}, {field.name}"] = [
+                Tile(tile.pixels, [_about(values)], values)
+                if field.is_overlay
+                else Tile(visible_pixels(np.atleast_3d(values), *shown), [_about(values)])
+                for tile, values in zip(tiles, own[field.name], strict=True)
+            ]
     return columns
+
+
+def _of_view(value: Any, view: int, chain: Chain) -> Any:
+    has_views = chain.views and isinstance(value, list) and len(value) == len(chain.views)
+    return value[view] if has_views else value
 
 
 def visible_pixels(image: NDArray[Any], spec: Spec | None, steps: Sequence[Step]) -> NDArray[Any]:
     """uint8 RGB: by the value range, else by undoing Normalize, else from darkest to brightest."""
     if image.dtype != np.uint8:
-        values = np.nan_to_num(image.astype(np.float64))
+        values = np.nan_to_num(image.astype(np.float64), posinf=0, neginf=0)
         if spec and spec.range:
             black, white = spec.range
         elif (undone := _not_normalised(values, steps)) is not None:
@@ -95,12 +113,15 @@ def _about(image: NDArray[Any]) -> str:
     return f"{size}, {float(image.min()):.3g} to {float(image.max()):.3g}"
 
 
-def _boxes(fields: Mapping[str, Any], row: int, classes: Sequence[str]) -> list[Box]:
-    if "boxes" not in fields:
+def _boxes(
+    fields: Mapping[str, Any], schema: Schema, row: int, classes: Sequence[str]
+) -> list[Box]:
+    if not schema.boxes:
         return []
-    valid = fields["boxes_valid"][row]
-    if "box_labels" not in fields:
-        return [Box(corners) for corners in fields["boxes"][row, valid]]
-    labels = fields["box_labels"][row, valid].tolist()
-    pairs = zip(fields["boxes"][row, valid], labels, strict=True)
+    valid = fields[schema.boxes.valid_name][row]
+    boxes = fields[schema.boxes.name][row, valid]
+    named = [fields[own.name][row, valid] for own in schema.per_object if own.name in CLASS_NAMES]
+    if not named or named[0].ndim != 1 or named[0].dtype.kind not in "iu":
+        return [Box(corners) for corners in boxes]
+    pairs = zip(boxes, named[0].tolist(), strict=True)
     return [Box(corners, label, _name(label, classes)) for corners, label in pairs]

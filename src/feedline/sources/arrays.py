@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from feedline.errors import ArgumentError
+from feedline.arguments import is_from
+from feedline.errors import ArgumentError, NotFoundError
+from feedline.fields.field import DenseField, Field, ObjectField, tv_type
+from feedline.fields.schema import Kinds, Schema, stated_kinds
 from feedline.imaging import Raster
 from feedline.imaging.in_memory import Image, as_image, as_pixels, layout_name, spec_of
-from feedline.imaging.masks import mask_of_pillow_image
 from feedline.sources.classes import ClassesArgument, class_names, in_label_order, labels_of
 from feedline.sources.dataset import Dataset
 from feedline.sources.fetched import (
@@ -28,7 +30,7 @@ from feedline.sources.source import Source, digest, gather, take
 from feedline.sources.texts import Texts
 from feedline.spec import ENCODED, Spec, ValueRange, common_spec
 
-_FINGERPRINTED_IMAGES = 16
+_FINGERPRINTED_IMAGES, _SAMPLES_SEEN = 16, 8
 
 
 def from_arrays(
@@ -38,6 +40,7 @@ def from_arrays(
     classes: ClassesArgument | None = None,
     value_range: ValueRange | None = None,
     layout: str | None = None,
+    kinds: Kinds | None = None,
     **columns: Any,
 ) -> Dataset:
     """A dataset of images in memory. Arrays are used in place, so leave them unchanged.
@@ -49,15 +52,26 @@ def from_arrays(
         classes: The class names in label order.
         value_range: What black and white are in pixels other than uint8, such as (0, 1).
         layout: "NCHW" or "NHWC". Needed for channels first, and where the shape allows both.
+        kinds: The kinds of columns whose names do not imply them, such as {"depth": "map"}.
         columns: Anything else to put in the batch, such as `mask` or `boxes`.
     """
     images = _images(image, layout_name(layout), value_range)
     names = None if classes is None else class_names(classes)
     given = columns if label is None else {"label": label, **columns}
-    fields = {name: _column(name, values, len(images)) for name, values in given.items()}
-    if label is not None:
-        fields["label"], names = as_labels(fields["label"], names)
-    return Dataset(Arrays(images, fields, names, value_range))
+    given = {name: _counted(name, values, len(images)) for name, values in given.items()}
+    # A tv_tensor's rows are plain tensors, so only the whole one tells their kind.
+    samples = [
+        {name: _row(values, row) for name, values in given.items()}
+        for row in range(0, len(images), len(images) // _SAMPLES_SEEN + 1)
+    ]
+    stated = stated_kinds(kinds, samples)
+    schema = Schema(given, stated).require_consistent(stated)
+    fields = {name: _column(schema[name], own, layout, value_range) for name, own in given.items()}
+    for field in schema.labels:
+        fields[field.name], names = as_labels(fields[field.name], names)
+    source = Arrays(images, fields, names, value_range)
+    source.kinds = stated
+    return Dataset(source)
 
 
 class Arrays(Source):
@@ -88,6 +102,10 @@ class Arrays(Source):
             groups = image_groups({r: self.images[i] for r, i in enumerate(indices.tolist())})
         fields = {name: take(column, indices) for name, column in self.columns.items()}
         return Fetched(len(indices), groups, fields)
+
+    def example(self) -> dict[str, Any]:
+        columns = {"image": self.images, **self.columns} if len(self) else {}
+        return {name: column[0] for name, column in columns.items()}
 
     def column(self, name: str) -> Column:
         return self.columns[name] if name in self.columns else list(map(str, range(len(self))))
@@ -173,33 +191,36 @@ def _images(image: Any, layout: str | None, value_range: ValueRange | None) -> C
     return [as_image(each, layout, value_range) for each in image]
 
 
-def _column(name: str, values: Any, count: int) -> Column:
+def _counted(name: str, values: Any, count: int) -> Any:
     if name in ("index", "valid"):
         raise ArgumentError(f"the loader fills in {name!r} itself: give that column another name")
-    if not isinstance(values, Sequence):
+    if not isinstance(values, Sequence) and not is_from(values, "torch"):
         values = np.asarray(values)
-    if isinstance(values, str) or (isinstance(values, np.ndarray) and values.ndim == 0):
+    if isinstance(values, str) or getattr(values, "ndim", 1) == 0:
         raise ArgumentError(f"{name}= takes one value for each image, not {values!r}")
     if len(values) != count:
         raise ArgumentError(f"there are {count:,} images, but {name}= has {len(values):,} values")
-    if name == "boxes":
-        return [as_boxes(boxes) for boxes in values]
-    if name == "box_labels":
-        return [np.asarray(labels, np.int64) for labels in values]
-    if not isinstance(values, np.ndarray):
-        return gather(list(map(as_mask_value, values)) if name == "mask" else values)
-    return values if values.dtype.kind in "biuf" else gather(values.tolist())
+    return values
 
 
-def as_mask_value(value: Any) -> Any:
-    return mask_of_pillow_image(value) if hasattr(value, "getbands") else value
+def _row(values: Any, row: int) -> Any:
+    return values[row].as_subclass(type(values)) if tv_type(values) else values[row]
 
 
-def as_boxes(values: Any) -> NDArray[np.float32]:
-    boxes = np.asarray(values, np.float32)
-    if boxes.size and (boxes.ndim != 2 or boxes.shape[1] != 4):
-        raise ArgumentError(f"an image's boxes are [k, 4], not of shape {boxes.shape}")
-    return boxes.reshape(-1, 4)
+def _column(field: Field, values: Any, layout: str | None, span: ValueRange | None) -> Column:
+    if isinstance(values, np.ndarray) and not field.is_listed:
+        return values if values.dtype.kind in "biuf" else gather(values.tolist())
+    if not isinstance(values, Sequence | np.ndarray) and not isinstance(field, DenseField):
+        return _column(field, np.asarray(values), layout, span)
+    rows = (_row(values, row) for row in range(len(values))) if tv_type(values) else values
+    try:
+        each = [field.convert(value, layout, span) for value in rows]
+    except FileNotFoundError as error:
+        raise NotFoundError(f"there is no file {error.filename} for {field.name}=") from None
+    if isinstance(field, ObjectField) and (dtypes := {own.dtype for own in each if len(own)}):
+        dtype = np.result_type(*dtypes)  # So that a batch's does not depend on its samples.
+        return [own.astype(dtype, copy=False) for own in each]
+    return each if field.is_listed else gather(each)
 
 
 def _spec(images: Column, value_range: ValueRange | None) -> Spec:

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from feedline.arguments import probability, whole
 from feedline.errors import ArgumentError, OutOfRangeError, SampleError
+from feedline.fields.schema import Schema
 from feedline.imaging import Conversion, Raster
 from feedline.rng import Draws
 from feedline.sources.fetched import Arena, Column, Fetched, Indices, Stamps
@@ -28,11 +29,12 @@ _NO_CLASS = ("unused", "background", "dummy", "void")
 class Dataset:
     """Samples in a fixed order. Made by `open`, `from_arrays` and `from_sequence`."""
 
-    __slots__ = ("_deep_share", "_fingerprint", "_format", "_source")
+    __slots__ = ("_deep_share", "_fingerprint", "_format", "_schema", "_source")
 
     def __init__(self, source: Source, format: str | None = None) -> None:
         self._source, self._format = source, format
         self._fingerprint: str | None = None
+        self._schema: Schema | None = None
         self._deep_share: float | None = None
 
     @property
@@ -54,6 +56,13 @@ class Dataset:
     def fields(self) -> tuple[str, ...]:
         """What a sample has besides its image."""
         return self._source.fields
+
+    @property
+    def schema(self) -> Schema:
+        """Every field by its name, the image included. `schema[name].kind` is its kind."""
+        if self._schema is None:
+            self._schema = Schema(self.fields, self._source.kinds, self._source.example())
+        return self._schema
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -153,7 +162,7 @@ class Dataset:
         """Add `offset` to every label. `classes` moves along, with "unused" for new places."""
         if not isinstance(offset, Integral):
             raise ArgumentError(f"a label offset is a whole number, not {offset!r}")
-        if "label" not in self.fields:
+        if not self._has_label():
             raise ArgumentError("with_label_offset() needs labels, and this dataset has none")
         offset, classes = int(offset), self._source.classes
         if classes and offset > 0:
@@ -232,27 +241,27 @@ class Dataset:
     def deep_share(self) -> float:
         """For planning: the share of images with more than 8 bits, among some spread over all."""
         if self._deep_share is None:
-            self._deep_share = deep_share(self._source)
+            self._deep_share = deep_share(self._source, self.schema)
         return self._deep_share
 
     def _sample(self, index: int) -> dict[str, Any]:
         fetched = self.fetch(np.array([index]), Arena(budget=0))
         if fetched.errors:
             raise SampleError(f"sample {index:,} ({self.locate(index)}): {fetched.errors[0]}")
-        image = fetched.copied_images()[0]
-        if isinstance(image, Raster):
-            plain = not (image.has_alpha or image.inverted)
-            image = image.pixels if plain else Conversion(keeps_depth=True).apply(image)
+        image = _own(fetched.copied_images()[0])
         if not isinstance(image, bytes) and image.shape[2] == 1 and self.spec.shape[2:] == (3,):
             image = image.repeat(3, axis=2)  # A grey item among those in colour.
         return {"image": image, **{name: _own(fetched.fields[name][0]) for name in self.fields}}
 
     def class_labels(self) -> Indices | None:
         """The labels, if each sample has one whole number. Not a copy."""
-        labels = self._source.column("label") if "label" in self.fields else None
+        labels = self._source.column("label") if self._has_label() else None
         if isinstance(labels, np.ndarray) and labels.ndim == 1 and labels.dtype.kind in "iu":
             return labels
         return None
+
+    def _has_label(self) -> bool:
+        return "label" in self.fields and self._source.kinds.get("label", "label") == "label"
 
     def _out_of_range(self, index: int) -> OutOfRangeError:
         return OutOfRangeError(f"index {index:,} is outside a dataset of {len(self):,} samples")
@@ -269,6 +278,9 @@ def require_samples(taker: str, data: object) -> None:
 
 
 def _own(value: Any) -> Any:
+    if isinstance(value, Raster):
+        plain = not (value.has_alpha or value.inverted)
+        return value.pixels.copy() if plain else Conversion(keeps_depth=True).apply(value)
     return value.item() if isinstance(value, np.generic) else own_copy(value)
 
 

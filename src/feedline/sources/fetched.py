@@ -186,8 +186,8 @@ class Fetched:
 
     Each row is in exactly one of `images` and `errors`, which holds the cause of a bad sample.
     `fields` has `count` rows of everything else, with filler in bad rows: an array where all
-    samples agree in shape, else a list. "mask" holds encoded bytes or integer [H, W] arrays,
-    "boxes" float32 [k, 4] arrays of (ymin, xmin, ymax, xmax) in 0..1, and "box_labels" int64 [k].
+    samples agree in shape, else a list. Masks, maps and further images are files as bytes, or
+    arrays. Boxes are float32 [k, 4] arrays, and values for each box are [k, ...] arrays.
     """
 
     count: int

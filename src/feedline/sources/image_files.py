@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from feedline.errors import SampleError
-from feedline.sources.fetched import Arena, Column, Encoded, Fetched, Indices, Stamps
+from feedline.sources.fetched import Arena, Column, Fetched, Indices, Stamps, kept
 from feedline.sources.file_reader import FileTable
 from feedline.sources.source import Source, StoredColumn, digest, take
 from feedline.storage.ranges import Access, Need
@@ -18,58 +18,61 @@ class ImageFiles(Source):
         files: FileTable,
         columns: Mapping[str, StoredColumn],
         classes: tuple[str, ...] | None = None,
-        masks: FileTable | None = None,
+        others: Mapping[str, FileTable] | None = None,
     ) -> None:
-        self.files, self.columns, self.classes, self.masks = files, dict(columns), classes, masks
-        self.fields = (*columns, "mask") if masks else tuple(columns)
+        """`others` has the files of masks, maps and further images, by the field's name."""
+        self.files, self.columns, self.classes = files, dict(columns), classes
+        self.others = dict(others or {})
+        self.fields = (*columns, *self.others)
 
     def __len__(self) -> int:
         return len(self.files)
 
     def fetch(self, indices: Indices, arena: Arena) -> Fetched:
         fields: dict[str, Column] = {}
-        mask_errors: dict[int, str] = {}
-        if self.masks:  # They are copied out before the images take the arena.
-            fields["mask"], mask_errors = _read_masks(self.masks, indices, arena)
-            indices = indices[: len(fields["mask"])]
+        causes: dict[int, str] = {}
+        for name in self.others:  # They are copied out before the images take the arena.
+            fields[name], own_causes = self._read_others(name, indices, arena)
+            indices, causes = indices[: len(fields[name])], own_causes | causes
         read = self.files.read_whole(indices, arena)
         data, errors, served = read.data, read.errors, indices[: read.count]
-        if self.masks:
-            fields["mask"] = fields["mask"][: read.count]
-            errors = {row: cause for row, cause in mask_errors.items() if row < read.count} | errors
-            good = ~np.isin(data.rows, list(errors))
-            data = Encoded(data.rows[good], data.buffer, data.starts[good], data.lengths[good])
+        if self.others:
+            fields = {name: column[: read.count] for name, column in fields.items()}
+            errors = {row: cause for row, cause in causes.items() if row < read.count} | errors
+            data = kept(data, ~np.isin(data.rows, list(errors)))
         for name, column in self.columns.items():
             fields[name] = take(column, served)
         return Fetched(read.count, [data], fields, errors)
 
     def column(self, name: str) -> Column:
         everything = np.arange(len(self))
-        if name != "mask" or not self.masks:
+        if name not in self.others:
             return take(self.columns.get(name, self.files.names), everything)
-        masks: list[bytes] = []
+        found: list[bytes] = []
         arena = Arena()
-        while len(masks) < len(self):
-            more, errors = _read_masks(self.masks, everything[len(masks) :], arena)
+        while len(found) < len(self):
+            more, errors = self._read_others(name, everything[len(found) :], arena)
             for row, cause in errors.items():
-                raise SampleError(f"{self.locate(len(masks) + row)}: {cause}")
-            masks += more
-        return masks
+                raise SampleError(f"{self.locate(len(found) + row)}: {cause}")
+            found += more
+        return found
 
     def locate(self, index: int) -> str:
         return self.files.path(index)
 
     @property
     def accesses(self) -> tuple[Access, ...]:
-        return self.files.accesses + (self.masks.accesses if self.masks else ())
+        return sum((files.accesses for files in self.others.values()), self.files.accesses)
 
     def needs(self, indices: Indices) -> list[Need]:
-        masks = self.masks.needs_whole(indices) if self.masks else []
-        return masks + self.files.needs_whole(indices)
+        tables = (*self.others.values(), self.files)
+        return [need for files in tables for need in files.needs_whole(indices)]
 
     def stamps(self, indices: Indices) -> Stamps | None:
         stamps = self.files.stamps(indices) + self._extras_stamp
-        return stamps + self.masks.stamps(indices) * np.uint64(3) if self.masks else stamps
+        for place, files in enumerate(self.others.values()):
+            stamps = stamps + files.stamps(indices) * np.uint64(2 * place + 3)
+        return stamps
 
     @cached_property
     def _extras_stamp(self) -> np.uint64:
@@ -78,13 +81,13 @@ class ImageFiles(Source):
         return np.uint64(int(digest(extras)[:16], 16) if extras else 0)
 
     def fingerprint(self) -> str:
-        masks = self.masks.names if self.masks else None
-        return digest(self.files.names, self.classes, self.columns.get("label"), masks)
+        others: list[object] = [files.names for files in self.others.values()] or [None]
+        return digest(self.files.names, self.classes, self.columns.get("label"), *others)
 
-
-def _read_masks(
-    masks: FileTable, indices: Indices, arena: Arena
-) -> tuple[list[bytes], dict[int, str]]:
-    read = masks.read_whole(indices, arena)
-    errors = {r: f"its mask {masks.path(indices[r])}: {cause}" for r, cause in read.errors.items()}
-    return read.as_bytes(), errors
+    def _read_others(
+        self, name: str, indices: Indices, arena: Arena
+    ) -> tuple[list[bytes], dict[int, str]]:
+        files = self.others[name]
+        read = files.read_whole(indices, arena)
+        errors = {r: f"its {name} {files.path(indices[r])}: {e}" for r, e in read.errors.items()}
+        return read.as_bytes(), errors

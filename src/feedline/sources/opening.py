@@ -8,6 +8,7 @@ from typing import Any, cast
 
 from feedline.arguments import several
 from feedline.errors import ArgumentError, FeedlineError, FormatError, NotFoundError, StorageError
+from feedline.fields.schema import Kinds, Schema, is_usual, stated_kinds
 from feedline.sizes import byte_count
 from feedline.sources import fs
 from feedline.sources.classes import ClassesArgument, class_names
@@ -15,6 +16,7 @@ from feedline.sources.dataset import Dataset
 from feedline.sources.listing import has_image_suffix, unread_images
 from feedline.sources.paths import expand_all
 from feedline.sources.request import Format, Match, Request
+from feedline.sources.source import Source
 from feedline.sources.splits import choose_split, split_kind
 from feedline.sources.stored.manifest import MANIFEST
 from feedline.sources.tfds_lookup import INFO, require_data_dir
@@ -62,6 +64,7 @@ def open(
     label: str | Sequence[str] | bool | None = None,
     mask: str | None = None,
     extra: str | Sequence[str] | None = (),
+    kinds: Kinds | None = None,
     storage_options: StorageOptions | None = None,
     cache_dir: str | os.PathLike[str] | None = None,
     cache_budget: int | str | None = None,
@@ -78,6 +81,8 @@ def open(
         classes: The class names in label order: a list, a text file or a mapping to labels.
         image, label, mask: Keys, columns or folders, where the usual ones do not apply.
         extra: More keys or columns to put in the batch.
+        kinds: The kinds of fields whose names do not imply them, such as {"depth": "map"}. A key,
+            column or folder that is named here need not be in `extra`.
         storage_options: For the fsspec file system behind a URL: keys, an endpoint, a token.
         cache_dir, cache_budget: Either keeps the samples of a URL on a local disk: in this folder
             instead of the user's cache folder, and up to this size, such as "200GB".
@@ -102,6 +107,7 @@ def open(
     more = f" and {len(patterns) - 1:,} more" if len(patterns) > 1 else ""
     where = shown(patterns[0] if fs.is_url(patterns[0]) else typed[0]) + more
     extras = () if extra is None else several(extra)
+    stated = stated_kinds(kinds)
     given = dict(options, name=name, image=image, label=label, mask=mask, extra=extras or None)
 
     def opened() -> Dataset:
@@ -111,6 +117,7 @@ def open(
             tuple(expand_all(patterns)),
             split=split,
             classes=None if classes is None else class_names(classes),
+            kinds=stated,
             options={key: value for key, value in given.items() if value is not None},
         )
         given_request = request
@@ -121,7 +128,9 @@ def open(
                 f"{request.where} is read as {chosen!r}, which does not take {some(unknown)}. "
                 f"It takes {some(['split', 'classes', *sorted(module.OPTIONS)], 20)}."
             )
-        source = module.open_source(request)
+        source = _with_stated_fields(module, request)
+        source.kinds = {**source.kinds, **stated}
+        Schema(source.fields, source.kinds).require_consistent(stated)
         if chosen != "store":  # Its manifest names all that belongs to it.
             source.folders = _folders(request if split else given_request)
         return Dataset(source, chosen)
@@ -136,6 +145,22 @@ def open(
     finally:
         if isinstance(patterns[0], Url):
             patterns[0].site.forget()
+
+
+def _with_stated_fields(module: Format, request: Request) -> Source:
+    """Asks for the fields in `kinds` as extras, except those that the format finds by itself."""
+    if "extra" not in module.OPTIONS:
+        return module.open_source(request)
+
+    def with_extras(names: Iterable[str]) -> Source:
+        extras = tuple(dict.fromkeys([*request.options.get("extra", ()), *names]))
+        options = {**request.options, "extra": extras} if extras else request.options
+        return module.open_source(replace(request, options=options))
+
+    unusual = [name for name in request.kinds if not is_usual(name)]
+    source = with_extras(unusual)
+    missing = [name for name in request.kinds if name not in source.fields]
+    return with_extras([*unusual, *missing]) if missing else source
 
 
 def _folders(request: Request) -> tuple[str, ...]:

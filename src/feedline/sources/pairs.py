@@ -1,4 +1,4 @@
-"""Images and their masks in two folders, matched by name."""
+"""Images and their masks, maps or further images in folders side by side, matched by name."""
 
 import os
 
@@ -19,21 +19,42 @@ OPTIONS = frozenset({"image", "mask", "mask_suffix"})
 
 
 def recognises(request: Request) -> Match:
-    names = [request.options.get(key) for key in ("image", "mask")]
-    if request.folder is None or names[1] is None:
+    if request.folder is None or not (others := _others(request)):
         return Match.NO
+    names = [request.options.get("image"), *others.values()]
     # Either is enough, so that a misspelt one gets a message about folders.
     found = any(name and fs.is_dir(fs.join(request.folder, name)) for name in names)
     inside = any(_splits_holding(request.folder, name) for name in names if name)
     return Match.YES if found or inside else Match.NO
 
 
+def _others(request: Request) -> dict[str, str]:
+    """The folder of each field besides the image. One in `kinds` is named after its folder."""
+    named = {key: request.options[key] for key in ("mask",) if key in request.options}
+    return {name: name for name in request.dense} | named
+
+
 def open_source(request: Request) -> Source:
-    options = request.options
-    if request.folder is None or "image" not in options or "mask" not in options:
+    options, others = request.options, _others(request)
+    if request.folder is None or "image" not in options or not others:
         raise ArgumentError('paired folders need a folder, with image="images" and mask="masks"')
-    image_root, mask_root = (_folder(request, request.folder, key) for key in ("image", "mask"))
-    suffix = options.get("mask_suffix", "")
+    image_root = _folder(request, request.folder, "image", options["image"])
+    tables, first = {}, None
+    for key, name in others.items():
+        root = _folder(request, request.folder, key, name)
+        is_mask = key in options
+        images, own = _paired(image_root, root, key, options.get("mask_suffix", "") * is_mask)
+        if first is not None and images != first:
+            raise FormatError(f"{root} lies among the images. Give each field a folder of its own.")
+        first, files = images, FileTable.under(image_root, Texts.pack(images))
+        tables[key] = FileTable.under(root, Texts.pack(own))
+        if is_mask:
+            require_equal_sizes(files, tables[key])
+    return ImageFiles(files, {}, request.classes, tables)
+
+
+def _paired(image_root: str, mask_root: str, key: str, suffix: str) -> tuple[list[str], list[str]]:
+    """The names of the images, and in the same order those of their partners."""
     image_names, mask_names = (list_tree(root).names.tolist() for root in (image_root, mask_root))
     if image_root == mask_root:
         if not suffix:
@@ -50,8 +71,8 @@ def open_source(request: Request) -> Source:
     orphans = [
         f"{len(names):,} {kind}: {some(names, 3)}"
         for kind, names in (
-            ("images without a mask", [images[stem] for stem in images if stem not in masks]),
-            ("masks without an image", [masks[stem] for stem in masks if stem not in images]),
+            (f"images without a {key}", [images[stem] for stem in images if stem not in masks]),
+            (f"{key}s without an image", [masks[stem] for stem in masks if stem not in images]),
         )
         if names
     ]
@@ -60,10 +81,7 @@ def open_source(request: Request) -> Source:
             f"{image_root} and {mask_root} do not pair up. There are {', and '.join(orphans)}. "
             "Names must be equal up to the extension, apart from a mask_suffix=."
         )
-    files = FileTable.under(image_root, Texts.pack(images.values()))
-    mask_files = FileTable.under(mask_root, Texts.pack(masks[stem] for stem in images))
-    require_equal_sizes(files, mask_files)
-    return ImageFiles(files, {}, request.classes, mask_files)
+    return list(images.values()), [masks[stem] for stem in images]
 
 
 def _splits_holding(root: str, name: str) -> list[str]:
@@ -71,9 +89,9 @@ def _splits_holding(root: str, name: str) -> list[str]:
     return [split for split in splits if fs.is_dir(fs.join(root, split, name))]
 
 
-def _folder(request: Request, root: str, key: str) -> str:
+def _folder(request: Request, root: str, key: str, given: str) -> str:
     """The folder of images or masks: `name`, `name/split` or `split/name`."""
-    name, where = os.fspath(request.options[key]), request.where
+    name, where = os.fspath(given), request.where
     if fs.is_dir(path := fs.resolve(root, name)):
         if splits := split_folders(path, request.split):
             return fs.join(path, choose_split(where, splits, request.split))

@@ -1,13 +1,14 @@
 """Going through a dataset's samples as they are stored, for tools that look at each."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from feedline.errors import ImageError
+from feedline.fields.schema import Schema
 from feedline.imaging import Picture, Raster
 from feedline.sources.fetched import Arena, Fetched, Indices
 from feedline.sources.source import Source
@@ -26,7 +27,7 @@ class RawSample:
 
     index: int
     image: bytes | NDArray[Any]
-    mask: bytes | NDArray[Any] | None = None
+    fields: dict[str, Any] = field(default_factory=dict)
     error: str | None = None
 
     @property
@@ -39,13 +40,13 @@ def raw_samples(data: _Fetches, indices: Indices) -> Iterator[RawSample]:
     arena = Arena()
     while len(indices):
         fetched = data.fetch(indices[:64], arena)
-        images, masks = fetched.copied_images(), fetched.fields.get("mask")
+        images = fetched.copied_images()
         for row, index in enumerate(indices[: fetched.count].tolist()):
             if row in fetched.errors:
                 yield RawSample(index, b"", error=fetched.errors[row])
             else:
                 image = image.pixels if isinstance(image := images[row], Raster) else image
-                yield RawSample(index, image, None if masks is None else masks[row])
+                yield RawSample(index, image, {k: own[row] for k, own in fetched.fields.items()})
         indices = indices[fetched.count :]
 
 
@@ -54,16 +55,19 @@ def spread(length: int, count: int) -> Indices:
     return np.linspace(0, length - 1, min(length, count)).round().astype(np.int64)
 
 
-def deep_share(source: Source) -> float:
-    if not source.spec.is_encoded:
+def deep_share(source: Source, schema: Schema) -> float:
+    others = [image.name for image in schema.images[1:]]
+    if not source.spec.is_encoded and not others:
         return float(source.spec.is_deep)
     samples = raw_samples(source, spread(len(source), _PROBED_FOR_DEPTH))
-    return float(np.mean([_is_deep(sample.image) for sample in samples]))
+    images = ([one.image, *map(one.fields.get, others)] for one in samples)
+    return float(np.mean([any(map(_is_deep, own)) for own in images]))
 
 
-def _is_deep(image: bytes | NDArray[Any]) -> bool:
+def _is_deep(image: Any) -> bool:
+    image = image.pixels if isinstance(image, Raster) else image
     if not isinstance(image, bytes):
-        return bool(image.dtype != np.uint8)
+        return bool(getattr(image, "dtype", np.uint8) != np.uint8)
     try:
         return not image.startswith(b"\xff\xd8") and Picture(image).is_deep
     except ImageError:  # The loader will name it.

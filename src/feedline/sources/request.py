@@ -6,6 +6,7 @@ from enum import IntEnum
 from functools import cached_property
 from typing import Any, Protocol
 
+from feedline.fields.schema import Kinds, Schema
 from feedline.sources import fs
 from feedline.sources.listing import Children, children
 from feedline.sources.source import Source
@@ -23,6 +24,12 @@ class Request:
     classes: tuple[str, ...] | None = None
     #: The other arguments that were given: name, image, label, mask, extra (a tuple) and so on.
     options: Mapping[str, Any] = field(default_factory=dict)
+    kinds: Kinds = field(default_factory=dict)
+
+    @property
+    def dense(self) -> list[str]:
+        """The masks, maps and further images that `kinds` names."""
+        return [own.name for own in Schema(self.kinds, self.kinds).dense]
 
     @cached_property
     def folder(self) -> str | None:

@@ -21,7 +21,9 @@ class Runs:
         if isinstance(arrays, np.ndarray):
             rows, each, *shape = arrays.shape
             return cls(np.full(rows, each), arrays.reshape(rows * each, *shape))
-        return cls(np.fromiter(map(len, arrays), np.int64, len(arrays)), np.concatenate(arrays))
+        counts = np.fromiter(map(len, arrays), np.int64, len(arrays))
+        # An empty list has no dtype or shape to go by.
+        return cls(counts, np.concatenate(list(filter(len, arrays)) or arrays))
 
     def __len__(self) -> int:
         return len(self.counts)

@@ -5,14 +5,16 @@ import errno
 import os
 import threading
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from feedline.errors import ArgumentError, SampleError, StorageError
-from feedline.imaging.in_memory import Image, as_image, copy_of, layout_name, spec_of
-from feedline.sources.arrays import as_boxes, as_labels, as_mask_value, image_groups
+from feedline.fields.field import tv_type
+from feedline.fields.schema import MAIN, Kinds, Schema, stated_kinds
+from feedline.imaging import Raster
+from feedline.imaging.in_memory import Image, copy_of, layout_name, spec_of
+from feedline.sources.arrays import as_labels, image_groups
 from feedline.sources.classes import ClassesArgument, class_names
 from feedline.sources.dataset import Dataset
 from feedline.sources.fetched import Arena, Column, Fetched, Indices
@@ -33,6 +35,7 @@ def from_sequence(
     value_range: ValueRange | None = None,
     thread_safe: bool = False,
     layout: str | None = None,
+    kinds: Kinds | None = None,
 ) -> Dataset:
     """A dataset over a list, a torch or Hugging Face dataset, or anything else with an index.
 
@@ -45,6 +48,8 @@ def from_sequence(
         value_range: What black and white are in pixels other than uint8, such as (0, 1).
         thread_safe: Let several threads call `items[i]` at once. Otherwise they take turns.
         layout: "CHW" or "HWC". Needed for arrays with channels first, and where shapes allow both.
+        kinds: The kinds of fields whose names do not imply them, such as {"depth": "map"}. The
+            second part of a pair is called "label". torchvision's tv_tensors carry their kinds.
     """
     if isinstance(items, str | bytes) or not all(
         hasattr(items, method) for method in ("__len__", "__getitem__")
@@ -55,7 +60,8 @@ def from_sequence(
     if classes is None and isinstance(own := getattr(items, "classes", None), list | tuple):
         classes = own or None
     names = None if classes is None else class_names(classes)
-    return Dataset(Items(items, image, label, names, value_range, thread_safe, layout_name(layout)))
+    layout = layout_name(layout)
+    return Dataset(Items(items, image, label, names, value_range, thread_safe, layout, kinds))
 
 
 class Items(Source):
@@ -68,18 +74,28 @@ class Items(Source):
         value_range: ValueRange | None,
         thread_safe: bool,
         layout: str | None,
+        kinds: Kinds | None,
     ) -> None:
         self.items, self.length, self.classes = items, len(items), classes
         self.image_key, self.label_key = image_key, label_key
         self._layout, self._value_range = layout, value_range
         self._turn = contextlib.nullcontext() if thread_safe else _Lock()
         self._columns: dict[str, Column] = {}
+        self.kinds = self._asked = stated_kinds(kinds)
+        self._example: dict[str, Any] = {}
         self._probes = self._probe() if self.length else []
-        has_plain_labels = all(np.ndim(probe.get("label", 0)) == 0 for probe in self._probes)
-        self.uneven = not has_plain_labels or bool(set(self.fields) - {"label"})
+        self._schema = Schema(self.fields, self.kinds)
+        self._ragged = {
+            name
+            for name in self.fields
+            if len({getattr(gather([probe.get(name)]), "shape", ()) for probe in self._probes}) > 1
+        }
+        self.uneven = any(np.ndim(probe.get("label", 0)) for probe in self._probes)
+        self.uneven |= not self._schema.is_regular
         self.runs_users_code = True
-        if classes is None and self._probes and isinstance(self._probes[0].get("label"), str):
-            self.classes = as_labels(self._stored_column("label"), None)[1]
+        for label in self._schema.labels:
+            if self.classes is None and isinstance(self._probes[0][label.name], str):
+                self.classes = as_labels(self._stored_column(label.name), None)[1]
 
     def __len__(self) -> int:
         return self.length
@@ -103,6 +119,9 @@ class Items(Source):
         fields = {name: self._typed(name, [s[name] for s in samples]) for name in self.fields}
         return Fetched(len(samples), image_groups(images), fields, errors)
 
+    def example(self) -> dict[str, Any]:
+        return self._example
+
     def column(self, name: str) -> Column:
         if name not in self.fields:
             return list(map(str, range(self.length)))
@@ -120,14 +139,22 @@ class Items(Source):
 
     def _probe(self) -> list[dict[str, Any]]:
         """Sets the spec and the fields from a few items, some of which may be bad."""
-        loaded, failures = [], []
+        items, loaded, failures = [], [], []
         for index in range(0, self.length, -(-self.length // _PROBES)):
             try:
-                loaded.append(self._load(index))
+                # Converted at once, since the object may fill the same arrays again.
+                item = self._item(index)
+                self._schema = Schema(item, stated_kinds(self.kinds, [item]))
+                loaded.append(self._converted(dict(item)))
+                items.append(item)
             except Exception as error:
                 failures.append(error)
         if not loaded:
             raise ArgumentError(f"{self.locate(0)}: {_cause(0, failures[0])}") from failures[0]
+        self.kinds = stated_kinds(self.kinds, items)
+        Schema(items[0], self.kinds).require_consistent(self.kinds)
+        pictures = {name: value for name, value in items[0].items() if hasattr(value, "getbands")}
+        self._example = loaded[0][1] | pictures | {"image": loaded[0][0]}
         images = [image for image, _ in loaded if not isinstance(image, bytes)]
         if len(images) == len(loaded):
             specs = [spec_of(image, self._value_range) for image in images]
@@ -142,6 +169,8 @@ class Items(Source):
         if isinstance(item, tuple | list):
             if len(item) not in (1, 2):
                 raise ArgumentError(f"it has {len(item)} parts. Give (image, label), or a dict.")
+            if len(item) == 2 and self._holds_fields(item[1]):
+                return {**item[1], "image": item[0]}
             return dict(zip(("image", "label"), item, strict=False))
         if not isinstance(item, Mapping):
             return {"image": item}
@@ -154,34 +183,45 @@ class Items(Source):
                 raise ArgumentError(f"it has {some(item)}, and no {name!r}. Set {field}=.")
         return sample
 
+    def _holds_fields(self, target: Any) -> bool:
+        """As the dict does that torchvision's detection datasets give beside each image."""
+        if not isinstance(target, Mapping):
+            return False
+        return any(name in self._asked or tv_type(value) for name, value in target.items())
+
     def _load(self, index: int) -> tuple[Image, dict[str, Any]]:
         with self._turn:  # Also over the conversion, in which a lazy image reads its file.
-            sample = self._item(index)
-            image = self._as_image(sample.pop("image"))
-            return image, {name: _as_value(name, value) for name, value in sample.items()}
+            return self._converted(self._item(index))
+
+    def _converted(self, sample: dict[str, Any]) -> tuple[Image, dict[str, Any]]:
+        image = self._value(MAIN.name, sample.pop(MAIN.name))
+        return image, {name: self._value(name, value) for name, value in sample.items()}
+
+    def _value(self, name: str, value: Any) -> Any:
+        """A copy, since the object may fill the same array again for its next item."""
+        if field := self._schema.get(name):
+            value = field.convert(value, self._layout, self._value_range)
+        if isinstance(value, str | bytes | Raster):
+            return copy_of(value) if isinstance(value, Raster) else value
+        is_array = hasattr(value, "__array__") or hasattr(value, "__array_interface__")
+        return np.asarray(value).copy()[()] if is_array else own_copy(value)
 
     def _stored_column(self, name: str) -> list[Any]:
         values = []
         for index in range(self.length):
             try:
                 with self._turn:
-                    values.append(_as_value(name, self._item(index)[name]))
+                    values.append(self._value(name, self._item(index)[name]))
             except Exception as error:
                 raise SampleError(f"{self.locate(index)}: {_cause(index, error)}") from error
         return values
 
     def _typed(self, name: str, values: list[Any]) -> Column:
-        if name in ("mask", "boxes", "box_labels"):
+        field = self._schema[name]
+        if field in self._schema.targets or name in self._ragged:
             return values
-        return as_labels(gather(values), self.classes)[0] if name == "label" else gather(values)
-
-    def _as_image(self, image: Any) -> Image:
-        if isinstance(image, Mapping):  # Hugging Face's images, where decoding is turned off.
-            image = image.get("bytes") or image["path"]
-        if isinstance(image, str | os.PathLike):
-            return Path(image).read_bytes()
-        # A copy, since the object may fill the same array again for its next item.
-        return copy_of(as_image(image, self._layout, self._value_range))
+        column = gather(values)
+        return as_labels(column, self.classes)[0] if field in self._schema.labels else column
 
     def _conformed(self, image: Image) -> Image:
         found = ENCODED if isinstance(image, bytes) else spec_of(image)
@@ -213,15 +253,3 @@ def _cause(index: int, error: Exception) -> str:
     ):
         raise StorageError(f"reading item {index:,} failed: {error}") from error
     return str(error) if isinstance(error, ArgumentError) else f"{type(error).__name__}: {error}"
-
-
-def _as_value(name: str, value: Any) -> Any:
-    if name == "boxes":
-        return as_boxes(value)
-    if name == "box_labels":
-        return np.array(value, np.int64)
-    if isinstance(value, str | bytes):
-        return value
-    value = as_mask_value(value) if name == "mask" else value
-    is_array = hasattr(value, "__array__") or hasattr(value, "__array_interface__")
-    return np.asarray(value).copy()[()] if is_array else own_copy(value)

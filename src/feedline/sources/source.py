@@ -4,11 +4,14 @@ import copy
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextvars import Context
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 
 from feedline.arguments import plain
+from feedline.fields.schema import Kinds, is_usual
 from feedline.imaging import Raster
 from feedline.sources.fetched import Arena, Column, Fetched, Indices, Stamps, kept
 from feedline.sources.multi_hot import MultiHot
@@ -18,6 +21,7 @@ from feedline.spec import ENCODED, Spec
 from feedline.storage.ranges import Access, Need
 
 StoredColumn = Column | Texts | MultiHot
+_EXAMPLE_TRIES = 4
 
 
 class Source(ABC):
@@ -32,6 +36,8 @@ class Source(ABC):
     classes: tuple[str, ...] | None = None
     #: The keys of `Fetched.fields`. Integer labels are int64.
     fields: tuple[str, ...] = ()
+    #: The kinds of those fields whose names do not imply them.
+    kinds: Kinds = MappingProxyType({})
     #: What was done to the samples before they were stored, above all anything lossy.
     notes: tuple[str, ...] = ()
     #: The folders that `open` took as a whole, in which a new file could become a sample.
@@ -48,6 +54,16 @@ class Source(ABC):
     @abstractmethod
     def fetch(self, indices: Indices, arena: Arena) -> Fetched:
         """At least the first of these samples. There is at least one, and they may repeat."""
+
+    def example(self) -> dict[str, Any]:
+        """A sample's values, to tell the kinds that neither `kinds` nor a name gives."""
+        if not len(self) or all(name in self.kinds or is_usual(name) for name in self.fields):
+            return {}
+        # Apart from any pass, so as not to use up what it has read ahead.
+        fetched = Context().run(self.fetch, np.arange(min(len(self), _EXAMPLE_TRIES)), Arena())
+        for row, image in sorted(fetched.copied_images().items()):
+            return {"image": image} | {name: own[row] for name, own in fetched.fields.items()}
+        return {}
 
     @abstractmethod
     def column(self, name: str) -> Column:
@@ -84,7 +100,7 @@ class Source(ABC):
 def take(column: StoredColumn, indices: Indices) -> Column:
     """Some rows of a column."""
     if isinstance(column, list):
-        return [column[index] for index in indices.tolist()]
+        return list(map(column.__getitem__, indices.tolist()))
     return column[indices] if isinstance(column, np.ndarray) else column.take(indices)
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from feedline import _native
 from feedline.errors import FormatError
+from feedline.fields.schema import Schema
 from feedline.sources import fs
 from feedline.sources.fetched import Arena, Column, Fetched, Indices
 from feedline.sources.records.fields import EncodedImage, Field, RawPixels, Size
@@ -104,12 +105,14 @@ class Store(View):
         self._index = index = read_index(folder, manifest)
         stored = manifest["classes"]
         classes = request.classes or (None if stored is None else tuple(stored))
-        parts, records = [], []
+        kinds, parts, records = manifest["job"].get("kinds", {}), [], []
         for number, layout in enumerate(manifest["layouts"]):
             shards = StoreShards(folder, manifest, index, number, framing_for(request))
-            fields = {name: _field(manifest, number, name) for name in layout["fields"]}
+            schema = Schema(layout["fields"], kinds)
+            fields = {name: _field(manifest, number, schema, name) for name in layout["fields"]}
             spec = spec_from_json(manifest["spec"])
             parts.append(RecordSource(shards, _image(layout["image"]), fields, None, classes, spec))
+            parts[-1].kinds = {name: kind for name, kind in kinds.items() if name in fields}
             records.append(shards.records)
         super().__init__(
             parts[0]
@@ -143,13 +146,17 @@ def _image(type: str) -> EncodedImage | RawPixels:
     return RawPixels(features.RAW_IMAGE, Size(tuple((key, 0) for key in features.SIDES)), type)
 
 
-def _field(manifest: Manifest, layout: int, name: str) -> Field:
+def _field(manifest: Manifest, layout: int, schema: Schema, name: str) -> Field:
     type = manifest["layouts"][layout]["fields"][name]
-    if name == "boxes":
+    if schema[name] is schema.boxes:
         return features.StoredBoxes(layout)
     if type in features.STRING_TYPES:
-        return features.StoredStrings(name, type, layout)
+        return features.StoredStrings(schema[name], type, layout)
     shape = manifest["shapes"][name]
     return features.StoredNumbers(
-        name, type, layout, None if shape is None else tuple(shape), name in manifest["lists"]
+        schema[name],
+        type,
+        layout,
+        None if shape is None else tuple(shape),
+        name in manifest["lists"],
     )

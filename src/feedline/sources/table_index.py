@@ -38,8 +38,9 @@ class TableReader:
         self.where, self.options, self.watch = request.where, request.options, watch
         self.classes = request.classes
         self.warnings: list[str] = []
-        #: For "image" and "mask": the column or the template that names the files.
+        #: For each field that is a file: the column or the template that names the files.
         self.templates = {k: self.options[k] for k in ("image", "mask") if k in self.options}
+        self.templates |= {name: self.templates.get(name, name) for name in request.dense}
         self.label = self.options.get("label", True)
         self.titles = [] if isinstance(self.label, bool) else list(several(self.label))
         named = filter(None, [*self.templates.values(), *self.titles])
@@ -62,7 +63,8 @@ class TableReader:
         elif self.titles:
             self.warnings.append(f"{self.where} has no labels: {some(self.titles)} is empty")
         for name in self.options.get("extra", ()):
-            columns[name] = table_labels.extra_column(Column(tables, name))
+            if name not in files:
+                columns[name] = table_labels.extra_column(Column(tables, name))
 
         index = Index(facts={"roots": {}, "columns": list(columns), "multi_hot_width": 0})
         index.facts.update(classes=self.classes, warnings=self.warnings)

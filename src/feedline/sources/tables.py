@@ -53,7 +53,7 @@ def open_source(request: Request) -> Source:
             raise FormatError(f"{request.where} has several tables: {some(tables)}. Name one.")
     elif len(tables) > 1 and split and any(split_kind(os.path.basename(t)) for t in tables):
         tables, split = request.files_of_split(tables), None
-    key = [tables, split, request.classes, sorted(request.options.items())]
+    key = [tables, split, request.classes, sorted(request.options.items()), *request.dense]
     index = cached_index("table-1", key, lambda w: TableReader(request, w).index(tables, split))
     facts = index.facts
     for message in facts["warnings"]:
@@ -67,7 +67,7 @@ def open_source(request: Request) -> Source:
     if "mask" in files:
         require_equal_sizes(files["image"], files["mask"])
     classes = None if facts["classes"] is None else tuple(facts["classes"])
-    return ImageFiles(files["image"], columns, classes, files.get("mask"))
+    return ImageFiles(files.pop("image"), columns, classes, files)
 
 
 def _tables_in(request: Request) -> list[str]:

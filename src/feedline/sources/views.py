@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline.errors import ArgumentError
+from feedline.fields.schema import Schema
 from feedline.sources.fetched import BOX_FRAME, Arena, Column, Fetched, Group, Indices, Stamps, kept
 from feedline.sources.source import Source, chain, digest, take
 from feedline.sources.wording import some, warn
@@ -23,7 +24,7 @@ class View(Source):
     def __init__(self, base: Source) -> None:
         self.base = base
         self.spec, self.classes, self.fields = base.spec, base.classes, base.fields
-        self.notes, self.folders = base.notes, base.folders
+        self.notes, self.folders, self.kinds = base.notes, base.folders, dict(base.kinds)
         self.uneven, self.runs_users_code = base.uneven, base.runs_users_code
 
     def __len__(self) -> int:
@@ -31,6 +32,9 @@ class View(Source):
 
     def locate(self, index: int) -> str:
         return self.base.locate(index)
+
+    def example(self) -> dict[str, Any]:
+        return self.base.example()
 
     @property
     def accesses(self) -> tuple[Access, ...]:
@@ -121,6 +125,8 @@ class Concatenation(Source):
         self.fields = tuple(f for f in first.fields if all(f in s.fields for s in sources))
         self.uneven = any(part.uneven for part in self.parts)
         self.runs_users_code = any(part.runs_users_code for part in self.parts)
+        self.kinds = {f: k for s in sources for f, k in s.kinds.items() if f in self.fields}
+        self._has_boxes = Schema(self.fields, self.kinds).boxes is not None
         if dropped := sorted({f for s in sources for f in s.fields} - set(self.fields)):
             warn(f"the joined dataset leaves out {some(dropped)}, which only some parts have")
 
@@ -148,7 +154,7 @@ class Concatenation(Source):
         order = np.argsort(np.concatenate([rows for rows, _ in pieces]))[:count]
         images = [_moved(group, rows, count) for rows, piece in pieces for group in piece.images]
         fields = {f: take(chain([p.fields[f] for _, p in pieces]), order) for f in self.fields}
-        if "boxes" in fields:
+        if self._has_boxes:
             frames = [p.fields.get(BOX_FRAME, np.zeros((p.count, 2), np.int64)) for _, p in pieces]
             fields[BOX_FRAME] = take(chain(frames), order)
         fields |= {name: self._in_common_form(name, fields[name]) for name in self.fields}
@@ -179,6 +185,9 @@ class Concatenation(Source):
         first, arena = np.zeros(1, np.int64), Arena()
         apart = Context().run  # From the pass, so as not to use up what it has read ahead.
         return [apart(part.fetch, first, arena).fields for part in self.parts if len(part)]
+
+    def example(self) -> dict[str, Any]:
+        return next((part.example() for part in self.parts if len(part)), {})
 
     def column(self, name: str) -> Column:
         return chain([part.column(name) for part in self.parts])
@@ -221,9 +230,17 @@ def _require_same_targets(first: Source, other: Source) -> None:
         raise ArgumentError(
             f"these datasets have unequal classes: {detail}. Open both with the same classes=."
         )
-    for target in ("label", "mask"):
-        if (target in first.fields) != (target in other.fields):
-            raise ArgumentError(f"these datasets cannot be joined: only one has a {target}")
+    one, two = (Schema(source.fields, source.kinds) for source in (first, other))
+    for field in (*one.labels, *one.dense, *two.labels, *two.dense):
+        if field.name not in one or field.name not in two:
+            raise ArgumentError(f"these datasets cannot be joined: only one has a {field.name}")
+    for name in one.keys() & two.keys():
+        # Text that was not stated as such counts as a value here.
+        if (kinds := {one[name].kind, two[name].kind}) != {"text", "value"} and len(kinds) > 1:
+            raise ArgumentError(
+                f"these datasets cannot be joined: {name!r} has the kind {one[name].kind!r} in "
+                f"one and {two[name].kind!r} in the other. Open both with the same kinds=."
+            )
 
 
 def _common_spec(specs: list[Spec]) -> Spec:

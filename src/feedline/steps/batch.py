@@ -1,9 +1,10 @@
 """What a step over a whole batch is."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
+from feedline.fields.schema import Schema
 from feedline.rng import Draws, Ints
 from feedline.steps.step import Step
 
@@ -12,7 +13,7 @@ from feedline.steps.step import Step
 class WholeBatch:
     """A finished batch, which steps change in place."""
 
-    #: What the caller will get. With Views, "image", "mask" and "boxes" are lists.
+    #: What the caller will get. With Views, the image and what moves with it are lists.
     fields: dict[str, Any]
     #: The rows that hold a sample and are not padding, and the index of each.
     rows: Ints
@@ -24,6 +25,12 @@ class WholeBatch:
     mixing: bool
     #: Names the sample of an index, for messages.
     name: Callable[[int], str]
+    #: As far as the data and the steps state it.
+    stated: Schema = field(default_factory=Schema)
+
+    @property
+    def schema(self) -> Schema:
+        return self.stated.for_names(self.fields)
 
     def views(self, name: str) -> list[Any]:
         value = self.fields.get(name, [])
@@ -37,7 +44,7 @@ class BatchStep(Step):
         """The steps that may run: this one, or those that it chooses among."""
         return [self]
 
-    def check_data(self, fields: tuple[str, ...]) -> None:
+    def check_data(self, schema: Schema) -> None:
         """Raises a Refusal for data that this step cannot take."""
 
     def apply(self, batch: WholeBatch, rng: Draws) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 
 from feedline.arguments import numbers, probability
 from feedline.errors import ArgumentError
+from feedline.fields.schema import Schema
 from feedline.ops.op import Op, Sizes
 from feedline.rng import Draws
 from feedline.spec import Spec
@@ -96,9 +97,9 @@ class _BatchChoice(BatchStep):
     def parts(self) -> list[BatchStep]:
         return [part for branch in self.branches for step in branch for part in step.parts()]
 
-    def check_data(self, fields: tuple[str, ...]) -> None:
+    def check_data(self, schema: Schema) -> None:
         for part in self.parts():
-            part.check_data(fields)
+            part.check_data(schema)
 
     def apply(self, batch: WholeBatch, rng: Draws) -> None:
         drawn = self.chooser.draw(rng, Sizes.of(1, 1))

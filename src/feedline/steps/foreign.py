@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from feedline.arguments import is_from
+from feedline.fields.boxes import SWAPPED
+from feedline.fields.schema import MAIN, Schema
 
 Sample = dict[str, Any]
 
-#: Between our (ymin, xmin, ymax, xmax) and their (xmin, ymin, xmax, ymax), in either direction.
-_SWAPPED = [1, 0, 3, 2]
 _thread = threading.local()
 
 
@@ -37,47 +37,49 @@ def in_form(image: Any, form: str) -> Any:
     return image
 
 
-def through_torchvision(transform: Any, sample: Sample) -> Sample:
-    """A v2 transform finds the image, mask and boxes by their types."""
+def through_torchvision(transform: Any, sample: Sample, schema: Schema) -> Sample:
+    """A v2 transform finds the images, masks and boxes by their types."""
     import torch
     from torchvision import tv_tensors
 
-    height, width = sample["image"].shape[:2]
-    given = {"image": tv_tensors.Image(in_form(sample["image"], "torch"))}
-    if "mask" in sample:
-        given["mask"] = tv_tensors.Mask(sample["mask"])
-    if "boxes" in sample:
-        corners = sample["boxes"][:, _SWAPPED] * np.array([width, height] * 2, np.float32)
-        given["boxes"] = tv_tensors.BoundingBoxes(
-            corners, format="XYXY", canvas_size=(height, width)
-        )
-        given["labels"] = torch.arange(len(corners))  # Tells which boxes a transform has dropped.
+    given = {}
+    for field in (MAIN, *schema.dense):
+        value = in_form(sample[field.name], "torch" if field.is_image else "numpy")
+        given[field.name] = getattr(tv_tensors, field.moves_like)(value)
+    if not (boxes := schema.boxes):
+        return dict(transform(given))
+    height, width = sample[MAIN.name].shape[:2]
+    corners = sample[boxes.name][:, SWAPPED] * np.array([width, height] * 2, np.float32)
+    given[boxes.name] = tv_tensors.BoundingBoxes(
+        corners, format="XYXY", canvas_size=(height, width)
+    )
+    given["labels"] = torch.arange(len(corners))  # Tells which boxes a transform has dropped.
     result = dict(transform(given))
-    if "boxes" in sample:
-        height, width = result["boxes"].canvas_size
-        corners = result["boxes"].numpy()[:, _SWAPPED] / ([height, width] * 2)
-        result.update(_kept_boxes(sample, corners, result.pop("labels").numpy()))
-    return result
+    kept = result.pop("labels").numpy()
+    return result | _kept_objects(sample, schema, kept)
 
 
 def through_albumentations(
-    transform: Any, sample: Sample, rng: np.random.Generator | None
+    transform: Any, sample: Sample, schema: Schema, rng: np.random.Generator | None
 ) -> Sample:
     transform = _own_copy(transform)
     if rng is not None:
         # set_random_seed would give every transform of a Compose the same numbers.
         transform.set_random_state(rng, random.Random(int(rng.integers(1 << 62))))
-    given = {"image": sample["image"]}
-    if "mask" in sample:
-        small = sample["mask"].min() >= 0 and sample["mask"].max() <= 255
-        given["mask"] = sample["mask"].astype(np.uint8 if small else np.float32)  # For OpenCV.
-    if "boxes" in sample:
-        given.update(_albumentations_boxes(transform, sample["boxes"]))
+    given, keys = {}, {}
+    for place, field in enumerate((MAIN, *schema.dense)):
+        key = target = field.moves_like.lower()
+        if key in given:
+            transform.add_targets({(key := f"{target}_{place}"): target})
+        given[key], keys[field.name] = field.to_opencv(sample[field.name]), key
+    if schema.boxes:
+        given.update(_albumentations_boxes(transform, sample[schema.boxes.name]))
     made = transform(**given)
-    result: Sample = {name: made[name] for name in ("image", "mask") if name in given}
-    if "boxes" in sample:
+    result: Sample = {name: made[key] for name, key in keys.items()}
+    if schema.boxes:
         boxes = np.reshape(made["bboxes"], (-1, 5))
-        result.update(_kept_boxes(sample, boxes[:, _SWAPPED], boxes[:, 4].astype(np.int64)))
+        result[schema.boxes.name] = boxes[:, SWAPPED]
+        result |= _kept_objects(sample, schema, boxes[:, 4].astype(np.int64))
     return result
 
 
@@ -89,12 +91,11 @@ def _albumentations_boxes(transform: Any, boxes: Any) -> Sample:
         )
     numbers = np.arange(len(boxes), dtype=np.float32)
     labels = dict.fromkeys(processor.params.label_fields or (), numbers)
-    return {**labels, "bboxes": np.column_stack([boxes[:, _SWAPPED], numbers])}
+    return {**labels, "bboxes": np.column_stack([boxes[:, SWAPPED], numbers])}
 
 
-def _kept_boxes(sample: Sample, corners: Any, kept: Any) -> Sample:
-    labels = {"box_labels": sample["box_labels"][kept]} if "box_labels" in sample else {}
-    return {"boxes": corners, **labels}
+def _kept_objects(sample: Sample, schema: Schema, kept: Any) -> Sample:
+    return {field.name: sample[field.name][kept] for field in schema.per_object}
 
 
 def _own_copy(transform: Any) -> Any:

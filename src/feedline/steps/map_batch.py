@@ -41,10 +41,11 @@ class MapBatch(BatchStep):
         return self.rng
 
     def apply(self, batch: WholeBatch, rng: Draws) -> None:
-        turn = self.input == "torch" and not batch.channels_first
+        turns = self.input == "torch" and not batch.channels_first
+        turned = {image.name for image in batch.stated.images if turns}
         given = dict(batch.fields)
         if self.input == "torch":
-            given = {name: _to_torch(v, turn and name == "image") for name, v in given.items()}
+            given = {name: _to_torch(v, name in turned) for name, v in given.items()}
         result: Any
         if not is_from(self.fn, "torchvision"):
             result = self.fn(given, rng.generator(0)) if self.rng else self.fn(given)
@@ -55,7 +56,7 @@ class MapBatch(BatchStep):
             result = {"image": self.fn(given["image"])}
         if not isinstance(result, Mapping):
             raise TypeError(f"it must return a dict of fields, not {type(result).__name__}")
-        changed = {name: _to_numpy(v, turn and name == "image") for name, v in result.items()}
+        changed = {name: _to_numpy(v, name in turned) for name, v in result.items()}
         ours = [view for name in batch.fields for view in batch.views(name)]
         changed = {name: _owned(value, ours) for name, value in changed.items()}
         fields = changed if result is given else batch.fields | changed

@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from feedline import _native
 from feedline.arguments import number
 from feedline.errors import ArgumentError
+from feedline.fields.boxes import BoxesField
+from feedline.fields.schema import MAIN, Schema
 from feedline.ops.op import visible
 from feedline.rng import Draws, Ints
 from feedline.spec import FLOAT_DTYPES
@@ -68,25 +70,38 @@ class Mix(LabelStep):
         return float(rng.child("share").generator(0).beta(self.alpha, self.alpha))
 
     def skip(self, batch: WholeBatch) -> None:
-        if "label" in batch.fields:
-            batch.fields["label"] = self.label_rows(batch)
+        for label in batch.schema.labels:
+            batch.fields[label.name] = self.label_rows(batch, label.name)
+
+    def check_data(self, schema: Schema) -> None:
+        self.check_targets(schema)
+        if not schema.dense:
+            super().check_data(schema)
+
+    def check_targets(self, schema: Schema) -> None:
+        """Also asked for each batch, since a function may have added some."""
 
     def apply(self, batch: WholeBatch, rng: Draws) -> None:
+        self.check_targets(schema := batch.schema)
         self.skip(batch)
         if not batch.mixing or len(batch.rows) < 2:
             return
-        images, others = batch.views("image"), partners(batch)
-        size = images[0].shape[2:] if batch.channels_first else images[0].shape[1:3]
-        window, own = self.choose(rng, *size)
+        first_views = (batch.views(image.name)[0] for image in schema.images)
+        sizes = (
+            view.shape[2:] if batch.channels_first else view.shape[1:3] for view in first_views
+        )
+        others, (window, own) = partners(batch), self.choose(rng, *min(sizes))
         area = (window[2] - window[0]) * (window[3] - window[1])
-        for image in images:
-            _mix(image if batch.channels_first else image[:, None], window, others, own)
-        for mask in batch.views("mask"):
-            _mix(mask[:, None], window, others, own)
-        if "label" in batch.fields:
-            _mix(batch.fields["label"][:, None, None], _WHOLE, others, 1 - area * (1 - own))
-        if "boxes" in batch.fields:
-            _join_boxes(batch, window, others, covers=not own)
+        for field in (MAIN, *schema.dense):
+            for view in batch.views(field.name):
+                if not field.is_image:  # Pasted as bytes, so that a NaN does not spread.
+                    _mix(view[:, None, :, :, None].view(np.uint8), window, others, own)
+                else:
+                    _mix(view if batch.channels_first else view[:, None], window, others, own)
+        for label in schema.labels:
+            _mix(batch.fields[label.name][:, None, None], _WHOLE, others, 1 - area * (1 - own))
+        if schema.boxes:
+            _join_objects(batch, schema.boxes, window, others, covers=not own)
 
 
 @dataclass(frozen=True)
@@ -96,10 +111,11 @@ class MixUp(Mix):
     Labels become float32 rows. `num_classes` defaults to as many as the data names.
     """
 
-    def check_data(self, fields: tuple[str, ...]) -> None:
-        if "mask" in fields:
-            raise Refusal("data without masks", "Indices cannot be blended; CutMix takes masks.")
-        super().check_data(fields)
+    def check_targets(self, schema: Schema) -> None:
+        for field in schema.dense:
+            if not field.is_image:
+                remedy = f"{field.name!r} cannot be blended; CutMix takes {field.kind}s."
+                raise Refusal(f"data without {field.kind}s", remedy)
 
     def choose(self, rng: Draws, height: int, width: int) -> tuple[Window, float]:
         return _WHOLE, self.share(rng)
@@ -111,10 +127,6 @@ class CutMix(Mix):
 
     Labels become float32 rows. `num_classes` defaults to as many as the data names.
     """
-
-    def check_data(self, fields: tuple[str, ...]) -> None:
-        if "mask" not in fields:
-            super().check_data(fields)
 
     def choose(self, rng: Draws, height: int, width: int) -> tuple[Window, float]:
         reach = 0.5 * math.sqrt(1 - self.share(rng))
@@ -148,18 +160,22 @@ def _mix(planes: NDArray[Any], window: Window, others: Ints, own: float) -> None
         )
 
 
-def _join_boxes(batch: WholeBatch, window: Window, others: Ints, covers: bool) -> None:
+def _join_objects(
+    batch: WholeBatch, field: BoxesField, window: Window, others: Ints, covers: bool
+) -> None:
     """Appends what shows of the partner's boxes. One that the window covers becomes invalid."""
     low, high = np.array(window[:2] * 2, np.float32), np.array(window[2:] * 2, np.float32)
     mixed = (others != np.arange(len(others)))[:, None]
     all_boxes, all_valid = [], []
-    for boxes, valid in zip(batch.views("boxes"), batch.views("boxes_valid"), strict=True):
+    for boxes, valid in zip(batch.views(field.name), batch.views(field.valid_name), strict=True):
         inside = boxes.clip(low, high)
         hidden = (inside == boxes).all(2) & mixed & covers
         shows = valid & visible(inside)
         all_valid.append(np.concatenate([valid & ~hidden, shows[others] & mixed], 1))
         all_boxes.append(np.concatenate([boxes, inside[others]], 1) * all_valid[-1][..., None])
-    labels = [np.concatenate([own, own[others]], 1) for own in batch.views("box_labels")]
-    for name, views in ("boxes", all_boxes), ("boxes_valid", all_valid), ("box_labels", labels):
-        if views:
-            batch.fields[name] = views if isinstance(batch.fields[name], list) else views[0]
+    joined = {field.name: all_boxes, field.valid_name: all_valid} | {
+        other.name: [np.concatenate([own, own[others]], 1) for own in batch.views(other.name)]
+        for other in batch.schema.per_object
+    }
+    for name, views in joined.items():
+        batch.fields[name] = views if isinstance(batch.fields[name], list) else views[0]

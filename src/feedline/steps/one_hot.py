@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 
 from feedline.arguments import one_of, probability, whole
 from feedline.errors import ArgumentError, SpecError
+from feedline.fields.schema import Schema
 from feedline.rng import Draws
 from feedline.spec import FLOAT_DTYPES, dtype_name, numpy_dtype
 from feedline.steps.batch import BatchStep, WholeBatch
@@ -25,13 +26,13 @@ class LabelStep(BatchStep):
             self.settle(num_classes=whole("num_classes", self.num_classes, 1, _MAX_CLASSES))
         self.settle(label_smoothing=probability("label_smoothing", self.label_smoothing))
 
-    def check_data(self, fields: tuple[str, ...]) -> None:
-        if "label" not in fields:
+    def check_data(self, schema: Schema) -> None:
+        if not schema.labels:
             raise Refusal("data with labels", "Name them with open(label=) or from_arrays(label=).")
 
-    def label_rows(self, batch: WholeBatch) -> NDArray[np.float32]:
+    def label_rows(self, batch: WholeBatch, name: str) -> NDArray[np.float32]:
         """New smoothed rows, from class numbers or from rows. Padding stays zero."""
-        labels = batch.fields["label"]
+        labels = batch.fields[name]
         if not isinstance(labels, np.ndarray) or labels.ndim > 2 or labels.dtype.kind in "OSU":
             raise SpecError(f"{self} takes a class number, or a row of numbers, for each sample")
         if labels.ndim == 2 and labels.shape[1] > 1:
@@ -85,6 +86,6 @@ class OneHot(LabelStep):
         self.skip(batch)
 
     def skip(self, batch: WholeBatch) -> None:
-        if "label" in batch.fields:
-            rows = self.label_rows(batch)
-            batch.fields["label"] = rows.astype(numpy_dtype(self.dtype), copy=False)
+        for label in batch.schema.labels:
+            rows = self.label_rows(batch, label.name)
+            batch.fields[label.name] = rows.astype(numpy_dtype(self.dtype), copy=False)

@@ -1,5 +1,6 @@
 """Users' own functions as steps."""
 
+import copy
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -8,6 +9,7 @@ import numpy as np
 
 from feedline.arguments import interval, is_from, one_of
 from feedline.errors import ArgumentError, SpecError
+from feedline.fields.schema import MAIN, Schema, stated_kinds
 from feedline.imaging import Raster
 from feedline.imaging.in_memory import Image, as_image, spec_of
 from feedline.spec import ENCODED, DeepSpec, Spec, ValueRange
@@ -29,10 +31,12 @@ class Map(Step):
         fn: Takes the image and returns the new one, in any of the forms of `input`.
         input: "numpy" (HWC, or bytes before Decode), "pil", "torch" (CHW), or "sample": a dict of
             the image, its index and its other fields, of which `fn` returns those that change.
-            With "sample", an Albumentations or torchvision transform moves mask and boxes too.
+            With "sample", an Albumentations or torchvision transform moves the targets too.
+            In the other forms it is called for each image of a sample, with equal generators.
         rng: Also pass a NumPy generator that depends only on seed, epoch, sample and step.
         pure: Promise that the same input always gives the same result.
         value_range: What black and white are, where `fn` returns floats.
+        kinds: With "sample", the kinds of the fields that `fn` adds, such as {"depth": "map"}.
     """
 
     fn: Callable[..., Any]
@@ -40,6 +44,7 @@ class Map(Step):
     rng: bool = False
     pure: bool = False
     value_range: ValueRange | None = None
+    kinds: Any = None
     #: Whether it gets samples as a native step does: each image in its own dtype, and boxes
     #: unrounded, with zeros for those cropped away.
     raw: ClassVar[bool] = False
@@ -50,6 +55,11 @@ class Map(Step):
         one_of("input", self.input, ("numpy", "pil", "torch", "sample"))
         if self.value_range is not None:
             self.settle(value_range=interval("value_range", self.value_range))
+        if self.kinds is not None:
+            given = dict(self.kinds) if isinstance(self.kinds, tuple) else self.kinds
+            self.settle(kinds=tuple(stated_kinds(given).items()) or None)
+        if self.kinds and self.input != "sample":
+            raise ArgumentError('only a Map with input="sample" adds fields, and takes kinds=')
         if self.input == "numpy" and ignores_arrays(self.fn):
             raise ArgumentError(
                 f"{type(self.fn).__name__} is a torchvision transform, which leaves a NumPy array "
@@ -78,10 +88,13 @@ class Map(Step):
         return self.declared.gives_floats if self.declared else self.value_range is not None
 
     @property
+    def is_transform(self) -> bool:
+        return is_from(self.fn, "albumentations") or is_from(self.fn, "torchvision")
+
+    @property
     def is_for_8_bits(self) -> bool:
         """Pillow has no colour images of floats, and these libraries take floats to be 0..1."""
-        libraries = ("albumentations", "torchvision")
-        return self.input == "pil" or any(is_from(self.fn, name) for name in libraries)
+        return self.input == "pil" or self.is_transform
 
     def output(self, spec: Spec) -> Spec:
         """Only the function knows what it gives, so this just checks the input."""
@@ -91,27 +104,56 @@ class Map(Step):
             raise Refusal("uint8", "Pillow has no colour images of floats. Move it earlier.")
         return spec
 
-    def call(self, sample: Sample, generator: np.random.Generator | None) -> Sample:
-        """The fields that change, with "image" as an `Image`."""
-        extra = [generator] if self.rng else []
+    def call(self, sample: Sample, schema: Schema, rng: np.random.Generator | None) -> Sample:
+        """The fields that change, with the images and targets in the forms that datasets hold."""
+        given = dict(sample)
         if is_from(self.fn, "albumentations"):
-            result = through_albumentations(self.fn, sample, generator)
+            result = through_albumentations(self.fn, sample, schema.for_names(sample), rng)
         elif self.input != "sample":
-            result = {"image": self.fn(in_form(sample["image"], self.input), *extra)}
+            result = self._on_each_image(sample, rng)
         elif is_from(self.fn, "torchvision"):
-            result = through_torchvision(self.fn, sample)
+            result = through_torchvision(self.fn, sample, schema)
         else:
-            result = self.fn(sample, *extra)
+            result = self.fn(sample, *[rng] * self.rng)
         if not isinstance(result, Mapping):
             raise TypeError(
                 f'with input="sample" it must return a dict, not {type(result).__name__}'
             )
-        return {**result, "image": self._image(result.get("image", sample["image"]), sample)}
+        result = {MAIN.name: sample[MAIN.name], **result}
+        schema = self.schema_of(given | result, schema)
+        for field in (MAIN, *schema.targets):
+            if field in schema.images and field.name in result:
+                result[field.name] = self._image(result[field.name], given.get(field.name))
+            elif field.name in result:
+                result[field.name] = field.convert(result[field.name])
+        return result
 
-    def _image(self, value: Any, sample: Sample) -> Image:
+    def schema_of(self, result: Sample, before: Schema) -> Schema:
+        """A target that the function has set to None is gone, and with boxes go their values."""
+        if self.kinds:
+            before = before.with_kinds(dict(self.kinds))
+        schema = before.for_names(result)
+        gone = {field.name for field in schema.targets if result[field.name] is None}
+        if schema.boxes and schema.boxes.name in gone:
+            gone |= {field.name for field in schema.per_object}
+        schema = before.for_names(name for name in result if name not in gone) if gone else schema
+        return schema.require_consistent(dict(self.kinds or ()))
+
+    def _on_each_image(self, images: Sample, rng: np.random.Generator | None) -> Sample:
+        if len(images) > 1 and is_from(self.fn, "torchvision"):
+            raise ValueError(
+                'a torchvision transform would draw anew for each image. Use input="sample"'
+            )
+        rngs = [rng, *(copy.deepcopy(rng) for _ in range(len(images) - 1))]
+        return {
+            name: self.fn(in_form(image, self.input), *[own] * self.rng)
+            for (name, image), own in zip(images.items(), rngs, strict=True)
+        }
+
+    def _image(self, value: Any, given: Any) -> Image:
         is_tensor = is_from(value, "torch")
         image = as_image(value, "CHW" if is_tensor else "HWC", self.value_range)
-        has_alpha = np.shape(sample["image"])[2:] in ((2,), (4,))
+        has_alpha = np.shape(given)[2:] in ((2,), (4,))
         if isinstance(image, Raster) and image.has_alpha and has_alpha:
             return image.pixels  # It went in with that channel, so it keeps it.
         return image

@@ -4,6 +4,7 @@ import json
 import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,14 @@ from numpy.typing import NDArray
 
 from feedline import _native
 from feedline.errors import ImageError
+from feedline.fields.schema import Schema
 from feedline.imaging import Conversion, Raster
 from feedline.imaging.in_memory import Image
 from feedline.imaging.tiff import as_tiff
 from feedline.plan.chain import Chain, Link
 from feedline.plan.cuts import Cut
 from feedline.plan.depth import Depth
+from feedline.plan.planner import schema_after
 from feedline.run.prefix import Prepared, run_prefix
 from feedline.run.worker import SHORT_SLICE
 from feedline.sources.dataset import Dataset
@@ -78,6 +81,10 @@ class ChunkMaker:
     depth: Depth
     conversion: Conversion
 
+    @cached_property
+    def schema(self) -> Schema:
+        return schema_after(Chain(self.links), self.data.schema)
+
     @property
     def version(self) -> int | None:
         """That of the kernels, where the records depend on them."""
@@ -113,14 +120,13 @@ class ChunkMaker:
         return chunk, records
 
     def _add(self, chunk: Chunk, sample: Sample, name: str) -> bytes:
+        schema = self.schema.for_names(sample)
         if self.lossy:
-            sample = self.lossy(sample, self.conversion)
+            sample = self.lossy(sample, schema, self.conversion)
         if not len(sample["image"]):
             raise ImageError("its image is empty")
-        if isinstance(mask := sample.get("mask"), np.ndarray) and (self.links or self.lossy):
-            fits_bytes = mask.min() >= 0 and mask.max() <= 255
-            sample = sample | {"mask": mask.astype(np.uint8 if fits_bytes else np.int32)}
-        framed, layout = to_record(sample, name, self.compression)
+        sample = _as_stored(sample, schema, bool(self.links or self.lossy))
+        framed, layout = to_record(sample, schema, name, self.compression)
         if len(framed) > MAX_SAMPLE_BYTES:
             raise ImageError(
                 f"it would take {len(framed):,} bytes, and the limit is {MAX_SAMPLE_BYTES:,}"
@@ -163,12 +169,18 @@ def _storable(image: Image, spec: Spec) -> bytes | NDArray[Any]:
 def content_stamps(data: Dataset, indices: Indices) -> Stamps:
     """For samples without a file whose times would show a change."""
     sums = {
-        index: zlib.crc32(_payload(sample))
+        index: zlib.crc32(_payload(sample, data.schema.for_names(sample)))
         for prepared in untouched(data, indices)
         for index, sample in prepared.samples.items()
     }
     return np.array([sums.get(index, 0) for index in indices.tolist()], np.uint64)
 
 
-def _payload(sample: Sample) -> bytes:
-    return to_record(sample, "", "none").framed[:-4]
+def _as_stored(sample: Sample, schema: Schema, after_steps: bool) -> Sample:
+    return sample | {
+        own.name: own.to_store(sample[own.name], after_steps) for own in schema.targets
+    }
+
+
+def _payload(sample: Sample, schema: Schema) -> bytes:
+    return to_record(_as_stored(sample, schema, False), schema, "", "none").framed[:-4]

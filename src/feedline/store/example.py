@@ -10,6 +10,9 @@ from numpy.typing import NDArray
 
 from feedline import _native
 from feedline.errors import ArgumentError
+from feedline.fields.boxes import BoxesField
+from feedline.fields.field import DenseField, Field
+from feedline.fields.schema import Schema
 from feedline.sources.stored import features
 from feedline.sources.stored.compression import compress
 from feedline.steps.foreign import Sample
@@ -26,13 +29,13 @@ class Record(NamedTuple):
     layout: dict[str, Any]
 
 
-def to_record(sample: Sample, name: str, compression: str) -> Record:
+def to_record(sample: Sample, schema: Schema, name: str, compression: str) -> Record:
     image = sample["image"]
     found: Features = {features.NAME: _strings([os.fsencode(name)])}
     types = {}
     for field, value in sample.items():
         if field not in ("image", "index"):
-            types[field], own = _field(field, value, compression)
+            types[field], own = _field(schema[field], value, compression)
             found |= own
     if isinstance(image, bytes):
         found[features.ENCODED_IMAGE] = _strings([compress(image, compression)])
@@ -59,15 +62,16 @@ def _framed(payload: bytes) -> bytes:
     return b"".join([length, masked_crc(length), payload, masked_crc(payload)])
 
 
-def _field(name: str, value: Any, compression: str) -> tuple[str, Features]:
-    if name == "boxes":
-        return "boxes", _boxes(np.asarray(value, np.float64).reshape(-1, 4))
-    if name == "mask" and isinstance(value, bytes):
-        return "bytes", {features.ENCODED_MASK: _strings([compress(value, compression)])}
-    if name == "mask" or (isinstance(value, np.ndarray | np.generic) and _is_number(value)):
-        return _numbers(name, np.asarray(value), compression)
-    type, strings = _as_strings(name, value)
-    return type, {features.value_key(name, type): _strings(strings)}
+def _field(field: Field, value: Any, compression: str) -> tuple[str, Features]:
+    if isinstance(field, BoxesField):
+        return field.kind, _boxes(np.asarray(value, np.float64).reshape(-1, 4))
+    is_dense = isinstance(field, DenseField)
+    if is_dense and isinstance(value, bytes):
+        value = compress(value, compression)
+    elif is_dense or (isinstance(value, np.ndarray | np.generic) and _is_number(value)):
+        return _numbers(field, np.asarray(value), compression)
+    type, strings = _as_strings(field.name, value)
+    return type, {features.value_key(field, type): _strings(strings)}
 
 
 def _is_number(value: NDArray[Any] | np.generic) -> bool:
@@ -77,23 +81,23 @@ def _is_number(value: NDArray[Any] | np.generic) -> bool:
 def _boxes(boxes: NDArray[np.float64]) -> Features:
     found = {key: _floats(boxes[:, n]) for n, key in enumerate(features.CORNERS)}
     if (boxes.astype(np.float32) != boxes).any():
-        found[features.exact_key("boxes")] = _strings([boxes.tobytes()])
+        found[features.EXACT_BOXES] = _strings([boxes.tobytes()])
     return found
 
 
-def _numbers(name: str, array: NDArray[Any], compression: str) -> tuple[str, Features]:
-    type = array.dtype.name
+def _numbers(field: Field, array: NDArray[Any], compression: str) -> tuple[str, Features]:
+    name, type, is_dense = field.name, array.dtype.name, isinstance(field, DenseField)
     array = array.astype(type, copy=False)  # In this machine's byte order.
-    if name == "mask":
+    if is_dense:
         values = _strings([compress(_memory(array), compression)])
     elif array.dtype.kind == "f":
         values = _floats(array)
     else:
         values = _integers(array.astype(np.int64).reshape(-1).tolist())
-    found = {features.value_key(name, type): values}
+    found = {features.value_key(field, type): values}
     if array.ndim:
         found[features.shape_key(name)] = _integers(array.shape)
-    if type == "float64" and name != "mask":
+    if type == "float64" and not is_dense:
         found[features.exact_key(name)] = _strings([array.tobytes()])
     return type, found
 

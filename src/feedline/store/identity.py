@@ -19,6 +19,7 @@ from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 from feedline.arguments import plain
+from feedline.fields.schema import Schema
 from feedline.run.fingerprint import step_fingerprint
 from feedline.sources.source import digest
 from feedline.sources.texts import Texts
@@ -45,7 +46,11 @@ def differences(stored: Job, job: Job) -> list[str]:
     """How the job in a manifest differs from the one that is asked for."""
     if "steps_fingerprint" not in stored:
         stored = _upgraded(stored, job)
-    return [text for key, text in _DIFFERENCES.items() if stored.get(key) != job[key]]
+    found = [text for key, text in _DIFFERENCES.items() if stored.get(key) != job[key]]
+    # Only the kinds that move decide what is stored.
+    then, now = (own.get("kinds", {}) for own in (stored, job))
+    same = Schema(then | now, then).targets == Schema(then | now, now).targets
+    return found if same else [*found, "other kinds of fields"]
 
 
 def _upgraded(stored: Job, job: Job) -> Job:

@@ -8,9 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline.errors import ArgumentError, ImageError
+from feedline.fields.field import DenseField
+from feedline.fields.schema import Schema
 from feedline.imaging import Conversion, Picture
-from feedline.imaging.raster import ORIENTATION_TAG, upright
-from feedline.run.targets import as_mask
+from feedline.imaging.raster import ORIENTATION_TAG, TRANSPOSED
+from feedline.ops.geometry import Resample
+from feedline.run.costs import Costs
+from feedline.run.images import Images, Program
+from feedline.run.orientation import turns
+from feedline.sources.fetched import one_image
 from feedline.steps.foreign import Sample
 
 _LONGEST_JPEG_SIDE = 65_500
@@ -21,7 +27,7 @@ class Lossy:
     longest_side: int | None
     jpeg_quality: int
 
-    def __call__(self, sample: Sample, conversion: Conversion) -> Sample:
+    def __call__(self, sample: Sample, schema: Schema, conversion: Conversion) -> Sample:
         """Raises ImageError for a bad sample. `conversion` is for an image that is still a file."""
         from PIL import Image
 
@@ -38,8 +44,7 @@ class Lossy:
         image, changed = Image.fromarray(pixels[..., 0] if channels == 1 else pixels), {}
         if self.longest_side and (longest := max(height, width)) > self.longest_side:
             size = [max(round(side * self.longest_side / longest), 1) for side in image.size]
-            if "mask" in sample:
-                changed["mask"] = _resized_mask(sample["mask"], image.size, size)
+            changed = {f.name: _resized(f, sample[f.name], image.size, size) for f in schema.dense}
             image = image.resize(size, Image.Resampling.BILINEAR)
         if max(image.size) > _LONGEST_JPEG_SIDE:
             raise ImageError(f"its {height}x{width} pixels do not fit a JPEG. Give longest_side")
@@ -48,17 +53,23 @@ class Lossy:
         return sample | changed | {"image": file.getvalue()}
 
 
-def _resized_mask(stored: Any, before: tuple[int, int], after: list[int]) -> NDArray[np.int64]:
+def _resized(
+    field: DenseField, stored: Any, before: tuple[int, int], after: list[int]
+) -> NDArray[Any]:
     """Sizes are (width, height). A mask that was drawn on the upright image stays that way."""
-    from PIL import Image
-
-    mask = Image.fromarray(upright(*as_mask(stored))[..., 0])
-    if mask.size not in (before, before[::-1]):
+    values: Any
+    values, tag = field.read(stored)
+    size = values.shape[:2] if tag in TRANSPOSED else values.shape[1::-1]
+    if size not in (before, before[::-1]):
         raise ImageError(
-            f"its mask is {mask.height}x{mask.width}, but its image is {before[1]}x{before[0]}"
+            f"its {field.name} is {size[1]}x{size[0]}, but its image is {before[1]}x{before[0]}"
         )
-    size = after if mask.size == before else after[::-1]
-    return np.asarray(mask.resize(size, Image.Resampling.NEAREST), np.int64)
+    width, height = after if size == before else after[::-1]
+    ops = field.ops([*turns(np.array([tag])), Resample(height, width, "nearest", True)])
+    output = np.empty((height, width, 1), field.dtype)
+    program = Program(ops, (0,) * len(ops), [], [output], np.zeros(1, np.int64))
+    Images([one_image(0, values)], 1, Conversion(), {}, Costs()).run(program)
+    return output[..., 0]
 
 
 def require_jpeg_pixels(dtype: str, channels: int | None) -> None:

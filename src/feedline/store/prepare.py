@@ -18,6 +18,7 @@ from feedline.pipeline import Pipeline
 from feedline.plan.chain import arrange
 from feedline.plan.check import check
 from feedline.plan.depth import Depth
+from feedline.plan.geometry import require_kinds
 from feedline.plan.planner import conversion_of
 from feedline.run.bad_samples import error_limit
 from feedline.run.cores import thread_count
@@ -114,6 +115,16 @@ def prepare(
         "shards": min(whole("shards", shards, 1, MAX_SHARDS), len(data)),
     }
     maker = ChunkMaker(data, arrange(offline).links, lossy, compression, depth, conversion)
+    require_kinds(arrange(offline), data.schema)
+    if longest_side:
+        data.schema.refuse_doubtful("longest_side")
+        if len(maker.schema.images) > 1:
+            raise ArgumentError(
+                "longest_side would shrink only one of a sample's images. Store them after a "
+                "Resize step instead, which changes them all."
+            )
+    if maker.schema.stated:
+        job["kinds"] = maker.schema.stated
     update = Update(folder, job, maker, writers, threads, limit if skip else None, bool(overwrite))
     try:
         if not folder.manifest():
@@ -137,7 +148,8 @@ def prepare(
             f"the store {folder.path} leaves out {len(skipped):,} of {len(data):,} samples as bad: "
             f"{causes}. Its manifest lists them all."
         )
-    return open_dataset(folder.path, format="store")
+    kinds = {k: v for k, v in maker.schema.stated.items() if k in manifest["layouts"][0]["fields"]}
+    return open_dataset(folder.path, format="store", kinds=kinds)
 
 
 def _folder(to: Any, options: StorageOptions | None) -> StoreFolder:

@@ -12,7 +12,6 @@ from feedline.imaging import Picture
 from feedline.imaging.raster import upright
 from feedline.progress import progress
 from feedline.run.cores import default_threads
-from feedline.run.targets import as_mask
 from feedline.sources.dataset import Dataset
 from feedline.sources.raw_samples import RawSample, raw_samples
 from feedline.storage.traffic import StoragePool
@@ -87,13 +86,22 @@ class _SplitCheck:
         if isinstance(pixels, bytes):
             picture = Picture(pixels, self.max_pixels)
             orientation, pixels = picture.orientation(), picture.raster().pixels
-        if sample.mask is not None:
-            mask, own_tag = as_mask(sample.mask, self.max_pixels)
+        for field in self.data.schema.dense:
+            mask, own_tag = field.read(sample.fields[field.name], self.max_pixels)
+            if not isinstance(mask, np.ndarray) or field.is_image:
+                if isinstance(mask, bytes):
+                    Picture(mask, self.max_pixels).raster()
+                continue
             sizes = {pixels.shape[:2], upright(pixels, orientation).shape[:2]}
-            if not sizes & {mask.shape[:2], upright(mask, own_tag).shape[:2]}:
+            # Beside several images, a mask may have the size of any.
+            if len(self.data.schema.images) == 1 and not sizes & {
+                mask.shape[:2],
+                upright(mask, own_tag).shape[:2],
+            }:
                 height, width = pixels.shape[:2]
                 raise ImageError(
-                    f"it is {width}x{height}, but its mask is {mask.shape[1]}x{mask.shape[0]}"
+                    f"it is {width}x{height}, but its {field.name} is "
+                    f"{mask.shape[1]}x{mask.shape[0]}"
                 )
         if orientation != 1:
             self.rotated[sample.index] = orientation

@@ -167,7 +167,7 @@ class Caching:
             return self._measured_choice(maker, budget)
         allowed = [cut.has_users_code for cut in cuts(maker.plans.chain)]
         steps = [str(step) for step in maker.plans.chain.every_step()]
-        name = digest(key, maker.data.fields, steps, allowed, self._budget)
+        name = digest(key, repr(maker.data.schema), steps, allowed, self._budget)
         path = self._folder / "choices" / name
         with locked(path):
             with contextlib.suppress(OSError, ValueError, TypeError):
@@ -182,7 +182,7 @@ class Caching:
         data, in_memory = maker.data, self._wanted == "memory"
         strategies = [
             after(len(cut.once))
-            for cut in cacheable(maker.plans.chain, data.spec, data.fields)
+            for cut in cacheable(maker.plans.chain, data.spec, data.schema)
             if cut.promising and data.stamps(np.array([0])) is not None
         ] + ([] if in_memory else [INDEXED])
         options = {name: option for name in strategies if (option := option_for(maker, name))}

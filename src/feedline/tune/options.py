@@ -38,11 +38,12 @@ def option_for(maker: Maker, strategy: str) -> Option | None:
     if strategy == INDEXED:
         return index_option(maker)
     data, chain = maker.data, maker.plans.chain
-    allowed = {after(len(cut.once)): cut for cut in cacheable(chain, data.spec, data.fields)}
+    allowed = {after(len(cut.once)): cut for cut in cacheable(chain, data.spec, data.schema)}
     if strategy not in allowed:
         raise ArgumentError(
             f"cache={strategy!r} would keep a result that is random, comes from a function not "
-            f"declared pure, or moves masks or boxes. This loader can keep: {', '.join(allowed)}."
+            f"declared pure, or moves or changes other fields than the image. This loader can "
+            f"keep: {', '.join(allowed)}."
         )
     cut = allowed[strategy]
     spec = _spec_at(maker, cut)

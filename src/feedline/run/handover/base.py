@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from feedline.fields.schema import Schema
 from feedline.plan.planner import Plans
 from feedline.run.assemble import Batch, PerView
 from feedline.run.buffers import BufferPool
@@ -19,6 +20,8 @@ Batches = Generator[Made, None, None]
 class Handover:
     #: Batches that it keeps hold of, besides the consumer's.
     holds = 0
+    #: Of the batches, as far as the data and the steps state it.
+    schema = Schema()
 
     def __init__(self, layout: str) -> None:
         self.layout = layout
@@ -63,6 +66,9 @@ class Handover:
         if isinstance(value, np.ndarray) and value.dtype.kind not in "OSUT":
             return self.array(name, value)
         return self.items(value)
+
+    def is_image(self, name: str) -> bool:
+        return self.schema.get(name) in self.schema.images
 
     def array(self, name: str, array: NDArray[Any]) -> Any:
         return array

@@ -59,10 +59,10 @@ class JaxHandover(Handover):
     def array(self, name: str, array: NDArray[Any]) -> Any:
         array = _narrowed(name, array)
         self._check_rows(len(array), _USE_WHOLE_BATCHES)
-        place = self._images if name == "image" else self._others
+        place = self._images if self.is_image(name) else self._others
         if self._shard is None:
             return jax.device_put(array, place)
-        if name == "boxes" and self._world() > 1:
+        if self._world() > 1 and self.schema.for_names([name]).has_objects:
             raise ArgumentError(
                 "each process pads its boxes to a length of its own, so they form no global "
                 'array. Leave them out of fields, or use shard="auto" without a Sharding.'

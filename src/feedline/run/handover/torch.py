@@ -31,7 +31,7 @@ class TorchHandover(Handover):
         else:
             tensor = torch.from_numpy(array)
         tensor = self.place(name, tensor)
-        if name == "image" and self.layout == "channels_last":
+        if self.layout == "channels_last" and self.is_image(name):
             return tensor.permute(0, 3, 1, 2)
         return tensor
 

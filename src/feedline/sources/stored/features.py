@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from feedline.fields.field import DenseField, Field, ObjectField
 from feedline.sources.fetched import Column
 from feedline.sources.records.values import Kind, Taken, Wanted
 from feedline.sources.source import gather
@@ -15,16 +16,23 @@ ENCODED_IMAGE, RAW_IMAGE, NAME = "image/encoded", "image_raw", "image/filename"
 SIDES = ("image/height", "image/width", "image/channels")
 ENCODED_MASK, RAW_MASK = "mask", "mask_raw"
 CORNERS = tuple(f"image/object/bbox/{corner}" for corner in ("ymin", "xmin", "ymax", "xmax"))
-COMPRESSED = (ENCODED_IMAGE, RAW_IMAGE, ENCODED_MASK, RAW_MASK)
+_DENSE = "pixels/"
+EXACT_BOXES = "float64/boxes"
 #: The types of values that are not numbers. Any other type is the name of a NumPy dtype.
 STRING_TYPES = ("text", "bytes", "texts", "blobs", "json")
 
 
-def value_key(name: str, type: str) -> str:
-    if name == "mask":
-        return ENCODED_MASK if type == "bytes" else RAW_MASK
+def value_key(field: Field, type: str) -> str:
+    """A field with a usual name gets the key that other readers of tf.train.Example look for."""
+    if isinstance(field, DenseField):
+        usual = {"mask": ENCODED_MASK if type == "bytes" else RAW_MASK}
+        return usual.get(field.name, _DENSE + field.name)
     usual = {"label": "label", "box_labels": "image/object/class/label"}
-    return usual.get(name, f"extra/{name}")
+    return usual.get(field.name, f"extra/{field.name}")
+
+
+def is_compressed(key: str) -> bool:
+    return key in (ENCODED_IMAGE, RAW_IMAGE, ENCODED_MASK, RAW_MASK) or key.startswith(_DENSE)
 
 
 def shape_key(name: str) -> str:
@@ -38,14 +46,14 @@ def exact_key(name: str) -> str:
 
 @dataclass(frozen=True)
 class StoredStrings:
-    name: str
+    field: Field
     type: str
     #: Records of each layout are read apart, and their cached columns must not be confused.
     layout: int
 
     @property
     def wanted(self) -> list[Wanted]:
-        return [(value_key(self.name, self.type), Kind.BYTES)]
+        return [(value_key(self.field, self.type), Kind.BYTES)]
 
     def build(self, taken: Taken) -> list[Any]:
         values, several = taken[self.wanted[0]], self.type in ("texts", "blobs")
@@ -59,7 +67,7 @@ class StoredStrings:
 
 @dataclass(frozen=True)
 class StoredNumbers:
-    name: str
+    field: Field
     type: str
     layout: int
     #: None where it differs between samples.
@@ -69,14 +77,18 @@ class StoredNumbers:
 
     @property
     def wanted(self) -> list[Wanted]:
-        key = value_key(self.name, self.type)
-        if self.name == "mask":
+        key = value_key(self.field, self.type)
+        if isinstance(self.field, DenseField):
             values = key, Kind.BYTES
         elif self.type == "float64":
-            values = exact_key(self.name), Kind.BYTES
+            values = exact_key(self.field.name), Kind.BYTES
         else:
             values = key, Kind.FLOAT if self.type.startswith("float") else Kind.INT64
-        return [values] if self.shape is not None else [values, (shape_key(self.name), Kind.INT64)]
+        return (
+            [values]
+            if self.shape is not None
+            else [values, (shape_key(self.field.name), Kind.INT64)]
+        )
 
     def build(self, taken: Taken) -> Column:
         wanted = self.wanted[0]
@@ -93,8 +105,8 @@ class StoredNumbers:
             np.zeros(self.shape or (), self.type) if row in taken.errors else flat.reshape(shape)
             for row, (flat, shape) in enumerate(zip(flats, self._shapes(taken), strict=True))
         ]
-        if self.name == "box_labels":
-            return [array.reshape(-1)[: array.size * array.ndim] for array in arrays]
+        if isinstance(self.field, ObjectField):  # The filler of a bad row has no objects.
+            return [array if array.ndim else array.reshape(-1)[:0] for array in arrays]
         return [array[()] for array in arrays] if self.listed else gather(arrays)
 
     def _shapes(self, taken: Taken) -> list[Any]:
@@ -112,7 +124,7 @@ class StoredBoxes:
 
     @property
     def wanted(self) -> list[Wanted]:
-        return [*((key, Kind.FLOAT) for key in CORNERS), (exact_key("boxes"), Kind.BYTES)]
+        return [*((key, Kind.FLOAT) for key in CORNERS), (EXACT_BOXES, Kind.BYTES)]
 
     def build(self, taken: Taken) -> list[NDArray[Any]]:
         *corners, exact = (taken[wanted] for wanted in self.wanted)

@@ -13,7 +13,7 @@ from feedline.sources.file_reader import FileTable, Read
 from feedline.sources.records.shards import Shards
 from feedline.sources.records.values import Framing, Kind, Taken, Wanted
 from feedline.sources.stored.compression import decompress
-from feedline.sources.stored.features import COMPRESSED
+from feedline.sources.stored.features import is_compressed
 from feedline.sources.stored.manifest import MOVING, Arrays, Manifest, read_manifest, store_files
 from feedline.storage.ranges import Access, Need
 
@@ -73,7 +73,7 @@ class StoreShards(Shards):
             self.require_unchanged()
         self._require_same_records(read, taken)
         if self._compression != "none":
-            self._decompress(taken, read, [key for key, _ in wanted if key in COMPRESSED])
+            self._decompress(taken, read, [key for key, _ in wanted if is_compressed(key)])
         return taken
 
     def locate(self, index: int) -> str:
