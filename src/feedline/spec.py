@@ -1,7 +1,7 @@
 """The type of a value as it moves through a pipeline."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -41,9 +41,16 @@ class Spec:
     shape: tuple[int | None, ...]
     dtype: str
     range: ValueRange | None
+    #: Whether a step has subtracted a mean. Not in the repr, of which fingerprints are made.
+    centred: bool = field(default=False, repr=False, compare=False)
 
     def __init__(
-        self, shape: Sequence[int | None], dtype: Any, range: ValueRange | None = None
+        self,
+        shape: Sequence[int | None],
+        dtype: Any,
+        range: ValueRange | None = None,
+        *,
+        centred: bool = False,
     ) -> None:
         if any(size is not None and size < 0 for size in shape):
             raise ArgumentError(f"a Spec's sizes are whole numbers or None, not {list(shape)}")
@@ -53,6 +60,7 @@ class Spec:
         object.__setattr__(self, "shape", tuple(None if n is None else int(n) for n in shape))
         object.__setattr__(self, "dtype", name)
         object.__setattr__(self, "range", plain(range))
+        object.__setattr__(self, "centred", centred and range is None)
 
     @property
     def is_encoded(self) -> bool:
@@ -98,4 +106,4 @@ def common_spec(specs: Sequence[Spec]) -> Spec:
     differ = len({(spec.dtype, spec.range) for spec in specs}) > 1
     if isinstance(first, DeepSpec) or (differ and any(spec.is_deep for spec in specs)):
         return DeepSpec(shape)
-    return Spec(shape, first.dtype, first.range)
+    return Spec(shape, first.dtype, first.range, centred=any(spec.centred for spec in specs))

@@ -1,5 +1,6 @@
 """Normalize gets the scale that it expects, and a batch shares no memory with user code."""
 
+import json
 import random
 
 import numpy as np
@@ -114,3 +115,74 @@ def test_calls_without_a_seed_draw_anew_also_in_torch_s_workers():
     assert np.array_equal(crops[0], first)
     loader = torch.utils.data.DataLoader(crops, num_workers=2, multiprocessing_context="fork")
     assert len({crop.numpy().tobytes() for _ in range(2) for crop in loader}) == 16
+
+
+@pytest.mark.parametrize("dtype", ["int16", "uint16"])
+def test_a_function_that_widens_its_pixels_states_their_scale(dtype):
+    def brighter(image):
+        return np.clip(image.astype(dtype) + 5, 0, 255)
+
+    data = fl.from_arrays(PIXELS)
+    with pytest.raises(fl.errors.StepError, match=r"16-bit.*value_range"):
+        whole(data, [fl.Map(brighter)])
+    assert np.array_equal(whole(data, [fl.Map(brighter, value_range=(0, 255))]), brighter(PIXELS))
+    read = fl.Map(lambda file: np.full((2, 2), np.iinfo(dtype).max, dtype))
+    assert (fl.Pipeline(read)(b"a file") == 255).all()
+
+
+def test_torch_functions_get_no_floats_on_0_to_255():
+    deep = PIXELS[0].astype(np.uint16) * 257
+    gamma = fl.Map(lambda tensor: v2.functional.adjust_gamma(tensor, 0.9), input="torch")
+    with pytest.raises(fl.SpecError, match=r"more than 8 bits.*Rescale"):
+        fl.Pipeline(gamma, fl.Rescale(0, 1))(deep)
+    found = fl.Pipeline(fl.Rescale(0, 1), gamma)(deep)
+    np.testing.assert_allclose(found, (PIXELS[0] / 255) ** 0.9, atol=1e-5)
+
+
+@pytest.mark.parametrize("first", [NORMALIZE, fl.Standardize(), fl.SubtractMean(120)], ids=str)
+def test_centred_values_are_not_normalised_again(first):
+    between = [fl.Resize(6), fl.CenterCrop(4), fl.RandomHorizontalFlip(), fl.ToDtype("float16")]
+    with pytest.raises(fl.SpecError, match="normalised already"):
+        fl.Pipeline(first, between, NORMALIZE)
+
+
+def test_centred_values_are_known_after_stores_and_functions(tmp_path):
+    data, same = fl.from_arrays(PIXELS), fl.Map(lambda x: x, pure=True)
+    store = fl.prepare(data, [NORMALIZE], to=tmp_path / "store")
+    # No value of this one shows that it is centred.
+    bright = fl.prepare(fl.from_arrays(PIXELS // 8 + 140), [NORMALIZE], to=tmp_path / "bright")
+    for source, steps in [
+        (store, [same]),
+        (bright[:4] + bright, [fl.Resize(4)]),
+        (fl.from_sequence(store), []),
+        (fl.prepare(data, [NORMALIZE, same], to=tmp_path / "mapped"), []),
+        (data, [fl.Map(lambda x: x / 127.5 - 1, pure=True)]),
+    ]:
+        with pytest.raises(fl.SpecError, match="normalised already"):
+            whole(source, [steps, NORMALIZE])
+        with pytest.raises(fl.SpecError, match="normalised already"):
+            fl.prepare(source, [steps, NORMALIZE], to=tmp_path / "twice", overwrite=True)
+    stated = fl.Map(lambda x: x / 127.5 - 1, value_range=(-1, 1))
+    right = whole(data, [NORMALIZE])
+    np.testing.assert_allclose(whole(data, [stated, NORMALIZE]), right, atol=1e-5)
+    assert repr(store.spec) == "Spec(shape=(8, 8, 3), dtype='float32', range=None)"
+
+
+def test_a_normalisation_can_be_undone_also_in_a_store_of_the_first_release(tmp_path):
+    mean, std = np.array(fl.IMAGENET_MEAN), np.array(fl.IMAGENET_STD)
+    undo, data = fl.Normalize(-mean / std, 1 / std), fl.from_arrays(PIXELS // 8 + 140)
+    right = whole(data, [NORMALIZE])
+    np.testing.assert_allclose(whole(data, [NORMALIZE, undo, NORMALIZE]), right, atol=1e-5)
+
+    def old_store(name, *steps):
+        fl.prepare(data, steps, to=tmp_path / name)
+        manifest = json.loads((path := tmp_path / name / "feedline-store.json").read_text())
+        del manifest["job"]["steps_fingerprint"]
+        manifest["spec"].pop("centred", None)
+        path.write_text(json.dumps(manifest))
+        return fl.open(path.parent)
+
+    undone = old_store("undone", NORMALIZE, undo)
+    np.testing.assert_allclose(whole(undone, [fl.CenterCrop(8), NORMALIZE]), right, atol=1e-5)
+    with pytest.raises(fl.SpecError, match="normalised already"):
+        whole(old_store("centred", NORMALIZE), [fl.CenterCrop(8), NORMALIZE])

@@ -35,7 +35,7 @@ IN_THE_CODE = [
     "def f(x, *, k={}): return x + k",
     "f = functools.partial(np.add, {})",
     "n, seen = 0, dict()\ndef f(x):\n global n\n n += 1\n seen[n] = 1\n return x + {}",
-    "calls = [0]\ndef note(to): to.append(1)\nf = lambda x: note(calls) or x + {}",
+    "calls = [0]\ndef note(): calls.append(1)\nf = lambda x: note() or x + {}",
     "class F:\n def __call__(s, x): return x + {}\nf = F()",
     "class F:\n def __call__(s, x): return x + {}\nf = F().__call__",
 ]
@@ -319,3 +319,44 @@ def test_other_results_of_feedlines_own_steps_make_the_store_again(tmp_path, mon
         fl.prepare(data, TRAIN, to="store")
     with pytest.warns(fl.DataWarning, match="another result"):
         assert min(fl.prepare(data, TRAIN, to="store")[0]["image"].shape[:2]) == 32
+
+
+EDITS_OF_CODE = {
+    "list": "BAD = [VALUE]\ndef fn(s):\n  if s['index'] in BAD: s['image'][:4] = 0\n  return s",
+    "dict": "C = {'g': VALUE}\ndef fn(s): s['image'] = s['image'] * C['g']; return s",
+    "beside a cache": "C, SEEN = [VALUE], {}\ndef fn(s): SEEN[C[0]] = C[0]",
+    "static": "class U:\n  @staticmethod\n  def g(): return VALUE\ndef fn(s): U.g()",
+    "class": "class U:\n  @classmethod\n  def g(c): return VALUE\ndef fn(s): U.g()",
+    "self": "class U:\n  def g(self): return VALUE\n  def f(self, s): self.g()\nfn = U().f",
+    "property": "class U:\n  g = property(lambda _: VALUE)\n  __call__ = lambda u: u.g\nfn = U()",
+    "module": "import types\nutils = types.ModuleType('utils')\n"
+    "exec('def g(): return h()\\ndef h(): return VALUE', vars(utils))\ndef fn(s): utils.g()",
+}
+
+
+def function_of(source, value=2):
+    exec(compile(source.replace("VALUE", str(value)), "train.py", "exec"), scope := {})
+    return scope["fn"]
+
+
+@pytest.mark.parametrize("source", EDITS_OF_CODE.values(), ids=EDITS_OF_CODE)
+def test_constants_and_helpers_are_known_however_they_are_reached(source):
+    one, same, other = (steps_fingerprint([fl.Map(function_of(source, n))]) for n in (2, 2, 3))
+    assert one == same != other
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "SEEN = {}\ndef fn(s): SEEN[s] = s",
+        "SEEN = {'n': [0]}\ndef fn(s): SEEN['n'][0] += 1",
+        "SEEN = []\ndef note(s): SEEN.append(s)\ndef fn(s): note(s + len(SEEN))",
+        "def fn(s, seen={}): seen[s] = s",
+        "def make(seen): return lambda s: seen.add(s)\nfn = make(set())",
+    ],
+)
+def test_a_container_that_is_written_to_is_no_constant(source):
+    steps = [fl.Map(function := function_of(source))]
+    before = steps_fingerprint(steps)
+    function(1)
+    assert steps_fingerprint(steps) == before

@@ -71,7 +71,7 @@ def as_pixels(
     ):
         return pixels.astype(pixels.dtype.newbyteorder("="), copy=False)
     raise ArgumentError(
-        f"pixels are uint8, 16-bit or float, not {pixels.dtype}. Convert them with .astype(), or "
+        f"pixels are uint8, 16-bit or float, not {pixels.dtype}. Convert them to uint8, or "
         "say what black and white are with value_range=."
     )
 

@@ -18,7 +18,6 @@ from feedline.steps.values import Normalize, ToDtype
 #: A step's number and key, which together tell it from all others.
 Place = tuple[str, Key]
 
-CENTRING_STEPS = (Normalize, Standardize, SubtractMean)
 _UNKNOWN = Spec([None, None, None], "float32")
 
 
@@ -48,12 +47,18 @@ def scale_uses(chain: Chain) -> dict[Place, ScaleUse]:
 
 
 def require_unit_scale(image: NDArray[Any], reader: Link, origin: str, remedy: str) -> None:
-    """The bounds leave room for added noise and for a filter's overshoot."""
-    if image.max() > 8 or image.mean() > 1.5 or image.mean() < -0.25:
+    """The bounds leave room for added noise and for a filter's overshoot.
+
+    `remedy` says where `value_range` is to be passed.
+    """
+    low, high, mean = image.min(), image.max(), image.mean()
+    is_centred = mean < -0.25 or (low < -0.5 and np.mean(image < -0.5) > 0.1)
+    if high > 8 or mean > 1.5 or is_centred:
+        advice = "If they are normalised already, leave that step out. Otherwise say"
         raise SpecError(
             f"{reader.label} takes floats of unknown range to lie on 0..1, but {origin} run from "
-            f"{image.min():g} to {image.max():g}. Say what black and white are, as in "
-            f"{remedy}(..., value_range=(0, 255))."
+            f"{low:g} to {high:g}. {advice if is_centred else 'Say'} what black and white are, "
+            + remedy.format("value_range=(-1, 1)" if is_centred else "value_range=(0, 255)")
         )
 
 
@@ -76,7 +81,7 @@ def _unit_reader(links: tuple[Link, ...]) -> Link | None:
             return link
         if isinstance(step, ToDtype) and step.needs_uint8:
             return link if step.scale else None
-        if isinstance(step, (Map, *CENTRING_STEPS)):
+        if isinstance(step, Map | Normalize | Standardize | SubtractMean):
             break
     return None
 

@@ -94,7 +94,7 @@ class Call:
         for row, image in images.items():
             if reader and spec.range is None and isinstance(image, np.ndarray):
                 origin = f"those that {self.link.label} gives for {self.name(row)}"
-                require_unit_scale(image, reader, origin, "Map")
+                require_unit_scale(image, reader, origin, "as in Map(..., {}).")
             given = np.shape(self.images[row])[2:] or (1, 3)
             has_steps = rest.links and not isinstance(rest.links[0].step, Map)
             if has_steps and not isinstance(image, bytes) and _has_channels_first(image, given):

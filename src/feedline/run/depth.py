@@ -46,7 +46,8 @@ def require_known_scale(chain: Chain, data: Dataset) -> None:
         for sample in raw_samples(data, spread(len(data), _TRIED_SAMPLES)):
             if isinstance(sample.image, np.ndarray):
                 origin = f"the values of {data.locate(sample.index)}"
-                require_unit_scale(sample.image, reader, origin, "from_arrays")
+                remedy = "with {} in from_arrays, from_sequence or the call of the pipeline."
+                require_unit_scale(sample.image, reader, origin, remedy)
 
 
 def _gives_floats(chain: Chain, data: Dataset) -> bool:

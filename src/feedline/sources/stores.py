@@ -23,8 +23,8 @@ from feedline.sources.stored.manifest import (
     description,
     read_index,
     read_manifest,
-    spec_from_json,
     store_files,
+    stored_spec,
 )
 from feedline.sources.stored.shards import StoreShards
 from feedline.sources.texts import Texts
@@ -108,7 +108,7 @@ class Store(View):
         for number, layout in enumerate(manifest["layouts"]):
             shards = StoreShards(folder, manifest, index, number, framing_for(request))
             fields = {name: _field(manifest, number, name) for name in layout["fields"]}
-            spec = spec_from_json(manifest["spec"])
+            spec = stored_spec(manifest)
             parts.append(RecordSource(shards, _image(layout["image"]), fields, None, classes, spec))
             records.append(shards.records)
         super().__init__(

@@ -164,7 +164,7 @@ def _common(spec: Spec, branches: Iterable[Branch], weights: Iterable[float]) ->
         )
     axes = zip(*(end.shape for end in ends), strict=True)
     shape = [sizes[0] if len(set(sizes)) == 1 else None for sizes in axes]
-    return Spec(shape, ends[0].dtype, ends[0].range)
+    return Spec(shape, ends[0].dtype, ends[0].range, centred=any(end.centred for end in ends))
 
 
 def _masked(branch: Branch, chosen: Any, rng: Draws, sizes: Sizes, spec: Spec) -> list[Op]:

@@ -100,7 +100,12 @@ class Grayscale(Step):
 
     def output(self, spec: Spec) -> Spec:
         require_grey_or_rgb(spec)
-        return Spec([*spec.shape[:2], self.num_output_channels], spec.dtype, spec.range)
+        return Spec(
+            [*spec.shape[:2], self.num_output_channels],
+            spec.dtype,
+            spec.range,
+            centred=spec.centred,
+        )
 
     def lower(self, params: Params, sizes: Sizes, spec: Spec) -> list[Op]:
         return [Channels(1), Channels(3)] if self.num_output_channels == 3 else [Channels(1)]

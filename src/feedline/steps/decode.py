@@ -67,7 +67,7 @@ class Decode(Step):
         # Pillow images, whose sizes are not known beforehand, may bring an alpha channel.
         count = count or (height and bands)
         stated = (0, self.white) if self.white else None
-        return Spec([height, width, count], spec.dtype, spec.range or stated)
+        return Spec([height, width, count], spec.dtype, spec.range or stated, centred=spec.centred)
 
     def lower(self, params: Params, sizes: Sizes, spec: Spec) -> list[Op]:
         if isinstance(self.channels, str) or spec.shape[2:] == (self.channels,):

@@ -32,7 +32,7 @@ class Map(Step):
             With "sample", an Albumentations or torchvision transform moves mask and boxes too.
         rng: Also pass a NumPy generator that depends only on seed, epoch, sample and step.
         pure: Promise that the same input always gives the same result.
-        value_range: What black and white are, where `fn` returns floats.
+        value_range: What black and white are, where `fn` returns anything but uint8.
     """
 
     fn: Callable[..., Any]
@@ -81,11 +81,11 @@ class Map(Step):
     def is_for_8_bits(self) -> bool:
         """Pillow has no colour images of floats, and these libraries take floats to be 0..1."""
         libraries = ("albumentations", "torchvision")
-        return self.input == "pil" or any(is_from(self.fn, name) for name in libraries)
+        return self.input in ("pil", "torch") or any(is_from(self.fn, name) for name in libraries)
 
     def output(self, spec: Spec) -> Spec:
         """Only the function knows what it gives, so this just checks the input."""
-        if spec.is_encoded and (self.is_for_8_bits or self.input == "torch"):
+        if spec.is_encoded and self.is_for_8_bits:
             raise Refusal("pixels", "Put Decode() before it.")
         if self.input == "pil" and spec.dtype != "uint8" and spec.shape[2] not in (1, None):
             raise Refusal("uint8", "Pillow has no colour images of floats. Move it earlier.")
@@ -111,7 +111,15 @@ class Map(Step):
     def _image(self, value: Any, sample: Sample) -> Image:
         is_tensor = is_from(value, "torch")
         image = as_image(value, "CHW" if is_tensor else "HWC", self.value_range)
-        has_alpha = np.shape(sample["image"])[2:] in ((2,), (4,))
+        given = sample["image"]
+        is_16_bit = isinstance(image, Raster) and image.pixels.dtype.name in ("uint16", "int16")
+        if is_16_bit and not (self.value_range or isinstance(given, bytes)):
+            # It may have widened 0..255 against overflow, or have made a 16-bit picture.
+            raise ArgumentError(
+                "it returns 16-bit numbers, whose scale is not clear. Return uint8, or say what "
+                "black and white are, as in Map(..., value_range=(0, 255))."
+            )
+        has_alpha = np.shape(given)[2:] in ((2,), (4,))
         if isinstance(image, Raster) and image.has_alpha and has_alpha:
             return image.pixels  # It went in with that channel, so it keeps it.
         return image

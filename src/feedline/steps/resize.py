@@ -75,7 +75,7 @@ class Resize(Step):
     def output(self, spec: Spec) -> Spec:
         if self.dtype == "uint8" and spec.range != (0, 255):
             raise Refusal("values from 0 to 255", "Leave dtype out, or resize before rescaling.")
-        spec = Spec(spec.shape, self._output_dtype(spec), spec.range)
+        spec = Spec(spec.shape, self._output_dtype(spec), spec.range, centred=spec.centred)
         if isinstance(self.size, tuple):
             return with_size(spec, *self.size)
         if None in spec.shape[:2]:

@@ -20,7 +20,7 @@ class Standardize(Step):
     """
 
     def output(self, spec: Spec) -> Spec:
-        return float_spec(spec, None)
+        return float_spec(spec, None, centred=True)
 
     def lower(self, params: Params, sizes: Sizes, spec: Spec) -> list[Op]:
         return [tensorflow.Standardize(), *rounding(spec.dtype)]
@@ -37,7 +37,7 @@ class SubtractMean(Step):
 
     def output(self, spec: Spec) -> Spec:
         require_channels(spec, "mean", self.mean)
-        return float_spec(spec, None)
+        return float_spec(spec, None, centred=max(self.mean) > 0)
 
     def lower(self, params: Params, sizes: Sizes, spec: Spec) -> list[Op]:
         return [Linear(self.mean), *rounding(spec.dtype)]

@@ -79,7 +79,7 @@ class Refusal(SpecError):
 
 
 def with_size(spec: Spec, height: int | None, width: int | None) -> Spec:
-    return Spec([height, width, spec.shape[2]], spec.dtype, spec.range)
+    return Spec([height, width, spec.shape[2]], spec.dtype, spec.range, centred=spec.centred)
 
 
 def require_channels(spec: Spec, name: str, values: tuple[float, ...]) -> None:

@@ -14,9 +14,10 @@ IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
 
 
-def float_spec(spec: Spec, value_range: ValueRange | None) -> Spec:
+def float_spec(spec: Spec, value_range: ValueRange | None, centred: bool = False) -> Spec:
     """The spec after arithmetic: floats keep their dtype, and uint8 becomes float32."""
-    return Spec(spec.shape, "float32" if spec.dtype == "uint8" else spec.dtype, value_range)
+    dtype = "float32" if spec.dtype == "uint8" else spec.dtype
+    return Spec(spec.shape, dtype, value_range, centred=centred)
 
 
 def rounding(dtype: str) -> list[Op]:
@@ -65,7 +66,14 @@ class Normalize(Step):
                 "floats of unknown range when its mean is above 1",
                 "Normalize takes mean and std on the 0..1 scale: divide both by 255.",
             )
-        return float_spec(spec, None)
+        if spec.centred and self.has_unit_constants:
+            raise Refusal(
+                "values from black to white",
+                "Those are normalised already. Leave one of the two normalisations out, or say "
+                "what black and white are now with Map(..., value_range=).",
+            )
+        # A negative mean undoes an earlier Normalize.
+        return float_spec(spec, None, max(self.mean) > 0 or (spec.centred and min(self.mean) == 0))
 
     def lower(self, params: Params, sizes: Sizes, spec: Spec) -> list[Op]:
         black, white = spec.range or (0, 1)
@@ -114,7 +122,8 @@ class ToDtype(Step):
     def output(self, spec: Spec) -> Spec:
         if self.dtype == "uint8":
             return Spec(spec.shape, "uint8")
-        return Spec(spec.shape, self.dtype, (0.0, 1.0) if self.scale and spec.range else spec.range)
+        value_range = (0.0, 1.0) if self.scale and spec.range else spec.range
+        return Spec(spec.shape, self.dtype, value_range, centred=spec.centred)
 
     def lower(self, params: Params, sizes: Sizes, spec: Spec) -> list[Op]:
         rescale = self.scale and spec.range not in (None, (0, 1))

@@ -13,9 +13,9 @@ import inspect
 import os
 import re
 import sysconfig
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from numbers import Number
-from types import CodeType, FunctionType, MethodType
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from feedline.arguments import plain
@@ -38,7 +38,9 @@ _DIFFERENCES = {
     "shards": "another number of shards",
 }
 _MUTATORS = {"add", "append", "clear", "extend", "insert", "pop", "remove", "setdefault", "update"}
-_DEEPEST = 8
+_ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
+_NAME_LOADS = ("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_FAST")
+_MOST_NESTING = 8
 
 
 def differences(stored: Job, job: Job) -> list[str]:
@@ -89,20 +91,13 @@ def steps_fingerprint(steps: Sequence[Step]) -> str:
 
 
 def _code_of(value: Any) -> list[Any]:
-    functions = list(dict.fromkeys(_own_functions(value)))
-    for function in functions:  # Grows by the helpers that each one names.
-        named = (own for outer in _outer(function).values() for own in _own_functions(outer))
-        functions += [own for own in dict.fromkeys(named) if own not in functions]
+    functions = _reachable_functions(value)
     done = [step for function in functions for step in _instructions(function.__code__)]
     # A counter or a cache is no constant: it differs from one call of `prepare` to the next.
     assigned = {step.argval for step in done if step.opname in ("STORE_GLOBAL", "STORE_DEREF")}
-    mutates = any(
-        step.opname in ("STORE_SUBSCR", "STORE_SLICE", "DELETE_SUBSCR")
-        or (step.opname in ("LOAD_ATTR", "LOAD_METHOD") and step.argval in _MUTATORS)
-        for step in done
-    )
+    written = {id(each) for function in functions for each in _written_to(function)}
     return [
-        _constant(part, containers=not mutates)
+        _constant(part, written)
         for function in functions
         for part in (
             function.__code__,
@@ -113,12 +108,52 @@ def _code_of(value: Any) -> list[Any]:
     ]
 
 
+def _reachable_functions(value: Any) -> list[FunctionType]:
+    """The user's functions that `value` may call: as `g()`, `self.g()` or `module.g()`.
+
+    An attribute is looked up in classes and modules only, never in an instance.
+    """
+    found, size = {id(value): value}, 0
+    while size != len(found):
+        size, values = len(found), list(found.values())
+        functions = list(dict.fromkeys(own for each in values for own in _own_functions(each)))
+        names = dict.fromkeys(
+            step.argval
+            for function in functions
+            for step in _instructions(function.__code__)
+            if step.opname in (*_ATTRIBUTE_LOADS, "LOAD_SUPER_ATTR")
+        )
+        scopes = [scope for each in values for scope in _scopes(each)]
+        members = [scope[name] for scope in scopes for name in names if name in scope]
+        found |= {id(each): each for function in functions for each in _outer(function).values()}
+        found |= {
+            id(each): each
+            for each in members
+            if isinstance(each, type | ModuleType) or _own_functions(each)
+        }
+    return functions
+
+
+def _scopes(value: Any) -> list[Mapping[str, Any]]:
+    """Where the functions that are attributes of a value are defined."""
+    if isinstance(value, functools.partial):
+        return _scopes(value.func)
+    if isinstance(value, MethodType):
+        return _scopes(value.__self__)
+    if isinstance(value, ModuleType):
+        is_installed = _is_installed(vars(value).get("__file__") or "", value.__name__)
+        return [] if is_installed else [vars(value)]
+    return [vars(kind) for kind in (value if isinstance(value, type) else type(value)).__mro__]
+
+
 def _own_functions(value: Any) -> list[FunctionType]:
     """The user's code that runs when a function, an object or a step is called."""
-    if isinstance(value, functools.partial):
+    if isinstance(value, functools.partial | functools.cached_property):
         return _own_functions(value.func)
-    if isinstance(value, MethodType):
+    if isinstance(value, MethodType | staticmethod | classmethod):
         return _own_functions(value.__func__)
+    if isinstance(value, property):
+        return _own_functions(value.fget)
     found = [value, inspect.getattr_static(value, "__wrapped__", None)]
     if callable(value) or isinstance(value, Step):
         found += [
@@ -127,13 +162,47 @@ def _own_functions(value: Any) -> list[FunctionType]:
             for name, member in vars(kind).items()
             if name == "__call__" or not name.startswith("__")
         ]
-    return [each for each in found if isinstance(each, FunctionType) and not _is_installed(each)]
+    return [
+        each
+        for each in found
+        if isinstance(each, FunctionType)
+        and not _is_installed(each.__code__.co_filename, each.__globals__.get("__name__", ""))
+    ]
 
 
-def _is_installed(function: FunctionType) -> bool:
-    file, module = function.__code__.co_filename, function.__globals__.get("__name__", "")
-    in_library = file.startswith(sysconfig.get_path("stdlib")) or "-packages" + os.sep in file
-    return in_library or module.startswith("feedline.")
+def _is_installed(file: str, module: str) -> bool:
+    in_python = file.startswith((sysconfig.get_path("stdlib"), "<frozen "))
+    return in_python or "-packages" + os.sep in file or module.partition(".")[0] == "feedline"
+
+
+def _written_to(function: FunctionType) -> list[Any]:
+    """The globals, enclosing variables and defaults `x` in `x[...] = ...` or `x.append(...)`."""
+    code = function.__code__
+    steps = list(_instructions(code))
+    # In the source text, such an expression starts where the name that it loads does.
+    writes = {
+        _start(step)
+        for step in steps
+        if step.opname in ("STORE_SUBSCR", "STORE_SLICE", "DELETE_SUBSCR")
+        or (step.opname in _ATTRIBUTE_LOADS and step.argval in _MUTATORS)
+    }
+    lines = {line for line, _ in writes}
+    names = set()
+    for step in steps:
+        if "LOAD_FAST" in step.opname and isinstance(step.argval, tuple):
+            # Two instructions in one, which has only the position of the first.
+            names.update(step.argval if _start(step)[0] in lines else ())
+        elif step.opname.startswith(_NAME_LOADS) and _start(step) in writes:
+            names.add(step.argval)
+    arguments = code.co_varnames[: code.co_argcount]
+    defaults = dict(zip(arguments[::-1], (function.__defaults__ or ())[::-1], strict=False))
+    values = _outer(function) | defaults | (function.__kwdefaults__ or {})
+    return [value for name, value in values.items() if name in names]
+
+
+def _start(step: dis.Instruction) -> tuple[int | None, int | None]:
+    assert step.positions
+    return step.positions.lineno, step.positions.col_offset
 
 
 def _outer(function: FunctionType) -> dict[str, Any]:
@@ -147,18 +216,21 @@ def _outer(function: FunctionType) -> dict[str, Any]:
     return found
 
 
-def _constant(value: Any, containers: bool, depth: int = 0) -> Any:
-    """Code, numbers and text, also in tuples, and in lists, sets and dicts. None for the rest."""
-    value = plain(value)
+def _constant(value: Any, written: set[int], nesting: int = 0) -> Any:
+    """Code, numbers and text, also in tuples, lists, sets and dicts. None for the rest.
+
+    `written` has the ids of the containers to leave out.
+    """
+    is_written, value = id(value) in written, plain(value)
     if isinstance(value, Number | str | bytes | enum.Enum | os.PathLike):
         return value
     if isinstance(value, CodeType):
-        return [value.co_code, value.co_names, _constant(value.co_consts, containers)]
-    kinds = (tuple, frozenset, list, set, dict) if containers else (tuple, frozenset)
-    if type(value) not in kinds or depth == _DEEPEST:
+        return [value.co_code, value.co_names, _constant(value.co_consts, written)]
+    is_container = type(value) in (tuple, frozenset, list, set, dict)
+    if is_written or not is_container or nesting == _MOST_NESTING:
         return None
     items = value.items() if isinstance(value, dict) else value
-    parts = [_constant(item, containers, depth + 1) for item in items]
+    parts = [_constant(item, written, nesting + 1) for item in items]
     return parts if isinstance(value, tuple | list) else sorted(map(digest, parts))
 
 

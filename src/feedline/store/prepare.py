@@ -21,6 +21,7 @@ from feedline.plan.depth import Depth
 from feedline.plan.planner import conversion_of
 from feedline.run.bad_samples import error_limit
 from feedline.run.cores import thread_count
+from feedline.run.depth import require_known_scale
 from feedline.sources.dataset import Dataset, require_samples
 from feedline.sources.opening import open as open_dataset
 from feedline.sources.source import digest
@@ -88,6 +89,7 @@ def prepare(
     require_samples("prepare", data)
     pipeline = pipeline if isinstance(pipeline, Pipeline) else Pipeline(pipeline or ())
     check(arrange(pipeline.steps), data.spec)
+    require_known_scale(arrange(pipeline.steps), data)
     offline = pipeline.split(after)[0].steps
     lossy = _lossy(longest_side, jpeg_quality)
     (spec,) = check(arrange(offline), data.spec)

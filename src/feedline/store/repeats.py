@@ -4,14 +4,11 @@ import re
 from collections.abc import Sequence
 
 from feedline.errors import SpecError
-from feedline.plan.chain import arrange
-from feedline.plan.scale import CENTRING_STEPS, scale_use
 from feedline.steps.crop import CenterCrop
 from feedline.steps.decode import Decode
 from feedline.steps.resize import Resize
 from feedline.steps.step import Step
 
-_CENTRED = re.compile(rf"\b({'|'.join(kind.__name__ for kind in CENTRING_STEPS)})\((?!.*\bMap\()")
 _DECODE = re.compile(r"\bDecode\((?:[^()]|\([^()]*\))*\)")
 
 
@@ -30,12 +27,6 @@ def refuse_repeats(notes: Sequence[str], steps: Sequence[Step]) -> None:
                 f"the store has been through the first {count} steps of this pipeline already, "
                 f"and they would run again. Give the loader pipeline.split({count})[1]."
             )
-    reader = scale_use(arrange(tuple(steps))).unit_reader
-    if reader and any(map(_CENTRED.search, notes)):
-        raise SpecError(
-            f"{reader.label} takes values from black to white, but the store holds them normalised "
-            "already. Leave that step out, or store the images after an earlier one."
-        )
 
 
 def _is_harmless(steps: Sequence[Step]) -> bool:

@@ -82,8 +82,10 @@ def list_fields(maker: ChunkMaker) -> list[str]:
 
 def _common_spec(specs: list[dict[str, Any]]) -> dict[str, Any]:
     """They differ only where a Map gives some images other channels than others."""
-    if any({**spec, "shape": None} != {**specs[0], "shape": None} for spec in specs):
+    free = {"shape": None, "centred": None}  # Chunks that 0.1.0 wrote lack "centred".
+    if any(spec | free != specs[0] | free for spec in specs):
         shown = " and ".join(str(spec_from_json(spec)) for spec in specs)
         raise SpecError(f"a store holds one type of image, but the steps give {shown}")
     sides = zip(*(spec["shape"] for spec in specs), strict=True)
-    return {**specs[0], "shape": [side[0] if len(set(side)) == 1 else None for side in sides]}
+    shape = [side[0] if len(set(side)) == 1 else None for side in sides]
+    return {**max(specs, key=len), "shape": shape}

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import zlib
 from typing import Any
 
@@ -22,6 +23,8 @@ WORK = ".feedline-unfinished"
 #: of the store that they replace.
 MOVING = "moving_over"
 MAX_SHARDS = 99_999
+#: A step's name, and the first value of its mean.
+_SCALING_STEP = re.compile(r"\b(Normalize|Standardize|SubtractMean|Map)\((?:mean=)?\(?(-?[\d.]+)?")
 
 Manifest = dict[str, Any]
 Arrays = dict[str, NDArray[Any]]
@@ -32,17 +35,29 @@ def shard_names(count: int) -> list[str]:
 
 
 def spec_to_json(spec: Spec) -> dict[str, Any]:
+    flags = {"deep": isinstance(spec, DeepSpec), "centred": spec.centred}
     return {
         "shape": list(spec.shape),
         "dtype": spec.dtype,
         "range": spec.range and list(spec.range),
-    } | ({"deep": True} if isinstance(spec, DeepSpec) else {})
+    } | {name: True for name, is_set in flags.items() if is_set}
 
 
 def spec_from_json(spec: dict[str, Any]) -> Spec:
     if spec.get("deep"):
         return DeepSpec(spec["shape"])
-    return Spec(spec["shape"], spec["dtype"], spec["range"] and tuple(spec["range"]))
+    value_range = spec["range"] and tuple(spec["range"])
+    return Spec(spec["shape"], spec["dtype"], value_range, centred=spec.get("centred", False))
+
+
+def stored_spec(manifest: Manifest) -> Spec:
+    """In a store of 0.1.0, only the steps' texts tell whether the values are centred."""
+    spec, job = manifest["spec"], manifest["job"]
+    if "steps_fingerprint" not in job:
+        steps = _SCALING_STEP.findall(" ".join([*job["source_notes"], *job["steps"]]))
+        name, mean = steps[-1] if steps else ("Map", "")
+        spec = spec | {"centred": name == "Standardize" or (name != "Map" and float(mean or 0) > 0)}
+    return spec_from_json(spec)
 
 
 def damaged(folder: str, cause: str) -> FormatError:
