@@ -108,7 +108,7 @@ class Pipeline:
         plan = explain(self._plans(spec, dtype, depth).root, dtype, depth)
         plan += [f"{link.label} -> runs on the whole batch" for link in self._chain.batch_links]
         if depth.ends_in_floats and (spec.is_encoded or spec.is_deep):
-            plan.append("* Images of more than 8 bits keep them: their uint8 is float32 on 0..255.")
+            plan.append("* Images of more than 8 bits keep them, as float32 where this says uint8.")
         return "\n".join([f"input: {spec}", *plan, f"SIMD level: {_native.level}"])
 
     def __call__(

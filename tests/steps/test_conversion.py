@@ -1,7 +1,11 @@
 """Alpha, EXIF and bands come out as a viewer shows them, in whatever form an image arrives."""
 
+import io
+
 import numpy as np
 import pytest
+import tifffile
+import torch
 from pictures import encoded, images, noise, opened, photo, tiff, to_pil
 from PIL import Image, ImageOps
 from record_files import write_tfrecord
@@ -219,6 +223,10 @@ def test_arrays_whose_layout_is_in_doubt_need_it_stated(shape):
         (last,) = fl.Loader(make(values, layout="NHWC"), batch_size=3)
         assert np.array_equal(first["image"], values) and np.array_equal(last["image"], values)
     torch = pytest.importorskip("torch")  # The run at the lowest versions has none.
+    if shape[0] == shape[1] != shape[2]:  # As likely a square image with its channels last.
+        with pytest.raises(fl.FeedlineError, match='layout="CHW"'):
+            fl.from_sequence(torch.from_numpy(values))
+        return
     (tensors,) = fl.Loader(fl.from_sequence(torch.from_numpy(values)), batch_size=3, layout="NCHW")
     assert np.array_equal(tensors["image"], values)
 
@@ -228,3 +236,163 @@ def test_a_function_s_channels_first_are_not_taken_for_rows():
     assert fl.Pipeline(first)(noise(8, 9)).shape == (3, 8, 9)
     with pytest.raises(fl.SpecError, match=r'\(3, 8, 9\).*layout="NCHW"'):
         fl.Pipeline(first, fl.RandomHorizontalFlip())(noise(8, 9))
+
+
+in_floats = fl.Pipeline(fl.Decode(), fl.Rescale(0, 1))
+
+
+def loaded(file):
+    (image := opened(file)).load()
+    return image
+
+
+@pytest.mark.parametrize("form", [bytes, opened, loaded])
+@pytest.mark.parametrize("dtype", ["u1", "u2"])
+def test_a_fourth_sample_that_no_tag_calls_alpha_is_a_band(form, dtype):
+    file = bytearray(tiff(np.full((4, 5, 4), 200, dtype), photometric="rgb"))
+    at = tifffile.TiffFile(io.BytesIO(file)).pages[0].tags["ExtraSamples"].offset
+    file[at : at + 2] = (65000).to_bytes(2, "little")
+    with pytest.raises(fl.FeedlineError, match="4 bands"):
+        decode(form(bytes(file)))
+
+
+def test_a_deep_alpha_that_is_nowhere_near_opaque_may_be_a_band():
+    file = tiff(np.full((4, 5, 4), 2000, "u2"), photometric="rgb")
+    for form in bytes, opened, loaded:
+        with pytest.raises(fl.SampleError, match=r'channels="all".*background=None'):
+            in_floats(form(file))
+    for count, options in (4, {"channels": "all"}), (3, {"background": None}):
+        found = fl.Pipeline(fl.Decode(white=4000, **options), fl.Rescale(0, 1))(file)
+        assert found.shape[2] == count and (found == 0.5).all()
+
+
+def mask_and_box_fit(data):
+    (batch,) = fl.Loader(data, decode, batch_size=1)
+    white = batch["image"][0, ..., 0] > 127
+    rows, columns = np.nonzero(white)
+    box = np.divide([rows.min(), columns.min(), rows.max() + 1, columns.max() + 1], white.shape * 2)
+    fits = "boxes" not in batch or np.allclose(batch["boxes"][0, 0], box)
+    return fits and np.array_equal(batch["mask"][0], white)
+
+
+@pytest.mark.parametrize("width", [24, 40])
+@pytest.mark.parametrize("orientation", range(2, 9))
+def test_a_tagged_mask_stays_on_its_object_in_a_lossy_store(tmp_path, orientation, width):
+    mask = np.zeros((24, width, 1), np.uint8)
+    mask[2:10, 4:16] = 1
+    image = turned(mask * 255, orientation, quality=95)
+    data = fl.from_arrays([image], mask=[turned(mask, orientation, "PNG")])
+    assert mask_and_box_fit(data)
+    assert mask_and_box_fit(fl.prepare(data, to=tmp_path, longest_side=width // 2))
+
+
+@pytest.mark.parametrize("form", [bytes, opened, loaded])
+@pytest.mark.parametrize("width", [24, 40])
+@pytest.mark.parametrize("orientation", range(2, 9))
+def test_a_tiff_s_targets_are_drawn_on_what_pillow_shows(tmp_path, orientation, width, form):
+    stored = np.zeros((24, width, 1), np.uint8)
+    stored[2:10, 4:16] = 1
+    file = turned(stored * 255, orientation, "TIFF")
+    masks = [np.asarray(ImageOps.exif_transpose(opened(turned(stored, orientation, "PNG"))))]
+    if masks[0].shape != stored.shape[:2] and form is not loaded:
+        masks.append(stored[..., 0])  # Only its size can say so.
+    for number, mask in enumerate(masks):
+        rows, columns = np.nonzero(mask)
+        box = [rows.min(), columns.min(), rows.max() + 1, columns.max() + 1]
+        data = fl.from_arrays([form(file)], mask=[mask], boxes=[[np.divide(box, mask.shape * 2)]])
+        assert mask_and_box_fit(data)
+        assert mask_and_box_fit(fl.prepare(data, to=tmp_path / f"packed-{number}"))
+        lossy = fl.prepare(data, to=tmp_path / f"lossy-{number}", longest_side=width // 2)
+        assert mask_and_box_fit(lossy)
+
+
+def test_an_image_that_was_turned_by_hand_is_not_turned_again():
+    (exif := Image.Exif())[0x0112] = 6
+    bare = encoded(photo(24, 40), exif=exif)
+    exif[0x8769] = {0xA002: 40, 0xA003: 24}
+    sized, right = encoded(photo(24, 40), exif=exif), decode(bare)
+    by_hand = fl.Map(lambda file: opened(file).rotate(-90, expand=True))
+    assert np.array_equal(fl.Pipeline(by_hand)(bare), right)
+    assert np.array_equal(decode(opened(sized).transpose(Image.ROTATE_270)), right)
+    assert decode(opened(sized).rotate(-90, expand=True).resize((12, 20))).shape == (20, 12, 3)
+    assert np.array_equal(decode(opened(sized).convert("RGB")), right)
+    assert np.array_equal(decode(opened(sized).crop((0, 0, 20, 24))), right[:20])
+
+
+@pytest.mark.parametrize("form", [opened, loaded])
+def test_pillow_images_of_deep_files_equal_the_files(form):
+    ramp = np.linspace(0, 4095, 20).astype("u2").reshape(4, 5)
+    for file, right in [
+        (tiff(ramp, photometric="miniswhite"), 1 - ramp / 65535),
+        (tiff(ramp, bitspersample=12), ramp / 4095),
+        (tiff(ramp.astype("i2")), ramp / 32767),
+        (tiff(np.float32(ramp / 4095)), ramp / 4095),
+        (b"P5 5 4 65535\n" + ramp.astype(">u2").tobytes(), ramp / 65535),
+    ]:
+        np.testing.assert_allclose(in_floats(form(file))[..., 0], right, atol=1e-6)
+        assert np.array_equal(decode(form(file)), decode(file))
+        assert np.array_equal(images(fl.from_sequence([form(file)]), decode)[0], decode(file))
+
+
+def test_an_unloaded_ppm_keeps_16_bits_and_loaded_planes_are_refused():
+    values = np.arange(60, dtype=">u2").reshape(4, 5, 3)
+    found = in_floats(opened(b"P6 5 4 65535\n" + values.tobytes()))
+    np.testing.assert_allclose(found, values / 65535, atol=1e-7)
+    planes = tiff(values.transpose(2, 0, 1), photometric="rgb", planarconfig="separate")
+    with pytest.raises(fl.FeedlineError, match="before it is loaded"):
+        decode(loaded(planes))
+
+
+@pytest.mark.parametrize("mode", ["F", "I"])
+def test_a_sequence_of_pillow_s_32_bit_modes_gives_rgb(mode, tmp_path):
+    grey = noise(6, 7, 1)
+    data = fl.from_sequence([to_pil(grey).convert(mode)])
+    for source in data, fl.prepare(data, to=tmp_path):
+        assert np.array_equal(images(source)[0], grey.repeat(3, 2))
+        (found,) = images(source, fl.Decode(), fl.Normalize(0.5, 0.5))
+        np.testing.assert_allclose(found, grey.repeat(3, 2) / 127.5 - 1, atol=1e-6)
+
+
+def test_a_function_may_reuse_a_pillow_image_for_its_masks():
+    buffer = Image.new("L", (4, 4))
+
+    def draw(sample):
+        buffer.paste(sample["index"], (0, 0, 4, 4))
+        return {"mask": buffer}
+
+    data = fl.from_arrays(np.zeros((8, 4, 4, 3), np.uint8))
+    (batch,) = fl.Loader(data, [fl.Map(draw, input="sample")], batch_size=8, threads=1)
+    assert batch["mask"][:, 0, 0].tolist() == list(range(8))
+
+
+def test_float_files_share_one_white():
+    data = fl.from_arrays([tiff(np.full((4, 5), value, "f4")) for value in (200, 2, 1)])
+    with pytest.raises(fl.SampleError, match="white="):
+        images(data, in_floats)
+    assert [image.max() for image in images(data, fl.Decode(white=255))] == [200, 2, 1]
+    with pytest.raises(fl.SampleError, match="are NaN"):
+        decode(tiff(np.float32([[0, np.nan]])))
+
+
+@pytest.mark.parametrize("shape", [(32, 32, 13), (16, 4, 4), (320, 32, 24)], ids=str)
+def test_tensors_and_features_whose_layout_is_in_doubt(shape):
+    with pytest.raises(fl.FeedlineError, match='layout="CHW"'):
+        fl.from_sequence([torch.zeros(shape)])
+    assert images(fl.from_sequence([torch.zeros(shape)], layout="HWC"))[0].shape == shape
+    if shape[0] != shape[1]:
+        with pytest.raises(fl.FeedlineError, match='layout="NCHW"'):
+            fl.from_arrays(np.zeros((2, *shape), "f4"))
+
+
+def test_deep_white_stays_white_in_grey():
+    file = tiff(np.uint16([[[65535] * 3, [65535, 0, 0]]]), photometric="rgb")
+    grey = fl.Pipeline(fl.Decode(channels=1), fl.ToDtype("float32"))(file)
+    assert grey.ravel().tolist() == [255, np.float32(255 * 0.299)]
+
+
+def test_grey_with_alpha_has_two_channels_at_any_depth():
+    import imagecodecs
+
+    values = noise(4, 5, 2)
+    for file in map(imagecodecs.png_encode, (values, values * np.uint16(257))):
+        assert np.array_equal(fl.Pipeline(fl.Decode(channels="all"))(bytes(file)), values)

@@ -83,3 +83,15 @@ def test_alpha_does_not_hide_stored_classes():
     shape = blobs(3)
     assert np.array_equal(read(saved(np.dstack([shape * 7, shape * 255]), "PNG")), shape * 7)
     assert (read(saved(np.full((96, 131, 2), (7, 255)), "PNG")) == 7).all()
+
+
+@pytest.mark.parametrize(
+    ("side", "width", "border", "inside"),
+    [(80, 4, 255, 1), (80, 4, 255, 2), (24, 2, 255, 7), (80, 3, 128, 255)],
+)
+def test_a_class_inside_a_border_and_a_thin_grey_band_are_refused(side, width, border, inside):
+    values = np.zeros((128, 128))
+    values[20 : 20 + side, 20 : 20 + side] = border
+    values[20 + width : 20 + side - width, 20 + width : 20 + side - width] = inside
+    with pytest.raises(fl.SampleError, match=r"lossy.*PNG"):
+        read(saved(values, quality=95), values.shape)

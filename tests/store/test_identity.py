@@ -266,7 +266,7 @@ def test_decode_in_a_store_of_the_first_release_has_the_first_defaults(tmp_path,
     as_the_first_release_wrote_it(tmp_path / "store", [then])
     before = contents(tmp_path / "store")
     fl.prepare(data, [first], to="store")
-    with pytest.raises(fl.FeedlineError, match=r"other steps \(after Decode\(.*background=None"):
+    with pytest.raises(fl.FeedlineError, match=r"defaults of Decode.*background=None.*fl\.open"):
         fl.prepare(data, [fl.Decode(**given)], to="store")
     assert contents(tmp_path / "store") == before
     store = fl.prepare(data, [fl.Decode(**given)], to="store", overwrite=True)
@@ -298,7 +298,7 @@ def test_a_store_of_8_bits_is_not_served_to_a_pipeline_that_keeps_16(tmp_path):
     data, steps = photos_and(deep, tmp_path / "photos"), [fl.Decode(), fl.Resize(8)]
     fl.prepare(data, steps, to="store")
     in_floats = [*steps, fl.Rescale(0, 1)]
-    with pytest.raises(fl.FeedlineError, match="another number of bits"):
+    with pytest.raises(fl.FeedlineError, match=r"another number of bits.*ToDtype"):
         fl.prepare(data, in_floats, after="Resize", to="store")
     store = fl.prepare(data, in_floats, after="Resize", to="store", overwrite=True)
     np.testing.assert_allclose(store[77]["image"], 1000 / 257, rtol=1e-5)
@@ -360,3 +360,23 @@ def test_a_container_that_is_written_to_is_no_constant(source):
     before = steps_fingerprint(steps)
     function(1)
     assert steps_fingerprint(steps) == before
+
+
+@pytest.mark.parametrize("options", [{}, {"after": 0, "jpeg_quality": 90}], ids=str)
+def test_an_old_store_of_plain_pixels_is_kept(tmp_path, options):
+    data, steps = fl.from_arrays([noise(9, 9), noise(9, 12)]), [fl.Decode(), fl.Resize(8)]
+    fl.prepare(data, steps, to="store", **options)
+    as_the_first_release_wrote_it(tmp_path / "store")
+    before = contents(tmp_path / "store")
+    fl.prepare(data, steps, to="store", **options)
+    assert contents(tmp_path / "store") == before
+
+
+def test_the_old_order_of_numbered_classes_is_named():
+    pixels, names = [noise(4, 4)] * 3, ["1", "2", "10"]
+    old, new = fl.from_arrays(pixels, names, classes=sorted(names)), fl.from_arrays(pixels, names)
+    fl.prepare(old, to="store")
+    with pytest.raises(fl.FeedlineError, match=r"classes=sorted\(data.classes\)"):
+        fl.prepare(new, to="store")
+    with pytest.raises(fl.FeedlineError, match=r"classes=sorted\(data.classes\)"):
+        fl.Loader(new, batch_size=1).load_state_dict(fl.Loader(old, batch_size=1).state_dict())

@@ -15,6 +15,9 @@ from feedline.imaging.limits import DEFAULT_MAX_PIXELS
 from feedline.imaging.raster import Header, Raster
 from feedline.spec import ValueRange
 
+_GREY_WEIGHTS = np.array([0.299, 0.587, 0.114])
+_NEARLY_OPAQUE = 0.9 * 255
+
 
 @dataclass(frozen=True)
 class Conversion:
@@ -27,6 +30,9 @@ class Conversion:
     background: tuple[float, ...] | None = (255.0,)
     white: float | None = None
     keeps_depth: bool = False
+    #: Whether only grey is needed. The native op's float weights are torchvision's, and sum to
+    #: 0.9999, so images of more than 8 bits are made grey here to keep white exact.
+    to_grey: bool = False
 
     def gives_floats(self, image: Header) -> bool:
         return self.keeps_depth and image.is_deep
@@ -35,6 +41,8 @@ class Conversion:
         """How many channels `apply` gives. Raises ImageError rather than drop a band."""
         colours = image.shape[2] - image.has_alpha
         self.require_room(colours)
+        if self._makes_grey(image):
+            return 1
         if not image.has_alpha or self._keeps_alpha:
             return image.shape[2]
         return max(colours, len(self.background or ()))
@@ -45,17 +53,42 @@ class Conversion:
 
     def apply(self, raster: Raster) -> NDArray[Any]:
         """[H, W, C] as stored: the turn for EXIF is an op, so that masks and boxes follow it."""
+        levels = self._in_colour(raster)
+        if self._makes_grey(raster) and levels.shape[2] == 3:
+            return (levels * _GREY_WEIGHTS).sum(axis=2, keepdims=True).astype(np.float32)
+        return levels
+
+    def _makes_grey(self, image: Header) -> bool:
+        return self.to_grey and self.gives_floats(image) and not getattr(image, "converted", False)
+
+    def _in_colour(self, raster: Raster) -> NDArray[Any]:
         colours = raster.pixels[..., :-1] if raster.has_alpha else raster.pixels
         levels = self._levels(raster, colours)
         if not raster.has_alpha or (self.background is None and not self._keeps_alpha):
             return levels
         alpha = raster.pixels[..., -1:]
         if raster.is_deep:
-            alpha = _scaled(alpha, raster.range or _usual_range(alpha), self.keeps_depth)
+            alpha = _scaled(alpha, self._alpha_range(raster), self.keeps_depth)
         if self._keeps_alpha:
             return np.concatenate([levels, alpha], axis=2)
         assert self.background is not None
+        if raster.is_deep and 0 < alpha.max() < _NEARLY_OPAQUE:
+            raise ImageError(
+                f"its band {raster.shape[2]} is marked as alpha, but is at most "
+                f"{alpha.max() / 255:.0%} opaque, so it may be data such as near infrared. "
+                'Decode(channels="all") keeps it as a band, and Decode(background=None) drops it'
+            )
         return _blended(levels, alpha, self.background)
+
+    def _alpha_range(self, raster: Raster) -> ValueRange:
+        """A band that is only marked as alpha has the scale of the other bands."""
+        alpha = raster.pixels[..., -1]
+        is_short = alpha.dtype.kind in "iu" and alpha.itemsize <= 2
+        own = raster.range or (0, np.iinfo(alpha.dtype).max if is_short else 1)
+        if self.white and (self._keeps_alpha or not is_short):
+            is_opacity = _NEARLY_OPAQUE / 255 <= alpha.max() / own[1] <= 1
+            return own if is_opacity else (0, self.white)
+        return raster.range or _usual_range(alpha)
 
     @property
     def _keeps_alpha(self) -> bool:
@@ -83,18 +116,30 @@ def rounded(levels: NDArray[Any]) -> NDArray[np.uint8]:
 
 
 def _usual_range(values: NDArray[Any]) -> ValueRange:
-    """By the dtype. Types of over 16 bits have no usual white, so the values must show it."""
+    """By the dtype alone, so that the files of a dataset share one scale.
+
+    Types of over 16 bits have no white of their own, so values beyond the usual one are refused.
+    """
     if values.dtype.kind in "iu" and values.itemsize <= 2:
         return 0, np.iinfo(values.dtype).max
+    white = 1 if values.dtype.kind == "f" else 255
+    low, high = _extremes(values)
+    if not 0 <= low <= high <= white:
+        raise ImageError(
+            f"its {values.dtype} values run from {low:g} to {high:g}, and nothing says which is "
+            "white. Name it with Decode(white=)"
+        )
+    return 0, white
+
+
+def _extremes(values: NDArray[Any]) -> ValueRange:
     low, high = values.min(), values.max()
-    if values.dtype.kind == "f" and 0 <= low <= high <= 1:
-        return 0, 1
-    if 0 <= low <= high <= 255 and not (values % 1).any():
-        return 0, 255
-    raise ImageError(
-        f"its {values.dtype} values run from {low:g} to {high:g}, and nothing says which is "
-        "white. Name it with Decode(white=)"
-    )
+    if np.isnan(low):
+        raise ImageError(
+            "some of its values are NaN. To keep them, name white with Decode(white=) and end the "
+            "pipeline in floats. A Map with np.nan_to_num can then replace them"
+        )
+    return low, high
 
 
 def _scaled(values: NDArray[Any], value_range: ValueRange, as_floats: bool) -> NDArray[Any]:
@@ -105,12 +150,13 @@ def _scaled(values: NDArray[Any], value_range: ValueRange, as_floats: bool) -> N
         exact *= 255
         exact /= white - black
         return exact.astype(np.float32, copy=False)
-    low, high = values.min(), values.max()
+    low, high = _extremes(values)
     if not black <= low <= high <= white:
+        other_white = ", or name another white with Decode(white=)" * bool(low >= black)
         raise ImageError(
             f"its values run from {low:g} to {high:g}, but uint8 holds only black ({black:g}) to "
-            f"white ({white:g}). End the pipeline in floats, with Rescale() for example, or name "
-            "another white with Decode(white=)"
+            f"white ({white:g}). End the pipeline in floats, with Rescale() for example"
+            + other_white
         )
     if values.dtype.kind == "f" or white - black < 255:
         return rounded(exact * (255 / (white - black)))

@@ -24,6 +24,7 @@ _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "JPEG200
 _TGA_START = re.compile(rb".(\0[\x02\x03\x0a\x0b]|\x01[\x01\x09])", re.DOTALL)
 _HEIF_START = re.compile(rb"....ftyp(hei[cxms]|hev[cx])", re.DOTALL)
 _PNG_TAG_SIGNS = (b"eXIf", b"exif", b"xmp")
+_PNG_COLOUR_TYPE, _PNG_GREY_WITH_ALPHA = 25, 4
 _current = threading.local()
 
 
@@ -55,6 +56,8 @@ class Picture:
                 self.has_alpha = image.has_transparency_data
                 size = self.tiff.shape[:2] if self.tiff else image.size[::-1]
                 self.shape = (*size, len(shown_mode(image)))
+                if self.format == "PNG" and data[_PNG_COLOUR_TYPE] == _PNG_GREY_WITH_ALPHA:
+                    self.shape = (*size, 2)  # Pillow widens one of 16 bits to RGBA.
                 self._unread = image
         self.height, self.width, bands = self.shape
         require_within(self.height, self.width, max_pixels, bands)
@@ -78,10 +81,7 @@ class Picture:
                 return self.tiff.raster(self._max_pixels)
         with self.pillow_image() as image:
             if self._white > 255:
-                # A grey PNG with alpha is the one kind that Pillow widens to RGBA.
                 pixels = deep_pixels(image, self.data)
-                if pixels.shape[2] < self.shape[2]:
-                    pixels = pixels[..., [0, 0, 0, -1][: self.shape[2]]]
                 return Raster(pixels, self.has_alpha, range=(0, self._white))
             return Raster(self.stored_way(self._pixels(image)), self.has_alpha)
 

@@ -43,6 +43,9 @@ class Raster:
     inverted: bool = False
     #: Whether a store or a cache kept these floats after their conversion to 0..255.
     converted: bool = False
+    #: Whether it is from a TIFF. Pillow shows those only upright, so they are turned whatever
+    #: `exif` says, and masks and boxes are taken as drawn on the upright image.
+    always_upright: bool = False
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -7,18 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from feedline.errors import ImageError
+from feedline.arguments import several
+from feedline.errors import ArgumentError, ImageError
 from feedline.imaging.limits import require_within
 from feedline.imaging.raster import ORIENTATION_TAG, Raster, orientation_from
 
 SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
+_BITS_TAG, _COMPRESSION_TAG, _PHOTOMETRIC_TAG = 258, 259, 262
+_SAMPLES_TAG, _PLANAR_TAG, _EXTRA_TAG = 277, 284, 338
 # Values of the tags PhotometricInterpretation, ExtraSamples and SampleFormat.
 _WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB = 0, 1, 2
 _PREMULTIPLIED_ALPHA, _ALPHA = 1, 2
 _UNSIGNED = 1
-#: Marks a file of `as_tiff`, whose description is the range of its values.
-_SOFTWARE = "feedline"
+#: These mark a file of `as_tiff`, whose description is the range of its values.
+_SOFTWARE, _SOFTWARE_FROM_TIFF = "feedline", "feedline, from a TIFF"
 _LOSSY_COMPRESSIONS = (6, 7, 33003, 33005, 34712, 34892, 50001)  # JPEG, JPEG 2000 and WebP.
 
 
@@ -34,12 +37,13 @@ class Tiff:
         self._page, self._series = page, _pages_of_bands(file)
         self.orientation = orientation_from(page.tags.valueof(ORIENTATION_TAG))
         self.dtype = page.dtype
-        #: Whether `as_tiff` wrote it, for an image that came in another form.
-        self.is_own = page.software == _SOFTWARE
+        self._is_own = page.software in (_SOFTWARE, _SOFTWARE_FROM_TIFF)
+        #: See `Raster.always_upright`. Not so where `as_tiff` packed an image of another format.
+        self.always_upright = page.software != _SOFTWARE
         self.is_lossy = page.compression in _LOSSY_COMPRESSIONS
         colours = 3 if page.photometric == _RGB else 1
         self.has_alpha = page.samplesperpixel == colours + 1 and any(
-            kind in (_PREMULTIPLIED_ALPHA, _ALPHA) for kind in page.extrasamples or [_ALPHA]
+            kind in (_PREMULTIPLIED_ALPHA, _ALPHA) for kind in page.extrasamples
         )
         self.shape: tuple[int, ...] = (page.imagelength, page.imagewidth, page.samplesperpixel)
         if self._series is not None:
@@ -76,12 +80,33 @@ class Tiff:
         stated: Any = None
         if page.sampleformat == _UNSIGNED and 8 < page.bitspersample < 16:
             stated = (0, 2**page.bitspersample - 1)
-        if self.is_own:
+        if self._is_own:
             stated = tuple(json.loads(page.description)) or None
         if self.has_alpha and _PREMULTIPLIED_ALPHA in page.extrasamples:
             pixels = _without_premultiplication(pixels)
         inverted = page.photometric == _WHITE_IS_ZERO
         return Raster(pixels, self.has_alpha, self.orientation, stated, inverted)
+
+
+def of_loaded_image(pixels: Any, has_alpha: bool, tags: Any) -> Raster:
+    """Pillow's pixels of a TIFF that it has loaded, corrected by the tags that it ignores."""
+    bits = max(several(tags.get(_BITS_TAG, 1)))
+    has_alpha = has_alpha and (
+        pixels.shape[2] != 4 or tags.get(_SAMPLES_TAG) != 4 or _EXTRA_TAG in tags
+    )
+    if bits <= 8:
+        return Raster(pixels, has_alpha)
+    if pixels.shape[2] > 1 and (tags.get(_PLANAR_TAG), tags.get(_COMPRESSION_TAG)) == (2, 1):
+        raise ArgumentError(
+            "Pillow misreads a TIFF with planes of 16 bits. Pass its path or bytes, or the Pillow "
+            "image before it is loaded."
+        )
+    if pixels.shape[2] == 4:  # Pillow has cut it to 8 bits, but its alpha may be a band.
+        pixels = pixels * np.uint16(257)
+    if bits == 16 and pixels.dtype == np.int32:
+        pixels = pixels.astype(np.int16)
+    stated = (0, 2**bits - 1) if bits < 16 else None
+    return Raster(pixels, has_alpha, 1, stated, tags.get(_PHOTOMETRIC_TAG) == _WHITE_IS_ZERO)
 
 
 def _pages_of_bands(file: Any) -> Any:
@@ -116,7 +141,7 @@ def as_tiff(raster: Raster) -> bytes:
         planarconfig="contig" if raster.shape[2] > 1 else None,
         extrasamples=[_ALPHA] if raster.has_alpha else None,
         extratags=[(ORIENTATION_TAG, "H", 1, raster.orientation, True)],
-        software=_SOFTWARE,
+        software=_SOFTWARE_FROM_TIFF if raster.always_upright else _SOFTWARE,
         description=json.dumps(raster.range or []),
         metadata=None,
     )

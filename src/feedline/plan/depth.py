@@ -1,7 +1,7 @@
 """Whether images of more than 8 bits keep them. The whole pipeline decides, before it is cut.
 
-Steps are checked as if such images were uint8. Where the depth is kept they travel as float32 on
-0..255 beside the others, which native ops allow for each sample. Python needs one dtype.
+The type check treats such images as uint8. If the depth is kept, they are really float32 on
+0..255. Native ops take both dtypes in one batch, but a Python function gets one dtype for all.
 """
 
 from collections.abc import Mapping
@@ -22,7 +22,8 @@ class Depth(NamedTuple):
     ends_in_floats: bool = False
     #: Whether the data has more than 8 bits. Only looked into where a function gets its pixels.
     of_data: bool | None = None
-    #: What the steps after each function make of its floats, though a cut may lie between them.
+    #: For each function, the scale that later steps expect of its floats. It comes from the whole
+    #: pipeline, so it also holds where a cache or a store ends between the two.
     scale_uses: Mapping[Place, ScaleUse] = {}
 
     def is_kept(self, spec: Spec) -> bool:

@@ -76,9 +76,12 @@ def plan(
 def conversion_of(chain: Chain) -> Conversion:
     """How images are read: as the first step says, or that of the first view, if it is a Decode."""
     if not chain.links:
-        return conversion_of(chain.views[0]) if chain.views else Conversion()
+        shared = conversion_of(chain.views[0]) if chain.views else Conversion()
+        return replace(shared, to_grey=False)  # Another view may need the colours.
     first = chain.links[0].step
-    return first.conversion if isinstance(first, Decode) else Conversion()
+    if not isinstance(first, Decode):
+        return Conversion()
+    return replace(first.conversion, to_grey=first.channels == 1)
 
 
 class Plans:

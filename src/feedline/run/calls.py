@@ -79,7 +79,7 @@ class Call:
         return images, spec, targets
 
     def _keeps_scale(self, scales: dict[int, str | None]) -> bool:
-        """Of 8-bit images the dtype would tell: uint8 is still 0..255, and floats may not be."""
+        """Whether the function's floats are still on 0..255, as those that it was given."""
         found = set(scales.values()) - {None}
         if "unclear" in found or len(found) > 1:
             raise SpecError(
@@ -190,8 +190,12 @@ class Call:
 
 
 def _kept(value: Any, given: Any) -> Any:
-    if value is given or hasattr(value, "getbands"):
+    if value is given:
         return value
+    if hasattr(value, "getbands"):
+        copy = value.copy()
+        copy.format = value.format  # It tells whether a mask is lossy.
+        return copy
     if isinstance(value, Raster):
         return copy_of(value)
     if isinstance(given, np.ndarray) and getattr(value, "base", None) is given:

@@ -23,7 +23,8 @@ _LIBRARIES_WITH_STABLE_REPR = ("albumentations", "kornia", "timm", "torchvision"
 def step_fingerprint(step: Step, first_defaults: bool = False) -> str:
     """The kind of step, and a digest of its arguments.
 
-    With `first_defaults`, it is what these arguments gave while Decode had its first defaults.
+    With `first_defaults`, it is the fingerprint that 0.1.0 gave this step. Decode had other
+    defaults then, and fingerprints leave defaults out.
     """
     return f"{type(step).__name__}:{digest(_described(step, first_defaults))[:8]}"
 

@@ -126,8 +126,9 @@ class Images:
 
     def _orientation(self, image: Picture | Raster, row: int) -> int:
         if isinstance(image, Raster):
+            self.always_upright += [row] * image.always_upright
             return image.orientation
-        if image.tiff and not image.tiff.is_own:
+        if image.tiff and image.tiff.always_upright:
             self.always_upright.append(row)
         return image.orientation() if self._conversion.exif or image.tiff else 1
 

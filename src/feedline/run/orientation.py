@@ -28,8 +28,7 @@ def on_stored_pixels(targets: Targets, images: Images, exif: bool | str) -> Targ
     if tags.max() == 1 and not targets.mask_orientations:
         return targets._replace(box_frames=None)
     drawn_upright = np.full(len(tags), exif == "image")
-    if not by_size:
-        drawn_upright[images.always_upright] = True
+    drawn_upright[images.always_upright] = True
 
     masks = None if targets.masks is None else dict(targets.masks)
     for row, mask in (targets.masks or {}).items():
@@ -38,14 +37,16 @@ def on_stored_pixels(targets: Targets, images: Images, exif: bool | str) -> Targ
         by_own_tag = as_stored(upright(mask, own_tag or 1), tags[row])
         if by_size and own_tag and by_own_tag.shape[:2] == size:
             masks[row] = by_own_tag
+        elif by_size and mask.shape[:2] == size != upright(mask, tags[row]).shape[:2]:
+            drawn_upright[row] = False
         elif drawn_upright[row] or (by_size and mask.shape[:2] != size):
             masks[row], drawn_upright[row] = as_stored(mask, tags[row]), True
 
     if by_size and targets.box_frames is not None:
         # By the longer side, as an image may have been shrunk since its size was stated.
         height, width = targets.box_frames.T
-        swapped = (height - width) * (images.height - images.width) < 0
-        drawn_upright = np.where(height > 0, swapped & np.isin(tags, TRANSPOSED), drawn_upright)
+        alike = (height - width) * (images.height - images.width)
+        drawn_upright = np.where((alike != 0) & np.isin(tags, TRANSPOSED), alike < 0, drawn_upright)
     sizes = Sizes.of(images.height, images.width)
     sizes = sizes._replace(boxes=targets.boxes and targets.boxes.corners)
     for turn in reversed(turns(np.where(drawn_upright, tags, 1))):  # Each undoes itself.

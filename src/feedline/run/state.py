@@ -8,6 +8,7 @@ from feedline.errors import StateError
 from feedline.run.fingerprint import step_fingerprint
 from feedline.run.place import Mark
 from feedline.run.sampling import Sampling
+from feedline.sources.classes import old_order_advice
 from feedline.sources.dataset import Dataset
 from feedline.steps.step import Step
 
@@ -47,15 +48,18 @@ def read_mark(state: Any) -> Mark:
     return Mark(epoch, position, min(first_epoch, epoch), bool(on_last_batch))
 
 
-def require_match(state: Mapping[str, Any], identity: State, steps: Sequence[Step]) -> None:
+def require_match(
+    state: Mapping[str, Any], identity: State, steps: Sequence[Step], classes: Sequence[str] | None
+) -> None:
     found = list(differences(state, identity, "in the state"))
     if step := _other_step(str(state.get("pipeline", "")).split(), steps):
         found.append(f"the pipeline differs: {step}")
     if found:
         after_replace = " If it was saved after replace(), make the same call before loading it."
+        advice = old_order_advice(classes) * (state.get("data") != identity["data"])
         raise StateError(
-            f"the state is from another loader: {'; '.join(found)}.{after_replace * bool(step)} "
-            "With strict=False, its epoch and position are taken anyway."
+            f"the state is from another loader: {'; '.join(found)}.{after_replace * bool(step)}"
+            f"{advice} With strict=False, its epoch and position are taken anyway."
         )
 
 

@@ -89,6 +89,16 @@ def labels_of(where: str, names: Sequence[str], classes: Sequence[str]) -> list[
     return [found[name][0] for name in names]
 
 
+def old_order_advice(classes: Sequence[str] | None) -> str:
+    """A sentence for errors about what 0.1.0 saved, if it numbered these classes otherwise."""
+    if not classes or not tuple(classes) == in_label_order(classes) != tuple(sorted(classes)):
+        return ""
+    return (
+        f" feedline 0.1.0 sorted numbered classes as text ({some(sorted(classes))}). To keep those "
+        "labels, open the data with classes=sorted(data.classes)."
+    )
+
+
 def in_label_order(names: Iterable[str]) -> tuple[str, ...]:
     """Distinct names, sorted: as numbers where all are whole numbers, and otherwise as text."""
     ordered = sorted(set(names))

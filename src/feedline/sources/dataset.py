@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from feedline.arguments import probability, whole
 from feedline.errors import ArgumentError, OutOfRangeError, SampleError
 from feedline.imaging import Conversion, Raster
+from feedline.imaging.raster import upright
 from feedline.rng import Draws
 from feedline.sources.fetched import Arena, Column, Fetched, Indices, Stamps
 from feedline.sources.mapped import require_indexes
@@ -249,7 +250,8 @@ class Dataset:
         image = fetched.copied_images()[0]
         if isinstance(image, Raster):
             plain = not (image.has_alpha or image.inverted)
-            image = image.pixels if plain else Conversion(keeps_depth=True).apply(image)
+            pixels = image.pixels if plain else Conversion(keeps_depth=True).apply(image)
+            image = upright(pixels, image.orientation) if image.always_upright else pixels
         if not isinstance(image, bytes) and image.shape[2] == 1 and self.spec.shape[2:] == (3,):
             image = image.repeat(3, axis=2)  # A grey item among those in colour.
         return {"image": image, **{name: _own(fetched.fields[name][0]) for name in self.fields}}

@@ -9,8 +9,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from feedline.errors import ArgumentError, SampleError, StorageError
+from feedline.imaging import Raster
 from feedline.imaging.in_memory import Image, as_image, copy_of, layout_name, spec_of
 from feedline.sources.arrays import as_boxes, as_labels, as_mask_value, image_groups
 from feedline.sources.classes import ClassesArgument, class_names
@@ -18,7 +20,7 @@ from feedline.sources.dataset import Dataset
 from feedline.sources.fetched import Arena, Column, Fetched, Indices
 from feedline.sources.source import Source, digest, gather, own_copy
 from feedline.sources.wording import some
-from feedline.spec import ENCODED, Spec, ValueRange
+from feedline.spec import ENCODED, DeepSpec, Spec, ValueRange
 
 _PROBES = 8
 _STORAGE_ERRNOS = {errno.EIO, errno.ESTALE, errno.EMFILE, errno.ENFILE, errno.ENOMEM}
@@ -72,6 +74,9 @@ class Items(Source):
         self.items, self.length, self.classes = items, len(items), classes
         self.image_key, self.label_key = image_key, label_key
         self._layout, self._value_range = layout, value_range
+        #: What the first items show: the modes of their Pillow images, and the range of mode F.
+        self._modes: set[str] = set()
+        self._range_of_mode_f: ValueRange | None = None
         self._turn = contextlib.nullcontext() if thread_safe else _Lock()
         self._columns: dict[str, Column] = {}
         self._probes = self._probe() if self.length else []
@@ -128,10 +133,17 @@ class Items(Source):
             raise ArgumentError(f"{self.locate(0)}: {_cause(0, failures[0])}") from failures[0]
         images = [image for image, _ in loaded if not isinstance(image, bytes)]
         if len(images) == len(loaded):
+            if self._modes == {"F"} and _are_floats_on_0_to_255(images) and not self._value_range:
+                self._range_of_mode_f = (0.0, 255.0)  # As convert("F") gives them.
+                images = [self._with_range(image) for image in images]
             specs = [spec_of(image, self._value_range) for image in images]
             typical = next((spec for spec in specs if spec.is_deep), specs[0])
             channels = max(spec.shape[2] or 1 for spec in specs)
+            if self._modes & {"I", "F"}:  # As convert("RGB") gives them.
+                channels = 3
             self.spec = Spec([None, None, channels], typical.dtype, self._value_range)
+            if isinstance(typical, DeepSpec):
+                self.spec = DeepSpec(self.spec.shape)
         self.fields = tuple(name for name in loaded[0][1] if name not in ("index", "valid"))
         return [sample for _, sample in loaded]
 
@@ -179,7 +191,15 @@ class Items(Source):
         if isinstance(image, str | os.PathLike):
             return Path(image).read_bytes()
         # A copy, since the object may fill the same array again for its next item.
-        return copy_of(as_image(image, self._layout, self._value_range))
+        result = copy_of(as_image(image, self._layout, self._value_range))
+        if hasattr(image, "getbands"):
+            self._modes.add(image.mode)
+        return result if isinstance(result, bytes) else self._with_range(result)
+
+    def _with_range(self, image: NDArray[Any] | Raster) -> NDArray[Any] | Raster:
+        if self._range_of_mode_f and isinstance(image, np.ndarray) and image.dtype == np.float32:
+            return Raster(image, range=self._range_of_mode_f)
+        return image
 
     def _conformed(self, image: Image) -> Image:
         found = ENCODED if isinstance(image, bytes) else spec_of(image)
@@ -203,6 +223,14 @@ class _Lock:
 
     def __exit__(self, *error: object) -> None:
         self._locks[os.getpid()].release()
+
+
+def _are_floats_on_0_to_255(images: list[NDArray[Any] | Raster]) -> bool:
+    """A dataset of floats on 0..1 may overshoot a little, but not to 8."""
+    arrays = [image for image in images if isinstance(image, np.ndarray)]
+    if len(arrays) < len(images):
+        return False
+    return bool(min(a.min() for a in arrays) >= 0 and 8 < max(a.max() for a in arrays) <= 255)
 
 
 def _cause(index: int, error: Exception) -> str:

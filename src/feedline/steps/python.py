@@ -110,10 +110,11 @@ class Map(Step):
 
     def _image(self, value: Any, sample: Sample) -> Image:
         is_tensor = is_from(value, "torch")
-        image = as_image(value, "CHW" if is_tensor else "HWC", self.value_range)
         given = sample["image"]
+        file = given if isinstance(given, bytes) else None
+        image = as_image(value, "CHW" if is_tensor else "HWC", self.value_range, file)
         is_16_bit = isinstance(image, Raster) and image.pixels.dtype.name in ("uint16", "int16")
-        if is_16_bit and not (self.value_range or isinstance(given, bytes)):
+        if is_16_bit and not (self.value_range or file is not None):
             # It may have widened 0..255 against overflow, or have made a 16-bit picture.
             raise ArgumentError(
                 "it returns 16-bit numbers, whose scale is not clear. Return uint8, or say what "
@@ -134,8 +135,8 @@ class Map(Step):
             )
         if specs[0].is_encoded:
             return ENCODED
-        depths = {spec.shape[2] for spec in specs}
-        shape = [None, None, depths.pop() if len(depths) == 1 else None]
+        channels = {spec.shape[2] for spec in specs}
+        shape = [None, None, channels.pop() if len(channels) == 1 else None]
         if any(spec.is_deep for spec in specs):
             return DeepSpec(shape)
         # A function of floats may have changed their scale, so only its author can state a range.

@@ -16,8 +16,8 @@ from feedline.store.chunks import Chunk, ChunkMaker
 from feedline.store.summary import record_columns
 from feedline.store.writing import in_order
 
-# feedline's own steps have no setting that the job lacks, and reading a sample may unpack a whole
-# row group, so few are enough.
+# The job already lists every setting of feedline's own steps, so a few samples are enough for them.
+# Each sample can be costly: reading it may unpack a whole row group.
 _SPREAD_WITH_USERS_CODE, _SPREAD = 128, 4
 
 

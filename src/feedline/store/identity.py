@@ -43,19 +43,50 @@ _NAME_LOADS = ("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_FAST")
 _MOST_NESTING = 8
 
 
-def differences(stored: Job, job: Job) -> list[str]:
-    """How the job in a manifest differs from the one that is asked for."""
+def differences(stored: Job, job: Job, of_files: bool) -> list[str]:
+    """How the job in a manifest differs from the one that is asked for.
+
+    `of_files` says whether the data's images are encoded files, and not pixels.
+    """
     if "steps_fingerprint" not in stored:
-        stored = _upgraded(stored, job)
+        stored = _upgraded(stored, job, of_files)
     return [text for key, text in _DIFFERENCES.items() if stored.get(key) != job[key]]
 
 
-def _upgraded(stored: Job, job: Job) -> Job:
-    """A job of the first release, whose `steps_digest` cannot be made again. Its texts decide."""
-    then, now = (
-        [re.sub(r" at 0x\w+", "", step) for step in steps]
-        for steps in (stored_steps(stored), job["steps"])
-    )
+def ways_to_keep(stored: Job, job: Job, of_files: bool) -> str:
+    """Sentences for the refusal of a store that only a new default keeps from being served."""
+    advice = ""
+    is_old = "steps_fingerprint" not in stored
+    if (
+        is_old
+        and _texts(stored["steps"]) == _texts(job["steps"])
+        and _DIFFERENCES["steps_fingerprint"] in differences(stored, job, of_files)
+    ):
+        advice += (
+            " The defaults of Decode have changed since: it now turns photos upright and blends "
+            "transparency. To keep the store, write Decode(exif=False, background=None), or open "
+            "it with fl.open."
+        )
+    if job["keeps_depth"] and not stored.get("keeps_depth"):
+        advice += (
+            " It has 8 bits, and a pipeline that ends in floats keeps more. To keep the store, put "
+            'ToDtype("uint8", scale=True) right after the steps that after= names, or open it with '
+            "fl.open."
+        )
+    return advice
+
+
+def _texts(steps: list[str]) -> list[str]:
+    return [re.sub(r" at 0x\w+", "", step) for step in steps]
+
+
+def _upgraded(stored: Job, job: Job, of_files: bool) -> Job:
+    """A job of 0.1.0. Its `steps_digest` cannot be made again, so steps are compared as text."""
+    then, now = _texts(stored_steps(stored)), _texts(job["steps"])
+    # Decode's new defaults do nothing to plain pixels. A Pillow image that they do change has
+    # another content stamp now, so its store is not served.
+    if not of_files and _texts(stored["steps"][:1]) == now[:1]:
+        then[:1] = now[:1]
     return stored | {
         "steps_fingerprint": job["steps_fingerprint"] if then == now else None,
         "keeps_depth": False,

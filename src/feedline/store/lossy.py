@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 
 from feedline.errors import ArgumentError, ImageError
 from feedline.imaging import Conversion, Picture
-from feedline.imaging.raster import ORIENTATION_TAG, upright
+from feedline.imaging.raster import ORIENTATION_TAG, TRANSPOSED, as_stored, upright
 from feedline.run.targets import as_mask
+from feedline.sources.fetched import BOX_FRAME
 from feedline.steps.foreign import Sample
 
 _LONGEST_JPEG_SIDE = 65_500
@@ -25,21 +26,24 @@ class Lossy:
         """Raises ImageError for a bad sample. `conversion` is for an image that is still a file."""
         from PIL import Image
 
-        pixels, exif = sample["image"], Image.Exif()
+        pixels, exif, orientation = sample["image"], Image.Exif(), 1
         if isinstance(pixels, bytes):
             picture = Picture(pixels, conversion.max_pixels)
-            if (orientation := picture.orientation()) != 1:
-                exif[ORIENTATION_TAG] = orientation  # So that Decode still turns it.
+            orientation = picture.orientation()
             conversion = replace(conversion, channels=3)
             conversion.channels_of(picture)
             pixels = conversion.apply(picture.raster())
+            if orientation != 1 and _has_upright_targets(picture, sample):
+                pixels, orientation = upright(pixels, orientation), 1
+            if orientation != 1:
+                exif[ORIENTATION_TAG] = orientation  # So that Decode still turns it.
         height, width, channels = pixels.shape
         require_jpeg_pixels(pixels.dtype.name, channels)
         image, changed = Image.fromarray(pixels[..., 0] if channels == 1 else pixels), {}
         if self.longest_side and (longest := max(height, width)) > self.longest_side:
             size = [max(round(side * self.longest_side / longest), 1) for side in image.size]
             if "mask" in sample:
-                changed["mask"] = _resized_mask(sample["mask"], image.size, size)
+                changed["mask"] = _resized_mask(sample["mask"], image.size, size, orientation)
             image = image.resize(size, Image.Resampling.BILINEAR)
         if max(image.size) > _LONGEST_JPEG_SIDE:
             raise ImageError(f"its {height}x{width} pixels do not fit a JPEG. Give longest_side")
@@ -48,11 +52,31 @@ class Lossy:
         return sample | changed | {"image": file.getvalue()}
 
 
-def _resized_mask(stored: Any, before: tuple[int, int], after: list[int]) -> NDArray[np.int64]:
+def _has_upright_targets(picture: Picture, sample: Sample) -> bool:
+    """A TIFF's have, unless their size says otherwise. With a tagged JPEG they would be turned."""
+    if not (picture.tiff and picture.tiff.always_upright):
+        return False
+    height, width = sample.get(BOX_FRAME, (0, 0))
+    if height == width and "mask" in sample:
+        height, width = as_mask(sample["mask"])[0].shape[:2]
+    is_alike = (height - width) * (picture.height - picture.width) > 0
+    return not (is_alike and picture.orientation() in TRANSPOSED)
+
+
+def _resized_mask(
+    stored: Any, before: tuple[int, int], after: list[int], orientation: int
+) -> NDArray[np.int64]:
     """Sizes are (width, height). A mask that was drawn on the upright image stays that way."""
     from PIL import Image
 
-    mask = Image.fromarray(upright(*as_mask(stored))[..., 0])
+    values, own_tag = as_mask(stored)
+    # The result has no tag, so a tagged mask is laid as its image is stored.
+    if (
+        own_tag != 1
+        and (laid := as_stored(upright(values, own_tag), orientation)).shape[1::-1] == before
+    ):
+        values = laid
+    mask = Image.fromarray(values[..., 0])
     if mask.size not in (before, before[::-1]):
         raise ImageError(
             f"its mask is {mask.height}x{mask.width}, but its image is {before[1]}x{before[0]}"

@@ -69,7 +69,7 @@ def prepare(
 
     Args:
         data: A dataset, or a path or URL that `open` takes with no other argument.
-        to: A new or empty folder, or that of this store. It may be a URL.
+        to: A new or empty folder, or one that already holds this store. It may be a URL.
         after: A step, its name or its number from 1. 0 packs the images untouched. By default,
             the last step before any that is random.
         compression: "gzip", "zlib" or "zstd", of each record's image and mask.
@@ -174,6 +174,6 @@ def _keeps_depth(depth: Depth, data: Dataset, stored: Spec | None) -> bool:
 
 
 def _lossy_conversion(conversion: Conversion) -> dict[str, Any]:
-    """What a JPEG keeps of a `Decode` that is not among the stored steps."""
+    """The arguments of `Decode` that shape a lossy store's JPEGs, though it is no stored step."""
     background = conversion.background
     return {"background": background and list(background), "white": conversion.white}

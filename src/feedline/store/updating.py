@@ -7,6 +7,7 @@ from typing import Any
 
 from feedline.errors import ArgumentError, FeedlineError, FormatError, SampleError
 from feedline.run.bad_samples import sample_name
+from feedline.sources.classes import old_order_advice
 from feedline.sources.records.shards import Shards
 from feedline.sources.records.source import noting_reads
 from feedline.sources.source import digest
@@ -16,11 +17,11 @@ from feedline.sources.wording import warn
 from feedline.store.chunks import Chunk, ChunkMaker
 from feedline.store.comparison import Difference, Written, first_difference
 from feedline.store.folder import StoreFolder
-from feedline.store.identity import Job, differences, may_lack_blending, stored_steps
+from feedline.store.identity import Job, differences, may_lack_blending, stored_steps, ways_to_keep
 from feedline.store.summary import list_fields, summarise
 from feedline.store.writing import Writing, bad_sample, rehearse, source_stamps
 
-#: Gets ready, and gives the function that writes all shards.
+#: A context that starts the threads or actors, and yields the function that writes all shards.
 Writers = Callable[[Writing, StoreFolder], AbstractContextManager[Callable[[], list[list[Chunk]]]]]
 
 _REPLACE = "Choose another folder, or replace it with overwrite=True (--overwrite)."
@@ -62,7 +63,7 @@ class Update:
                 raise ArgumentError(f"the data is read from {folder.path}. Choose another folder.")
             resume = self._can_resume(found, writing)
             with self.writers(writing, folder) as write:
-                if found and found["complete"] and not differences(found["job"], self.job):
+                if found and found["complete"] and not self._differences(found):
                     warn(f"preparing the store {folder.path} again: {cause}")
                 folder.begin(self.job, found, resume)
                 shards = write()
@@ -79,12 +80,19 @@ class Update:
             self._require_same_job(found)
         return found
 
+    def _differences(self, found: Manifest) -> list[str]:
+        return differences(found["job"], self.job, self.maker.data.spec.is_encoded)
+
     def _require_same_job(self, found: Manifest) -> None:
-        if others := differences(found["job"], self.job):
+        if others := self._differences(found):
+            data = self.maker.data
+            advice = ways_to_keep(found["job"], self.job, data.spec.is_encoded)
+            if "other data" in others and found.get("classes") != data.classes:
+                advice += old_order_advice(data.classes)
             made = description(found["job"] | {"steps": stored_steps(found["job"])})
             raise ArgumentError(
                 f"{self.folder.path} holds {'a' if found['complete'] else 'an unfinished'} store "
-                f"made with {' and '.join(others)} ({made}). {_REPLACE}"
+                f"made with {' and '.join(others)} ({made}).{advice} {_REPLACE}"
             )
 
     def _rehearse(self, writing: Writing, read: set[Shards]) -> None:
@@ -100,7 +108,7 @@ class Update:
 
     def _outdated(self, found: Manifest, state: dict[str, Any]) -> str | None:
         """Why the store cannot be served as it is."""
-        if not found["complete"] or differences(found["job"], self.job):
+        if not found["complete"] or self._differences(found):
             return "it is not the finished store that was asked for"
         if found.get("source_stamp") != state["source_stamp"]:
             return "the data has changed since it was made"
@@ -110,7 +118,8 @@ class Update:
             written = Written.of_store(found, read_index(self.folder.path, found))
         except (FormatError, KeyError, FileNotFoundError):
             return "some of its files are missing or damaged"
-        if may_lack_blending(found["job"], self.job, written.names):
+        of_files = self.maker.data.spec.is_encoded
+        if of_files and may_lack_blending(found["job"], self.job, written.names):
             return "transparent images are now blended on a background"
         if not (difference := first_difference(written, self.maker, self.threads)):
             return None
@@ -126,7 +135,7 @@ class Update:
         if not found or not (begun := self.folder.unfinished(found)):
             return False
         precious = not self.overwrite and self.folder.holds_much_work(found)
-        if differences(begun["job"], self.job):
+        if self._differences(begun):
             if precious:
                 self._require_same_job(begun)
             return False
