@@ -260,7 +260,7 @@ class Loader:
         """Make the next pass go on from a state. `strict` refuses that of another loader."""
         mark = states.read_mark(state)
         if strict:
-            states.require_match(state, self._identity(), self.pipeline.steps, self.data.classes)
+            states.require_match(state, self._identity(), self.pipeline.steps, self.dataset.classes)
         self._place.restore(mark)
 
     def replace(self, *, pipeline: Pipeline | None = None, batch_size: int | None = None) -> Self:

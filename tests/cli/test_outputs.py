@@ -5,12 +5,13 @@ from pathlib import Path
 
 import pytest
 from pictures import jpegs
-from record_files import write
+from record_files import write, write_tfrecord
 from storing import contents
 from typer.testing import CliRunner
 
 import feedline as fl
 from feedline.cli import app
+from feedline.store.folder import StoreFolder
 
 QUICK = ["--strategies", "concatenated", "--runs", 1, "--seconds", 0, "--samples", 2]
 REPORTS = ["--csv", "--runs-csv", "--system-csv", "--html"]
@@ -88,7 +89,68 @@ def test_a_sheet_replaces_only_a_sheet(name):
 
 
 def test_prepare_adds_no_store_to_its_dataset_and_caps_skipping():
-    assert_refused("lies in the dataset", "prepare", "photos", "--to", "photos/store")
+    assert_refused("is not a store", "prepare", "photos", "--to", "photos")
     write(Path("photos/4.jpg"), b"")
     with pytest.raises(fl.SampleError, match="max_errors=0"):
         run("prepare", "photos", "--to", "store", "--on-error", "skip", "--max-errors", 0)
+
+
+def write_splits():
+    for number, file in enumerate(jpegs(8)):
+        write(Path("ds", ("train", "val")[number // 4], "ab"[number % 2], f"{number}.jpg"), file)
+
+
+def write_cifar():
+    for name in [f"data_batch_{n}.bin" for n in range(1, 6)] + ["test_batch.bin"]:
+        write(Path("cifar", name), bytes(2 * 3073))
+
+
+@pytest.mark.parametrize(
+    ("path", "split", "to"),
+    [
+        ("photos", None, "photos/store"),
+        ("ds/train", None, "ds/train/store"),
+        ("ds", "train", "ds/train/stores/small"),
+        ("ds", "train", "ds/val/store"),
+        ("cifar", "train", "cifar/store"),
+    ],
+)
+def test_a_store_in_a_subfolder_changes_no_dataset_at_any_time(path, split, to, monkeypatch):
+    write_splits(), write_cifar()
+    seen = []
+
+    def look():
+        data = fl.open(path, split)
+        seen.append((data.format, data.classes, data.column("name")))
+
+    for name in "begin", "finish":  # Before the manifest is there, and with all shards written.
+        method = getattr(StoreFolder, name)
+        monkeypatch.setattr(StoreFolder, name, lambda *a, method=method: look() or method(*a))
+    look()
+    store = fl.prepare(fl.open(path, split), to=to)
+    look()
+    assert seen == [seen[0]] * 4 and len(store) == len(seen[0][2])
+
+
+def test_a_store_takes_no_class_folder_and_no_place_among_shards():
+    write_splits()
+    Path("ds/train/empty").mkdir()
+    write_tfrecord(Path("shards/a.tfrecord"), [{"image": jpegs(1)[0]}])
+    for data, to in ("ds/train", "empty"), ("ds/train", "empty/store"), ("shards", "store"):
+        assert_refused("lies in the dataset", "prepare", data, "--to", f"{data}/{to}")
+
+
+def test_a_sheet_joins_no_other_split():
+    write_splits()
+    for data in ["ds", "--split", "train"], ["ds/train"]:
+        assert_refused("lies in the dataset", "preview", *data, "--out", "ds/val/a/sheet.png")
+
+
+def test_a_sheet_may_lie_beside_record_files():
+    write_cifar()
+    write_tfrecord(Path("shards/a.tfrecord"), [{"image": jpegs(1)[0]}])
+    for folder, split, format in ("cifar", "train", "cifar"), ("shards", None, "tfrecord"):
+        data = [folder, "--split", split] if split else [folder]
+        run("preview", *data, "--out", f"{folder}/sheet.png")
+        assert Path(folder, "sheet.png").exists() and fl.open(folder, split).format == format
+        assert_refused("lies in the dataset", "preview", *data, "--out", f"{folder}/out/sheet.png")

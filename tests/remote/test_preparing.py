@@ -3,12 +3,13 @@
 import contextlib
 import itertools
 import os
+import re
 import warnings
 from pathlib import Path
 
 import numpy as np
 import pytest
-from record_files import picture
+from record_files import picture, write
 from storing import TRAIN, assert_same, contents, image_folder
 
 import feedline as fl
@@ -125,25 +126,49 @@ def values(data):
     return np.unique([sample["image"] for sample in data]).tolist()
 
 
-@pytest.mark.parametrize("shards", [2, 3])
-def test_a_store_is_whole_whichever_write_is_the_last(s3, proxy, prefix, tmp_path, shards):
-    fl.prepare(filled(2), to=tmp_path / "expected", shards=shards)
-    seen, failed = [], True
-    while failed:
-        to, count = f"{prefix}/{len(seen)}", itertools.count(-len(seen))
-        fl.prepare(filled(1), to=to, shards=3, storage_options=s3.options)
-        options = {"to": to, "shards": shards, "overwrite": True}
-        proxy.fault = lambda r, count=count: (
-            403 if r.method in ("PUT", "DELETE") and next(count) >= 0 else None
-        )
-        with contextlib.suppress(fl.errors.StorageError):
-            fl.prepare(filled(2), **options, storage_options=proxy.options)
-            failed = False
-        seen += values(fl.open(to, storage_options=s3.options))
-        with warnings.catch_warnings(action="error", category=fl.DataWarning):
-            fl.prepare(filled(2), **options, storage_options=s3.options)
-        assert objects(s3, to) == contents(tmp_path / "expected")
-    assert seen == sorted(seen) and min(seen.count(1), seen.count(2)) > 5
+def test_a_store_is_whole_whichever_write_is_the_last(s3, proxy, prefix, tmp_path):
+    """It is read before every write. It is cut off and finished at one write of each kind."""
+    fl.prepare(filled(1), to=tmp_path / "old", shards=3)
+    tried = set()
+
+    def replace(to, shards, fault):
+        s3.fs.pipe({f"{to}/{name}": data for name, data in contents(tmp_path / "old").items()})
+        proxy.fault = lambda request: None if request.method in ("GET", "HEAD") else fault(request)
+        fl.prepare(filled(2), to=to, shards=shards, overwrite=True, storage_options=proxy.options)
+
+    def every_write(shards):
+        """The kind of each, and what the store holds just before it."""
+        to, copies, kinds = f"{prefix}/{shards}", [], []
+
+        def note(request):
+            name = re.sub(r"\d+-of-\d+", "N", request.target.partition(f"/{shards}/")[2])
+            copies.append(copy := tmp_path / f"{shards}-{len(copies)}")
+            for file in set(s3.fs.find(to)):
+                with contextlib.suppress(FileNotFoundError):  # Shards move in parallel.
+                    write(copy / file.partition(f"/{shards}/")[2], s3.fs.cat_file(file))
+            kinds.append((request.method, name))
+
+        replace(to, shards, note)
+        return kinds, [value for copy in copies for value in values(fl.open(copy))]
+
+    for shards in 3, 2:
+        fl.prepare(filled(2), to=(expected := tmp_path / f"expected-{shards}"), shards=shards)
+        kinds, seen = every_write(shards)
+        print(kinds, seen)
+        assert seen == sorted(seen) and min(seen.count(1), seen.count(2)) > 4
+        for number, kind in enumerate(zip(kinds, seen, strict=True)):
+            if kind in tried:
+                continue
+            tried.add(kind)
+            to, count = f"{prefix}/{shards}-{number}", itertools.count(-number)
+            with pytest.raises(fl.errors.StorageError):
+                replace(to, shards, lambda _, count=count: 403 if next(count) >= 0 else None)
+            assert values(fl.open(to, storage_options=s3.options)) == [seen[number]]
+            with warnings.catch_warnings(action="error", category=fl.DataWarning):
+                fl.prepare(
+                    filled(2), to=to, shards=shards, overwrite=True, storage_options=s3.options
+                )
+            assert objects(s3, to) == contents(expected)
 
 
 class Gain:

@@ -81,7 +81,7 @@ def profile(
         steps = common.named_pipeline(pipeline)
         source = steps.source if dataset is None else dataset
         for option, path in reports.items():
-            require_outside(path, getattr(source, "folders", ()), option)
+            require_outside(path, [own.path for own in getattr(source, "folders", ())], option)
         # A scheduler's signal then removes the files on its way out, as Ctrl-C does.
         signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
         with warnings.catch_warnings(action="ignore", category=DataWarning):  # The report has them.

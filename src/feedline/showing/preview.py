@@ -7,7 +7,7 @@ from typing import Any
 
 from feedline.errors import ArgumentError
 from feedline.loader import Loader
-from feedline.outputs import require_outside
+from feedline.outputs import require_outside, require_place_for_image
 from feedline.pipeline import Pipeline
 from feedline.plan.chain import arrange
 from feedline.progress import progress
@@ -15,6 +15,7 @@ from feedline.rng import permutation
 from feedline.showing.sheet import Tile, contact_sheet, require_sheet_path, save_sheet
 from feedline.showing.tiles import tiles_of
 from feedline.sources.dataset import Dataset
+from feedline.sources.folder_layout import splits_beside
 from feedline.steps.decode import Decode
 from feedline.steps.map_batch import MapBatch
 from feedline.steps.python import Map
@@ -78,8 +79,10 @@ def preview(
 
 def _require_apart(sheet: Path, data: Dataset) -> None:
     """Also from images that a pattern, a table or a link leads to."""
-    require_outside(sheet, data.folders, "--out")
+    require_place_for_image(sheet, data.folders, "--out")
     if os.path.isfile(data.locate(0)):
+        for folder in data.folders:  # The other splits belong to the dataset too.
+            require_outside(sheet, splits_beside(os.path.abspath(folder.path)), "--out")
         folders = {os.path.dirname(data.locate(index)) for index in range(len(data))}
         beside = [own for own in folders if os.path.realpath(own) == str(sheet.resolve().parent)]
         require_outside(sheet, beside, "--out")

@@ -12,6 +12,7 @@ from feedline.arguments import probability, whole
 from feedline.errors import ArgumentError, OutOfRangeError, SampleError
 from feedline.imaging import Conversion, Raster
 from feedline.imaging.raster import upright
+from feedline.outputs import DataFolder
 from feedline.rng import Draws
 from feedline.sources.fetched import Arena, Column, Fetched, Indices, Stamps
 from feedline.sources.mapped import require_indexes
@@ -194,7 +195,7 @@ class Dataset:
             require_indexes()
 
     @property
-    def folders(self) -> tuple[str, ...]:
+    def folders(self) -> tuple[DataFolder, ...]:
         """For tools that write files: see `Source.folders`."""
         return self._source.folders
 

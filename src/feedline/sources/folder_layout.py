@@ -11,7 +11,7 @@ from feedline.errors import FormatError
 from feedline.sources import fs
 from feedline.sources.classes import composed, in_label_order
 from feedline.sources.index_cache import Index, Watch, cached_index
-from feedline.sources.listing import Tree, children, first_bytes, holds_images
+from feedline.sources.listing import Tree, children, first_bytes, holds_images, is_new_store
 from feedline.sources.splits import is_plain_split_name, split_kind, without_split_word
 from feedline.sources.wording import some, warn
 
@@ -170,7 +170,7 @@ def _may_be_class(folder: str, watch: Watch) -> bool:
     if holds_images(folder, watch):
         return True
     inside = children(folder)
-    return not inside.other_files and not inside.folders
+    return not (inside.other_files or inside.folders or is_new_store(folder))
 
 
 def _holds_only_folders(folder: str) -> bool:

@@ -13,7 +13,7 @@ from feedline.sources import fs
 from feedline.sources.fetched import Indices
 from feedline.sources.index_cache import Index, Watch, cached_index, cached_start
 from feedline.sources.left_out import LeftOut
-from feedline.sources.paths import is_clutter
+from feedline.sources.paths import STORE_LOCK, is_clutter
 from feedline.sources.texts import Texts
 from feedline.sources.wording import warn
 
@@ -103,6 +103,11 @@ def children(folder: str) -> Children:
     return Children(**cached_index("children-1", [folder], build).facts)
 
 
+def is_new_store(folder: str) -> bool:
+    """Until its manifest is written, a store holds only hidden files, but it is no empty class."""
+    return not fs.is_url(folder) and fs.is_file(fs.join(folder, STORE_LOCK))
+
+
 def holds_images(folder: str, watch: Watch = lambda path: None) -> bool:
     """Whether there is an image at any depth. It stops at the first."""
     pending, seen = [folder], fs.identities_above(fs.parent(folder))
@@ -167,7 +172,11 @@ def _scan_tree(root: str, watch: Watch) -> Index:
             for top in subfolders:
                 found, other_files = _scan_branch(root, top, set(above), watch)
                 left_out.add(other_files)
-                if any(found.values()) or (list(found) == [top] and not other_files):
+                if any(found.values()) or (
+                    list(found) == [top]
+                    and not other_files
+                    and not is_new_store(fs.join(root, top))
+                ):
                     counts[top] = sum(map(len, found.values()))
                 for folder in sorted(found):
                     yield from (f"{folder}/{name}" for name in found[folder])

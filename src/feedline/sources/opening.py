@@ -8,6 +8,7 @@ from typing import Any, cast
 
 from feedline.arguments import several
 from feedline.errors import ArgumentError, FeedlineError, FormatError, NotFoundError, StorageError
+from feedline.outputs import DataFolder
 from feedline.sizes import byte_count
 from feedline.sources import fs
 from feedline.sources.classes import ClassesArgument, class_names
@@ -123,7 +124,7 @@ def open(
             )
         source = module.open_source(request)
         if chosen != "store":  # Its manifest names all that belongs to it.
-            source.folders = _folders(request if split else given_request)
+            source.folders = _data_folders(chosen, given_request, request)
         return Dataset(source, chosen)
 
     try:
@@ -136,6 +137,21 @@ def open(
     finally:
         if isinstance(patterns[0], Url):
             patterns[0].site.forget()
+
+
+def _data_folders(format: str, given: Request, found: Request) -> tuple[DataFolder, ...]:
+    """`found` is where the format's files lie, which may be below the path that was `given`."""
+    # A new entry could stop the step down into the only folder.
+    is_direct = given.paths == found.paths
+    by_name = is_direct and format in ("cifar", "mnist")
+    # A loose image is only a weak sign of a folder of images, which a surer format beats.
+    in_shards = is_direct and format in ("tfrecord", "array_record", "webdataset", "parquet")
+    is_local = not fs.is_url(found.paths[0])
+    is_sure = in_shards and is_local and _module(format).recognises(found) > Match.MAYBE
+    return tuple(
+        DataFolder(path, by_name or (is_direct and format == "folder"), by_name or is_sure)
+        for path in _folders(found if given.split else given)
+    )
 
 
 def _folders(request: Request) -> tuple[str, ...]:

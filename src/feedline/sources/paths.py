@@ -18,6 +18,8 @@ _GLOB = re.compile(r"[*?[]")
 _NAMES_AT_ONCE = 256
 _WITH_BUCKETS = ("s3", "s3a", "gs", "gcs")
 _BRACES = re.compile(r"\{(?:(\d+)\.\.(\d+)|([^{}]*,[^{}]*))\}")
+#: The first file that `prepare` writes in a store's folder.
+STORE_LOCK = ".feedline-lock"
 
 
 def is_clutter(name: str) -> bool:

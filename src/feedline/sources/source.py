@@ -10,6 +10,7 @@ import numpy as np
 
 from feedline.arguments import plain
 from feedline.imaging import Raster
+from feedline.outputs import DataFolder
 from feedline.sources.fetched import Arena, Column, Fetched, Indices, Stamps
 from feedline.sources.multi_hot import MultiHot
 from feedline.sources.runs import Runs
@@ -35,7 +36,7 @@ class Source(ABC):
     #: What was done to the samples before they were stored, above all anything lossy.
     notes: tuple[str, ...] = ()
     #: The folders that `open` took as a whole, in which a new file could become a sample.
-    folders: tuple[str, ...] = ()
+    folders: tuple[DataFolder, ...] = ()
     #: Whether `skim` is worth asking.
     can_skim = False
     #: Labels may come as an array from one fetch and as a list from another, by their shapes.

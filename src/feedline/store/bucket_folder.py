@@ -142,7 +142,7 @@ class BucketFolder(StoreFolder):
         found = self.manifest()
         begun = found and (self.unfinished(found) or found)
         uploaded = [self.uploaded_size(name) for name in shard_names(job["shards"])]
-        if not begun or differences(begun["job"], job) or uploaded != sizes:
+        if not begun or differences(begun["job"], job, of_files=False) or uploaded != sizes:
             raise StorageError(
                 f"something else changed {self.path} while the store was written to it. Let one "
                 "machine prepare it, and run the same again."

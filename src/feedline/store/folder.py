@@ -21,6 +21,7 @@ from typing import Any
 from feedline.errors import ArgumentError
 from feedline.progress import progress
 from feedline.sources import fs
+from feedline.sources.paths import STORE_LOCK
 from feedline.sources.stored.manifest import (
     FORMAT,
     INDEX,
@@ -36,7 +37,6 @@ from feedline.sources.stored.manifest import (
 from feedline.sources.wording import some
 from feedline.store.shard_writer import ShardWriter, flush_to_disk
 
-_LOCK = ".feedline-lock"
 _MARK = f"{WORK}/mark"
 _LAST_WRITER_SECONDS = 30
 _FALSE_START_BYTES = 64 << 20
@@ -99,7 +99,7 @@ class StoreFolder(ABC):
         from filelock import FileLock, Timeout
 
         self.work.parent.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self.work.with_name(_LOCK))
+        lock = FileLock(self.work.with_name(STORE_LOCK))
         with progress(f"Waiting for another process to prepare {self.path}") as advance:
             while not lock.is_locked:
                 with contextlib.suppress(Timeout):

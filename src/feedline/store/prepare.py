@@ -13,7 +13,7 @@ from feedline.arguments import one_of, whole
 from feedline.cluster.settings import Ray, ray_settings
 from feedline.errors import ArgumentError, FeedlineError, StorageError
 from feedline.imaging import Conversion
-from feedline.outputs import require_outside
+from feedline.outputs import require_place_for_store
 from feedline.pipeline import Pipeline
 from feedline.plan.chain import arrange
 from feedline.plan.check import check
@@ -119,7 +119,7 @@ def prepare(
     update = Update(folder, job, maker, writers, threads, limit if skip else None, bool(overwrite))
     try:
         if not folder.manifest():
-            require_outside(folder.path, data.folders, "to= (--to)")
+            require_place_for_store(folder.path, data.folders, data.classes or ())
         manifest = update.run()
     except FeedlineError:
         raise
