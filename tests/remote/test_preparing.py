@@ -154,8 +154,7 @@ def test_a_store_is_whole_whichever_write_is_the_last(s3, proxy, prefix, tmp_pat
     for shards in 3, 2:
         fl.prepare(filled(2), to=(expected := tmp_path / f"expected-{shards}"), shards=shards)
         kinds, seen = every_write(shards)
-        print(kinds, seen)
-        assert seen == sorted(seen) and min(seen.count(1), seen.count(2)) > 4
+        assert seen == sorted(seen) and min(seen.count(1), seen.count(2)) > 5
         for number, kind in enumerate(zip(kinds, seen, strict=True)):
             if kind in tried:
                 continue

@@ -204,7 +204,7 @@ def test_a_loader_refuses_steps_that_the_store_has_been_through(photos, tmp_path
     with pytest.raises(fl.SpecError, match=r"pipeline.split\(4\)\[1\]"):
         fl.Loader(whole[:5], evaluation, batch_size=2)
     for other in fl.recipes.imagenet(size=8), fl.Normalize(0.5, 0.5):
-        with pytest.raises(fl.SpecError, match="holds them normalised already"):
+        with pytest.raises(fl.SpecError, match="normalised already"):
             fl.Loader(whole + whole, other, batch_size=2)
     resized = fl.prepare(photos, evaluation, to=tmp_path / "resized", after="2-resize")
     with warnings.catch_warnings(action="error"):

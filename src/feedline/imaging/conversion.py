@@ -55,7 +55,7 @@ class Conversion:
         """[H, W, C] as stored: the turn for EXIF is an op, so that masks and boxes follow it."""
         levels = self._in_colour(raster)
         if self._makes_grey(raster) and levels.shape[2] == 3:
-            return (levels * _GREY_WEIGHTS).sum(axis=2, keepdims=True).astype(np.float32)
+            levels = (levels * _GREY_WEIGHTS).sum(axis=2, keepdims=True).astype(np.float32)
         return levels
 
     def _makes_grey(self, image: Header) -> bool:

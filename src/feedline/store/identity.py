@@ -218,7 +218,7 @@ def _written_to(function: FunctionType) -> list[Any]:
         or (step.opname in _ATTRIBUTE_LOADS and step.argval in _MUTATORS)
     }
     lines = {line for line, _ in writes}
-    names = set()
+    names = set[str]()
     for step in steps:
         if "LOAD_FAST" in step.opname and isinstance(step.argval, tuple):
             # Two instructions in one, which has only the position of the first.

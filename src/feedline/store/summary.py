@@ -88,4 +88,4 @@ def _common_spec(specs: list[dict[str, Any]]) -> dict[str, Any]:
         raise SpecError(f"a store holds one type of image, but the steps give {shown}")
     sides = zip(*(spec["shape"] for spec in specs), strict=True)
     shape = [side[0] if len(set(side)) == 1 else None for side in sides]
-    return {**max(specs, key=len), "shape": shape}
+    return specs[0] | specs[-1] | {"shape": shape}
