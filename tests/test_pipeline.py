@@ -25,7 +25,7 @@ STEPS = [
     fl.Resize(33, "bicubic"),
     fl.Resize((30, 70), "nearest"),
     fl.Resize((9, 21)),
-    fl.Normalize((0.1, 0.2, 0.3), 0.5),
+    fl.Normalize((-0.1, 0.2, 0.3), 0.5),  # With constants for 0..1, a second one is refused.
     fl.ToDtype("float16"),
     fl.ToDtype("uint8", scale=True),
 ]

@@ -85,7 +85,7 @@ def test_pillow_images_of_16_bits_need_no_decode():
         assert np.array_equal(data[0]["image"], pixels)
         assert np.array_equal(images(data)[0], pixels >> 8)
         np.testing.assert_allclose(images(data, UNIT)[0], pixels / 65535, atol=2e-7)
-        returned = fl.Pipeline(fl.Map(lambda _, image=image: image), UNIT)(noise(2, 2))
+        returned = fl.Pipeline(fl.Map(lambda _, image=image: image), UNIT)(b"a file")
         np.testing.assert_allclose(returned, pixels / 65535, atol=2e-7)
 
 
