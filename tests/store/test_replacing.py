@@ -216,8 +216,8 @@ def test_a_store_may_be_replaced_by_one_made_from_its_copy(to, tmp_path):
     assert len(fl.prepare(fl.from_sequence(copy[:2]), to=to, overwrite=True)) == 2
 
 
-@pytest.mark.parametrize("inside", ["store", "ant/deep/store", "../link/store"])
-def test_no_store_is_added_to_its_dataset(tmp_path, inside):
+@pytest.mark.parametrize("inside", ["ant/store", "ant/deep/store", "../link/bee/store"])
+def test_no_store_is_added_to_a_class(tmp_path, inside):
     data = image_folder(root := tmp_path / "photos", 4)
     (tmp_path / "link").symlink_to(root)
     before = sorted(root.rglob("*"))
