@@ -35,7 +35,7 @@ IN_THE_CODE = [
     "def f(x, *, k={}): return x + k",
     "f = functools.partial(np.add, {})",
     "n, seen = 0, dict()\ndef f(x):\n global n\n n += 1\n seen[n] = 1\n return x + {}",
-    "calls = [0]\ndef note(to): to.append(1)\nf = lambda x: note(calls) or x + {}",
+    "calls = [0]\ndef note(): calls.append(1)\nf = lambda x: note() or x + {}",
     "class F:\n def __call__(s, x): return x + {}\nf = F()",
     "class F:\n def __call__(s, x): return x + {}\nf = F().__call__",
 ]
@@ -266,7 +266,7 @@ def test_decode_in_a_store_of_the_first_release_has_the_first_defaults(tmp_path,
     as_the_first_release_wrote_it(tmp_path / "store", [then])
     before = contents(tmp_path / "store")
     fl.prepare(data, [first], to="store")
-    with pytest.raises(fl.FeedlineError, match=r"other steps \(after Decode\(.*background=None"):
+    with pytest.raises(fl.FeedlineError, match=r"defaults of Decode.*background=None.*fl\.open"):
         fl.prepare(data, [fl.Decode(**given)], to="store")
     assert contents(tmp_path / "store") == before
     store = fl.prepare(data, [fl.Decode(**given)], to="store", overwrite=True)
@@ -298,7 +298,7 @@ def test_a_store_of_8_bits_is_not_served_to_a_pipeline_that_keeps_16(tmp_path):
     data, steps = photos_and(deep, tmp_path / "photos"), [fl.Decode(), fl.Resize(8)]
     fl.prepare(data, steps, to="store")
     in_floats = [*steps, fl.Rescale(0, 1)]
-    with pytest.raises(fl.FeedlineError, match="another number of bits"):
+    with pytest.raises(fl.FeedlineError, match=r"another number of bits.*ToDtype"):
         fl.prepare(data, in_floats, after="Resize", to="store")
     store = fl.prepare(data, in_floats, after="Resize", to="store", overwrite=True)
     np.testing.assert_allclose(store[77]["image"], 1000 / 257, rtol=1e-5)
@@ -319,3 +319,64 @@ def test_other_results_of_feedlines_own_steps_make_the_store_again(tmp_path, mon
         fl.prepare(data, TRAIN, to="store")
     with pytest.warns(fl.DataWarning, match="another result"):
         assert min(fl.prepare(data, TRAIN, to="store")[0]["image"].shape[:2]) == 32
+
+
+EDITS_OF_CODE = {
+    "list": "BAD = [VALUE]\ndef fn(s):\n  if s['index'] in BAD: s['image'][:4] = 0\n  return s",
+    "dict": "C = {'g': VALUE}\ndef fn(s): s['image'] = s['image'] * C['g']; return s",
+    "beside a cache": "C, SEEN = [VALUE], {}\ndef fn(s): SEEN[C[0]] = C[0]",
+    "static": "class U:\n  @staticmethod\n  def g(): return VALUE\ndef fn(s): U.g()",
+    "class": "class U:\n  @classmethod\n  def g(c): return VALUE\ndef fn(s): U.g()",
+    "self": "class U:\n  def g(self): return VALUE\n  def f(self, s): self.g()\nfn = U().f",
+    "property": "class U:\n  g = property(lambda _: VALUE)\n  __call__ = lambda u: u.g\nfn = U()",
+    "module": "import types\nutils = types.ModuleType('utils')\n"
+    "exec('def g(): return h()\\ndef h(): return VALUE', vars(utils))\ndef fn(s): utils.g()",
+}
+
+
+def function_of(source, value=2):
+    exec(compile(source.replace("VALUE", str(value)), "train.py", "exec"), scope := {})
+    return scope["fn"]
+
+
+@pytest.mark.parametrize("source", EDITS_OF_CODE.values(), ids=EDITS_OF_CODE)
+def test_constants_and_helpers_are_known_however_they_are_reached(source):
+    one, same, other = (steps_fingerprint([fl.Map(function_of(source, n))]) for n in (2, 2, 3))
+    assert one == same != other
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "SEEN = {}\ndef fn(s): SEEN[s] = s",
+        "SEEN = {'n': [0]}\ndef fn(s): SEEN['n'][0] += 1",
+        "SEEN = []\ndef note(s): SEEN.append(s)\ndef fn(s): note(s + len(SEEN))",
+        "def fn(s, seen={}): seen[s] = s",
+        "def make(seen): return lambda s: seen.add(s)\nfn = make(set())",
+    ],
+)
+def test_a_container_that_is_written_to_is_no_constant(source):
+    steps = [fl.Map(function := function_of(source))]
+    before = steps_fingerprint(steps)
+    function(1)
+    assert steps_fingerprint(steps) == before
+
+
+@pytest.mark.parametrize("options", [{}, {"after": 0, "jpeg_quality": 90}], ids=str)
+def test_an_old_store_of_plain_pixels_is_kept(tmp_path, options):
+    data, steps = fl.from_arrays([noise(9, 9), noise(9, 12)]), [fl.Decode(), fl.Resize(8)]
+    fl.prepare(data, steps, to="store", **options)
+    as_the_first_release_wrote_it(tmp_path / "store")
+    before = contents(tmp_path / "store")
+    fl.prepare(data, steps, to="store", **options)
+    assert contents(tmp_path / "store") == before
+
+
+def test_the_old_order_of_numbered_classes_is_named():
+    pixels, names = [noise(4, 4)] * 3, ["1", "2", "10"]
+    old, new = fl.from_arrays(pixels, names, classes=sorted(names)), fl.from_arrays(pixels, names)
+    fl.prepare(old, to="store")
+    with pytest.raises(fl.FeedlineError, match=r"classes=sorted\(data.classes\)"):
+        fl.prepare(new, to="store")
+    with pytest.raises(fl.FeedlineError, match=r"classes=sorted\(data.classes\)"):
+        fl.Loader(new, batch_size=1).load_state_dict(fl.Loader(old, batch_size=1).state_dict())

@@ -78,7 +78,7 @@ class Call:
         return images, spec, targets
 
     def _keeps_scale(self, scales: dict[int, str | None]) -> bool:
-        """Of 8-bit images the dtype would tell: uint8 is still 0..255, and floats may not be."""
+        """Whether the function's floats are still on 0..255, as those that it was given."""
         found = set(scales.values()) - {None}
         if "unclear" in found or len(found) > 1:
             raise SpecError(
@@ -93,7 +93,7 @@ class Call:
         for row, image in images.items():
             if reader and spec.range is None and isinstance(image, np.ndarray):
                 origin = f"those that {self.link.label} gives for {self.name(row)}"
-                require_unit_scale(image, reader, origin, "Map")
+                require_unit_scale(image, reader, origin, "as in Map(..., {}).")
             given = np.shape(self.images[row])[2:] or (1, 3)
             has_steps = rest.links and not isinstance(rest.links[0].step, Map)
             if has_steps and not isinstance(image, bytes) and _has_channels_first(image, given):
@@ -201,8 +201,12 @@ class Call:
 
 
 def _kept(value: Any, given: Any) -> Any:
-    if value is given or hasattr(value, "getbands"):
+    if value is given:
         return value
+    if hasattr(value, "getbands"):
+        copy = value.copy()
+        copy.format = value.format  # It tells whether a mask is lossy.
+        return copy
     if isinstance(value, Raster):
         return copy_of(value)
     if isinstance(given, np.ndarray) and getattr(value, "base", None) is given:

@@ -25,22 +25,23 @@ class Orientation:
     def __init__(self, images: Images, exif: bool | str) -> None:
         self._images, self._tags, self._by_size = images, images.orientation, exif == "auto"
         self._drawn_upright = np.full(len(self._tags), exif == "image")
-        if not self._by_size:
-            self._drawn_upright[images.always_upright] = True
+        self._drawn_upright[images.always_upright] = True
         self._boxes_upright = self._drawn_upright
 
     def of_mask(self, masks: Images, own_tags: Ints) -> Ints:
         """The turn for each mask or map. Boxes are taken as drawn on the same view."""
         by_own_tag = (own_tags > 1) & self._by_size & ~self._crossed(masks, own_tags)
         by_size = self._by_size & self._crossed(masks, self._tags)
-        upright = ~by_own_tag & (self._drawn_upright | by_size)
-        self._boxes_upright = self._boxes_upright | upright
+        on_stored = ~by_own_tag & self._has_stored_size(masks)
+        upright = ~by_own_tag & ~on_stored & (self._drawn_upright | by_size)
+        self._boxes_upright = (self._boxes_upright | upright) & ~on_stored
         return np.where(by_own_tag, own_tags, np.where(upright, 1, self._tags))
 
     def of_image(self, others: Images) -> Ints:
         """A further image follows its own tag, or else the main image if it has the same shape."""
         alike = others.height * self._images.width == others.width * self._images.height
-        follows = (others.orientation == 1) & alike & ~self._drawn_upright
+        on_stored = ~self._drawn_upright | self._has_stored_size(others)
+        follows = (others.orientation == 1) & alike & on_stored
         return np.where(follows, self._tags, others.orientation)
 
     def upright_boxes(self, corners: Floats, frames: Ints | None) -> Floats:
@@ -48,13 +49,17 @@ class Orientation:
         if self._by_size and frames is not None:
             # By the longer side, as an image may have been shrunk since its size was stated.
             height, width = frames.T
-            swapped = (height - width) * (images.height - images.width) < 0
-            upright = np.where(height > 0, swapped & np.isin(self._tags, TRANSPOSED), upright)
+            alike = (height - width) * (images.height - images.width)
+            upright = np.where((alike != 0) & np.isin(self._tags, TRANSPOSED), alike < 0, upright)
         sizes = Sizes(images.height, images.width, images.deep, corners)
         for turn in turns(np.where(upright, 1, self._tags)):
             sizes = turn.after(sizes)
         assert sizes.boxes is not None
         return sizes.boxes
+
+    def _has_stored_size(self, others: Images) -> NDArray[np.bool_]:
+        """Where their size shows that they were not made for the upright image."""
+        return self._by_size & self._crossed(others, np.ones_like(self._tags))
 
     def _crossed(self, masks: Images, tags: Ints) -> NDArray[np.bool_]:
         """Where these turns would leave a tall mask on a wide image, or the reverse."""

@@ -12,6 +12,8 @@ from feedline.arguments import probability, whole
 from feedline.errors import ArgumentError, OutOfRangeError, SampleError
 from feedline.fields.schema import Schema
 from feedline.imaging import Conversion, Raster
+from feedline.imaging.raster import upright
+from feedline.outputs import DataFolder
 from feedline.rng import Draws
 from feedline.sources.fetched import Arena, Column, Fetched, Indices, Stamps
 from feedline.sources.mapped import require_indexes
@@ -202,7 +204,7 @@ class Dataset:
             require_indexes()
 
     @property
-    def folders(self) -> tuple[str, ...]:
+    def folders(self) -> tuple[DataFolder, ...]:
         """For tools that write files: see `Source.folders`."""
         return self._source.folders
 
@@ -280,7 +282,8 @@ def require_samples(taker: str, data: object) -> None:
 def _own(value: Any) -> Any:
     if isinstance(value, Raster):
         plain = not (value.has_alpha or value.inverted)
-        return value.pixels.copy() if plain else Conversion(keeps_depth=True).apply(value)
+        pixels = value.pixels.copy() if plain else Conversion(keeps_depth=True).apply(value)
+        return upright(pixels, value.orientation) if value.always_upright else pixels
     return value.item() if isinstance(value, np.generic) else own_copy(value)
 
 

@@ -9,6 +9,7 @@ from typing import Any, cast
 from feedline.arguments import several
 from feedline.errors import ArgumentError, FeedlineError, FormatError, NotFoundError, StorageError
 from feedline.fields.schema import Kinds, Schema, is_usual, stated_kinds
+from feedline.outputs import DataFolder
 from feedline.sizes import byte_count
 from feedline.sources import fs
 from feedline.sources.classes import ClassesArgument, class_names
@@ -132,7 +133,7 @@ def open(
         source.kinds = {**source.kinds, **stated}
         Schema(source.fields, source.kinds).require_consistent(stated)
         if chosen != "store":  # Its manifest names all that belongs to it.
-            source.folders = _folders(request if split else given_request)
+            source.folders = _data_folders(chosen, given_request, request)
         return Dataset(source, chosen)
 
     try:
@@ -161,6 +162,21 @@ def _with_stated_fields(module: Format, request: Request) -> Source:
     source = with_extras(unusual)
     missing = [name for name in request.kinds if name not in source.fields]
     return with_extras([*unusual, *missing]) if missing else source
+
+
+def _data_folders(format: str, given: Request, found: Request) -> tuple[DataFolder, ...]:
+    """`found` is where the format's files lie, which may be below the path that was `given`."""
+    # A new entry could stop the step down into the only folder.
+    is_direct = given.paths == found.paths
+    by_name = is_direct and format in ("cifar", "mnist")
+    # A loose image is only a weak sign of a folder of images, which a surer format beats.
+    in_shards = is_direct and format in ("tfrecord", "array_record", "webdataset", "parquet")
+    is_local = not fs.is_url(found.paths[0])
+    is_sure = in_shards and is_local and _module(format).recognises(found) > Match.MAYBE
+    return tuple(
+        DataFolder(path, by_name or (is_direct and format == "folder"), by_name or is_sure)
+        for path in _folders(found if given.split else given)
+    )
 
 
 def _folders(request: Request) -> tuple[str, ...]:

@@ -13,6 +13,7 @@ import numpy as np
 from feedline.arguments import plain
 from feedline.fields.schema import Kinds, is_usual
 from feedline.imaging import Raster
+from feedline.outputs import DataFolder
 from feedline.sources.fetched import Arena, Column, Fetched, Indices, Stamps, kept
 from feedline.sources.multi_hot import MultiHot
 from feedline.sources.runs import Runs
@@ -41,7 +42,7 @@ class Source(ABC):
     #: What was done to the samples before they were stored, above all anything lossy.
     notes: tuple[str, ...] = ()
     #: The folders that `open` took as a whole, in which a new file could become a sample.
-    folders: tuple[str, ...] = ()
+    folders: tuple[DataFolder, ...] = ()
     #: A field may be an array from one fetch and a list from another, by the shapes that turn up.
     #: Each fetch must then be for one batch.
     uneven = False

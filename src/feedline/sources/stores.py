@@ -24,8 +24,8 @@ from feedline.sources.stored.manifest import (
     description,
     read_index,
     read_manifest,
-    spec_from_json,
     store_files,
+    stored_spec,
 )
 from feedline.sources.stored.shards import StoreShards
 from feedline.sources.texts import Texts
@@ -110,7 +110,7 @@ class Store(View):
             shards = StoreShards(folder, manifest, index, number, framing_for(request))
             schema = Schema(layout["fields"], kinds)
             fields = {name: _field(manifest, number, schema, name) for name in layout["fields"]}
-            spec = spec_from_json(manifest["spec"])
+            spec = stored_spec(manifest)
             parts.append(RecordSource(shards, _image(layout["image"]), fields, None, classes, spec))
             parts[-1].kinds = {name: kind for name, kind in kinds.items() if name in fields}
             records.append(shards.records)

@@ -35,7 +35,7 @@ class Map(Step):
             In the other forms it is called for each image of a sample, with equal generators.
         rng: Also pass a NumPy generator that depends only on seed, epoch, sample and step.
         pure: Promise that the same input always gives the same result.
-        value_range: What black and white are, where `fn` returns floats.
+        value_range: What black and white are, where `fn` returns anything but uint8.
         kinds: With "sample", the kinds of the fields that `fn` adds, such as {"depth": "map"}.
     """
 
@@ -94,11 +94,11 @@ class Map(Step):
     @property
     def is_for_8_bits(self) -> bool:
         """Pillow has no colour images of floats, and these libraries take floats to be 0..1."""
-        return self.input == "pil" or self.is_transform
+        return self.input in ("pil", "torch") or self.is_transform
 
     def output(self, spec: Spec) -> Spec:
         """Only the function knows what it gives, so this just checks the input."""
-        if spec.is_encoded and (self.is_for_8_bits or self.input == "torch"):
+        if spec.is_encoded and self.is_for_8_bits:
             raise Refusal("pixels", "Put Decode() before it.")
         if self.input == "pil" and spec.dtype != "uint8" and spec.shape[2] not in (1, None):
             raise Refusal("uint8", "Pillow has no colour images of floats. Move it earlier.")
@@ -152,7 +152,15 @@ class Map(Step):
 
     def _image(self, value: Any, given: Any) -> Image:
         is_tensor = is_from(value, "torch")
-        image = as_image(value, "CHW" if is_tensor else "HWC", self.value_range)
+        file = given if isinstance(given, bytes) else None
+        image = as_image(value, "CHW" if is_tensor else "HWC", self.value_range, file)
+        is_16_bit = isinstance(image, Raster) and image.pixels.dtype.name in ("uint16", "int16")
+        if is_16_bit and not (self.value_range or file is not None):
+            # It may have widened 0..255 against overflow, or have made a 16-bit picture.
+            raise ArgumentError(
+                "it returns 16-bit numbers, whose scale is not clear. Return uint8, or say what "
+                "black and white are, as in Map(..., value_range=(0, 255))."
+            )
         has_alpha = np.shape(given)[2:] in ((2,), (4,))
         if isinstance(image, Raster) and image.has_alpha and has_alpha:
             return image.pixels  # It went in with that channel, so it keeps it.
@@ -168,8 +176,8 @@ class Map(Step):
             )
         if specs[0].is_encoded:
             return ENCODED
-        depths = {spec.shape[2] for spec in specs}
-        shape = [None, None, depths.pop() if len(depths) == 1 else None]
+        channels = {spec.shape[2] for spec in specs}
+        shape = [None, None, channels.pop() if len(channels) == 1 else None]
         if any(spec.is_deep for spec in specs):
             return DeepSpec(shape)
         # A function of floats may have changed their scale, so only its author can state a range.

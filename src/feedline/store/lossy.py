@@ -2,7 +2,7 @@
 
 import io
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,12 +11,12 @@ from feedline.errors import ArgumentError, ImageError
 from feedline.fields.field import DenseField
 from feedline.fields.schema import Schema
 from feedline.imaging import Conversion, Picture
-from feedline.imaging.raster import ORIENTATION_TAG, TRANSPOSED
+from feedline.imaging.raster import ORIENTATION_TAG, TRANSPOSED, upright
 from feedline.ops.geometry import Resample
 from feedline.run.costs import Costs
 from feedline.run.images import Images, Program
 from feedline.run.orientation import turns
-from feedline.sources.fetched import one_image
+from feedline.sources.fetched import BOX_FRAME, one_image
 from feedline.steps.foreign import Sample
 
 _LONGEST_JPEG_SIDE = 65_500
@@ -31,20 +31,26 @@ class Lossy:
         """Raises ImageError for a bad sample. `conversion` is for an image that is still a file."""
         from PIL import Image
 
-        pixels, exif = sample["image"], Image.Exif()
+        pixels, exif, orientation = sample["image"], Image.Exif(), 1
         if isinstance(pixels, bytes):
             picture = Picture(pixels, conversion.max_pixels)
-            if (orientation := picture.orientation()) != 1:
-                exif[ORIENTATION_TAG] = orientation  # So that Decode still turns it.
+            orientation = picture.orientation()
             conversion = replace(conversion, channels=3)
             conversion.channels_of(picture)
             pixels = conversion.apply(picture.raster())
+            if orientation != 1 and _has_upright_targets(picture, sample, schema):
+                pixels, orientation = upright(pixels, orientation), 1
+            if orientation != 1:
+                exif[ORIENTATION_TAG] = orientation  # So that Decode still turns it.
         height, width, channels = pixels.shape
         require_jpeg_pixels(pixels.dtype.name, channels)
         image, changed = Image.fromarray(pixels[..., 0] if channels == 1 else pixels), {}
         if self.longest_side and (longest := max(height, width)) > self.longest_side:
             size = [max(round(side * self.longest_side / longest), 1) for side in image.size]
-            changed = {f.name: _resized(f, sample[f.name], image.size, size) for f in schema.dense}
+            changed = {
+                field.name: _resized(field, sample[field.name], image.size, size, orientation)
+                for field in schema.dense
+            }
             image = image.resize(size, Image.Resampling.BILINEAR)
         if max(image.size) > _LONGEST_JPEG_SIDE:
             raise ImageError(f"its {height}x{width} pixels do not fit a JPEG. Give longest_side")
@@ -53,19 +59,34 @@ class Lossy:
         return sample | changed | {"image": file.getvalue()}
 
 
+def _has_upright_targets(picture: Picture, sample: Sample, schema: Schema) -> bool:
+    """A TIFF's have, unless their size says otherwise. With a tagged JPEG they would be turned."""
+    if not (picture.tiff and picture.tiff.always_upright):
+        return False
+    height, width = sample.get(BOX_FRAME, (0, 0))
+    for field in schema.dense[:1] if height == width else ():
+        height, width = cast(Any, field.read(sample[field.name])[0]).shape[:2]
+    is_alike = (height - width) * (picture.height - picture.width) > 0
+    return not (is_alike and picture.orientation() in TRANSPOSED)
+
+
 def _resized(
-    field: DenseField, stored: Any, before: tuple[int, int], after: list[int]
+    field: DenseField, stored: Any, before: tuple[int, int], after: list[int], orientation: int
 ) -> NDArray[Any]:
     """Sizes are (width, height). A mask that was drawn on the upright image stays that way."""
     values: Any
     values, tag = field.read(stored)
-    size = values.shape[:2] if tag in TRANSPOSED else values.shape[1::-1]
+    size, turning = values.shape[1::-1], []
+    # The result has no tag, so a tagged mask is laid as its image is stored.
+    laid = size[::-1] if (tag in TRANSPOSED) != (orientation in TRANSPOSED) else size
+    if tag != 1 and laid == before:
+        size, turning = laid, [*turns(np.array([tag])), *reversed(turns(np.array([orientation])))]
     if size not in (before, before[::-1]):
         raise ImageError(
             f"its {field.name} is {size[1]}x{size[0]}, but its image is {before[1]}x{before[0]}"
         )
     width, height = after if size == before else after[::-1]
-    ops = field.ops([*turns(np.array([tag])), Resample(height, width, "nearest", True)])
+    ops = field.ops([*turning, Resample(height, width, "nearest", True)])
     output = np.empty((height, width, 1), field.dtype)
     program = Program(ops, (0,) * len(ops), [], [output], np.zeros(1, np.int64))
     Images([one_image(0, values)], 1, Conversion(), {}, Costs()).run(program)

@@ -13,7 +13,7 @@ from feedline.arguments import one_of, whole
 from feedline.cluster.settings import Ray, ray_settings
 from feedline.errors import ArgumentError, FeedlineError, StorageError
 from feedline.imaging import Conversion
-from feedline.outputs import require_outside
+from feedline.outputs import require_place_for_store
 from feedline.pipeline import Pipeline
 from feedline.plan.chain import arrange
 from feedline.plan.check import check
@@ -22,6 +22,7 @@ from feedline.plan.geometry import require_kinds
 from feedline.plan.planner import conversion_of
 from feedline.run.bad_samples import error_limit
 from feedline.run.cores import thread_count
+from feedline.run.depth import require_known_scale
 from feedline.sources.dataset import Dataset, require_samples
 from feedline.sources.opening import open as open_dataset
 from feedline.sources.source import digest
@@ -69,7 +70,7 @@ def prepare(
 
     Args:
         data: A dataset, or a path or URL that `open` takes with no other argument.
-        to: A new or empty folder, or that of this store. It may be a URL.
+        to: A new or empty folder, or one that already holds this store. It may be a URL.
         after: A step, its name or its number from 1. 0 packs the images untouched. By default,
             the last step before any that is random.
         compression: "gzip", "zlib" or "zstd", of each record's image and mask.
@@ -89,6 +90,7 @@ def prepare(
     require_samples("prepare", data)
     pipeline = pipeline if isinstance(pipeline, Pipeline) else Pipeline(pipeline or ())
     check(arrange(pipeline.steps), data.spec)
+    require_known_scale(arrange(pipeline.steps), data)
     offline = pipeline.split(after)[0].steps
     lossy = _lossy(longest_side, jpeg_quality)
     (spec,) = check(arrange(offline), data.spec)
@@ -128,7 +130,7 @@ def prepare(
     update = Update(folder, job, maker, writers, threads, limit if skip else None, bool(overwrite))
     try:
         if not folder.manifest():
-            require_outside(folder.path, data.folders, "to= (--to)")
+            require_place_for_store(folder.path, data.folders, data.classes or ())
         manifest = update.run()
     except FeedlineError:
         raise
@@ -184,6 +186,6 @@ def _keeps_depth(depth: Depth, data: Dataset, stored: Spec | None) -> bool:
 
 
 def _lossy_conversion(conversion: Conversion) -> dict[str, Any]:
-    """What a JPEG keeps of a `Decode` that is not among the stored steps."""
+    """The arguments of `Decode` that shape a lossy store's JPEGs, though it is no stored step."""
     background = conversion.background
     return {"background": background and list(background), "white": conversion.white}
