@@ -230,7 +230,7 @@ def test_a_full_disk_only_stops_the_filling(root, monkeypatch):
     def no_space(*_):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(os, "pwrite", no_space)
+    monkeypatch.setattr(Blobs, "_append", no_space)
     assert run(fl.open(root), cache="after-2")[0] == run(fl.open(root))[0]
 
 
@@ -391,3 +391,18 @@ def test_auto_takes_batches_that_differ_in_shape():
         "shuffle": False,
     }
     assert run(data, cache="auto", **options)[0] == run(data, **options)[0]
+
+
+def test_a_write_does_not_hide_that_the_cache_was_cut(tmp_path, monkeypatch):
+    blobs = Blobs.at(tmp_path / "cache", 2, 1 << 20, {})
+    blobs.add(0, 1, bytes([7]) * 5000)
+    append = blobs._append
+
+    def cut_first(data, offset):
+        os.truncate(tmp_path / "cache", offset - 100)
+        return append(data, offset)
+
+    monkeypatch.setattr(blobs, "_append", cut_first)
+    blobs.add(1, 1, bytes(5000))
+    with pytest.raises(fl.FeedlineError, match="shrank"):
+        blobs.require_intact()

@@ -52,6 +52,7 @@ class Blobs:
     def __init__(self, file: IO[bytes], samples: int, budget: int, path: Path | None) -> None:
         self.path, self.full = path, False
         self._file, self._budget = file, budget
+        self._was_cut = False
         self._lock, self._process = threading.Lock(), os.getpid()
         self._mapped = MappedFile(file)
         self._memory = self._mapped.map()
@@ -120,7 +121,12 @@ class Blobs:
 
     def require_intact(self) -> None:
         """To be called after blobs were read, and before the result is used."""
-        if self.path and self._mapped.is_lost():
+        if self.path:
+            with self._lock:  # A write that is under way may be hiding that the file was cut.
+                self._require_whole()
+
+    def _require_whole(self) -> None:
+        if self.path and (self._was_cut or self._mapped.is_lost()):
             raise StorageError(
                 f"the cache {self.path} shrank or became unreadable while it was in use. "
                 "A new loader fills it again."
@@ -144,14 +150,11 @@ class Blobs:
         entry = np.array([[0, (shape << _SHAPE_SHIFTS).sum(), len(data) << 32 | crc, 0]], np.uint64)
         try:
             with self._alone() as handle:
-                self.require_intact()  # Writing would hide the loss.
                 if self._holds(index, stamp):  # Another thread or rank made it meanwhile.
                     return
                 offset = entry[0, 0] = self.size()
-                # pwrite, since a full disk under a mapped write would kill the process.
-                if offset + len(data) > self._budget or os.pwrite(handle, data.data, offset) < len(
-                    data
-                ):
+                self._require_whole()  # Writing would hide the loss.
+                if offset + len(data) > self._budget or not self._append(data, offset):
                     self.full = True
                     return
                 self._mapped.has_reached(offset + len(data))
@@ -160,6 +163,22 @@ class Blobs:
                 self._checked[index] = entry[0, 3]
         except OSError:
             self.full = True
+
+    def _append(self, data: NDArray[np.uint8], offset: int) -> bool:
+        """Whether all of it was written at `offset`, where the file ended a moment ago.
+
+        A write at that offset would fill a file that was cut meanwhile with zeros, unnoticed. And a
+        write through a map would kill the process on a full disk.
+        """
+        handle = self._file.fileno()
+        flags = fcntl.fcntl(handle, fcntl.F_GETFL)
+        fcntl.fcntl(handle, fcntl.F_SETFL, flags | os.O_APPEND)
+        try:
+            written = os.write(handle, data.data)
+        finally:
+            fcntl.fcntl(handle, fcntl.F_SETFL, flags)
+        self._was_cut |= self.size() != offset + written
+        return written == len(data) and not self._was_cut
 
     def _holds(self, index: int, stamp: int) -> bool:
         if not self._table[index, 3]:
