@@ -44,7 +44,7 @@ def test_bench_runs_a_pipeline_from_a_file(folder):
     [
         (["nowhere"], "nowhere"),
         ([".", "--pipeline", "imagenet"], "imagenet-train"),
-        ([".", "--batch-size", 0], "batch_size"),
+        ([".", "--batch-size", 0], "--batch-size"),
     ],
 )
 def test_a_mistake_gets_one_message(folder, arguments, cause):

@@ -15,9 +15,10 @@ from feedline.sources.runs import Runs
 _MOST_FIRST_SAMPLES, _MOST_SAMPLES, _MOST_BATCHES = 128, 8192, 256
 # Python works on each of these samples anyway, so longer chunks would only take memory.
 _MOST_PYTHON_SAMPLES = 256
+# Planning takes Python about 2 ms for each chunk, which is 1 µs for each of this many photos.
 _MOST_BYTES, _MOST_FIELD_BYTES = 224 << 20, 2 << 20
-# Filling a cache counts as reading, and such work must be spread over the threads.
-_LONGEST_READ_SECONDS = 0.15
+# Unpacking counts as reading, and such work must be spread over the threads.
+_LONGEST_READ_SECONDS = 0.5
 _SMOOTHING = 0.7
 
 
@@ -72,7 +73,7 @@ class ChunkSize:
         self._last_read = now
         # By Little's law, this ratio is how many reads were under way on average. A chunk within
         # one job is over as soon as it has begun, so the one after it must be ready too.
-        wanted = math.ceil(1.5 * self._reading / self._elapsed) + (self.samples < 2 * job_samples)
+        wanted = math.ceil(1.25 * self._reading / self._elapsed) + (self.samples < 2 * job_samples)
         self.ahead = min(max(wanted, 1), self._threads + 1)
 
 

@@ -23,16 +23,12 @@ from feedline.run.feeds import Part, slice_limit
 from feedline.run.images import Images, Program, native_rows
 from feedline.run.maker import Job, Made, Maker
 from feedline.run.worker import Slice
-from feedline.sources.fetched import Arena, Fetched, inputs_of, kept
+from feedline.sources.fetched import Arena, Fetched, Lease, inputs_of, kept
 from feedline.sources.runs import Runs
 from feedline.sources.source import split
 
 # Boxes are padded to the most that a sample of the chunk has, and steps compute with every place.
 _MOST_BOX_PLACES = 1 << 18
-
-
-class Lease:
-    """Whatever points into a chunk's arena holds one. The arena is free once none is left."""
 
 
 class Span(NamedTuple):

@@ -2,7 +2,7 @@
 
 import itertools
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +20,7 @@ from feedline.run.order import Cursor, Ticket
 from feedline.run.whole_batch import run_batch_steps
 from feedline.run.worker import Slice
 from feedline.sources.dataset import Dataset
-from feedline.sources.fetched import thread_arena
+from feedline.sources.fetched import ArenaPool, shared_arenas, thread_arena
 from feedline.steps.batch import WholeBatch
 
 _SUBSTITUTE_ATTEMPTS = 200
@@ -59,6 +59,8 @@ class Maker:
     mixing: bool = True
     #: Instead of reading straight from the data.
     feed: Feed | None = None
+    #: Keeps the memory that chunks are read into from one pass to the next.
+    arenas: ArenaPool = field(default_factory=shared_arenas)
 
     def __post_init__(self) -> None:
         self.actual_feed = self.feed or Feed(self.data, self.plans)

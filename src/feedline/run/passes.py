@@ -13,6 +13,7 @@ from feedline.errors import ArgumentError, ClosedError
 from feedline.run.bad_samples import BadSamples
 from feedline.run.callers import call_stack
 from feedline.run.costs import Costs
+from feedline.run.forks import gate
 from feedline.run.handover.base import Batches
 from feedline.run.maker import Made, Maker
 from feedline.run.order import Cursor
@@ -38,12 +39,14 @@ class Pass:
         self, rank_check: AbstractContextManager[Callable[[], None]]
     ) -> Generator[Any, None, None]:
         place, progress, costs = self.place, self.progress, self.costs
-        cursor, mixing = progress.span.start, None
+        cursor, mixing, process = progress.span.start, None, None
         with contextlib.ExitStack() as ending, rank_check as compare_ranks:
             ending.callback(place.end, progress)
             making = ending.enter_context(contextlib.ExitStack())
             for step in itertools.count():
-                _refuse_dataloader_worker()
+                if process != gate.process:
+                    process = gate.process
+                    _refuse_dataloader_worker()
                 if step.bit_count() <= 1:  # Seldom, as both take some microseconds.
                     progress.asked_at = call_stack()
                     self.require_same_shard()
@@ -60,7 +63,8 @@ class Pass:
                 waited = time.perf_counter() - asked
                 if made:
                     compare_ranks()
-                    self.bad.report(made.errors)
+                    if made.errors:
+                        self.bad.report(made.errors)
                 if not step:
                     place.begin(progress)
                 if not made:

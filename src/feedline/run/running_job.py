@@ -117,7 +117,8 @@ class RunningJob:
     def _finished(self, declined: list[int]) -> list[Made]:
         """`declined` are slots whose JPEGs turned out not to be for the core after all."""
         maker, job = self._maker, self._job
-        maker.actual_feed.require_intact()
+        if maker.actual_feed.is_cache:
+            maker.actual_feed.require_intact()
         if self._planned and not declined:
             return self._with_images(self._planned)
         if self._planned:

@@ -8,18 +8,16 @@ import functools
 import itertools
 import math
 import threading
-import weakref
 from collections import deque
 from collections.abc import Iterator
 
 from feedline.run.chunk_size import ChunkSize
-from feedline.run.chunks import Chunk, Lease, Span, Work
+from feedline.run.chunks import Chunk, Span, Work
 from feedline.run.forks import gate
 from feedline.run.maker import Maker
 from feedline.run.order import Ticket
 from feedline.run.running_job import RunningJob
 from feedline.run.thread_pool import ThreadPool
-from feedline.sources.fetched import Arena
 
 _LONGEST_SLICE = 128
 
@@ -42,7 +40,6 @@ class Scheduler:
         self._being_read: dict[tuple[int, int], set[int]] = {}
         #: By number, each job that is not wholly read, and how many of its samples are not.
         self._incomplete: dict[int, tuple[RunningJob, int]] = {}
-        self._arenas: dict[Arena, weakref.ref[Lease]] = {}
 
     def read_ahead(self, jobs: Iterator[list[Ticket]]) -> Iterator[list[Ticket]]:
         data = self._maker.data
@@ -65,7 +62,6 @@ class Scheduler:
         if not self._coming:
             self._take(iter([tickets]), 0)
         job = self._coming.popleft()
-        assert job.tickets is tickets
         job.open()
         with self._lock:
             early, job.early = job.early, None
@@ -88,12 +84,25 @@ class Scheduler:
         self._start_chunks()
         return slots
 
-    def _start_chunks(self, begun: tuple[int, int] | None = None) -> None:
+    def _start_chunks(self) -> None:
         with self._lock:
-            if begun:
-                self._open.remove(begun)
-            while self._unread and self._may_start(self._unread[0]):
-                self._start(self._next_spans())
+            while spans := self._next_chunk():
+                self.pool.run(functools.partial(self._read, spans))
+
+    def _read_after(self, begun: tuple[int, int]) -> None:
+        """On this thread, since behind all the queued rows the next chunk would come too late."""
+        with self._lock:
+            self._open.remove(begun)
+            spans = self._next_chunk()
+        if spans:
+            self._read(spans)
+
+    def _next_chunk(self) -> list[Span]:
+        """Nothing if enough is being read, or is waiting to run."""
+        if not (self._unread and self._may_start(self._unread[0])):
+            return []
+        self._note_reading(spans := self._next_spans())
+        return spans
 
     def _may_start(self, span: Span) -> bool:
         # Only earlier chunks count, or one that waits for a later job could block this one.
@@ -105,10 +114,9 @@ class Scheduler:
         epochs = self._being_read.values() if self._has_cache else ()
         return any(own != {span.epoch} for own in epochs)
 
-    def _start(self, spans: list[Span]) -> None:
+    def _note_reading(self, spans: list[Span]) -> None:
         self._open.add(spans[0].key)
         self._being_read[spans[0].key] = {span.epoch for span in spans}
-        self.pool.run(functools.partial(self._read, spans))
 
     def _next_spans(self) -> list[Span]:
         """Whole jobs where they fit in a chunk, and otherwise an even part of one."""
@@ -153,15 +161,12 @@ class Scheduler:
         """Finds the job that an error belongs to, so that the batches before it still arrive."""
         with self._lock:
             for span in spans:
-                self._start([span])
+                self._note_reading([span])
+                self.pool.run(functools.partial(self._read, [span]))
 
     def _chunk(self, spans: list[Span]) -> tuple[list[Work], list[Span]]:
-        lease = Lease()
-        with self._lock:
-            free = (arena for arena, held in self._arenas.items() if held() is None)
-            arena = max(free, key=lambda one: one.budget, default=None) or Arena()
-            self._arenas[arena] = weakref.ref(lease)
-        arena.reset(self._size.arena_bytes(sum(span.length for span in spans)))
+        samples = sum(span.length for span in spans)
+        arena, lease = self._maker.arenas.lend(self._size.arena_bytes(samples))
         length = min(math.ceil(len(spans[0].job.draws) / self._slices), _LONGEST_SLICE)
         chunk = Chunk(self._maker, spans, arena, lease, length)
         arena.trim()
@@ -173,4 +178,4 @@ class Scheduler:
         job.run(work)
         if work.position == 0:
             # Behind this span's rows, so that the arena of the chunk before is free by then.
-            self.pool.run(functools.partial(self._start_chunks, work.span.key))
+            self.pool.run(functools.partial(self._read_after, work.span.key))
