@@ -21,7 +21,7 @@ from pathlib import Path
 from PIL import Image
 
 import feedline as fl
-from feedline.plan.choose import ONLINE
+from feedline.cache.choose import ONLINE
 
 PHOTOS = Path(__file__).resolve().parents[2] / "shared" / "data" / "imagenet500"
 AUTO_TOLERANCE, ESTIMATE_TOLERANCE = 0.10, 0.20

@@ -10,9 +10,9 @@ namespace feedline {
 namespace {
 
 // One sample's way through a program: which part of each op's output is wanted.
-class Route {
+class Runner {
  public:
-  explicit Route(const Program& program) : program_(program) {}
+  explicit Runner(const Program& program) : program_(program) {}
 
   // Starts on a sample, and returns the part of its input that is read.
   Rect trace(int sample, Shape in) {
@@ -100,20 +100,20 @@ std::vector<uint8_t> index_jpeg(std::span<const uint8_t> file, size_t limit) {
 std::vector<int> execute(const Program& program, std::span<const Input> inputs) {
   thread_local Scratch scratch;
 
-  Route route(program);
+  Runner runner(program);
   std::vector<int> declined, samples;
   std::vector<jpeg::Job> jobs;
   std::vector<Shape> shapes;
   for (const Input& input : inputs) {
     if (const auto* pixels = std::get_if<Array>(&input.image)) {
       if (&input != &inputs.back()) prefetch_start(std::get_if<Array>(&(&input + 1)->image));
-      route.run(read(*pixels, route.trace(input.sample, shape_of(*pixels)), scratch), scratch);
+      runner.run(read(*pixels, runner.trace(input.sample, shape_of(*pixels)), scratch), scratch);
       continue;
     }
     const auto file = std::get<std::span<const uint8_t>>(input.image);
     if (const auto info = jpeg::probe(file)) {
       shapes.push_back({info->height, info->width, info->channels, Type::u8});
-      jobs.push_back({file, route.trace(input.sample, shapes.back()), input.seek_index});
+      jobs.push_back({file, runner.trace(input.sample, shapes.back()), input.seek_index});
       samples.push_back(input.sample);
     } else {
       declined.push_back(input.sample);
@@ -123,9 +123,9 @@ std::vector<int> execute(const Program& program, std::span<const Input> inputs) 
   if (!jobs.empty()) {
     own_decoder().decode(jobs, [&](size_t job, const jpeg::Planes* planes) {
       if (!planes) return declined.push_back(samples[job]);
-      const Rect window = route.trace(samples[job], shapes[job]);
-      route.run({shapes[job], window, planes->data, planes->row_stride, planes->plane_stride, {}},
-                scratch);
+      const Rect window = runner.trace(samples[job], shapes[job]);
+      runner.run({shapes[job], window, planes->data, planes->row_stride, planes->plane_stride, {}},
+                 scratch);
     });
   }
   simd::finish_streaming();

@@ -7,7 +7,7 @@ from scipy import stats
 
 import feedline as fl
 from feedline.ops.op import Sizes
-from feedline.rng import Draws
+from feedline.util.rng import Draws
 
 # On images this small, torch spends its time waking threads.
 torch.set_num_threads(1)

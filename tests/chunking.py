@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import feedline as fl
-from feedline.run.chunks import Chunk
-from feedline.sources.dataset import Dataset
+from feedline.data.dataset import Dataset
+from feedline.engine.chunks import Chunk
 
 TRAIN = fl.recipes.imagenet(size=16)
 

@@ -12,7 +12,7 @@ import pytest
 import ray
 from ray.cluster_utils import Cluster
 
-from feedline.cluster.connection import kept_to_this_machine
+from feedline.executors.ray.private import kept_to_this_machine
 
 # Runs first in each of the cluster's Python processes, so a test can spoil the next workers.
 _SITE = """

@@ -7,7 +7,7 @@ import pytest
 from storing import TRAIN, assert_same, batches, image_folder
 
 import feedline as fl
-from feedline.run import cores
+from feedline.order import cores
 
 LINUX_ONLY = {
     os: ["fdatasync", "memfd_create", "posix_fadvise", "posix_fallocate", "sched_getaffinity"],

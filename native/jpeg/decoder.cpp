@@ -2,11 +2,11 @@
 
 #include <utility>
 
-#include "jpeg/canvas.h"
 #include "jpeg/locator.h"
 #include "jpeg/orientation.h"
 #include "jpeg/reader.h"
 #include "jpeg/seek_index.h"
+#include "jpeg/window_buffer.h"
 
 namespace feedline::jpeg {
 
@@ -45,36 +45,36 @@ struct Decoder::State {
   std::optional<Planes> draw(const Header& header, Rect window, std::span<const Run> runs) {
     if (runs.empty()) return {};
     // Only now is it known that the file holds as many pixels as it claims.
-    Canvas canvas(header, window, pixels);
+    WindowBuffer buffer(header, window, pixels);
     for (int i = 0; i < header.sampling.components; ++i) {
       steps[i] = spread_steps(header.components[i].quantisation);
     }
-    if (!paint(runs, canvas)) return {};
-    canvas.convert(runs.back().row + 1);
-    return canvas.planes();
+    if (!decode_runs(runs, buffer)) return {};
+    buffer.convert(runs.back().row + 1);
+    return buffer.planes();
   }
 
   // How many MCUs of a run the reader takes in one go.
-  int portion(const Run& run) const {
+  int blocks_at_once(const Run& run) const {
     return std::min<int>(run.lead ? run.lead : run.count, reader.longest_run());
   }
 
   // Goes on after a failure, because transforming is what clears the reader.
-  bool paint(std::span<const Run> runs, Canvas& canvas) {
+  bool decode_runs(std::span<const Run> runs, WindowBuffer& buffer) {
     Run active[Reader::kLanes];  // What is left of each lane's run.
     auto next = runs.begin();
     const auto start = [&](int lane, const Run& run) {
       active[lane] = run;
-      reader.start(lane, run.position, portion(run));
+      reader.start(lane, run.position, blocks_at_once(run));
     };
     int lanes = 0, complete_rows = 0;
     while (lanes < Reader::kLanes && next != runs.end()) start(lanes++, *next++);
     bool sound = true;
     while (lanes > 0) {
       const int rows = std::ranges::min(std::span(active, lanes), {}, &Run::row).row;
-      if (rows > complete_rows) canvas.convert(complete_rows = rows);
+      if (rows > complete_rows) buffer.convert(complete_rows = rows);
       const int lane = reader.read(stream.data(), lanes);
-      sound &= finish_portion(lane, active[lane], canvas);
+      sound &= finish_blocks(lane, active[lane], buffer);
       if (active[lane].count > 0) {
         start(lane, active[lane]);
       } else if (next != runs.end()) {
@@ -88,28 +88,29 @@ struct Decoder::State {
   }
 
   // Takes what a lane has read off the front of its run.
-  bool finish_portion(int lane, Run& run, const Canvas& canvas) {
-    const int count = portion(run);
+  bool finish_blocks(int lane, Run& run, const WindowBuffer& buffer) {
+    const int count = blocks_at_once(run);
     run.dc = reader.add_dc(lane, count, run.dc);
     bool sound = reader.position(lane) <= stream.size();
-    run.position = sound ? reader.position(lane) : 0;  // The padding allows for one portion only.
+    run.position =
+        sound ? reader.position(lane) : 0;  // The padding allows for this many blocks only.
     if (run.lead > 0) {
       reader.discard(lane, count);
       run.lead -= count;
     } else {
-      sound &= paint_portion(lane, run, count, canvas);
+      sound &= decode_blocks(lane, run, count, buffer);
       run.column += count, run.count -= count;
     }
     return sound;
   }
 
-  bool paint_portion(int lane, const Run& run, int count, const Canvas& canvas) {
+  bool decode_blocks(int lane, const Run& run, int count, const WindowBuffer& buffer) {
     const Sampling& sampling = codes.sampling();
     bool sound = true;
     int row = 0;
     for (int i = 0; i < sampling.components; ++i) {
       const int down = i ? 1 : sampling.down, across = i ? 1 : sampling.across;
-      const Canvas::Plane& plane = canvas.component(i);
+      const WindowBuffer::Plane& plane = buffer.component(i);
       for (int y = run.row * down; y < (run.row + 1) * down; ++y) {
         sound &= transform(reader.row(lane, row++, count), count * across, steps[i],
                            plane.row(8 * y) + 8 * run.column * across, plane.stride);

@@ -7,7 +7,7 @@
 
 namespace feedline::records {
 
-// How the bytes of one record are laid out. The numbers are those of sources/records/values.py.
+// How the bytes of one record are laid out. The numbers are those of formats/records/values.py.
 enum Framing { kExample, kTfRecord, kUncheckedTfRecord, kTar };
 
 // Fills the last row of each request's column. Throws Damage.

@@ -4,50 +4,50 @@ import importlib
 from typing import TYPE_CHECKING
 
 from feedline import recipes
-from feedline.cluster.settings import Ray
+from feedline.data.arrays import from_arrays
+from feedline.data.dataset import Dataset
+from feedline.data.sequences import from_sequence
+from feedline.engine.batches.padding import pad_to_batch
 from feedline.errors import DataWarning, FeedlineError, SampleError, SpecError
+from feedline.executors.ray.settings import Ray
+from feedline.formats.discovery.opening import open
+from feedline.formats.fixed_records import RecordLayout
 from feedline.loader import Loader
-from feedline.padding import pad_to_batch
+from feedline.order.sampling import BlockShuffle
 from feedline.pipeline import Pipeline
-from feedline.run.sampling import BlockShuffle
-from feedline.sources.arrays import from_arrays
-from feedline.sources.dataset import Dataset
-from feedline.sources.fixed_records import RecordLayout
-from feedline.sources.opening import open
-from feedline.sources.sequences import from_sequence
 from feedline.spec import Spec
-from feedline.steps.affine import RandomAffine, RandomRotation
-from feedline.steps.blur import GaussianBlur
+from feedline.steps.batch.map_batch import MapBatch
+from feedline.steps.batch.mix import CutMix, MixUp
+from feedline.steps.batch.one_hot import OneHot
 from feedline.steps.choice import RandomApply, RandomChoice
-from feedline.steps.colour import ColorJitter, Grayscale, RandomGrayscale, RandomSolarize
-from feedline.steps.colour_distortion import ColorDistortion
-from feedline.steps.crop import CenterCrop, CenterFraction, RandomCrop
+from feedline.steps.colour.adjust import ColorJitter, Grayscale, RandomGrayscale, RandomSolarize
+from feedline.steps.colour.blur import GaussianBlur
+from feedline.steps.colour.distortion import ColorDistortion
+from feedline.steps.colour.erase import RandomErasing
+from feedline.steps.colour.standardize import Standardize, SubtractMean
+from feedline.steps.colour.values import IMAGENET_MEAN, IMAGENET_STD, Normalize, Rescale, ToDtype
 from feedline.steps.decode import Decode
-from feedline.steps.distorted_crop import RandomDistortedCrop
-from feedline.steps.erase import RandomErasing
-from feedline.steps.flip import RandomHorizontalFlip, RandomVerticalFlip
-from feedline.steps.map_batch import MapBatch
-from feedline.steps.mix import CutMix, MixUp
-from feedline.steps.one_hot import OneHot
-from feedline.steps.pad import Pad
+from feedline.steps.geometry.affine import RandomAffine, RandomRotation
+from feedline.steps.geometry.crop import CenterCrop, CenterFraction, RandomCrop
+from feedline.steps.geometry.distorted_crop import RandomDistortedCrop
+from feedline.steps.geometry.flip import RandomHorizontalFlip, RandomVerticalFlip
+from feedline.steps.geometry.pad import Pad
+from feedline.steps.geometry.require_size import RequireSize
+from feedline.steps.geometry.resize import Resize
+from feedline.steps.geometry.resized_crop import RandomResizedCrop
+from feedline.steps.geometry.shortest_size import RandomShortestSize
+from feedline.steps.geometry.spline_warp import RandomSplineWarp
 from feedline.steps.policies.auto_augment import AutoAugment
 from feedline.steps.policies.rand_augment import RandAugment, TrivialAugmentWide
 from feedline.steps.policies.tensorflow import TFAutoAugment, TFRandAugment
 from feedline.steps.python import Map
-from feedline.steps.require_size import RequireSize
-from feedline.steps.resize import Resize
-from feedline.steps.resized_crop import RandomResizedCrop
-from feedline.steps.shortest_size import RandomShortestSize
-from feedline.steps.spline_warp import RandomSplineWarp
-from feedline.steps.standardize import Standardize, SubtractMean
 from feedline.steps.step import Step
-from feedline.steps.values import IMAGENET_MEAN, IMAGENET_STD, Normalize, Rescale, ToDtype
 from feedline.steps.views import Views
 
 if TYPE_CHECKING:
-    from feedline.profiling.profiler import profile
-    from feedline.profiling.report import Profile
     from feedline.store.prepare import prepare
+    from feedline.tools.profiling.profiler import profile
+    from feedline.tools.profiling.report import Profile
 
 __version__ = "0.1.0"
 

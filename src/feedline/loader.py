@@ -11,34 +11,34 @@ from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, Self
 
-from feedline.arguments import one_of, several, whole
-from feedline.cluster.settings import Ray, ray_settings
+from feedline.cache.caching import Caching
+from feedline.data.dataset import Dataset, require_samples
+from feedline.engine.bad_samples import BadSamples
+from feedline.engine.batches.tuples import as_given, check_tuple
+from feedline.engine.costs import Costs
+from feedline.engine.stats import summarise
 from feedline.errors import ArgumentError, ClosedError
+from feedline.executors import passes
+from feedline.executors.ray.settings import Ray, ray_settings
+from feedline.executors.runner import RunConfig, ThreadRunner
+from feedline.handover import handover_for
+from feedline.handover.base import Batches
+from feedline.order import state as states
+from feedline.order.agreement import Agreement
+from feedline.order.cores import thread_count
+from feedline.order.epochs import IndexBatch, Order
+from feedline.order.lightning import Sampler, fetches_ahead, interrupts_training
+from feedline.order.position import Checkpoint, Position, Progress
+from feedline.order.ranks import Shard
+from feedline.order.sampling import BlockShuffle, Sampling
 from feedline.pipeline import Pipeline
 from feedline.plan.check import check, check_fields, output_dtype
-from feedline.run import passes
-from feedline.run import state as states
-from feedline.run.agreement import Agreement
-from feedline.run.bad_samples import BadSamples
-from feedline.run.callers import call_stack
-from feedline.run.cores import thread_count
-from feedline.run.costs import Costs
-from feedline.run.handover import handover_for
-from feedline.run.handover.base import Batches
-from feedline.run.lightning import Sampler, fetches_ahead, interrupts_training
-from feedline.run.order import Order, Ticket
-from feedline.run.place import Mark, Place, Progress
-from feedline.run.ranks import Shard
-from feedline.run.sampling import BlockShuffle, Sampling
-from feedline.run.stats import summarise
-from feedline.run.tuples import as_given, check_tuple
-from feedline.sources.dataset import Dataset, require_samples
 from feedline.spec import dtype_name
+from feedline.steps.batch.mix import mixes
 from feedline.steps.decode import Decode
-from feedline.steps.mix import mixes
 from feedline.store.repeats import refuse_repeats
-from feedline.supply import Demand, Supply
-from feedline.tune.caching import Caching
+from feedline.util.arguments import one_of, several, whole
+from feedline.util.callers import call_stack
 
 
 class Loader:
@@ -148,7 +148,7 @@ class Loader:
             output_dtype(end, self._dtype)
         known = check_fields(plans.chain, data.schema) and None not in ends
         check_tuple(self._fields, data.schema if known else None, self._last)
-        demand = Demand(
+        config = RunConfig(
             data,
             plans,
             list(ends),
@@ -160,16 +160,16 @@ class Loader:
             None if prefetch is None else whole("prefetch", prefetch),
             self._sampling.block_window,
         )
-        self._supply: Supply
+        self._runner: ThreadRunner
         if settings := ray_settings(executor):
-            from feedline.on_ray.supply import RaySupply
+            from feedline.executors.ray.runner import RayRunner
 
-            self._supply = RaySupply(
-                demand, self._handover, caching, settings, self._threads, self._shard
+            self._runner = RayRunner(
+                config, self._handover, caching, settings, self._threads, self._shard
             )
         else:
-            self._supply = Supply(demand, self._handover, caching)
-        self._place = Place()
+            self._runner = ThreadRunner(config, self._handover, caching)
+        self._place = Position()
         self._agreement = Agreement(self._shard.automatic)
         self._passes: weakref.WeakSet[Generator[Any, None, None]] = weakref.WeakSet()
         self._costs: Costs = Costs()
@@ -189,12 +189,12 @@ class Loader:
     @property
     def mixup_enabled(self) -> bool:
         """Whether MixUp and CutMix mix. Switched off, they still give smoothed rows as labels."""
-        maker = self._supply.maker()
-        return maker.mixing and mixes(maker.plans.chain.every_step())
+        builder = self._runner.builder()
+        return builder.mixing and mixes(builder.plans.chain.every_step())
 
     @mixup_enabled.setter
     def mixup_enabled(self, enabled: bool) -> None:
-        self._supply.mixing = bool(enabled)
+        self._runner.mixing = bool(enabled)
 
     @property
     def threads(self) -> int:
@@ -209,7 +209,7 @@ class Loader:
     @property
     def cache_bytes(self) -> int:
         """The size of this loader's cache, as far as it is filled."""
-        return self._supply.cache_bytes()
+        return self._runner.cache_bytes()
 
     @property
     def epoch(self) -> int:
@@ -234,12 +234,12 @@ class Loader:
     def skip(self, batches: int) -> None:
         """Start the next pass this many batches further on, without reading them."""
         span = self._place.span(self._epochs)
-        tickets = self._order().tickets(span.start, span.end_epoch)
-        for ticket in itertools.islice(tickets, whole("batches", batches)):
+        index_batches = self._order().index_batches(span.start, span.end_epoch)
+        for index_batch in itertools.islice(index_batches, whole("batches", batches)):
             # Past the pass's last batch nothing is left of it, yet the next has not begun.
-            ended = ticket.after.epoch == span.end_epoch
-            after = (ticket.epoch, sys.maxsize) if ended else ticket.after
-            self._place.restore(Mark(*after, span.first_epoch))
+            ended = index_batch.after.epoch == span.end_epoch
+            after = (index_batch.epoch, sys.maxsize) if ended else index_batch.after
+            self._place.restore(Checkpoint(*after, span.first_epoch))
 
     def set_epoch(self, epoch: int) -> None:
         """Go to the start of this epoch, unless an unused restored position lies in it."""
@@ -247,11 +247,11 @@ class Loader:
 
     def peek(self) -> Any:
         """The batch that comes next in a new pass, without using it up."""
-        tickets = self._order().tickets(self._place.span(None).start, None)
-        (made,) = self._made(itertools.islice(tickets, 1), just_one=True)
+        index_batches = self._order().index_batches(self._place.span(None).start, None)
+        (finished,) = self._finished_batches(itertools.islice(index_batches, 1), just_one=True)
         if not self._bad.skip:
-            self._bad.report(made.errors)
-        return as_given(self._fields, made)
+            self._bad.report(finished.errors)
+        return as_given(self._fields, finished)
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the last batch delivered, as plain values. Every rank has the same."""
@@ -259,10 +259,10 @@ class Loader:
 
     def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> None:
         """Make the next pass go on from a state. `strict` refuses that of another loader."""
-        mark = states.read_mark(state)
+        checkpoint = states.read_checkpoint(state)
         if strict:
             states.require_match(state, self._identity(), self.pipeline.steps, self.dataset.classes)
-        self._place.restore(mark)
+        self._place.restore(checkpoint)
 
     def replace(self, *, pipeline: Pipeline | None = None, batch_size: int | None = None) -> Self:
         """A new loader that goes on after the last batch that this one delivered."""
@@ -271,11 +271,11 @@ class Loader:
         loader = type(self).__new__(type(self))
         loader.__setstate__(self.__getstate__() | {"arguments": self._arguments | given})
         loader._place.restore(self._place.reached)
-        self._supply.rest()
+        self._runner.rest()
         return loader
 
     def __getstate__(self) -> dict[str, Any]:
-        mixing = self._supply.mixing
+        mixing = self._runner.mixing
         return {"arguments": self._arguments, "place": copy.copy(self._place), "mixing": mixing}
 
     def __setstate__(self, pickled: dict[str, Any]) -> None:
@@ -285,19 +285,19 @@ class Loader:
     def explain(self) -> str:
         """The plan, the SIMD level and how the work is spread."""
         plan = self.pipeline.explain(self.dataset.spec, self._dtype)
-        self._supply.share_machine(self.threads)
+        self._runner.share_machine(self.threads)
         reading = [access.description for access in self.dataset.accesses]
-        return "\n".join([*self.dataset.notes, *reading, plan, *self._supply.explain()])
+        return "\n".join([*self.dataset.notes, *reading, plan, *self._runner.explain()])
 
     def stats(self) -> dict[str, Any]:
         """Counts and times since the loader was made, with advice on whether it keeps up."""
         remote = bool(self.dataset.accesses)
-        own = summarise(self._costs, self._bad.skipped, self._supply.threads, remote)
-        return own | self._supply.stats()
+        own = summarise(self._costs, self._bad.skipped, self._runner.threads, remote)
+        return own | self._runner.stats()
 
     def close(self) -> None:
         """End every pass and its threads or actors, and give back the loader's memory."""
-        self._supply.close()
+        self._runner.close()
         for batches in list(self._passes):
             with contextlib.suppress(ValueError):  # Another thread is in it, and will find out.
                 batches.close()
@@ -327,9 +327,9 @@ class Loader:
             self._place,
             self._bad,
             self._costs,
-            self._supply.maker,
+            self._runner.builder,
             functools.partial(self._require_shard, (order.rank, order.world)),
-            lambda start: self._made(order.tickets(start, span.end_epoch)),
+            lambda start: self._finished_batches(order.index_batches(start, span.end_epoch)),
             functools.partial(as_given, self._fields),
         ).run(rank_check)
 
@@ -341,8 +341,12 @@ class Loader:
                 "batch before that, use peek()."
             )
 
-    def _made(self, tickets: Iterator[Ticket], just_one: bool = False) -> Batches:
-        self._supply.share_machine(self.threads)
-        batches = self._handover.deliver(self._supply.batches(tickets, just_one), self._fields)
+    def _finished_batches(
+        self, index_batches: Iterator[IndexBatch], just_one: bool = False
+    ) -> Batches:
+        self._runner.share_machine(self.threads)
+        batches = self._handover.deliver(
+            self._runner.batches(index_batches, just_one), self._fields
+        )
         self._passes.add(batches)
         return batches

@@ -7,7 +7,10 @@ from pathlib import Path
 from typing import Any, Self
 
 from feedline import _native
-from feedline.arguments import whole
+from feedline.data.arrays import from_arrays
+from feedline.data.dataset import Dataset
+from feedline.engine.builder import make_one
+from feedline.engine.depth import decide_depth, require_known_scale
 from feedline.errors import NotFoundError
 from feedline.fields.schema import Kinds, Schema
 from feedline.plan.chain import arrange
@@ -17,14 +20,11 @@ from feedline.plan.explain import explain
 from feedline.plan.geometry import require_kinds
 from feedline.plan.planner import RULES, Plans
 from feedline.plan.split import offline_count
-from feedline.run.depth import decide_depth, require_known_scale
-from feedline.run.maker import make_one
-from feedline.sources.arrays import from_arrays
-from feedline.sources.dataset import Dataset
 from feedline.spec import Spec, ValueRange
 from feedline.step_list import read_step_list
 from feedline.steps.step import Step
 from feedline.steps.views import flatten
+from feedline.util.arguments import whole
 
 
 class Pipeline:

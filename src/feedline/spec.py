@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from feedline.arguments import plain
 from feedline.errors import ArgumentError
+from feedline.util.arguments import plain
 
 ValueRange = tuple[float, float]
 FLOAT_DTYPES = ("float32", "float16", "bfloat16", "float64")

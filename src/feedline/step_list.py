@@ -8,16 +8,16 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from feedline.arguments import one_of
+from feedline.codecs.in_memory import as_image
+from feedline.data.dataset import Dataset
 from feedline.errors import ArgumentError, SpecError
-from feedline.imaging.in_memory import as_image
-from feedline.sources.dataset import Dataset
-from feedline.sources.opening import open as open_dataset
+from feedline.formats.discovery.opening import open as open_dataset
 from feedline.spec import Spec
 from feedline.steps.declared import Declared, Schema, allows, shapes_agree
 from feedline.steps.python import Map
 from feedline.steps.step import Step
 from feedline.steps.views import flatten
+from feedline.util.arguments import one_of
 
 _KEYS = ("name", "type", "op", "input_schema", "output_schema")
 _READS = re.compile(r"(?<![a-z])(read|load)", re.IGNORECASE)

@@ -12,10 +12,10 @@ from pictures import encoded, jpegs, noise, photo
 
 import feedline as fl
 from feedline import _native
+from feedline.cache import caching
 from feedline.cache.blobs import Blobs
-from feedline.plan.choose import Room, Trial, choose
-from feedline.sizes import byte_count
-from feedline.tune import caching
+from feedline.cache.choose import Room, Trial, choose
+from feedline.util.sizes import byte_count
 
 pytestmark = pytest.mark.usefixtures("cache_folder")
 

@@ -10,8 +10,8 @@ from pictures import encoded, noise, photo
 from PIL import Image
 
 import feedline as fl
+from feedline.cache import seek_indexes
 from feedline.cache.blobs import empty_size
-from feedline.run import indexed_feed
 
 pytestmark = pytest.mark.usefixtures("cache_folder")
 
@@ -123,13 +123,13 @@ def test_the_whole_cache_file_is_within_two_percent(root, files, cache_folder):
 
 
 def test_no_file_is_tried_twice(root, monkeypatch):
-    tried, index_jpegs = [], indexed_feed.index_jpegs
+    tried, index_jpegs = [], seek_indexes.index_jpegs
 
     def counted(group, limits):
         tried.extend(group.lengths)
         return index_jpegs(group, limits)
 
-    monkeypatch.setattr(indexed_feed, "index_jpegs", counted)
+    monkeypatch.setattr(seek_indexes, "index_jpegs", counted)
     run(root, cache="index")
     run(root, cache="index")
     assert len(tried) == COUNT

@@ -8,8 +8,8 @@ import sys
 
 import pytest
 import typer
+from image_folders import picture, write
 from record_files import write_tar
-from sources.pictures import picture, write
 from typer.testing import CliRunner
 
 import feedline as fl

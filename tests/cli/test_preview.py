@@ -10,8 +10,8 @@ from typer.testing import CliRunner
 import feedline as fl
 from feedline.cli import app
 from feedline.errors import ArgumentError, OutOfRangeError
-from feedline.showing.preview import preview
-from feedline.showing.tiles import label_lines
+from feedline.tools.preview.preview import preview
+from feedline.tools.preview.tiles import label_lines
 
 SIDE = 32
 DATA = fl.from_arrays(jpegs(4), ["cat", "dog", "cat", "owl"])

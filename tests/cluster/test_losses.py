@@ -96,14 +96,14 @@ def test_an_actor_that_ray_will_not_restart_is_replaced(cluster):
     with loader_of(count=40, executor=ONE, prefetch=0) as loader:
         batches = iter(loader)
         found = [next(batches)]
-        (actor,) = loader._supply._assignment.team.actors
+        (actor,) = loader._runner._dispatcher.actor_pool.actors
         ray.kill(actor)
         eventually(lambda: not cluster.actors())
         assert contents([*found, *batches]) == contents(loader_of(count=40))
 
 
 def test_work_that_ends_every_actor_is_not_tried_for_ever(cluster, monkeypatch):
-    monkeypatch.setattr("feedline.cluster.assignment._ATTEMPTS", 2)
+    monkeypatch.setattr("feedline.executors.ray.dispatcher._ATTEMPTS", 2)
     with (
         loader_of(pipeline=fl.Map(lambda image: os._exit(1)), executor=ONE) as loader,
         pytest.raises(ClusterError, match="lost 2 times over the same work"),
@@ -142,7 +142,7 @@ def test_asking_for_more_than_there_is(cluster):
 
 
 def test_a_busy_cluster_is_reported_while_the_loader_waits(cluster, monkeypatch):
-    monkeypatch.setattr("feedline.cluster.assignment._QUIET_SECONDS", 0.2)
+    monkeypatch.setattr("feedline.executors.ray.dispatcher._QUIET_SECONDS", 0.2)
     others = ray.util.placement_group([{"CPU": 1}] * 2)
     try:
         assert others.wait(60)

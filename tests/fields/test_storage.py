@@ -7,7 +7,7 @@ from record_files import write, write_parquet, write_tar, write_tfrecord
 from typed_data import KINDS, PIPELINE, assert_same, columns, epoch, every_kind
 
 import feedline as fl
-from feedline.showing.preview import preview
+from feedline.tools.preview.preview import preview
 
 DENSE = {name: KINDS[name] for name in ("high", "cut", "depth")}
 

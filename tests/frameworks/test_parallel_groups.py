@@ -10,7 +10,7 @@ from torch.distributed.device_mesh import init_device_mesh
 from training import indices, run_python, small_loader
 
 import feedline as fl
-from feedline.run.cores import local_ranks
+from feedline.order.cores import local_ranks
 
 pytestmark = pytest.mark.frameworks
 

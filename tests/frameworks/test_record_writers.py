@@ -7,7 +7,7 @@ import pytest
 from record_files import example, framed, labelled, outcomes, picture, write
 
 import feedline as fl
-from feedline.sources.tfds_splits import resolve
+from feedline.formats.tfds.splits import resolve
 
 pytestmark = pytest.mark.frameworks
 

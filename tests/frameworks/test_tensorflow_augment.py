@@ -10,8 +10,8 @@ from scipy import interpolate, ndimage, stats
 
 import feedline as fl
 from feedline.ops.op import Sizes
-from feedline.rng import Draws
 from feedline.steps.policies.edits import Edit
+from feedline.util.rng import Draws
 
 pytestmark = pytest.mark.frameworks
 IMAGE = photo(96, 120) // 4 * 3 + 20

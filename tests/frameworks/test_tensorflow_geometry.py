@@ -7,7 +7,7 @@ from scipy import stats
 
 import feedline as fl
 from feedline.ops.op import Sizes
-from feedline.rng import Draws
+from feedline.util.rng import Draws
 
 pytestmark = pytest.mark.frameworks
 IMAGES = [photo(375, 500), photo(307, 230), photo(41, 64)]

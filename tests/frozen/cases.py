@@ -11,8 +11,8 @@ import numpy as np
 
 import feedline as fl
 from feedline.ops.op import Sizes
-from feedline.rng import Draws
-from feedline.run.fingerprint import step_fingerprint
+from feedline.order.fingerprint import step_fingerprint
+from feedline.util.rng import Draws
 
 PINNED = Path(__file__).parent / "pinned"
 VERSION_1 = Path(__file__).parent / "version-1"

@@ -15,7 +15,7 @@ import typer
 import feedline as fl
 from feedline import errors
 from feedline.cli import app
-from feedline.sources import opening
+from feedline.formats.discovery import opening
 
 #: Members that have public names only because other parts of feedline call them.
 INTERNAL = {
@@ -97,7 +97,7 @@ def _library():
     for name, kind in inspect.getmembers(errors, inspect.isclass):
         yield f"errors.{name}", _ancestry(kind)
     for name, module in opening.FORMATS.items():
-        options = sorted(importlib.import_module(f"feedline.sources.{module}").OPTIONS)
+        options = sorted(importlib.import_module(f"feedline.formats.{module}").OPTIONS)
         yield f"open(format={name!r})", {"facts": [f"takes {option}" for option in options]}
     yield "Loader.stats()", {"facts": [f"has {key}" for key in loader.stats()]}
 

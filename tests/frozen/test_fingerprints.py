@@ -8,9 +8,9 @@ import pytest
 from frozen.cases import STEPS, built, drawn, fingerprint
 
 import feedline as fl
-from feedline.run.fingerprint import step_fingerprint
-from feedline.sources.source import digest
+from feedline.order.fingerprint import step_fingerprint
 from feedline.store.identity import steps_fingerprint
+from feedline.util.digest import digest
 
 
 @pytest.mark.parametrize("case", STEPS)

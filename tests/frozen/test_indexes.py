@@ -10,8 +10,8 @@ from storing import assert_same
 import feedline as fl
 from feedline import _native
 from feedline.cache.blobs import Blobs
-from feedline.run.images import one_image
-from feedline.run.indexed_feed import index_jpegs
+from feedline.cache.seek_indexes import index_jpegs
+from feedline.engine.slices.images import one_image
 
 
 @pytest.mark.parametrize("name", ["folder", "records.tfrecord", "shard.tar"])

@@ -11,8 +11,8 @@ from pictures import encoded, photo, pngs_with_16_bits
 from training import AUGMENT, small_data, small_loader
 
 import feedline as fl
-from feedline.run.buffers import aligned
-from feedline.run.handover import cuda
+from feedline.engine.batches.buffers import aligned
+from feedline.handover import cuda
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 

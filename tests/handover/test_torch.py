@@ -110,6 +110,6 @@ def test_refusals(options, message):
 
 def test_a_missing_library_names_its_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "jax", None)
-    monkeypatch.delitem(sys.modules, "feedline.run.handover.jax", raising=False)
+    monkeypatch.delitem(sys.modules, "feedline.handover.jax", raising=False)
     with pytest.raises(ImportError, match=r"feedline\[jax\]"):
         small_loader(framework="jax")

@@ -11,7 +11,7 @@ from manual.running import run_page
 from pictures import noise
 
 import feedline as fl
-from feedline.sources import opening
+from feedline.formats.discovery import opening
 
 pytestmark = pytest.mark.usefixtures("workplace")
 
@@ -25,7 +25,7 @@ def in_memory(names):
 
 
 def save_as_a_format(names):
-    module = sys.modules["feedline.sources.zip_folders"] = types.ModuleType("zip_folders")
+    module = sys.modules["feedline.formats.zip_folders"] = types.ModuleType("zip_folders")
     vars(module).update(names)
     opening.FORMATS["zip"] = "zip_folders"
     return {}

@@ -9,9 +9,9 @@ import pytest
 from PIL import Image
 
 import feedline as fl
+from feedline.codecs import ImageFile
+from feedline.codecs.png import colour_pixels
 from feedline.errors import ImageError
-from feedline.imaging import Picture
-from feedline.imaging.png import colour_pixels
 
 
 def chunk(name, body=b""):
@@ -66,9 +66,9 @@ def test_a_damaged_png_reads_as_in_pillow_or_is_refused_as_there():
         except (OSError, SyntaxError):
             refused += 1
             with pytest.raises(ImageError):
-                Picture(data).raster()
+                ImageFile(data).raster()
         else:
-            np.testing.assert_array_equal(Picture(data).raster().pixels, expected)
+            np.testing.assert_array_equal(ImageFile(data).raster().pixels, expected)
     assert 0 < refused < len(files)
 
 
@@ -76,8 +76,8 @@ def test_a_tag_after_the_pixels_is_found():
     exif = Image.Exif()
     exif[0x0112] = 6
     pixels = chunk(b"IDAT", zlib.compress(random_rows(4, 5, 3).tobytes()))
-    assert Picture(png(4, 5, 3, pixels)).orientation() == 1
-    assert Picture(png(4, 5, 3, pixels, chunk(b"eXIf", exif.tobytes()[6:]))).orientation() == 6
+    assert ImageFile(png(4, 5, 3, pixels)).orientation() == 1
+    assert ImageFile(png(4, 5, 3, pixels, chunk(b"eXIf", exif.tobytes()[6:]))).orientation() == 6
 
 
 @pytest.mark.parametrize("options", [{"format": "PNG"}, {"format": "JPEG", "progressive": True}])

@@ -23,8 +23,9 @@ cp "$(dirname "$core")"/_core_*.so "$packages/feedline/_native"
 unset PYTHONPATH
 tests=(
   tests/frozen
-  tests/steps/test_{decode,conversion,depth}.py
-  tests/sources/test_{commands,parquet,tfds}.py
+  tests/codecs/test_{decode,conversion,depth}.py
+  tests/formats/test_{parquet,tfds}.py
+  tests/cli/test_commands.py
   tests/cli/test_preview.py
   tests/store/test_{command,contents}.py
   tests/remote/test_{remote,origins,hub,ftp_and_sftp}.py
@@ -33,8 +34,8 @@ tests=(
 left_out=(
   # The slowest.
   tests/remote/test_remote.py::test_a_listing_of_over_a_thousand_objects_is_whole
-  tests/steps/test_decode.py::test_imagenet_photos
+  tests/codecs/test_decode.py::test_imagenet_photos
   # Pillow 11 and 12 open a grey AVIF as RGB, and its grey is then off by 1 in 10,000.
-  'tests/steps/test_depth.py::test_floats_keep_every_level_and_uint8_is_scaled[1-avif]'
+  'tests/codecs/test_depth.py::test_floats_keep_every_level_and_uint8_is_scaled[1-avif]'
 )
 $env/bin/python -m pytest -q "${tests[@]}" "${left_out[@]/#/--deselect=}" "$@"

@@ -9,7 +9,7 @@ from servers import Proxy, S3Server, find_weed
 from shard_data import write_shards
 
 import feedline as fl
-from feedline.storage import failures, read_ahead
+from feedline.io.remote import failures, read_ahead
 
 _numbers = itertools.count()
 

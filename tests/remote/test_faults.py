@@ -13,8 +13,8 @@ from shard_data import batches_of, first_tries, loader_of, padded, write_shards
 
 import feedline as fl
 from feedline.errors import StorageError
-from feedline.storage import failures
-from feedline.storage.clients.s3 import S3Client
+from feedline.io.clients.s3 import S3Client
+from feedline.io.remote import failures
 
 FAULTS = [429, 500, 503, "drop", "cut", "stall", "freeze"]
 SKIP = {"on_error": "skip"}

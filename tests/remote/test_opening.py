@@ -31,8 +31,8 @@ from record_files import (
 from storing import assert_same
 
 import feedline as fl
-from feedline.sources.urls import reading
-from feedline.storage.turns import Turns
+from feedline.io.remote.retries import Retrier
+from feedline.io.urls import reading
 
 ODD_NAMES = ["a b", "naïve 猫", "1+1", "50%", "%41", "no#2", "why?", "x[0]", "{a,b}", "a&b=c"]
 CLASS_LABEL = {"pythonClassName": "ClassLabel", "classLabel": {"numClasses": "9"}}
@@ -258,7 +258,7 @@ def test_a_server_that_lists_nothing(case, missing, publish, web, tmp_path):
 def test_no_failed_request_passes_for_bad_data(case, publish, tmp_path, monkeypatch):
     """Each request fails in turn, and leaves nothing wrong in the cache folder."""
     CASES[case][0](tmp_path / "set")
-    url, local, take = publish("memory")[0], open_case(case, str(tmp_path / "set")), Turns.take
+    url, local, take = publish("memory")[0], open_case(case, str(tmp_path / "set")), Retrier.take
     numbers = itertools.count()
 
     async def take_or_fail(self, attempt):
@@ -266,7 +266,7 @@ def test_no_failed_request_passes_for_bad_data(case, publish, tmp_path, monkeypa
             raise OSError("out of order")
         return await take(self, attempt)
 
-    monkeypatch.setattr(Turns, "take", take_or_fail)
+    monkeypatch.setattr(Retrier, "take", take_or_fail)
     for failing in itertools.count():
         monkeypatch.setenv("FEEDLINE_CACHE_DIR", str(tmp_path / f"cache-{failing}"))
         numbers = itertools.count(-failing)

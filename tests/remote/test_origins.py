@@ -21,10 +21,10 @@ from typer.testing import CliRunner
 import feedline as fl
 from feedline.cli import app
 from feedline.errors import ArgumentError, FormatError, NotFoundError, StorageError
-from feedline.sources import fs
-from feedline.sources.urls.typed import options_for, place
-from feedline.storage.credentials import Address
-from feedline.storage.origins import origin_of
+from feedline.io import fs
+from feedline.io.remote.credentials import Address
+from feedline.io.remote.origins import origin_of
+from feedline.io.urls.typed import options_for, place
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*auth.*:DeprecationWarning")
 

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from record_files import labelled, picture, write, write_tfrecord
 
 import feedline as fl
-from feedline.sources.paths import expand
-from feedline.sources.urls.typed import places
+from feedline.io.paths import expand
+from feedline.io.urls.typed import places
 
 NAMES = ["a/1.jpg", "a/a/2.jpg", "a/.b/3.jpg", "a-b/a/a/4.png", "b/[a]/5.jpg", "b/.6.jpg", "7.jpg"]
 PARTS = ["*", "**", "a", "a*", "?", "[a]", "[!a]*", "{a,b}", "*.jpg", "*.{jpg,png}", ".b"]

@@ -13,8 +13,8 @@ from record_files import picture, write
 from storing import TRAIN, assert_same, contents, image_folder
 
 import feedline as fl
-from feedline.sources import raw_samples
-from feedline.storage.remote import Remote
+from feedline.data import raw_samples
+from feedline.io.remote.storage import Remote
 from feedline.store import updating
 from feedline.store.shard_writer import ShardWriter
 

@@ -20,9 +20,9 @@ from shard_data import (
 
 import feedline as fl
 from feedline.errors import ClosedError
-from feedline.sources import fixed_records
-from feedline.storage import turns
-from feedline.storage.clients.web import CONNECTIONS
+from feedline.formats import fixed_records
+from feedline.io.clients.web import CONNECTIONS
+from feedline.io.remote import retries
 
 EPOCH_BYTES = SAMPLES * SAMPLE_BYTES
 ORDERS = {
@@ -125,7 +125,7 @@ def test_many_datasets_share_one_limit_on_requests(open_shards, proxy):
     first, *others = [open_shards()[::2] for _ in range(4)]
     proxy.delay = 0.5
     batches_of(sum(others, first), batch_size=480)
-    assert CONNECTIONS < proxy.most_delayed <= turns.MOST_IN_A_PROCESS
+    assert CONNECTIONS < proxy.most_delayed <= retries.MOST_IN_A_PROCESS
 
 
 def test_a_loop_over_a_dataset_reads_many_samples_at_once(open_shards, local_shards, proxy):

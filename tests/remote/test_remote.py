@@ -7,7 +7,7 @@ import pytest
 from servers import KEY, SECRET
 
 from feedline.errors import StorageError
-from feedline.storage.remote import Remote
+from feedline.io.remote.storage import Remote
 
 DATA = np.random.default_rng(0).bytes(300_000)
 

@@ -15,7 +15,7 @@ from typer.testing import CliRunner
 import feedline as fl
 from feedline.cli import app
 from feedline.errors import ArgumentError, StorageError
-from feedline.sources import fs
+from feedline.io import fs
 
 HTML = {"Content-Type": "text/html; charset=utf-8"}
 GZIP = {"Content-Encoding": "gzip", "ETag": "1"}
@@ -282,7 +282,7 @@ def test_files_of_one_time_and_size_that_a_query_chooses_among(more, web, tmp_pa
 def test_gcsfs_is_tested_with_its_default_class(gcs):
     import gcsfs
 
-    from feedline.storage.remote import Remote
+    from feedline.io.remote.storage import Remote
 
     extended = getattr(gcsfs, "extended_gcsfs", None)
     has_one = os.path.exists(os.path.join(gcsfs.__path__[0], "extended_gcsfs.py"))

@@ -2,11 +2,11 @@
 
 import importlib
 
-from feedline.imaging.private_pillow import image_module
-from feedline.sources.opening import FORMATS
+from feedline.codecs.private_pillow import image_module
+from feedline.formats.discovery.opening import FORMATS
 
 for name in ("feedline.loader", "filelock", "safety.test_limits", "safety.test_vanishing"):
     importlib.import_module(name)
 for name in FORMATS.values():
-    importlib.import_module(f"feedline.sources.{name}")
+    importlib.import_module(f"feedline.formats.{name}")
 image_module()

@@ -52,7 +52,7 @@ def loaders():
     from safety.formats import FORMATS
 
     import feedline as fl
-    from feedline.sources import mapped
+    from feedline.io import mapped
 
     def same_on_any_threads(data, steps, epochs=3, **options):
         def images(**more):

@@ -36,9 +36,10 @@ from safety.isolation import Died, isolated, one_epoch
 
 import feedline as fl
 from feedline.errors import ArgumentError, FormatError, SampleError, StorageError
-from feedline.sources import array_records, file_reader
-from feedline.sources.records import copies
-from feedline.sources.stored import compression
+from feedline.formats import array_records
+from feedline.formats.store import compression
+from feedline.io import file_reader
+from feedline.io.cache import copies
 
 GIB = 1 << 30
 OVER_A_SAMPLE = r"the limit for one sample is 1,073,741,824"

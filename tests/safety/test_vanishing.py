@@ -15,7 +15,8 @@ from safety.formats import COUNT, FORMATS
 
 import feedline as fl
 from feedline.errors import SampleError, StorageError
-from feedline.sources import fixed_records, mapped
+from feedline.formats import fixed_records
+from feedline.io import mapped
 
 isolated = functools.partial(isolation.isolated, megabytes=4000)
 PIPELINE = fl.Pipeline(fl.Decode(), fl.Resize(24), fl.RandomCrop(16))

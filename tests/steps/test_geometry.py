@@ -12,7 +12,7 @@ from torchvision.transforms import v2
 
 import feedline as fl
 from feedline.ops.op import Sizes
-from feedline.rng import Draws
+from feedline.util.rng import Draws
 
 FILTERS = {"nearest": Image.NEAREST, "bilinear": Image.BILINEAR, "bicubic": Image.BICUBIC}
 sides = st.integers(1, 40) | st.integers(41, 300)

@@ -3,8 +3,8 @@ import pytest
 from pictures import encoded, jpegs, noise, photo
 
 import feedline as fl
+from feedline.engine.slices.images import Images
 from feedline.errors import ArgumentError
-from feedline.run.images import Images
 
 FILES = [*jpegs(7), encoded(photo(50, 60), "PNG"), encoded(photo(45, 45, channels=1))]
 DATA = fl.from_arrays(FILES, np.arange(len(FILES)))

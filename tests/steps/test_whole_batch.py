@@ -14,9 +14,9 @@ from torchvision.transforms import v2
 
 import feedline as fl
 from feedline.errors import ArgumentError, StepError
-from feedline.rng import Draws
-from feedline.steps.batch import WholeBatch
-from feedline.steps.mix import partners
+from feedline.steps.batch.mix import partners
+from feedline.steps.batch.step import WholeBatch
+from feedline.util.rng import Draws
 
 COUNT = 12
 IMAGES = np.stack([noise(13, 21, seed=i) for i in range(COUNT)])

@@ -13,9 +13,9 @@ from PIL import Image
 from storing import TRAIN, assert_same, contents, image_folder
 
 import feedline as fl
+from feedline.engine.slices.prefix import run_prefix
 from feedline.ops.geometry import Flip, Mirror
-from feedline.run.prefix import run_prefix
-from feedline.store import chunks
+from feedline.store import blocks
 from feedline.store import folder as store_folder
 from feedline.store.identity import steps_fingerprint
 
@@ -314,7 +314,7 @@ def test_other_results_of_feedlines_own_steps_make_the_store_again(tmp_path, mon
     data = image_folder(tmp_path / "photos")
     with monkeypatch.context() as patches:
         patches.setattr(
-            chunks, "run_prefix", lambda d, links, *more: run_prefix(d, links[:1], *more)
+            blocks, "run_prefix", lambda d, links, *more: run_prefix(d, links[:1], *more)
         )
         fl.prepare(data, TRAIN, to="store")
     with pytest.warns(fl.DataWarning, match="another result"):

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from feedline.arguments import several
+from feedline.engine.batches.assemble import PerView
 from feedline.errors import ArgumentError
 from feedline.loader import Loader
-from feedline.run.assemble import PerView
+from feedline.util.arguments import several
 
 
 def require_loader(adapter: str, loader: Any, *frameworks: str) -> Loader:
@@ -40,7 +40,7 @@ def by_name(loader: Loader, batch: Any) -> dict[str, Any]:
     """A batch as a dict, also where `fields` made it a tuple, with its lists of views marked."""
     if not isinstance(batch, dict):
         batch = dict(zip(several(loader.arguments["fields"]), batch, strict=True))
-    views = len(loader._supply.maker().plans.chain.views)
+    views = len(loader._runner.builder().plans.chain.views)
 
     def marked(value: Any) -> Any:
         if views and isinstance(value, list) and len(value) == views:

@@ -10,11 +10,11 @@ import keras
 import numpy as np
 
 from feedline.adapters.batches import by_name, real_rows, require_loader
-from feedline.arguments import one_of
+from feedline.engine.batches.assemble import PerView
 from feedline.errors import ArgumentError, OutOfRangeError
 from feedline.loader import Loader
-from feedline.run.assemble import PerView
-from feedline.run.callers import callers, module_of
+from feedline.util.arguments import one_of
+from feedline.util.callers import callers, module_of
 
 
 class KerasDataset(keras.utils.PyDataset):  # type: ignore[misc]

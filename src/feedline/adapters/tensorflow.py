@@ -9,9 +9,9 @@ from feedline.adapters.batches import by_name, require_loader
 from feedline.errors import ArgumentError
 from feedline.fields.field import DenseField, ObjectField
 from feedline.fields.schema import Schema
+from feedline.handover.tensorflow import TensorFlowHandover
 from feedline.loader import Loader
 from feedline.plan.check import check
-from feedline.run.handover.tensorflow import TensorFlowHandover
 
 
 def as_dataset(loader: Loader) -> Any:

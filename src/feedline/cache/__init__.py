@@ -1,1 +1,1 @@
-"""What is kept for each sample between epochs."""
+"""What is kept for each sample between epochs, and choosing what to keep."""

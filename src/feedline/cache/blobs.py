@@ -21,10 +21,10 @@ from numpy.typing import NDArray
 
 from feedline import _native
 from feedline.errors import StorageError
-from feedline.rng import Ints
-from feedline.sources.fetched import Stamps
-from feedline.sources.index_cache import locked, written_atomically
-from feedline.sources.mapped import MappedFile
+from feedline.io.arena import Stamps
+from feedline.io.cache.indexes import locked, written_atomically
+from feedline.io.mapped import MappedFile
+from feedline.util.rng import Ints
 
 FORMAT_VERSION = 1
 ENTRY_BYTES = 32

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from feedline.cache.blobs import read_header
-from feedline.sources.index_cache import watched_paths
-from feedline.sources.source import digest
-from feedline.storage.cache_access import ENTRY, SECTIONS
+from feedline.io.cache.access import ENTRY, SECTIONS
+from feedline.io.cache.indexes import watched_paths
+from feedline.util.digest import digest
 
 #: Starts the name of a profile's folder, which stays only if its process is killed. It is hidden,
 #: so that it is no part of a dataset in which it lies.

@@ -13,9 +13,9 @@ from feedline.cli.common import (
     named_pipeline,
     report,
 )
+from feedline.formats.discovery.opening import open as open_dataset
 from feedline.loader import Loader
-from feedline.measure import describe, measure
-from feedline.sources.opening import open as open_dataset
+from feedline.tools.measure import describe, measure
 
 
 @data_options.with_data_options

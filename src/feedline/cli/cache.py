@@ -5,9 +5,9 @@ import typer
 
 from feedline.cache import catalogue
 from feedline.cli.common import AsJson, report
-from feedline.sizes import shown
-from feedline.sources.index_cache import cache_folder
-from feedline.sources.wording import printable
+from feedline.io.cache.indexes import cache_folder
+from feedline.util.sizes import shown
+from feedline.util.wording import printable
 
 app = typer.Typer(help="List and clear what feedline has cached.", no_args_is_help=True)
 Folder = Annotated[Path | None, typer.Option("--cache-dir", help="Instead of the usual folder.")]

@@ -5,9 +5,9 @@ from typing import Annotated
 import typer
 
 from feedline.cli import common, data_options
-from feedline.imaging import DEFAULT_MAX_PIXELS
-from feedline.survey.checking import check_data
-from feedline.survey.text import check_text
+from feedline.codecs import DEFAULT_MAX_PIXELS
+from feedline.tools.inspection.checking import check_data
+from feedline.tools.inspection.text import check_text
 
 
 @data_options.with_data_options

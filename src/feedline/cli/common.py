@@ -14,8 +14,8 @@ import typer
 from feedline import recipes
 from feedline.cli.flags import with_flags
 from feedline.errors import ArgumentError, NotFoundError
+from feedline.io.paths import is_clutter
 from feedline.pipeline import Pipeline
-from feedline.sources.paths import is_clutter
 
 Data = Annotated[
     list[str], typer.Argument(help="A dataset: a folder, a URL, a pattern, or one or more files.")

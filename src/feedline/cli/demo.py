@@ -6,10 +6,10 @@ import typer
 
 from feedline.cli.common import AsJson, Seconds, report
 from feedline.errors import ArgumentError
-from feedline.measure import describe
-from feedline.showing import demo as showing
-from feedline.showing.sheet import DEMO_SHEET, PREVIEW_SHEET
-from feedline.sources.listing import has_image_suffix
+from feedline.formats.discovery.listing import has_image_suffix
+from feedline.tools.measure import describe
+from feedline.tools.preview import demo as showing
+from feedline.tools.preview.sheet import DEMO_SHEET, PREVIEW_SHEET
 
 
 def demo(

@@ -12,7 +12,7 @@ from typer.core import TyperCommand
 
 from feedline.cli.data_options import literal
 from feedline.errors import FeedlineError
-from feedline.sources import opening
+from feedline.formats.discovery import opening
 
 _QUOTED = r"""(?:'[^'\n]*'|"[^"\n]*")"""
 _PARENTHESES = r"\((?:[^()\n]|\([^()\n]*\))*\)"
@@ -85,6 +85,6 @@ def _flag(options: Mapping[str, Any], name: str, written: str | None, is_keyword
 
 
 def _open_arguments() -> set[str]:
-    modules = (importlib.import_module(f"feedline.sources.{m}") for m in opening.FORMATS.values())
+    modules = (importlib.import_module(f"feedline.formats.{m}") for m in opening.FORMATS.values())
     shared = set(inspect.signature(opening.open).parameters) - {"path", "options"}
     return shared.union(*(module.OPTIONS for module in modules))

@@ -5,8 +5,8 @@ from typing import Annotated
 import typer
 
 from feedline.cli import common, data_options
-from feedline.survey.inspection import inspect_data
-from feedline.survey.text import inspection_text
+from feedline.tools.inspection.inspection import inspect_data
+from feedline.tools.inspection.text import inspection_text
 
 
 @data_options.with_data_options

@@ -5,8 +5,8 @@ from typing import Annotated
 import typer
 
 from feedline.cli import common, data_options
-from feedline.sources.opening import open as open_dataset
-from feedline.sources.urls.typed import options_for
+from feedline.formats.discovery.opening import open as open_dataset
+from feedline.io.urls.typed import options_for
 from feedline.store.prepare import prepare as prepare_store
 from feedline.store.report import store_report, store_text
 

@@ -6,10 +6,10 @@ from typing import Annotated
 import typer
 
 from feedline.cli import common, data_options
-from feedline.showing import preview as showing
-from feedline.showing.sheet import PREVIEW_SHEET
-from feedline.sources.opening import open as open_dataset
-from feedline.sources.wording import counted
+from feedline.formats.discovery.opening import open as open_dataset
+from feedline.tools.preview import preview as showing
+from feedline.tools.preview.sheet import PREVIEW_SHEET
+from feedline.util.wording import counted
 
 
 @data_options.with_data_options

@@ -9,15 +9,15 @@ from typing import Annotated, Any
 
 import typer
 
-from feedline.arguments import whole
 from feedline.cli import common, data_options
 from feedline.errors import ArgumentError, DataWarning
-from feedline.outputs import require_outside
-from feedline.profiling import profiler
-from feedline.profiling.report import Profile
-from feedline.profiling.tables import report_path
-from feedline.sizes import byte_count
-from feedline.sources.opening import open as open_dataset
+from feedline.formats.discovery.opening import open as open_dataset
+from feedline.tools.profiling import profiler
+from feedline.tools.profiling.report import Profile
+from feedline.tools.profiling.tables import report_path
+from feedline.util.arguments import whole
+from feedline.util.outputs import require_outside
+from feedline.util.sizes import byte_count
 
 
 def _option(help: str, panel: str) -> Any:

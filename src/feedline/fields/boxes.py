@@ -8,8 +8,8 @@ import numpy as np
 from feedline.errors import ArgumentError
 from feedline.fields.field import ObjectField, tv_type
 from feedline.ops.op import visible
-from feedline.rng import Floats
 from feedline.spec import ValueRange
+from feedline.util.rng import Floats
 
 #: Between ours and (xmin, ymin, xmax, ymax), in either direction.
 SWAPPED = [1, 0, 3, 2]

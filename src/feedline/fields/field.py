@@ -9,11 +9,11 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from feedline.arguments import is_from
-from feedline.imaging import DEFAULT_MAX_PIXELS
-from feedline.imaging.in_memory import Image
+from feedline.codecs import DEFAULT_MAX_PIXELS
+from feedline.codecs.in_memory import Image
 from feedline.ops.op import Op, Sizes
 from feedline.spec import ValueRange
+from feedline.util.arguments import is_from
 
 
 @dataclass(frozen=True)

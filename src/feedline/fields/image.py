@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from feedline.codecs import DEFAULT_MAX_PIXELS, ImageFile, Raster
+from feedline.codecs.in_memory import Image, as_image
+from feedline.codecs.tiff import as_tiff
 from feedline.errors import ArgumentError, ImageError
 from feedline.fields.field import DenseField, tv_type
-from feedline.imaging import DEFAULT_MAX_PIXELS, Picture, Raster
-from feedline.imaging.in_memory import Image, as_image
-from feedline.imaging.tiff import as_tiff
 from feedline.spec import ValueRange
 
 _FILE_STARTS = (b"\xff\xd8\xff", b"\x89PNG", b"II*\0", b"MM\0*", b"GIF8")
@@ -56,7 +56,7 @@ def covers(value: Any, image: Any, axes: int) -> bool:
     if not isinstance(value, np.ndarray) or value.ndim != axes or image is None:
         return False
     try:
-        size = sorted((Picture(image) if isinstance(image, bytes) else image).shape[:2])
+        size = sorted((ImageFile(image) if isinstance(image, bytes) else image).shape[:2])
     except ImageError:
         return False
     for own in map(sorted, (value.shape[:2], value.shape[-2:])):

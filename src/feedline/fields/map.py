@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from feedline.codecs import DEFAULT_MAX_PIXELS, ImageFile
+from feedline.codecs.raster import upright
 from feedline.errors import ImageError
 from feedline.fields.field import DenseField, tv_type
 from feedline.fields.image import covers
-from feedline.imaging import DEFAULT_MAX_PIXELS, Picture
-from feedline.imaging.raster import upright
 from feedline.ops.op import Op
 
 
@@ -49,7 +49,7 @@ class MapField(DenseField):
 def _of_file(file: bytes, max_pixels: int) -> tuple[NDArray[Any], int]:
     if file.startswith(b"\x93NUMPY"):
         return np.load(io.BytesIO(file), allow_pickle=False), 1
-    picture = Picture(file, max_pixels)
+    picture = ImageFile(file, max_pixels)
     values, tag = picture.raster().pixels, picture.orientation()
     if (values[..., 1:] == values[..., :1]).all():  # Grey that was saved as RGB.
         values = values[..., :1]

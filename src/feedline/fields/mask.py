@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from feedline.codecs import DEFAULT_MAX_PIXELS, ImageFile
+from feedline.codecs.masks import mask_of_file, mask_of_pillow_image
+from feedline.codecs.raster import upright
 from feedline.errors import ImageError
 from feedline.fields.field import DenseField, tv_type
 from feedline.fields.image import covers
-from feedline.imaging import DEFAULT_MAX_PIXELS, Picture
-from feedline.imaging.masks import mask_of_file, mask_of_pillow_image
-from feedline.imaging.raster import upright
 from feedline.ops.op import Op
 from feedline.ops.values import Linear
 from feedline.spec import ValueRange
@@ -46,7 +46,7 @@ class MaskField(DenseField):
         its, orientation = f"its {self.name}", 1
         try:
             if isinstance(stored, bytes):
-                picture = Picture(stored, max_pixels)
+                picture = ImageFile(stored, max_pixels)
                 orientation, mask = picture.orientation(), mask_of_file(picture)
                 if picture.tiff:  # As for images, whatever `exif` says.
                     orientation, mask = 1, upright(mask, orientation)

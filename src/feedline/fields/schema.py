@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from feedline.arguments import is_from, one_of
 from feedline.errors import ArgumentError, SpecError
 from feedline.fields import boxes, image, label, map, mask, per_object, text, value
 from feedline.fields.field import DenseField, Field, ObjectField
+from feedline.util.arguments import is_from, one_of
 
 #: Every kind. Where a value resembles several, the first is suggested.
 KINDS: dict[str, type[Field]] = {

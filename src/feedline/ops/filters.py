@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from feedline.ops.op import WINDOW, Op, Param
-from feedline.rng import Floats, Ints
+from feedline.util.rng import Floats, Ints
 
 
 @dataclass(frozen=True, eq=False)

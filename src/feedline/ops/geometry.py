@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from feedline.ops.op import WINDOW, Op, Param, Sizes
-from feedline.rng import Ints
+from feedline.util.rng import Ints
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from feedline.rng import Floats, Ints
+from feedline.util.rng import Floats, Ints
 
 #: A number or a tuple of numbers for all samples, or an array with a row for each.
 Param = Any

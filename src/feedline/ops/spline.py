@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from feedline.ops.op import Op, Sizes
-from feedline.rng import Floats, Ints
+from feedline.util.rng import Floats, Ints
 
 # Points on a box's outline, as shares of its height and width.
 _OUTLINE = np.array([(y, x) for y in range(5) for x in range(5) if {y, x} & {0, 4}]) / 4

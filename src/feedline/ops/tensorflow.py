@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 
 from feedline.ops.op import Op, Param, Sizes
-from feedline.rng import Ints
 from feedline.spec import ValueRange
+from feedline.util.rng import Ints
 
 
 @dataclass(frozen=True, eq=False)

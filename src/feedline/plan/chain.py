@@ -3,13 +3,13 @@
 from dataclasses import dataclass, replace
 
 from feedline.errors import ArgumentError
-from feedline.rng import Key
-from feedline.steps.batch import BatchStep
+from feedline.steps.batch.one_hot import OneHot
+from feedline.steps.batch.step import BatchStep
 from feedline.steps.choice import for_batches
-from feedline.steps.one_hot import OneHot
 from feedline.steps.python import Map
 from feedline.steps.step import Step
 from feedline.steps.views import Views
+from feedline.util.rng import Key
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ from feedline.errors import SpecError
 from feedline.fields.schema import Schema
 from feedline.plan.chain import Chain, Link
 from feedline.spec import ENCODED, Spec
-from feedline.steps.batch import BatchStep
+from feedline.steps.batch.map_batch import MapBatch
+from feedline.steps.batch.step import BatchStep
 from feedline.steps.declared import allows, shapes_agree
 from feedline.steps.decode import Decode
-from feedline.steps.map_batch import MapBatch
 from feedline.steps.python import Map
 from feedline.steps.step import Refusal
 

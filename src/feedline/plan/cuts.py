@@ -7,7 +7,7 @@ from feedline.plan.chain import Chain, Link
 from feedline.plan.check import stand_in
 from feedline.plan.planner import trial_ops
 from feedline.spec import Spec
-from feedline.steps.batch import BatchStep
+from feedline.steps.batch.step import BatchStep
 from feedline.steps.python import Map
 from feedline.steps.step import Step
 from feedline.steps.views import Views

@@ -10,7 +10,7 @@ from feedline.ops.values import Linear, Round
 from feedline.plan.chain import Chain, Link
 from feedline.plan.planner import Plans, trial_ops
 from feedline.plan.segment import Segment
-from feedline.steps.one_hot import OneHot
+from feedline.steps.batch.one_hot import OneHot
 
 
 class Scaling(NamedTuple):
@@ -24,7 +24,7 @@ class Route(NamedTuple):
     """Words for the batches' way, for where they are made, and for who takes them."""
 
     travel: str = "cross the bus"
-    maker: str = "the host"
+    origin: str = "the host"
     taker: str = "the device"
 
 
@@ -33,7 +33,7 @@ _TO_A_DEVICE = Route()
 
 def defer_scaling(plans: Plans, route: Route = _TO_A_DEVICE) -> tuple[Plans, Scaling | None, str]:
     """The plans for the host, what they leave to the device, and a sentence that says so."""
-    finished, travel = f"Batches are finished on {route.maker}", f"Batches {route.travel}"
+    finished, travel = f"Batches are finished on {route.origin}", f"Batches {route.travel}"
     ends = plans.root.views or (plans.root,)
     if any(end.call for end in ends):
         return plans, None, f"{finished}: a Python step decides their dtype."

@@ -12,7 +12,7 @@ from feedline.plan.chain import Chain, Link
 from feedline.plan.check import spec_after
 from feedline.plan.scale import Place, ScaleUse
 from feedline.spec import Spec
-from feedline.steps.map_batch import MapBatch
+from feedline.steps.batch.map_batch import MapBatch
 from feedline.steps.python import Map
 
 _BYTES = Spec([None, None, None], "uint8")

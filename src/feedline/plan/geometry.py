@@ -4,8 +4,8 @@ from feedline.fields.schema import Schema
 from feedline.plan.chain import Chain, Link
 from feedline.plan.check import stand_in
 from feedline.plan.planner import trial_ops
-from feedline.steps.batch import BatchStep
-from feedline.steps.mix import mixes
+from feedline.steps.batch.mix import mixes
+from feedline.steps.batch.step import BatchStep
 from feedline.steps.python import Map
 
 

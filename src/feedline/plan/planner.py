@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from feedline.codecs import Conversion
 from feedline.fields.schema import Schema
-from feedline.imaging import Conversion
 from feedline.ops.op import Op, Refuse, Sizes
 from feedline.plan.chain import Chain
 from feedline.plan.check import spec_after
@@ -14,11 +14,11 @@ from feedline.plan.fuse_write import fuse_write
 from feedline.plan.push_crops import push_crops
 from feedline.plan.scale import ScaleUse
 from feedline.plan.segment import Ops, Planned, PythonStep, Rule, Segment, Setting
-from feedline.rng import Draws
 from feedline.spec import DeepSpec, Spec
 from feedline.steps.decode import Decode
 from feedline.steps.python import Map
 from feedline.steps.step import Step
+from feedline.util.rng import Draws
 
 RULES: tuple[Rule, ...] = (push_crops, fuse_write)
 

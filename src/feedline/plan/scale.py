@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 from feedline.errors import SpecError
 from feedline.plan.chain import Chain, Link
 from feedline.plan.check import check
-from feedline.rng import Key
 from feedline.spec import Spec
+from feedline.steps.colour.standardize import Standardize, SubtractMean
+from feedline.steps.colour.values import Normalize, ToDtype
 from feedline.steps.python import Map
-from feedline.steps.standardize import Standardize, SubtractMean
-from feedline.steps.values import Normalize, ToDtype
+from feedline.util.rng import Key
 
 #: A step's number and key, which together tell it from all others.
 Place = tuple[str, Key]

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from feedline.imaging import Conversion
+from feedline.codecs import Conversion
 from feedline.ops.op import Op
 from feedline.plan.chain import Chain, Link
 from feedline.plan.scale import ScaleUse

@@ -3,11 +3,11 @@
 import itertools
 from collections.abc import Sequence
 
-from feedline.arguments import whole
 from feedline.errors import ArgumentError
 from feedline.plan.cuts import repeatable
 from feedline.steps.python import Map
 from feedline.steps.step import Step
+from feedline.util.arguments import whole
 
 
 def step_name(step: Step) -> str:

@@ -2,15 +2,15 @@
 
 from feedline.pipeline import Pipeline
 from feedline.recipes.imagenet import imagenet
+from feedline.steps.batch.mix import CutMix, MixUp
+from feedline.steps.batch.one_hot import OneHot
 from feedline.steps.choice import RandomChoice
+from feedline.steps.colour.erase import RandomErasing
+from feedline.steps.colour.values import IMAGENET_MEAN, IMAGENET_STD, Normalize
 from feedline.steps.decode import Decode
-from feedline.steps.erase import RandomErasing
-from feedline.steps.flip import RandomHorizontalFlip
-from feedline.steps.mix import CutMix, MixUp
-from feedline.steps.one_hot import OneHot
+from feedline.steps.geometry.flip import RandomHorizontalFlip
+from feedline.steps.geometry.resized_crop import RandomResizedCrop
 from feedline.steps.policies.rand_augment import RandAugment
-from feedline.steps.resized_crop import RandomResizedCrop
-from feedline.steps.values import IMAGENET_MEAN, IMAGENET_STD, Normalize
 
 
 def deit(

@@ -4,12 +4,12 @@ from typing import Any
 
 from feedline.pipeline import Pipeline
 from feedline.recipes.parts import shorter_side
-from feedline.steps.crop import CenterCrop
+from feedline.steps.colour.values import IMAGENET_MEAN, IMAGENET_STD, Normalize
 from feedline.steps.decode import Decode
-from feedline.steps.flip import RandomHorizontalFlip
-from feedline.steps.resize import Resize
-from feedline.steps.resized_crop import RandomResizedCrop
-from feedline.steps.values import IMAGENET_MEAN, IMAGENET_STD, Normalize
+from feedline.steps.geometry.crop import CenterCrop
+from feedline.steps.geometry.flip import RandomHorizontalFlip
+from feedline.steps.geometry.resize import Resize
+from feedline.steps.geometry.resized_crop import RandomResizedCrop
 
 
 def imagenet(

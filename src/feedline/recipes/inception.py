@@ -2,17 +2,17 @@
 
 from typing import Any
 
-from feedline.arguments import one_of
 from feedline.pipeline import Pipeline
-from feedline.steps.colour_distortion import ColorDistortion
-from feedline.steps.crop import CenterFraction
+from feedline.steps.colour.distortion import ColorDistortion
+from feedline.steps.colour.values import Rescale, ToDtype
 from feedline.steps.decode import Decode
-from feedline.steps.distorted_crop import RandomDistortedCrop
-from feedline.steps.flip import RandomHorizontalFlip
+from feedline.steps.geometry.crop import CenterFraction
+from feedline.steps.geometry.distorted_crop import RandomDistortedCrop
+from feedline.steps.geometry.flip import RandomHorizontalFlip
+from feedline.steps.geometry.resize import Resize
 from feedline.steps.options import height_and_width
-from feedline.steps.resize import Resize
 from feedline.steps.step import Step
-from feedline.steps.values import Rescale, ToDtype
+from feedline.util.arguments import one_of
 
 _RANGES = {"symmetric": (-1, 1), "centred": (-0.5, 0.5), None: None}
 _FULL_ORDERS = ("BSHC", "SBCH", "CHBS", "HSCB")

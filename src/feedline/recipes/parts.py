@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from feedline.arguments import one_of
 from feedline.spec import FLOAT_DTYPES, dtype_name
+from feedline.steps.colour.values import ToDtype
 from feedline.steps.options import side
 from feedline.steps.step import Step
-from feedline.steps.values import ToDtype
+from feedline.util.arguments import one_of
 
 
 def shorter_side(size: int, resize_size: int | None) -> int:

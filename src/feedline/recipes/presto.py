@@ -2,11 +2,11 @@
 
 from feedline.errors import ArgumentError
 from feedline.pipeline import Pipeline
-from feedline.steps.crop import RandomCrop
+from feedline.steps.colour.values import Rescale
 from feedline.steps.decode import Decode
+from feedline.steps.geometry.crop import RandomCrop
+from feedline.steps.geometry.resize import Resize
 from feedline.steps.options import side
-from feedline.steps.resize import Resize
-from feedline.steps.values import Rescale
 
 
 def presto(size: int = 224, *, resize_size: int = 256, exif: bool | str = "auto") -> Pipeline:

@@ -4,14 +4,14 @@ from typing import Any
 
 from feedline.pipeline import Pipeline
 from feedline.recipes.parts import shorter_side, to_dtype
-from feedline.steps.crop import CenterCrop, RandomCrop
+from feedline.steps.batch.one_hot import OneHot
+from feedline.steps.colour.standardize import Standardize, SubtractMean
 from feedline.steps.decode import Decode
-from feedline.steps.distorted_crop import RandomDistortedCrop
-from feedline.steps.flip import RandomHorizontalFlip
-from feedline.steps.one_hot import OneHot
+from feedline.steps.geometry.crop import CenterCrop, RandomCrop
+from feedline.steps.geometry.distorted_crop import RandomDistortedCrop
+from feedline.steps.geometry.flip import RandomHorizontalFlip
+from feedline.steps.geometry.resize import Resize
 from feedline.steps.options import side
-from feedline.steps.resize import Resize
-from feedline.steps.standardize import Standardize, SubtractMean
 
 _CHANNEL_MEANS = (123.68, 116.78, 103.94)
 

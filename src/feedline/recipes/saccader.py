@@ -1,13 +1,13 @@
 """The ImageNet input of the Saccader attention model."""
 
 from feedline.pipeline import Pipeline
-from feedline.steps.crop import CenterFraction
+from feedline.steps.colour.values import IMAGENET_MEAN, IMAGENET_STD, Normalize
 from feedline.steps.decode import Decode
-from feedline.steps.distorted_crop import RandomDistortedCrop
-from feedline.steps.flip import RandomHorizontalFlip
+from feedline.steps.geometry.crop import CenterFraction
+from feedline.steps.geometry.distorted_crop import RandomDistortedCrop
+from feedline.steps.geometry.flip import RandomHorizontalFlip
+from feedline.steps.geometry.resize import Resize
 from feedline.steps.options import side
-from feedline.steps.resize import Resize
-from feedline.steps.values import IMAGENET_MEAN, IMAGENET_STD, Normalize
 
 
 def saccader(

@@ -1,17 +1,17 @@
 """SimCLR's views, as they are commonly written with torchvision."""
 
-from feedline.arguments import number, probability
 from feedline.pipeline import Pipeline
 from feedline.recipes.imagenet import imagenet
-from feedline.steps.blur import GaussianBlur
 from feedline.steps.choice import RandomApply
-from feedline.steps.colour import ColorJitter, RandomGrayscale
+from feedline.steps.colour.adjust import ColorJitter, RandomGrayscale
+from feedline.steps.colour.blur import GaussianBlur
+from feedline.steps.colour.values import IMAGENET_MEAN, IMAGENET_STD, Normalize
 from feedline.steps.decode import Decode
-from feedline.steps.flip import RandomHorizontalFlip
+from feedline.steps.geometry.flip import RandomHorizontalFlip
+from feedline.steps.geometry.resized_crop import RandomResizedCrop
 from feedline.steps.options import side
-from feedline.steps.resized_crop import RandomResizedCrop
-from feedline.steps.values import IMAGENET_MEAN, IMAGENET_STD, Normalize
 from feedline.steps.views import Views
+from feedline.util.arguments import number, probability
 
 
 def simclr(

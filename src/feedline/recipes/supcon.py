@@ -2,25 +2,25 @@
 
 from typing import Any
 
-from feedline.arguments import number, numbers, one_of, probability, several, whole
 from feedline.errors import ArgumentError
 from feedline.pipeline import Pipeline
 from feedline.recipes.parts import to_dtype
-from feedline.steps.blur import GaussianBlur
 from feedline.steps.choice import RandomApply
-from feedline.steps.colour_distortion import ColorDistortion
-from feedline.steps.crop import CenterCrop, CenterFraction
+from feedline.steps.colour.blur import GaussianBlur
+from feedline.steps.colour.distortion import ColorDistortion
+from feedline.steps.colour.values import Normalize, Rescale
 from feedline.steps.decode import Decode
-from feedline.steps.distorted_crop import RandomDistortedCrop
-from feedline.steps.flip import RandomHorizontalFlip
+from feedline.steps.geometry.crop import CenterCrop, CenterFraction
+from feedline.steps.geometry.distorted_crop import RandomDistortedCrop
+from feedline.steps.geometry.flip import RandomHorizontalFlip
+from feedline.steps.geometry.require_size import RequireSize
+from feedline.steps.geometry.resize import Resize
+from feedline.steps.geometry.spline_warp import RandomSplineWarp
 from feedline.steps.options import side
 from feedline.steps.policies.tensorflow import TFAutoAugment, TFRandAugment
-from feedline.steps.require_size import RequireSize
-from feedline.steps.resize import Resize
-from feedline.steps.spline_warp import RandomSplineWarp
 from feedline.steps.step import Step
-from feedline.steps.values import Normalize, Rescale
 from feedline.steps.views import MAX_VIEWS, Views
+from feedline.util.arguments import number, numbers, one_of, probability, several, whole
 
 _TYPES = ("simclr", "stacked_randaugment", "randaugment", "autoaugment", "identity")
 _STATISTICS = {"cifar10": ((-0.0172, -0.0356, -0.107), (0.4046, 0.3988, 0.402))}

@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from feedline.arguments import numbers, probability
 from feedline.errors import ArgumentError
 from feedline.fields.schema import Schema
 from feedline.ops.op import Op, Sizes
-from feedline.rng import Draws
 from feedline.spec import Spec
-from feedline.steps.batch import BatchStep, WholeBatch
+from feedline.steps.batch.step import BatchStep, WholeBatch
 from feedline.steps.decode import Decode
 from feedline.steps.python import Map
 from feedline.steps.step import Params, Refusal, Step
 from feedline.steps.views import flatten
+from feedline.util.arguments import numbers, probability
+from feedline.util.rng import Draws
 
 Branch = tuple[Step, ...]
 

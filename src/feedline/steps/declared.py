@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from feedline.imaging import Raster
-from feedline.imaging.in_memory import spec_of
+from feedline.codecs import Raster
+from feedline.codecs.in_memory import spec_of
 from feedline.spec import ENCODED, FLOAT_DTYPES, Spec
 
 #: A spec for "image", and perhaps for other fields.

@@ -1,14 +1,14 @@
 from dataclasses import dataclass
 from typing import Any
 
-from feedline.arguments import number, one_of, several, whole
+from feedline.codecs import DEFAULT_MAX_PIXELS, Conversion
+from feedline.codecs.conversion import KEEP_THE_BANDS
 from feedline.errors import ArgumentError
-from feedline.imaging import DEFAULT_MAX_PIXELS, Conversion
-from feedline.imaging.conversion import KEEP_THE_BANDS
 from feedline.ops.op import Op, Sizes
 from feedline.ops.values import Channels
 from feedline.spec import Spec
 from feedline.steps.step import Params, Refusal, Step
+from feedline.util.arguments import number, one_of, several, whole
 
 #: The defaults under which stores and loader states of format version 1 may have been written.
 FIRST_DEFAULTS: dict[str, Any] = {"exif": False, "background": None}

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from feedline.arguments import is_from
 from feedline.fields.boxes import SWAPPED
 from feedline.fields.schema import MAIN, Schema
+from feedline.util.arguments import is_from
 
 Sample = dict[str, Any]
 

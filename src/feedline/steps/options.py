@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from feedline.arguments import numbers, one_of, several, whole
 from feedline.errors import ArgumentError
 from feedline.spec import Spec
 from feedline.steps.step import Refusal, require_channels
+from feedline.util.arguments import numbers, one_of, several, whole
 
 MAX_SIDE = 1 << 16
 BORDERS = ("constant", "edge", "reflect", "symmetric")

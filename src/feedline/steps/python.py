@@ -7,11 +7,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from feedline.arguments import interval, is_from, one_of
+from feedline.codecs import Raster
+from feedline.codecs.in_memory import Image, as_image, spec_of
 from feedline.errors import ArgumentError, SpecError
 from feedline.fields.schema import MAIN, Schema, stated_kinds
-from feedline.imaging import Raster
-from feedline.imaging.in_memory import Image, as_image, spec_of
 from feedline.spec import ENCODED, DeepSpec, Spec, ValueRange
 from feedline.steps.foreign import (
     Sample,
@@ -21,6 +20,7 @@ from feedline.steps.foreign import (
     through_torchvision,
 )
 from feedline.steps.step import Refusal, Step
+from feedline.util.arguments import interval, is_from, one_of
 
 
 @dataclass(frozen=True)

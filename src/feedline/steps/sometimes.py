@@ -1,9 +1,9 @@
 from dataclasses import dataclass
 
-from feedline.arguments import probability
 from feedline.ops.op import Sizes
-from feedline.rng import Draws
 from feedline.steps.step import Params, Step
+from feedline.util.arguments import probability
+from feedline.util.rng import Draws
 
 
 @dataclass(frozen=True)

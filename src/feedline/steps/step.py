@@ -5,9 +5,9 @@ from typing import Any, cast
 
 from feedline.errors import SpecError
 from feedline.ops.op import Op, Sizes
-from feedline.rng import Draws
 from feedline.spec import Spec
 from feedline.steps.declared import Declared
+from feedline.util.rng import Draws
 
 Params = dict[str, Any]
 

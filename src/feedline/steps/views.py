@@ -2,9 +2,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from feedline.arguments import one_of, whole
 from feedline.errors import ArgumentError
 from feedline.steps.step import Step
+from feedline.util.arguments import one_of, whole
 
 MAX_VIEWS = 1024
 

@@ -13,17 +13,17 @@ from pathlib import Path
 from typing import Any
 
 from feedline.errors import ArgumentError, StorageError
-from feedline.sources import fs
-from feedline.sources.index_cache import cache_folder
-from feedline.sources.source import digest
-from feedline.sources.stored.manifest import INDEX, WORK, Manifest, shard_names
-from feedline.sources.urls.site import Url
-from feedline.storage.cache_access import make_folder, section
-from feedline.storage.traffic import StoragePool
-from feedline.store.chunks import Chunk
+from feedline.formats.store.manifest import INDEX, WORK, Manifest, shard_names
+from feedline.io import fs
+from feedline.io.cache.access import make_folder, section
+from feedline.io.cache.indexes import cache_folder
+from feedline.io.remote.traffic import StoragePool
+from feedline.io.urls.site import Url
+from feedline.store.blocks import Block
 from feedline.store.folder import StoreFolder
 from feedline.store.identity import differences
 from feedline.store.shard_writer import ShardWriter
+from feedline.util.digest import digest
 
 
 class BucketFolder(StoreFolder):
@@ -177,7 +177,7 @@ class _UploadedShard(ShardWriter):
         super().__init__(path, spans)
         self._folder = folder
 
-    def recover(self, is_current: Callable[[Chunk], bool]) -> None:
+    def recover(self, is_current: Callable[[Block], bool]) -> None:
         if self._log.name in self._folder.logged:
             self.read_log(is_current)
             if not self.remaining and self._folder.uploaded_size(self.path.name) == self.size:

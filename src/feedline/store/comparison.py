@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from feedline.progress import progress
-from feedline.rng import Draws, Ints
-from feedline.sources.stored.manifest import Arrays, Manifest
-from feedline.sources.texts import Texts
-from feedline.store.chunks import Chunk, ChunkMaker
+from feedline.formats.store.manifest import Arrays, Manifest
+from feedline.store.blocks import Block, BlockEncoder
 from feedline.store.summary import record_columns
 from feedline.store.writing import in_order
+from feedline.util.progress import progress
+from feedline.util.rng import Draws, Ints
+from feedline.util.texts import Texts
 
 # The job already lists every setting of feedline's own steps, so a few samples are enough for them.
 # Each sample can be costly: reading it may unpack a whole row group.
@@ -50,16 +50,16 @@ class Written:
         return cls(indices, index, manifest["layouts"], names, skipped)
 
     @classmethod
-    def of_chunks(cls, chunks: list[Chunk], names: Texts) -> "Written":
-        skipped = {index: names[index] for chunk in chunks for index, _ in chunk.errors}
-        kept = [i for chunk in chunks for i in range(chunk.start, chunk.end) if i not in skipped]
-        columns, layouts, _ = record_columns(chunks)
+    def of_blocks(cls, blocks: list[Block], names: Texts) -> "Written":
+        skipped = {index: names[index] for block in blocks for index, _ in block.errors}
+        kept = [i for block in blocks for i in range(block.start, block.end) if i not in skipped]
+        columns, layouts, _ = record_columns(blocks)
         own = Texts.pack(names[index] for index in kept)
         return cls(np.array(kept, np.int64), columns, layouts, own, skipped)
 
 
-def first_difference(written: Written, maker: ChunkMaker, threads: int) -> Difference | None:
-    count = _SPREAD_WITH_USERS_CODE if maker.has_users_code else _SPREAD
+def first_difference(written: Written, encoder: BlockEncoder, threads: int) -> Difference | None:
+    count = _SPREAD_WITH_USERS_CODE if encoder.has_users_code else _SPREAD
     expected: dict[int, list[Any]] = {}
     names = {}
     for row in _rows(written, count):
@@ -69,22 +69,22 @@ def first_difference(written: Written, maker: ChunkMaker, threads: int) -> Diffe
     for index in _spread(np.array(list(written.skipped), np.int64), count // 4):
         expected[index], names[index] = [], written.skipped[index]
 
-    make, spans = partial(maker.make, names=names), [range(i, i + 1) for i in expected]
+    make, spans = partial(encoder.make, names=names), [range(i, i + 1) for i in expected]
     with (
         closing(in_order(make, spans, threads)) as made,
         progress("Checking the store", len(spans)) as advance,
     ):
-        for span, (chunk, _) in zip(spans, made, strict=True):
-            if _outcome(chunk) != expected[span.start]:
-                cause = chunk.errors[0][1] if chunk.errors else None
-                return Difference(span.start, cause, _outcome(make(span)[0]) == _outcome(chunk))
+        for span, (block, _) in zip(spans, made, strict=True):
+            if _outcome(block) != expected[span.start]:
+                cause = block.errors[0][1] if block.errors else None
+                return Difference(span.start, cause, _outcome(make(span)[0]) == _outcome(block))
             advance(1)
     return None
 
 
-def _outcome(chunk: Chunk) -> list[Any]:
+def _outcome(block: Block) -> list[Any]:
     """Of one sample. The checksum covers every field, and the layout has their types."""
-    return list(zip(chunk.checksum, chunk.layouts, strict=True))
+    return list(zip(block.checksum, block.layouts, strict=True))
 
 
 def _rows(written: Written, count: int) -> list[int]:

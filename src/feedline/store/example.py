@@ -13,8 +13,8 @@ from feedline.errors import ArgumentError
 from feedline.fields.boxes import BoxesField
 from feedline.fields.field import DenseField, Field
 from feedline.fields.schema import Schema
-from feedline.sources.stored import features
-from feedline.sources.stored.compression import compress
+from feedline.formats.store import features
+from feedline.formats.store.compression import compress
 from feedline.steps.foreign import Sample
 
 #: A message in pieces, so that an image is copied once however deeply it is nested.

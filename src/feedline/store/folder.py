@@ -19,10 +19,7 @@ from pathlib import Path
 from typing import Any
 
 from feedline.errors import ArgumentError
-from feedline.progress import progress
-from feedline.sources import fs
-from feedline.sources.paths import STORE_LOCK
-from feedline.sources.stored.manifest import (
+from feedline.formats.store.manifest import (
     FORMAT,
     INDEX,
     MANIFEST,
@@ -34,8 +31,11 @@ from feedline.sources.stored.manifest import (
     read_manifest,
     shard_names,
 )
-from feedline.sources.wording import some
+from feedline.io import fs
+from feedline.io.paths import STORE_LOCK
 from feedline.store.shard_writer import ShardWriter, flush_to_disk
+from feedline.util.progress import progress
+from feedline.util.wording import some
 
 _MARK = f"{WORK}/mark"
 _LAST_WRITER_SECONDS = 30

@@ -18,14 +18,14 @@ from numbers import Number
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from feedline.arguments import plain
 from feedline.fields.schema import Schema
-from feedline.run.fingerprint import step_fingerprint
-from feedline.sources.source import digest
-from feedline.sources.texts import Texts
+from feedline.order.fingerprint import step_fingerprint
 from feedline.steps.decode import FIRST_DEFAULTS, Decode
 from feedline.steps.python import Map
 from feedline.steps.step import Step
+from feedline.util.arguments import plain
+from feedline.util.digest import digest
+from feedline.util.texts import Texts
 
 Job = dict[str, Any]
 

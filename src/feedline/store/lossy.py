@@ -7,16 +7,16 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
+from feedline.codecs import Conversion, ImageFile
+from feedline.codecs.raster import ORIENTATION_TAG, TRANSPOSED, upright
+from feedline.data.fetched import BOX_FRAME, one_image
+from feedline.engine.costs import Costs
+from feedline.engine.slices.images import Images, Program
+from feedline.engine.slices.orientation import turns
 from feedline.errors import ArgumentError, ImageError
 from feedline.fields.field import DenseField
 from feedline.fields.schema import Schema
-from feedline.imaging import Conversion, Picture
-from feedline.imaging.raster import ORIENTATION_TAG, TRANSPOSED, upright
 from feedline.ops.geometry import Resample
-from feedline.run.costs import Costs
-from feedline.run.images import Images, Program
-from feedline.run.orientation import turns
-from feedline.sources.fetched import BOX_FRAME, one_image
 from feedline.steps.foreign import Sample
 
 _LONGEST_JPEG_SIDE = 65_500
@@ -33,7 +33,7 @@ class Lossy:
 
         pixels, exif, orientation = sample["image"], Image.Exif(), 1
         if isinstance(pixels, bytes):
-            picture = Picture(pixels, conversion.max_pixels)
+            picture = ImageFile(pixels, conversion.max_pixels)
             orientation = picture.orientation()
             conversion = replace(conversion, channels=3)
             conversion.channels_of(picture)
@@ -59,7 +59,7 @@ class Lossy:
         return sample | changed | {"image": file.getvalue()}
 
 
-def _has_upright_targets(picture: Picture, sample: Sample, schema: Schema) -> bool:
+def _has_upright_targets(picture: ImageFile, sample: Sample, schema: Schema) -> bool:
     """A TIFF's have, unless their size says otherwise. With a tagged JPEG they would be turned."""
     if not (picture.tiff and picture.tiff.always_upright):
         return False

@@ -9,37 +9,37 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from feedline.arguments import one_of, whole
-from feedline.cluster.settings import Ray, ray_settings
+from feedline.codecs import Conversion
+from feedline.data.dataset import Dataset, require_samples
+from feedline.engine.bad_samples import error_limit
+from feedline.engine.depth import require_known_scale
 from feedline.errors import ArgumentError, FeedlineError, StorageError
-from feedline.imaging import Conversion
-from feedline.outputs import require_place_for_store
+from feedline.executors.ray.settings import Ray, ray_settings
+from feedline.formats.discovery.opening import open as open_dataset
+from feedline.formats.store.compression import compression_name
+from feedline.formats.store.manifest import MAX_SHARDS
+from feedline.io.urls.site import Url
+from feedline.io.urls.typed import StorageOptions, options_for, place
+from feedline.order.cores import thread_count
 from feedline.pipeline import Pipeline
 from feedline.plan.chain import arrange
 from feedline.plan.check import check
 from feedline.plan.depth import Depth
 from feedline.plan.geometry import require_kinds
 from feedline.plan.planner import conversion_of
-from feedline.run.bad_samples import error_limit
-from feedline.run.cores import thread_count
-from feedline.run.depth import require_known_scale
-from feedline.sources.dataset import Dataset, require_samples
-from feedline.sources.opening import open as open_dataset
-from feedline.sources.source import digest
-from feedline.sources.stored.compression import compression_name
-from feedline.sources.stored.manifest import MAX_SHARDS
-from feedline.sources.urls.site import Url
-from feedline.sources.urls.typed import StorageOptions, options_for, place
-from feedline.sources.wording import some, warn
 from feedline.spec import Spec
 from feedline.steps.step import Step
+from feedline.store.blocks import BlockEncoder
 from feedline.store.bucket_folder import BucketFolder
-from feedline.store.chunks import ChunkMaker
 from feedline.store.folder import DiskFolder, StoreFolder
 from feedline.store.identity import steps_fingerprint
 from feedline.store.lossy import Lossy, require_jpeg_pixels
 from feedline.store.updating import Update, Writers
 from feedline.store.writing import require_few_errors
+from feedline.util.arguments import one_of, whole
+from feedline.util.digest import digest
+from feedline.util.outputs import require_place_for_store
+from feedline.util.wording import some, warn
 
 _SAMPLES_A_SHARD = 4096
 _DEFAULT_QUALITY = 90
@@ -116,18 +116,20 @@ def prepare(
         "compression": compression,
         "shards": min(whole("shards", shards, 1, MAX_SHARDS), len(data)),
     }
-    maker = ChunkMaker(data, arrange(offline).links, lossy, compression, depth, conversion)
+    encoder = BlockEncoder(data, arrange(offline).links, lossy, compression, depth, conversion)
     require_kinds(arrange(offline), data.schema)
     if longest_side:
         data.schema.refuse_doubtful("longest_side")
-        if len(maker.schema.images) > 1:
+        if len(encoder.schema.images) > 1:
             raise ArgumentError(
                 "longest_side would shrink only one of a sample's images. Store them after a "
                 "Resize step instead, which changes them all."
             )
-    if maker.schema.stated:
-        job["kinds"] = maker.schema.stated
-    update = Update(folder, job, maker, writers, threads, limit if skip else None, bool(overwrite))
+    if encoder.schema.stated:
+        job["kinds"] = encoder.schema.stated
+    update = Update(
+        folder, job, encoder, writers, threads, limit if skip else None, bool(overwrite)
+    )
     try:
         if not folder.manifest():
             require_place_for_store(folder.path, data.folders, data.classes or ())
@@ -150,7 +152,9 @@ def prepare(
             f"the store {folder.path} leaves out {len(skipped):,} of {len(data):,} samples as bad: "
             f"{causes}. Its manifest lists them all."
         )
-    kinds = {k: v for k, v in maker.schema.stated.items() if k in manifest["layouts"][0]["fields"]}
+    kinds = {
+        k: v for k, v in encoder.schema.stated.items() if k in manifest["layouts"][0]["fields"]
+    }
     return open_dataset(folder.path, format="store", kinds=kinds)
 
 

@@ -4,9 +4,9 @@ import re
 from collections.abc import Sequence
 
 from feedline.errors import SpecError
-from feedline.steps.crop import CenterCrop
 from feedline.steps.decode import Decode
-from feedline.steps.resize import Resize
+from feedline.steps.geometry.crop import CenterCrop
+from feedline.steps.geometry.resize import Resize
 from feedline.steps.step import Step
 
 _DECODE = re.compile(r"\bDecode\((?:[^()]|\([^()]*\))*\)")
@@ -16,7 +16,7 @@ def refuse_repeats(notes: Sequence[str], steps: Sequence[Step]) -> None:
     """`notes` are a dataset's, which name the steps that its stores have been through."""
     if not notes:  # Most data has none, and its first batch need not wait for this import.
         return
-    from feedline.sources.stored.manifest import steps_text
+    from feedline.formats.store.manifest import steps_text
 
     # Decoding again changes nothing, whatever the arguments were.
     stored = {_DECODE.sub("Decode()", note.partition("; ")[0]) for note in notes}

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from feedline.sources.stored.manifest import read_manifest, spec_from_json
-from feedline.sources.urls.typed import StorageOptions, options_for, place, shown
-from feedline.sources.wording import counted
-from feedline.storage.credentials import scheme_of
+from feedline.formats.store.manifest import read_manifest, spec_from_json
+from feedline.io.remote.credentials import scheme_of
+from feedline.io.urls.typed import StorageOptions, options_for, place, shown
+from feedline.util.wording import counted
 
 
 def store_report(to: str, storage_options: StorageOptions | None) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import IO
 
-from feedline.store.chunks import Chunk
+from feedline.store.blocks import Block
 from feedline.store.example import masked_crc
 
 
@@ -15,18 +15,18 @@ class ShardWriter:
 
     def __init__(self, path: Path, spans: list[range]) -> None:
         self.path, self.spans = path, spans
-        self.chunks: list[Chunk] = []
+        self.blocks: list[Block] = []
         self._part, self._log = (path.with_name(path.name + end) for end in (".part", ".log"))
 
     @property
     def remaining(self) -> list[range]:
-        return self.spans[len(self.chunks) :]
+        return self.spans[len(self.blocks) :]
 
     @property
     def size(self) -> int:
-        return sum(sum(chunk.length) for chunk in self.chunks)
+        return sum(sum(block.length) for block in self.blocks)
 
-    def recover(self, is_current: Callable[[Chunk], bool]) -> None:
+    def recover(self, is_current: Callable[[Block], bool]) -> None:
         """Keeps the chunks that an earlier run wrote, up to the first that cannot be trusted."""
         lines = self.read_log(is_current)
         if self.path.exists():
@@ -34,39 +34,39 @@ class ShardWriter:
                 return
             self.path.replace(self._part)
         if not self._part.exists():
-            self.chunks = []
+            self.blocks = []
             self._log.unlink(missing_ok=True)
             return
         with self._part.open("r+b") as file:
             # After a loss of power, the log can be ahead of the records.
-            sound = next((n for n, c in enumerate(self.chunks) if not _holds(file, c)), None)
-            self.chunks = self.chunks[:sound]
+            sound = next((n for n, c in enumerate(self.blocks) if not _holds(file, c)), None)
+            self.blocks = self.blocks[:sound]
             file.truncate(self.size)
-        log_size = sum(map(len, lines[: len(self.chunks)]))
+        log_size = sum(map(len, lines[: len(self.blocks)]))
         with self._log.open("ab") as log:
             log.truncate(log_size)
         self._seal_if_whole()
 
-    def append(self, chunk: Chunk, records: list[bytes]) -> None:
+    def append(self, block: Block, records: list[bytes]) -> None:
         with self._part.open("ab") as file:
             file.writelines(records)
         with self._log.open("ab") as log:
-            log.write(chunk.to_line())
-        self.chunks.append(chunk)
+            log.write(block.to_line())
+        self.blocks.append(block)
         self._seal_if_whole()
 
-    def read_log(self, is_current: Callable[[Chunk], bool]) -> list[bytes]:
-        """Sets `chunks`, and gives the log's lines."""
-        self.chunks = []
+    def read_log(self, is_current: Callable[[Block], bool]) -> list[bytes]:
+        """Sets `blocks`, and gives the log's lines."""
+        self.blocks = []
         lines = self._log.read_bytes().splitlines(True) if self._log.exists() else []
         for span, line in zip(self.spans, lines, strict=False):
             try:
-                chunk = Chunk(**json.loads(line))
+                block = Block(**json.loads(line))
             except (ValueError, TypeError):
                 break
-            if range(chunk.start, chunk.end) != span or line[-1:] != b"\n" or not is_current(chunk):
+            if range(block.start, block.end) != span or line[-1:] != b"\n" or not is_current(block):
                 break
-            self.chunks.append(chunk)
+            self.blocks.append(block)
         return lines
 
     def _seal_if_whole(self) -> None:
@@ -75,8 +75,8 @@ class ShardWriter:
             self._part.replace(self.path)
 
 
-def _holds(file: IO[bytes], chunk: Chunk) -> bool:
-    for length, checksum in zip(chunk.length, chunk.checksum, strict=True):
+def _holds(file: IO[bytes], block: Block) -> bool:
+    for length, checksum in zip(block.length, block.checksum, strict=True):
         size, size_crc = file.read(8), file.read(4)
         payload, payload_crc = file.read(length - 16), file.read(4)
         if size_crc != masked_crc(size) or payload_crc != masked_crc(payload):

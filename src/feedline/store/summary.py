@@ -5,21 +5,21 @@ from typing import Any
 import numpy as np
 
 from feedline.errors import SpecError
-from feedline.sources.fetched import Arena
-from feedline.sources.stored.manifest import Arrays, pack_index, spec_from_json, spec_to_json
-from feedline.sources.texts import Texts
+from feedline.formats.store.manifest import Arrays, pack_index, spec_from_json, spec_to_json
+from feedline.io.arena import Arena
 from feedline.spec import DeepSpec
 from feedline.steps.python import Map
-from feedline.store.chunks import Chunk, ChunkMaker, note_shape, place_in
+from feedline.store.blocks import Block, BlockEncoder, note_shape, place_in
+from feedline.util.texts import Texts
 
 
-def summarise(shards: list[list[Chunk]], names: list[str]) -> tuple[dict[str, Any], bytes]:
-    chunks = [chunk for shard in shards for chunk in shard]
-    columns, layouts, shapes = record_columns(chunks)
+def summarise(shards: list[list[Block]], names: list[str]) -> tuple[dict[str, Any], bytes]:
+    blocks = [block for shard in shards for block in shard]
+    columns, layouts, shapes = record_columns(blocks)
     specs: list[dict[str, Any]] = []
-    for spec in (spec for chunk in chunks for spec in chunk.specs):
+    for spec in (spec for block in blocks for spec in block.specs):
         place_in(specs, spec)
-    skipped = dict(error for chunk in chunks for error in chunk.errors)
+    skipped = dict(error for block in blocks for error in block.errors)
     kept = np.delete(np.arange(len(names)), list(skipped))
     kept_names = Texts.pack(names[index] for index in kept.tolist())
     lengths = [np.array([n for c in shard for n in c.length], np.int64) for shard in shards]
@@ -49,34 +49,34 @@ def _with_depth(spec: dict[str, Any], layouts: list[dict[str, Any]]) -> dict[str
 
 
 def record_columns(
-    chunks: list[Chunk],
+    blocks: list[Block],
 ) -> tuple[Arrays, list[dict[str, Any]], dict[str, list[int] | None]]:
     """What the index holds for each record; the layouts that it refers to; the fields' shapes."""
     layouts: list[dict[str, Any]] = []
     shapes: dict[str, list[int] | None] = {}
     layout_of_record = []
-    for chunk in chunks:
-        places = [place_in(layouts, layout) for layout in chunk.layouts]
-        layout_of_record += [places[own] for own in chunk.layout]
-        for name, shape in chunk.shapes.items():
+    for block in blocks:
+        places = [place_in(layouts, layout) for layout in block.layouts]
+        layout_of_record += [places[own] for own in block.layout]
+        for name, shape in block.shapes.items():
             note_shape(shapes, name, shape)
     columns: Arrays = {
-        "length": np.array([length for chunk in chunks for length in chunk.length], np.int64),
-        "checksum": np.array([crc for chunk in chunks for crc in chunk.checksum], np.uint32),
+        "length": np.array([length for block in blocks for length in block.length], np.int64),
+        "checksum": np.array([crc for block in blocks for crc in block.checksum], np.uint32),
         "layout": np.array(layout_of_record, np.uint32),
     }
     label_types = {layout["fields"].get("label") for layout in layouts}
     if shapes.get("label") == [] and len(label_types) == 1:
-        labels = [label for chunk in chunks for label in chunk.label]
+        labels = [label for block in blocks for label in block.label]
         columns["label"] = np.array(labels, label_types.pop())
     return columns, layouts, shapes
 
 
-def list_fields(maker: ChunkMaker) -> list[str]:
+def list_fields(encoder: BlockEncoder) -> list[str]:
     """The fields that reach a batch as a list even where their values have one shape."""
-    if any(isinstance(link.step, Map) and link.step.input == "sample" for link in maker.links):
+    if any(isinstance(link.step, Map) and link.step.input == "sample" for link in encoder.links):
         return []
-    fields = maker.data.fetch(np.zeros(1, np.int64), Arena(0)).fields
+    fields = encoder.data.fetch(np.zeros(1, np.int64), Arena(0)).fields
     return [name for name, column in fields.items() if not isinstance(column, np.ndarray)]
 
 

@@ -5,24 +5,24 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
+from feedline.data.classes import old_order_advice
+from feedline.engine.bad_samples import sample_name
 from feedline.errors import ArgumentError, FeedlineError, FormatError, SampleError
-from feedline.run.bad_samples import sample_name
-from feedline.sources.classes import old_order_advice
-from feedline.sources.records.shards import Shards
-from feedline.sources.records.source import noting_reads
-from feedline.sources.source import digest
-from feedline.sources.stored.manifest import Manifest, description, read_index
-from feedline.sources.texts import Texts
-from feedline.sources.wording import warn
-from feedline.store.chunks import Chunk, ChunkMaker
+from feedline.formats.records.shards import Shards
+from feedline.formats.records.source import noting_reads
+from feedline.formats.store.manifest import Manifest, description, read_index
+from feedline.store.blocks import Block, BlockEncoder
 from feedline.store.comparison import Difference, Written, first_difference
 from feedline.store.folder import StoreFolder
 from feedline.store.identity import Job, differences, may_lack_blending, stored_steps, ways_to_keep
 from feedline.store.summary import list_fields, summarise
 from feedline.store.writing import Writing, bad_sample, rehearse, source_stamps
+from feedline.util.digest import digest
+from feedline.util.texts import Texts
+from feedline.util.wording import warn
 
 #: A context that starts the threads or actors, and yields the function that writes all shards.
-Writers = Callable[[Writing, StoreFolder], AbstractContextManager[Callable[[], list[list[Chunk]]]]]
+Writers = Callable[[Writing, StoreFolder], AbstractContextManager[Callable[[], list[list[Block]]]]]
 
 _REPLACE = "Choose another folder, or replace it with overwrite=True (--overwrite)."
 
@@ -31,7 +31,7 @@ _REPLACE = "Choose another folder, or replace it with overwrite=True (--overwrit
 class Update:
     folder: StoreFolder
     job: Job
-    maker: ChunkMaker
+    encoder: BlockEncoder
     writers: Writers
     threads: int
     #: How many bad samples may be left out. None where the first is an error.
@@ -39,10 +39,10 @@ class Update:
     overwrite: bool
 
     def run(self) -> Manifest:
-        folder, data, read = self.folder, self.maker.data, set[Shards]()
+        folder, data, read = self.folder, self.encoder.data, set[Shards]()
         found = self._found()
         stamps = source_stamps(data, self.threads, read)
-        state = {"source_stamp": digest(stamps), "kernel_version": self.maker.version}
+        state = {"source_stamp": digest(stamps), "kernel_version": self.encoder.version}
         # Without the lock, so that a finished store may lie on a read-only disk.
         if found and folder.is_tidy(found) and not self._outdated(found, state):
             return found
@@ -55,7 +55,7 @@ class Update:
                 return found
             names = [str(name) for name in data.column("name")]
             writing = Writing(
-                self.maker, Texts.pack(names), stamps, self.job["shards"], self.max_errors
+                self.encoder, Texts.pack(names), stamps, self.job["shards"], self.max_errors
             )
             if found and found["complete"]:
                 self._rehearse(writing, read)
@@ -67,11 +67,11 @@ class Update:
                     warn(f"preparing the store {folder.path} again: {cause}")
                 folder.begin(self.job, found, resume)
                 shards = write()
-            if not any(chunk.length for shard in shards for chunk in shard):
+            if not any(block.length for shard in shards for block in shard):
                 first = bad_sample(data, *shards[0][0].errors[0])
                 raise SampleError(f"every sample is bad. {first}")
             facts, index = summarise(shards, names)
-            facts = state | facts | {"lists": list_fields(self.maker), "classes": data.classes}
+            facts = state | facts | {"lists": list_fields(self.encoder), "classes": data.classes}
             return folder.finish(self.job, facts, index, found)
 
     def _found(self) -> Manifest | None:
@@ -81,11 +81,11 @@ class Update:
         return found
 
     def _differences(self, found: Manifest) -> list[str]:
-        return differences(found["job"], self.job, self.maker.data.spec.is_encoded)
+        return differences(found["job"], self.job, self.encoder.data.spec.is_encoded)
 
     def _require_same_job(self, found: Manifest) -> None:
         if others := self._differences(found):
-            data = self.maker.data
+            data = self.encoder.data
             advice = ways_to_keep(found["job"], self.job, data.spec.is_encoded)
             if "other data" in others and found.get("classes") != data.classes:
                 advice += old_order_advice(data.classes)
@@ -118,16 +118,16 @@ class Update:
             written = Written.of_store(found, read_index(self.folder.path, found))
         except (FormatError, KeyError, FileNotFoundError):
             return "some of its files are missing or damaged"
-        of_files = self.maker.data.spec.is_encoded
+        of_files = self.encoder.data.spec.is_encoded
         if of_files and may_lack_blending(found["job"], self.job, written.names):
             return "transparent images are now blended on a background"
-        if not (difference := first_difference(written, self.maker, self.threads)):
+        if not (difference := first_difference(written, self.encoder, self.threads)):
             return None
         # An edited setting is like edited code: the store may be another experiment's.
-        if not self.overwrite and (self.maker.has_users_code or difference.cause):
+        if not self.overwrite and (self.encoder.has_users_code or difference.cause):
             raise self._refusal(difference, "a store")
         return (
-            f"the steps now give {sample_name(self.maker.data, difference.sample)} another result"
+            f"the steps now give {sample_name(self.encoder.data, difference.sample)} another result"
         )
 
     def _can_resume(self, found: Manifest | None, writing: Writing) -> bool:
@@ -140,14 +140,14 @@ class Update:
                 self._require_same_job(begun)
             return False
         self.folder.recall(found)
-        written = Written.of_chunks(writing.logged(self.folder), writing.names)
-        difference = first_difference(written, self.maker, self.threads)
+        written = Written.of_blocks(writing.logged(self.folder), writing.names)
+        difference = first_difference(written, self.encoder, self.threads)
         if difference and precious:
             raise self._refusal(difference, "an unfinished store")
         return not difference
 
     def _refusal(self, difference: Difference, what: str) -> ArgumentError:
-        sample = sample_name(self.maker.data, difference.sample)
+        sample = sample_name(self.encoder.data, difference.sample)
         if difference.cause:
             why = f"{sample}, which it has, is bad now: {difference.cause.rstrip('.')}"
         elif difference.repeats:

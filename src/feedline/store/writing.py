@@ -10,24 +10,24 @@ from functools import partial
 
 import numpy as np
 
+from feedline.data.dataset import Dataset
+from feedline.engine.bad_samples import sample_name
 from feedline.errors import SampleError
-from feedline.progress import progress
-from feedline.run.bad_samples import sample_name
-from feedline.sources.dataset import Dataset
-from feedline.sources.fetched import Stamps
-from feedline.sources.records.shards import Shards
-from feedline.sources.records.source import noting_reads
-from feedline.sources.source import digest
-from feedline.sources.stored.manifest import shard_names
-from feedline.sources.texts import Texts
-from feedline.storage.traffic import StoragePool
-from feedline.store.chunks import Chunk, ChunkMaker, content_stamps
+from feedline.formats.records.shards import Shards
+from feedline.formats.records.source import noting_reads
+from feedline.formats.store.manifest import shard_names
+from feedline.io.arena import Stamps
+from feedline.io.remote.traffic import StoragePool
+from feedline.store.blocks import Block, BlockEncoder, content_stamps
 from feedline.store.folder import StoreFolder
 from feedline.store.shard_writer import ShardWriter
+from feedline.util.digest import digest
+from feedline.util.progress import progress
+from feedline.util.texts import Texts
 
 _BYTES_AHEAD = 1 << 30
 _STAMPED_AT_ONCE = 256
-Made = tuple[Chunk, list[bytes]]
+FinishedBatch = tuple[Block, list[bytes]]
 
 
 def source_stamps(data: Dataset, threads: int, read: set[Shards]) -> Stamps:
@@ -54,7 +54,7 @@ def source_stamps(data: Dataset, threads: int, read: set[Shards]) -> Stamps:
 class Writing:
     """All that decides the shards' bytes."""
 
-    maker: ChunkMaker
+    encoder: BlockEncoder
     names: Texts
     stamps: Stamps
     shards: int
@@ -63,20 +63,20 @@ class Writing:
 
     def spans(self, shard: int) -> list[range]:
         start, end = (len(self.names) * n // self.shards for n in (shard, shard + 1))
-        return _spans(start, end, self.maker.chunk_size)
+        return _spans(start, end, self.encoder.block_size)
 
-    def all_shards(self, folder: StoreFolder, threads: int) -> list[list[Chunk]]:
+    def all_shards(self, folder: StoreFolder, threads: int) -> list[list[Block]]:
         writers = self._writers(folder)
         with progress("Preparing", len(self.names)) as advance:
             self.fill(writers, threads, advance)
-        return [writer.chunks for writer in writers]
+        return [writer.blocks for writer in writers]
 
-    def logged(self, folder: StoreFolder) -> list[Chunk]:
+    def logged(self, folder: StoreFolder) -> list[Block]:
         """The chunks of an earlier run that resuming would keep."""
         writers = self._writers(folder)
         for writer in writers:
             writer.read_log(self._is_current)
-        return [chunk for writer in writers for chunk in writer.chunks]
+        return [block for writer in writers for block in writer.blocks]
 
     def fill(
         self, writers: list[ShardWriter], threads: int, advance: Callable[[int], None]
@@ -84,41 +84,43 @@ class Writing:
         errors: list[tuple[int, str]] = []
         for writer in writers:
             writer.recover(self._is_current)
-            errors += [error for chunk in writer.chunks for error in chunk.errors]
-            advance(sum(chunk.end - chunk.start for chunk in writer.chunks))
-        require_few_errors(self.maker.data, errors, self.max_errors)
+            errors += [error for block in writer.blocks for error in block.errors]
+            advance(sum(block.end - block.start for block in writer.blocks))
+        require_few_errors(self.encoder.data, errors, self.max_errors)
         spans = [span for writer in writers for span in writer.remaining]
-        with closing(in_order(partial(self.maker.make, names=self.names), spans, threads)) as made:
+        with closing(
+            in_order(partial(self.encoder.make, names=self.names), spans, threads)
+        ) as made:
             for writer in writers:
-                for chunk, records in itertools.islice(made, len(writer.remaining)):
-                    errors += chunk.errors
-                    require_few_errors(self.maker.data, errors, self.max_errors)
-                    chunk.stamp = self._stamp(chunk)
-                    writer.append(chunk, records)
-                    advance(chunk.end - chunk.start)
+                for block, records in itertools.islice(made, len(writer.remaining)):
+                    errors += block.errors
+                    require_few_errors(self.encoder.data, errors, self.max_errors)
+                    block.stamp = self._stamp(block)
+                    writer.append(block, records)
+                    advance(block.end - block.start)
 
     def _writers(self, folder: StoreFolder) -> list[ShardWriter]:
         names = shard_names(self.shards)
         return [folder.writer(name, self.spans(n)) for n, name in enumerate(names)]
 
-    def _stamp(self, chunk: Chunk) -> str:
-        return digest(self.stamps[chunk.start : chunk.end], self.maker.version)
+    def _stamp(self, block: Block) -> str:
+        return digest(self.stamps[block.start : block.end], self.encoder.version)
 
-    def _is_current(self, chunk: Chunk) -> bool:
+    def _is_current(self, block: Block) -> bool:
         skip = self.max_errors is not None
-        return chunk.stamp == self._stamp(chunk) and (skip or not chunk.errors)
+        return block.stamp == self._stamp(block) and (skip or not block.errors)
 
 
 def rehearse(writing: Writing) -> None:
     """Raises what would stop the writing at its start, such as a source that is not mounted."""
-    maker, errors = writing.maker, []
-    for span in _spans(0, len(writing.names), maker.chunk_size):
-        chunk, records = maker.make(span, writing.names)
-        errors += chunk.errors
-        require_few_errors(maker.data, errors, writing.max_errors)
+    encoder, errors = writing.encoder, []
+    for span in _spans(0, len(writing.names), encoder.block_size):
+        block, records = encoder.make(span, writing.names)
+        errors += block.errors
+        require_few_errors(encoder.data, errors, writing.max_errors)
         if records:
             return
-    raise bad_sample(maker.data, *errors[0])
+    raise bad_sample(encoder.data, *errors[0])
 
 
 def require_few_errors(data: Dataset, errors: list[tuple[int, str]], limit: int | None) -> None:
@@ -145,16 +147,16 @@ def _spans(start: int, end: int, size: int) -> list[range]:
 
 
 def in_order(
-    make: Callable[[range], Made], spans: Iterable[range], threads: int
-) -> Generator[Made, None, None]:
+    make: Callable[[range], FinishedBatch], spans: Iterable[range], threads: int
+) -> Generator[FinishedBatch, None, None]:
     waiting, ahead = iter(spans), min(threads, 4)
-    pending: deque[Future[Made]] = deque()
+    pending: deque[Future[FinishedBatch]] = deque()
     with StoragePool(threads, "feedline") as pool:
         while True:
             more = itertools.islice(waiting, max(ahead - len(pending), 0))
             pending.extend(pool.submit(make, span) for span in more)
             if not pending:
                 return
-            chunk, records = pending.popleft().result()
-            ahead = min(2 * threads + 2, max(_BYTES_AHEAD // (sum(chunk.length) + 1), 2))
-            yield chunk, records
+            block, records = pending.popleft().result()
+            ahead = min(2 * threads + 2, max(_BYTES_AHEAD // (sum(block.length) + 1), 2))
+            yield block, records

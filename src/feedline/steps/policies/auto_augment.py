@@ -3,14 +3,14 @@ from typing import Any
 
 import numpy as np
 
-from feedline.arguments import one_of
 from feedline.ops.op import Sizes
-from feedline.rng import Draws, Floats, Ints
 from feedline.steps.options import NO_FILL
 from feedline.steps.policies.edits import Edit, Policy
 from feedline.steps.policies.learned import POLICIES
 from feedline.steps.policies.magnitudes import with_amounts
 from feedline.steps.step import Params
+from feedline.util.arguments import one_of
+from feedline.util.rng import Draws, Floats, Ints
 
 
 def pairs_table(text: str) -> Floats:

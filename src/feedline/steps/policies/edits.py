@@ -10,13 +10,13 @@ from feedline.ops.affine import Warp, matrices
 from feedline.ops.colour import AutoContrast, Base, Blend, Equalize, Lift, Posterize, Solarize
 from feedline.ops.filters import Blur, gaussian_taps
 from feedline.ops.op import Op, Sizes
-from feedline.rng import Floats, Ints
 from feedline.spec import Spec, ValueRange
-from feedline.steps.affine import cos_and_sin
-from feedline.steps.colour import require_grey_or_rgb
+from feedline.steps.colour.adjust import require_grey_or_rgb
+from feedline.steps.colour.values import known_range
+from feedline.steps.geometry.affine import cos_and_sin
 from feedline.steps.options import Fill, filter_name
 from feedline.steps.step import Params, Step
-from feedline.steps.values import known_range
+from feedline.util.rng import Floats, Ints
 
 #: The most edits that one sample may get.
 MAX_ROUNDS = 100

@@ -5,9 +5,9 @@ import functools
 import numpy as np
 
 from feedline.ops.op import Sizes
-from feedline.rng import Draws, Floats, Ints
 from feedline.steps.policies.edits import FACTORS, Edit, by_edit
 from feedline.steps.step import Params
+from feedline.util.rng import Draws, Floats, Ints
 
 _SHIFTS = (Edit.TranslateX, Edit.TranslateY)
 _SIGNED = by_edit(dict.fromkeys((Edit.ShearX, Edit.ShearY, *_SHIFTS, Edit.Rotate, *FACTORS), 1))

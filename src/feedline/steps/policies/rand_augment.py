@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from feedline.arguments import whole
 from feedline.errors import ArgumentError
 from feedline.ops.op import Op, Sizes
-from feedline.rng import Draws
 from feedline.spec import Spec
+from feedline.steps.colour.values import known_range
 from feedline.steps.options import NO_FILL, Fill, filter_name
 from feedline.steps.policies import timm
 from feedline.steps.policies.edits import MAX_ROUNDS, Edit, Policy, edit_ops
 from feedline.steps.policies.magnitudes import with_amounts
 from feedline.steps.step import Params
-from feedline.steps.values import known_range
+from feedline.util.arguments import whole
+from feedline.util.rng import Draws
 
 _UNIFORM = np.setdiff1d(list(Edit), [Edit.SolarizeAdd, Edit.GaussianBlur, Edit.Invert])
 _MAX_BINS = 10_000

@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from feedline.arguments import number, whole
 from feedline.ops.filters import Erase
 from feedline.ops.op import Op, Sizes
-from feedline.rng import Draws, Floats, Ints
 from feedline.spec import Spec
-from feedline.steps.colour import require_grey_or_rgb
+from feedline.steps.colour.adjust import require_grey_or_rgb
 from feedline.steps.options import MAX_SIDE, Fill
 from feedline.steps.policies.auto_augment import pairs_table, pick_pair
 from feedline.steps.policies.edits import FACTORS, MAX_ROUNDS, Edit, by_edit, edit_ops
 from feedline.steps.step import Params, Refusal, Step
+from feedline.util.arguments import number, whole
+from feedline.util.rng import Draws, Floats, Ints
 
 _V0 = pairs_table("""
     Equalize .8 1, ShearY .8 4; Color .4 9, Equalize .6 3; Color .4 1, Rotate .6 8;

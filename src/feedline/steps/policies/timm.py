@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from feedline.arguments import number, one_of, probability, whole
 from feedline.errors import ArgumentError
 from feedline.ops.op import Sizes
-from feedline.rng import Draws, Floats
 from feedline.steps.policies.edits import MAX_ROUNDS, Edit
 from feedline.steps.step import Params
+from feedline.util.arguments import number, one_of, probability, whole
+from feedline.util.rng import Draws, Floats
 
 
 class _Rule(NamedTuple):

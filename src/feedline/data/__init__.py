@@ -1,0 +1,1 @@
+"""`Dataset`, its views, and the `Source` interface that every format implements."""

@@ -1,0 +1,226 @@
+"""`from_arrays`: a dataset from columns in memory."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline.codecs import Raster
+from feedline.codecs.in_memory import Image, as_image, as_pixels, layout_name, spec_of
+from feedline.data.classes import ClassesArgument, class_names, in_label_order, labels_of
+from feedline.data.dataset import Dataset
+from feedline.data.fetched import Column, Fetched, Group, Pixels, one_image
+from feedline.data.source import Source, gather, take
+from feedline.errors import ArgumentError, NotFoundError
+from feedline.fields.field import DenseField, Field, ObjectField, tv_type
+from feedline.fields.schema import Kinds, Schema, stated_kinds
+from feedline.io.arena import Arena, Encoded, Indices, Stamps
+from feedline.spec import ENCODED, Spec, ValueRange, common_spec
+from feedline.util.arguments import is_from
+from feedline.util.digest import digest
+from feedline.util.texts import Texts
+
+_FINGERPRINTED_IMAGES, _SAMPLES_SEEN = 16, 8
+
+
+def from_arrays(
+    image: Any,
+    label: Any = None,
+    *,
+    classes: ClassesArgument | None = None,
+    value_range: ValueRange | None = None,
+    layout: str | None = None,
+    kinds: Kinds | None = None,
+    **columns: Any,
+) -> Dataset:
+    """A dataset of images in memory. Arrays are used in place, so leave them unchanged.
+
+    Args:
+        image: uint8, 16-bit or float pixels as [N, H, W] or [N, H, W, C], a list of such arrays
+            or of Pillow images in any sizes, or a list of encoded files as bytes.
+        label: Numbers, or class names, which are numbered in sorted order.
+        classes: The class names in label order.
+        value_range: What black and white are in pixels other than uint8, such as (0, 1).
+        layout: "NCHW" or "NHWC". Needed for channels first, and where the shape allows both.
+        kinds: The kinds of columns whose names do not imply them, such as {"depth": "map"}.
+        columns: Anything else to put in the batch, such as `mask` or `boxes`.
+    """
+    images = _images(image, layout_name(layout), value_range)
+    names = None if classes is None else class_names(classes)
+    given = columns if label is None else {"label": label, **columns}
+    given = {name: _counted(name, values, len(images)) for name, values in given.items()}
+    # A tv_tensor's rows are plain tensors, so only the whole one tells their kind.
+    samples = [
+        {name: _row(values, row) for name, values in given.items()}
+        for row in range(0, len(images), len(images) // _SAMPLES_SEEN + 1)
+    ]
+    stated = stated_kinds(kinds, samples)
+    schema = Schema(given, stated).require_consistent(stated)
+    fields = {name: _column(schema[name], own, layout, value_range) for name, own in given.items()}
+    for field in schema.labels:
+        fields[field.name], names = as_labels(fields[field.name], names)
+    source = Arrays(images, fields, names, value_range)
+    source.kinds = stated
+    return Dataset(source)
+
+
+class Arrays(Source):
+    """`images` is [N, H, W, C] with any strides, or a list of images."""
+
+    def __init__(
+        self,
+        images: Column,
+        columns: dict[str, Column],
+        classes: tuple[str, ...] | None = None,
+        value_range: ValueRange | None = None,
+    ) -> None:
+        self.images, self.columns, self.classes = images, columns, classes
+        self.fields = tuple(columns)
+        self.spec = _spec(images, value_range)
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def fetch(self, indices: Indices, arena: Arena) -> Fetched:
+        groups: list[Group]
+        if isinstance(self.images, np.ndarray) and self.spec.is_deep:
+            rasters = (Raster(self.images[i], range=self.spec.range) for i in indices.tolist())
+            groups = image_groups(dict(enumerate(rasters)))
+        elif isinstance(self.images, np.ndarray):
+            groups = [Pixels(np.arange(len(indices)), self.images, indices)]
+        else:
+            groups = image_groups({r: self.images[i] for r, i in enumerate(indices.tolist())})
+        fields = {name: take(column, indices) for name, column in self.columns.items()}
+        return Fetched(len(indices), groups, fields)
+
+    def example(self) -> dict[str, Any]:
+        columns = {"image": self.images, **self.columns} if len(self) else {}
+        return {name: column[0] for name, column in columns.items()}
+
+    def column(self, name: str) -> Column:
+        return self.columns[name] if name in self.columns else list(map(str, range(len(self))))
+
+    def locate(self, index: int) -> str:
+        return str(self.columns["name"][index]) if "name" in self.columns else f"row {index:,}"
+
+    def stamps(self, indices: Indices) -> Stamps | None:
+        return np.zeros(len(indices), np.uint64)
+
+    def fingerprint(self) -> str:
+        spaced = self.images[:: max(len(self) // _FINGERPRINTED_IMAGES, 1)]
+        return digest(len(self), spaced, self.classes, self.columns.get("label"))
+
+
+class StoredArrays(Arrays):
+    """Files that allow no random access, read whole. `counts` has each one's number of records."""
+
+    def __init__(
+        self,
+        images: NDArray[np.uint8],
+        columns: dict[str, Column],
+        classes: tuple[str, ...] | None,
+        counts: dict[str, int],
+        names: list[str] | None = None,
+    ) -> None:
+        super().__init__(images, columns, classes)
+        self.counts, self.names = counts, None if names is None else Texts.pack(names)
+
+    def column(self, name: str) -> Column:
+        if name in self.columns:
+            return self.columns[name]
+        if self.names is not None:
+            return self.names.tolist()
+        files = {os.path.basename(path): count for path, count in self.counts.items()}
+        return [f"{file}:{record}" for file, count in files.items() for record in range(count)]
+
+    def locate(self, index: int) -> str:
+        bounds = np.cumsum([0, *self.counts.values()])
+        file = int(bounds[1:].searchsorted(index, "right"))
+        return f"{list(self.counts)[file]}, record {index - bounds[file]:,}"
+
+
+def image_groups(images: dict[int, Image]) -> list[Group]:
+    """Separate Python objects, by row, in the form that a worker takes."""
+    groups = [one_image(row, one) for row, one in images.items() if not isinstance(one, bytes)]
+    if files := {row: image for row, image in images.items() if isinstance(image, bytes)}:
+        lengths = np.array([len(file) for file in files.values()])
+        buffer = np.frombuffer(b"".join(files.values()), np.uint8)
+        groups.append(Encoded(np.array(list(files)), buffer, np.cumsum(lengths) - lengths, lengths))
+    return groups
+
+
+def as_labels(
+    labels: Column, classes: tuple[str, ...] | None, where: str = "label="
+) -> tuple[Column, tuple[str, ...] | None]:
+    """Whole numbers as int64, floats as they are, and names as their place among the classes."""
+    if isinstance(labels, np.ndarray):
+        return (labels if labels.dtype.kind == "f" else labels.astype(np.int64)), classes
+    if not labels or not all(isinstance(label, str) for label in labels):
+        return labels, classes
+    names = sorted(set(map(str, labels)))
+    classes = classes or in_label_order(names)
+    numbers = dict(zip(names, labels_of(where, names, classes), strict=True))
+    return np.array([numbers[str(label)] for label in labels], np.int64), classes
+
+
+def _images(image: Any, layout: str | None, value_range: ValueRange | None) -> Column:
+    if isinstance(image, np.ndarray) and image.dtype.kind in "OS":
+        if image.dtype.kind == "S":
+            raise ArgumentError("NumPy's bytes dtype drops trailing zeros: pass a list of bytes")
+        image = list(image)
+    if isinstance(image, str | os.PathLike):
+        image = [image]
+    if not isinstance(image, list | tuple):
+        return as_pixels(image, True, layout, value_range)
+    if all(isinstance(each, bytes | bytearray | memoryview) for each in image):
+        return [bytes(each) for each in image]
+    if isinstance(image[0], str | os.PathLike):
+        raise ArgumentError("image= holds text. For a list of paths, use open(paths).")
+    if any(isinstance(each, bytes | bytearray | memoryview) for each in image):
+        raise ArgumentError("image= mixes encoded files and pixels. from_sequence takes both.")
+    return [as_image(each, layout, value_range) for each in image]
+
+
+def _counted(name: str, values: Any, count: int) -> Any:
+    if name in ("index", "valid"):
+        raise ArgumentError(f"the loader fills in {name!r} itself: give that column another name")
+    if not isinstance(values, Sequence) and not is_from(values, "torch"):
+        values = np.asarray(values)
+    if isinstance(values, str) or getattr(values, "ndim", 1) == 0:
+        raise ArgumentError(f"{name}= takes one value for each image, not {values!r}")
+    if len(values) != count:
+        raise ArgumentError(f"there are {count:,} images, but {name}= has {len(values):,} values")
+    return values
+
+
+def _row(values: Any, row: int) -> Any:
+    return values[row].as_subclass(type(values)) if tv_type(values) else values[row]
+
+
+def _column(field: Field, values: Any, layout: str | None, span: ValueRange | None) -> Column:
+    if isinstance(values, np.ndarray) and not field.is_listed:
+        return values if values.dtype.kind in "biuf" else gather(values.tolist())
+    if not isinstance(values, Sequence | np.ndarray) and not isinstance(field, DenseField):
+        return _column(field, np.asarray(values), layout, span)
+    rows = (_row(values, row) for row in range(len(values))) if tv_type(values) else values
+    try:
+        each = [field.convert(value, layout, span) for value in rows]
+    except FileNotFoundError as error:
+        raise NotFoundError(f"there is no file {error.filename} for {field.name}=") from None
+    if isinstance(field, ObjectField) and (dtypes := {own.dtype for own in each if len(own)}):
+        dtype = np.result_type(*dtypes)  # So that a batch's does not depend on its samples.
+        return [own.astype(dtype, copy=False) for own in each]
+    return each if field.is_listed else gather(each)
+
+
+def _spec(images: Column, value_range: ValueRange | None) -> Spec:
+    if isinstance(images, np.ndarray):
+        return Spec(images.shape[1:], images.dtype, value_range)
+    if not images or isinstance(images[0], bytes):
+        return ENCODED
+    specs = {spec_of(image, value_range) for image in images}
+    if len({spec.as_levels().dtype for spec in specs}) > 1:
+        raise ArgumentError("image= mixes whole-number and float pixels")
+    return common_spec(list(specs))

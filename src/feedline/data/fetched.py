@@ -1,0 +1,138 @@
+"""What a dataset hands to a worker for a slice of a batch."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline import _native
+from feedline.codecs import Raster
+from feedline.codecs.in_memory import Image, copy_of
+from feedline.data.ragged import RaggedArray
+from feedline.io.arena import Encoded, Indexed, Indices
+from feedline.spec import Spec
+
+Column = NDArray[Any] | list[Any] | RaggedArray
+
+#: A field that goes along with boxes and reaches no batch: the height and width of the image that
+#: they were drawn on, or zeros. It tells whether that was the stored or the upright one.
+BOX_FRAME = "boxes/frame"
+
+
+@dataclass(frozen=True)
+class Pixels:
+    """Decoded images: row `rows[i]` is `array[picks[i]]`.
+
+    `array` is uint8 or float32 [N, H, W, C] with any strides, so planar records need no copy.
+    """
+
+    rows: Indices
+    array: NDArray[Any]
+    picks: Indices
+
+
+@dataclass(frozen=True)
+class PackedPixels:
+    """Pixels of any sizes: row `rows[i]` starts at byte `starts[i]`; `shapes[i]` is H, W, C."""
+
+    rows: Indices
+    buffer: NDArray[np.uint8]
+    starts: Indices
+    shapes: Indices
+    #: "uint8" or "float32"; floats need no alignment.
+    dtype: str
+
+    def image(self, place: int) -> NDArray[Any]:
+        return np.ndarray(self.shapes[place], self.dtype, self.buffer, self.starts[place])
+
+
+@dataclass(frozen=True)
+class Unconverted:
+    """One image with alpha, an EXIF turn or more than 8 bits. The pipeline says what to do."""
+
+    rows: Indices
+    raster: Raster
+
+
+Group = Encoded | Pixels | PackedPixels | Unconverted
+
+
+def inputs_of(groups: list[Group], count: int) -> "_native.core.Inputs":
+    """For the core, which takes no `Unconverted`. `count` is the number of rows."""
+    inputs = _native.core.Inputs(count)
+    for group in groups:
+        if isinstance(group, Encoded):
+            inputs.add_files(group.rows, group.buffer, group.starts, group.lengths)
+            if isinstance(group, Indexed):
+                inputs.add_seek_indexes(group.seek_buffer, group.seek_starts, group.seek_lengths)
+        elif isinstance(group, Pixels):
+            inputs.add_pixels(group.rows, group.array, group.picks)
+        elif isinstance(group, PackedPixels):
+            is_float = group.dtype != "uint8"
+            inputs.add_packed_pixels(group.rows, group.buffer, group.starts, group.shapes, is_float)
+    return inputs
+
+
+def one_image(row: int, image: Image) -> Group:
+    rows, zero = np.array([row]), np.zeros(1, np.int64)
+    if isinstance(image, bytes):
+        return Encoded(rows, np.frombuffer(image, np.uint8), zero, np.array([len(image)]))
+    return (
+        Unconverted(rows, image) if isinstance(image, Raster) else Pixels(rows, image[None], zero)
+    )
+
+
+def deep_images(group: PackedPixels, spec: Spec) -> list[Group]:
+    """Stored pixels of more than 8 bits. Floats among them were converted before they were kept."""
+    converted = group.dtype == "float32"
+    stated = (0, 255) if converted else spec.range
+    return [
+        one_image(row, Raster(group.image(place), range=stated, converted=converted))
+        for place, row in enumerate(group.rows.tolist())
+    ]
+
+
+G = TypeVar("G", bound=Group)
+
+
+def kept(group: G, keep: NDArray[np.bool_], rows: Indices | None = None) -> G:
+    """Some of a group's images, renumbered as `rows` where that is given."""
+    each = {"rows": group.rows if rows is None else rows}
+    each |= {name: v for name, v in vars(group).items() if name in _FOR_EACH_ROW}
+    parts: dict[str, Any] = {name: values[keep] for name, values in each.items()}
+    return replace(group, **parts)
+
+
+_FOR_EACH_ROW = ("starts", "lengths", "picks", "shapes", "seek_starts", "seek_lengths")
+
+
+@dataclass
+class Fetched:
+    """The first `count` of the samples asked for; a row is a position among them.
+
+    Each row is in exactly one of `images` and `errors`, which holds the cause of a bad sample.
+    `fields` has `count` rows of everything else, with filler in bad rows: an array where all
+    samples agree in shape, else a list. Masks, maps and further images are files as bytes, or
+    arrays. Boxes are float32 [k, 4] arrays, and values for each box are [k, ...] arrays.
+    """
+
+    count: int
+    images: list[Group]
+    fields: dict[str, Column] = field(default_factory=dict)
+    errors: dict[int, str] = field(default_factory=dict)
+
+    def copied_images(self) -> dict[int, Image]:
+        """Each good row's image as an object of its own. Too slow for a worker."""
+        copies: dict[int, Image] = {}
+        for group in self.images:
+            for n, row in enumerate(group.rows.tolist()):
+                if isinstance(group, Encoded):
+                    copies[row] = group.buffer[group.starts[n] :][: group.lengths[n]].tobytes()
+                elif isinstance(group, Pixels):
+                    copies[row] = group.array[group.picks[n]].copy()
+                elif isinstance(group, PackedPixels):
+                    copies[row] = group.image(n).copy()
+                elif isinstance(group, Unconverted):
+                    copies[row] = copy_of(group.raster)
+        return copies

@@ -1,0 +1,95 @@
+"""Samples that are one image file each: the source behind folders, lists and tables."""
+
+from collections.abc import Mapping
+from functools import cached_property
+
+import numpy as np
+
+from feedline.data.fetched import Column, Fetched, kept
+from feedline.data.source import Source, StoredColumn, take
+from feedline.errors import SampleError
+from feedline.io.arena import Arena, Indices, Stamps
+from feedline.io.file_reader import FileTable
+from feedline.io.remote.ranges import Access, Need
+from feedline.util.digest import digest
+
+
+class ImageFiles(Source):
+    def __init__(
+        self,
+        files: FileTable,
+        columns: Mapping[str, StoredColumn],
+        classes: tuple[str, ...] | None = None,
+        others: Mapping[str, FileTable] | None = None,
+    ) -> None:
+        """`others` has the files of masks, maps and further images, by the field's name."""
+        self.files, self.columns, self.classes = files, dict(columns), classes
+        self.others = dict(others or {})
+        self.fields = (*columns, *self.others)
+
+    def __len__(self) -> int:
+        return len(self.files)
+
+    def fetch(self, indices: Indices, arena: Arena) -> Fetched:
+        fields: dict[str, Column] = {}
+        causes: dict[int, str] = {}
+        for name in self.others:  # They are copied out before the images take the arena.
+            fields[name], own_causes = self._read_others(name, indices, arena)
+            indices, causes = indices[: len(fields[name])], own_causes | causes
+        read = self.files.read_whole(indices, arena)
+        data, errors, served = read.data, read.errors, indices[: read.count]
+        if self.others:
+            fields = {name: column[: read.count] for name, column in fields.items()}
+            errors = {row: cause for row, cause in causes.items() if row < read.count} | errors
+            data = kept(data, ~np.isin(data.rows, list(errors)))
+        for name, column in self.columns.items():
+            fields[name] = take(column, served)
+        return Fetched(read.count, [data], fields, errors)
+
+    def column(self, name: str) -> Column:
+        everything = np.arange(len(self))
+        if name not in self.others:
+            return take(self.columns.get(name, self.files.names), everything)
+        found: list[bytes] = []
+        arena = Arena()
+        while len(found) < len(self):
+            more, errors = self._read_others(name, everything[len(found) :], arena)
+            for row, cause in errors.items():
+                raise SampleError(f"{self.locate(len(found) + row)}: {cause}")
+            found += more
+        return found
+
+    def locate(self, index: int) -> str:
+        return self.files.path(index)
+
+    @property
+    def accesses(self) -> tuple[Access, ...]:
+        return sum((files.accesses for files in self.others.values()), self.files.accesses)
+
+    def needs(self, indices: Indices) -> list[Need]:
+        tables = (*self.others.values(), self.files)
+        return [need for files in tables for need in files.needs_whole(indices)]
+
+    def stamps(self, indices: Indices) -> Stamps | None:
+        stamps = self.files.stamps(indices) + self._extras_stamp
+        for place, files in enumerate(self.others.values()):
+            stamps = stamps + files.stamps(indices) * np.uint64(2 * place + 3)
+        return stamps
+
+    @cached_property
+    def _extras_stamp(self) -> np.uint64:
+        """A table's other columns can change while its files and labels stay as they are."""
+        extras = [column for name, column in self.columns.items() if name != "label"]
+        return np.uint64(int(digest(extras)[:16], 16) if extras else 0)
+
+    def fingerprint(self) -> str:
+        others: list[object] = [files.names for files in self.others.values()] or [None]
+        return digest(self.files.names, self.classes, self.columns.get("label"), *others)
+
+    def _read_others(
+        self, name: str, indices: Indices, arena: Arena
+    ) -> tuple[list[bytes], dict[int, str]]:
+        files = self.others[name]
+        read = files.read_whole(indices, arena)
+        errors = {r: f"its {name} {files.path(indices[r])}: {e}" for r, e in read.errors.items()}
+        return read.as_bytes(), errors

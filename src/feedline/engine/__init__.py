@@ -1,0 +1,1 @@
+"""Makes batches in four stages: read, plan, run and deliver."""

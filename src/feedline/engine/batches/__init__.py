@@ -1,0 +1,1 @@
+"""The memory of a batch, and putting its fields together."""

@@ -1,0 +1,93 @@
+"""Where the workers of one job put their results."""
+
+import threading
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline.data.fetched import Column
+from feedline.data.source import take
+from feedline.engine.batches.buffers import Lender
+from feedline.engine.costs import Costs
+from feedline.engine.slices.targets import Objects
+from feedline.errors import SpecError
+from feedline.fields.field import DenseField
+from feedline.spec import numpy_dtype
+from feedline.util.rng import Ints
+
+#: Where slices with images of more than 8 bits go, while the others are written as uint8.
+FLOAT_IMAGE = "float image"
+
+
+class SliceResult(NamedTuple):
+    """Everything but the dense fields, for some slots. A later result overrides an earlier one."""
+
+    slots: Ints
+    fields: dict[str, Column]
+    #: By view. The dense fields, besides the main image, are in the `BatchArrays`.
+    dense: dict[int, tuple[DenseField, ...]]
+    objects: dict[int, Objects]
+    view_fields: dict[int, dict[str, Column]]
+    errors: dict[int, str]
+    #: Seconds by stage, and how many samples left the native decoder.
+    costs: Costs
+
+    def good_rows(self) -> list[int]:
+        return [row for row in range(len(self.slots)) if row not in self.errors]
+
+    def part(self, rows: Ints, slots: Ints, costs: Costs) -> "SliceResult":
+        """Some good rows of a result that no Python step has been at, in other slots."""
+        fields = {name: take(column, rows) for name, column in self.fields.items()}
+        objects = {view: own.take(rows) for view, own in self.objects.items()}
+        return SliceResult(slots, fields, self.dense, objects, {}, {}, costs)
+
+
+def unequal_sizes(first: str, second: str) -> SpecError:
+    return SpecError(
+        f"the images of a batch must have one size, but {first} and {second}. Add a step that "
+        "fixes it, such as Resize((224, 224)), RandomResizedCrop(224) or CenterCrop(224)."
+    )
+
+
+class BatchArrays:
+    """Arrays with a slot for each sample. The first slice to learn an array's shape makes it."""
+
+    def __init__(self, indices: Ints, pool: Lender, channels_first: bool) -> None:
+        #: The sample in each slot.
+        self.indices = indices
+        #: By name and view, as they lie in memory.
+        self.arrays: dict[tuple[str, int], NDArray[Any]] = {}
+        #: The slots that are filled in FLOAT_IMAGE.
+        self.in_floats = np.zeros(len(indices), bool)
+        self.slice_results: list[SliceResult] = []
+        self._pool, self._channels_first = pool, channels_first
+        self._lock = threading.Lock()
+
+    def array(self, key: tuple[str, int], slot: tuple[int, ...], dtype: Any) -> NDArray[Any]:
+        """As it lies in memory. `slot` and `dtype` count only if there is none yet."""
+        with self._lock:
+            if key not in self.arrays:
+                self.arrays[key] = self._pool.array((len(self.indices), *slot), dtype)
+            return self.arrays[key]
+
+    def target(self, name: str, view: int, shape: tuple[int, ...], dtype: str) -> NDArray[Any]:
+        """The array, as [slots, height, width, channels] whatever its layout."""
+        height, width, channels = shape
+        stored = (channels, height, width) if self._channels_first else shape
+        array = self.array((name, view), stored, numpy_dtype(dtype))
+        if array.shape[1:] != stored or array.dtype != numpy_dtype(dtype):
+            raise unequal_sizes(
+                f"one ends as {array.dtype}{list(array.shape[1:])}",
+                f"another as {dtype}{list(stored)}",
+            )
+        if dtype == "bfloat16":
+            array = array.view(np.uint16)
+        return array.transpose(0, 2, 3, 1) if self._channels_first else array
+
+    def image(self, view: int) -> NDArray[Any] | None:
+        """The filled array. It holds floats if any of its images does."""
+        image, floats = (self.arrays.get((name, view)) for name in ("image", FLOAT_IMAGE))
+        if image is not None and floats is not None:
+            floats[~self.in_floats] = image[~self.in_floats]
+        return image if floats is None else floats

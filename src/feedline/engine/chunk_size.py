@@ -1,0 +1,98 @@
+"""How large chunks are and how many are read at once, from what the last ones took."""
+
+import functools
+import math
+import time
+from typing import Any
+
+import numpy as np
+
+from feedline.data.fetched import Group, PackedPixels, Pixels
+from feedline.data.ragged import RaggedArray
+from feedline.engine.chunks import Chunk
+from feedline.io.arena import Arena, Encoded
+from feedline.order.cores import free_memory, local_ranks
+
+_MOST_FIRST_SAMPLES, _MOST_SAMPLES, _MOST_BATCHES = 128, 8192, 256
+# Python works on each of these samples anyway, so longer chunks would only take memory.
+_MOST_PYTHON_SAMPLES = 256
+# Planning takes Python about 2 ms for each chunk, which is 1 µs for each of this many photos.
+_MOST_BYTES, _MOST_FIELD_BYTES = 224 << 20, 2 << 20
+# Unpacking counts as reading, and such work must be spread over the threads.
+_LONGEST_READ_SECONDS = 0.5
+_SMOOTHING = 0.7
+
+
+class ChunkSize:
+    def __init__(self, threads: int, batch_size: int) -> None:
+        self._threads = threads
+        self._most_samples = min(_MOST_SAMPLES, max(_MOST_BATCHES * batch_size, 1))
+        self._most_bytes = _most_chunk_bytes()
+        #: The length of the next chunk. Zero until the first job is known.
+        self.samples = 0
+        #: How many chunks may be being read, or be waiting for their first job.
+        self.ahead = threads
+        self._sample_bytes = 0.0
+        self._reading = self._elapsed = 0.0
+        self._last_read = time.perf_counter()
+
+    def start(self, job_samples: int) -> int:
+        """The consumer can only wait for the first job, so every thread takes a part of it."""
+        self.samples = min(math.ceil(job_samples / self._threads), _MOST_FIRST_SAMPLES)
+        return self.samples
+
+    def arena_bytes(self, samples: int) -> int:
+        """In coarse steps, so that an arena's memory seldom has to be replaced."""
+        steps = math.ceil(1.2 * samples * self._sample_bytes / Arena.budget)
+        return Arena.budget if steps <= 1 else self._most_bytes + Arena.budget
+
+    def learn(self, chunk: Chunk, arena: Arena) -> None:
+        count, groups = chunk.count, [g for part in chunk.parts for g in part.fetched.images]
+        sample_bytes = sum(map(_image_bytes, groups)) / count if arena.is_used else 0
+        if chunk.unread and arena.is_used:
+            # A record may hold much more than its image, or else the next file is a huge one.
+            sample_bytes = max(sample_bytes, min(arena.budget / count, 2 * self._sample_bytes))
+        self._sample_bytes = sample_bytes
+        field_bytes = sum(map(_first_row_bytes, chunk.parts[0].fetched.fields.values()))
+
+        job_samples = len(chunk.works[0].span.job.draws)
+        by_memory = self._most_bytes / max(self._sample_bytes, 1)
+        if by_memory < 2 * job_samples:  # Python's cost is nothing beside such large files.
+            by_memory = Arena.budget / 1.25 / self._sample_bytes
+        limits = (
+            2 * max(self.samples, count),  # A pass that is soon left has read little in vain.
+            self._most_samples if chunk.is_native else _MOST_PYTHON_SAMPLES,
+            by_memory,
+            max(_MOST_FIELD_BYTES / max(field_bytes, 1), job_samples),
+            _LONGEST_READ_SECONDS * count / max(chunk.read_seconds, 1e-6),
+        )
+        self.samples = max(int(min(limits)), 1)
+
+        now = time.perf_counter()
+        self._reading = _SMOOTHING * self._reading + chunk.read_seconds
+        self._elapsed = _SMOOTHING * self._elapsed + now - self._last_read
+        self._last_read = now
+        # By Little's law, this ratio is how many reads were under way on average. A chunk within
+        # one job is over as soon as it has begun, so the one after it must be ready too.
+        wanted = math.ceil(1.25 * self._reading / self._elapsed) + (self.samples < 2 * job_samples)
+        self.ahead = min(max(wanted, 1), self._threads + 1)
+
+
+@functools.cache
+def _most_chunk_bytes() -> int:
+    return max(min(_MOST_BYTES, free_memory() // local_ranks() // 16), Arena.budget)
+
+
+def _image_bytes(group: Group) -> int:
+    if isinstance(group, Encoded):
+        return int(group.lengths.sum())
+    if isinstance(group, PackedPixels):
+        return int(group.shapes.prod(1).sum()) * np.dtype(group.dtype).itemsize
+    image = group.array[:1] if isinstance(group, Pixels) else group.raster.pixels
+    return image.nbytes * len(group.rows)
+
+
+def _first_row_bytes(column: Any) -> int:
+    if isinstance(column, RaggedArray):
+        return column.flat.nbytes // len(column)
+    return len(first) if isinstance(first := column[0], bytes) else getattr(first, "nbytes", 0)

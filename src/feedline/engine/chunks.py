@@ -1,0 +1,235 @@
+"""Reads and plans a chunk: consecutive samples of a pass, from one job or from many.
+
+Each return to Python has a fixed cost, so the samples that the core can make by itself are planned
+in one call for the whole chunk. The others need Pillow or a Python step. They are put in short
+slices, each of which a worker plans and runs when its job is due.
+"""
+
+import time
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline import _native
+from feedline.data.fetched import Fetched, inputs_of, kept
+from feedline.data.ragged import RaggedArray
+from feedline.data.source import split
+from feedline.engine.batches.arrays import BatchArrays, SliceResult
+from feedline.engine.batches.assemble import Batch, assemble, fit_boxes, rows_of
+from feedline.engine.builder import BatchBuilder, FinishedBatch, Job
+from feedline.engine.costs import Costs
+from feedline.engine.reader import Part, slice_limit
+from feedline.engine.slices.images import Images, Program, native_rows
+from feedline.engine.slices.slice import Slice
+from feedline.fields.schema import Schema
+from feedline.io.arena import Arena, Lease
+from feedline.plan.planner import Plans
+from feedline.util.rng import Draws, Ints
+
+# Boxes are padded to the most that a sample of the chunk has, and steps compute with every place.
+_MOST_BOX_PLACES = 1 << 18
+
+
+class Span(NamedTuple):
+    """Consecutive slots of one job."""
+
+    #: The job's place in the pass.
+    number: int
+    job: Job
+    start: int
+    end: int
+
+    @property
+    def length(self) -> int:
+        return self.end - self.start
+
+    @property
+    def epoch(self) -> int:
+        return self.job.index_batches[0].epoch
+
+    @property
+    def key(self) -> tuple[int, int]:
+        """Sorts spans in the order of the pass. A chunk goes by the key of its first."""
+        return self.number, self.start
+
+
+class NativeRows(NamedTuple):
+    """The samples of a chunk that the core makes without Python."""
+
+    program: "_native.core.BoundProgram"
+    #: The arguments of `BatchArrays.array` for each array that it writes to.
+    layouts: list[tuple[Any, tuple[int, ...], np.dtype[Any]]]
+    #: Their small fields.
+    slice_result: SliceResult
+
+
+class PythonSlice(NamedTuple):
+    slots: Ints
+    fetched: Fetched
+    plans: Plans
+    lease: Lease
+
+
+@dataclass
+class Work:
+    """What is left to do for a span, once it has been read."""
+
+    span: Span
+    #: Where the span starts in its chunk.
+    position: int
+    #: Each with the rows of its `slice_result` that lie in the span, and their slots.
+    native: list[tuple[NativeRows, Ints, Ints]] = field(default_factory=list)
+    python: list[PythonSlice] = field(default_factory=list)
+    #: Where the core makes the whole job by itself, its batches, which lack only their images.
+    finished: list[FinishedBatch] | None = None
+    costs: Costs = field(default_factory=Costs)
+    #: What reading or planning it raised.
+    failure: BaseException | None = None
+
+
+class Chunk:
+    """The constructor reads as many of the samples as fit in the arena, and plans them."""
+
+    def __init__(
+        self,
+        builder: BatchBuilder,
+        spans: list[Span],
+        arena: Arena,
+        lease: Lease,
+        slice_length: int,
+    ) -> None:
+        self._builder, self._lease, self._slice_length = builder, lease, slice_length
+        started = time.perf_counter()
+        self._indices = np.concatenate([job.batch_arrays.indices[a:b] for _, job, a, b in spans])
+        self.parts = builder.active_reader.read(self._indices, arena)
+        self.count = sum(len(part.rows) for part in self.parts)
+        self.read_seconds = time.perf_counter() - started
+
+        self.works: list[Work] = []
+        #: The spans, or their ends, that did not fit.
+        self.unread: list[Span] = []
+        position = 0
+        for span in spans:
+            middle = max(min(span.end, span.start + self.count - position), span.start)
+            if middle > span.start:
+                self.works.append(Work(span._replace(end=middle), position))
+            if middle < span.end:
+                self.unread.append(span._replace(start=middle))
+            position += span.length
+        self._bounds = np.array([*(work.position for work in self.works), self.count])
+        self.works[0].costs.add(fetch=self.read_seconds)
+        #: Whether the core makes most of the samples by itself.
+        self.is_native = 2 * sum(map(self._plan, self.parts)) > self.count
+
+    def _plan(self, part: Part) -> int:
+        """Gives how many of the samples are native."""
+        if part.hits is not None:
+            hits = np.diff(part.rows[part.hits].searchsorted(self._bounds))
+            for work, count in zip(self.works, hits.tolist(), strict=True):
+                work.costs["cache_hits"] += count
+        is_native = np.zeros(len(part.rows), bool)
+        if (native := self._native_rows(part)) is not None:
+            is_native[:] = True
+            is_native[list(native.slice_result.errors)] = False
+            self.works[0].costs.add(**native.slice_result.costs)
+            self._add_native(native, part, np.flatnonzero(is_native))
+        if not is_native.all():
+            self._add_slices(part, np.flatnonzero(~is_native))
+        return int(is_native.sum())
+
+    def _native_rows(self, part: Part) -> NativeRows | None:
+        builder, fetched = self._builder, part.fetched
+        if not part.plans.root.is_native_to_a_known_shape or slice_limit(builder.data, part.plans):
+            return None
+        if _box_places(fetched, builder.data.schema) > _MOST_BOX_PLACES:
+            return None
+        if not (is_native := native_rows(fetched, part.plans.root.conversion)).any():
+            return None
+        if not is_native.all():
+            groups = [kept(group, is_native[group.rows]) for group in fetched.images]
+            others = dict.fromkeys(np.flatnonzero(~is_native).tolist(), "it is left to a slice")
+            fetched = replace(fetched, images=[g for g in groups if len(g.rows)], errors=others)
+
+        spans = [work.span for work in self.works]
+        draws = Draws.end_to_end([job.draws.take(slice(a, b)) for _, job, a, b in spans])
+        batch_arrays = BatchArrays(self._indices[part.rows], _Templates(), builder.channels_first)
+        bound: list[_native.core.BoundProgram] = []
+
+        def bind(images: Images, program: Program) -> None:
+            inputs = inputs_of(images.for_the_core(), fetched.count)
+            templates = [array[0] for array in batch_arrays.arrays.values()]
+            places = part.rows, len(spans[0].job.batch_arrays.indices), templates
+            bound.append(_native.core.BoundProgram(program.native(), inputs, *places, self._lease))
+
+        rows = np.arange(fetched.count)
+        slice_result = Slice(
+            part.plans, batch_arrays, rows, draws.take(part.rows), builder.name, bind
+        ).run(fetched)
+        batch_arrays.slice_results.append(slice_result)
+        self._batch_arrays = batch_arrays
+        layouts = [
+            (key, array.shape[1:], array.dtype) for key, array in batch_arrays.arrays.items()
+        ]
+        return NativeRows(bound[0], layouts, slice_result) if bound else None
+
+    def _add_native(self, native: NativeRows, part: Part, rows: Ints) -> None:
+        builder, positions = self._builder, part.rows[rows]
+        cuts = positions.searchsorted(self._bounds).tolist()
+        whole: Batch | None = None
+        for work, first, last in zip(self.works, cuts, cuts[1:], strict=False):
+            _, job, start, _ = work.span
+            if first == last:
+                continue
+            slots = positions[first:last] + (start - work.position)
+            work.native.append((native, rows[first:last], slots))
+            if (
+                last - first == len(job.batch_arrays.indices)
+                and not builder.plans.chain.batch_links
+            ):
+                # Assembling the fields of all such jobs at once takes a third of the time.
+                whole = whole or self._assembled()
+                work.finished, end = [], int(rows[first])
+                for index_batch in job.index_batches:
+                    count, costs = (
+                        len(index_batch.indices),
+                        Costs() if work.finished else work.costs,
+                    )
+                    batch = fit_boxes(rows_of(whole, slice(end, end := end + count)))
+                    work.finished.append(FinishedBatch(batch, index_batch.after, count, {}, costs))
+
+    def _assembled(self) -> Batch:
+        whole = assemble(
+            self._batch_arrays, self._builder.plans.chain, self._builder.channels_first
+        )
+        if self._builder.last == "pad":
+            whole["valid"] = np.ones(len(self._batch_arrays.indices), bool)
+        return whole
+
+    def _add_slices(self, part: Part, rows: Ints) -> None:
+        length = slice_limit(self._builder.data, part.plans) or self._slice_length
+        cuts = part.rows[rows].searchsorted(self._bounds).tolist()
+        slices = [
+            (work, rows[start : min(start + length, last)])
+            for work, first, last in zip(self.works, cuts, cuts[1:], strict=False)
+            for start in range(first, last, length)
+        ]
+        parts = split(part.fetched, [own for _, own in slices])
+        for (work, own), fetched in zip(slices, parts, strict=True):
+            slots = part.rows[own] + (work.span.start - work.position)
+            work.python.append(PythonSlice(slots, fetched, part.plans, self._lease))
+
+
+def _box_places(fetched: Fetched, schema: Schema) -> int:
+    if schema.boxes is None:
+        return 0
+    return int(RaggedArray.of(fetched.fields[schema.boxes.name]).counts.max()) * fetched.count
+
+
+class _Templates:
+    """Lends arrays in which all slots are one, which show where a sample goes in its slot."""
+
+    def array(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+        slot = np.empty(shape[1:], dtype)
+        return np.ndarray(shape, dtype, slot.view(np.uint8), strides=(0, *slot.strides))

@@ -1,0 +1,144 @@
+"""Runs a job's samples once it is due, and finishes its batches."""
+
+import functools
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline.engine.batches.arrays import SliceResult
+from feedline.engine.batches.assemble import PerView
+from feedline.engine.builder import BatchBuilder, FinishedBatch, Job
+from feedline.engine.chunks import NativeRows, PythonSlice, Work
+from feedline.engine.costs import Costs
+from feedline.engine.slices.slice import Slice
+from feedline.engine.thread_pool import ThreadPool
+from feedline.errors import ClosedError
+from feedline.util.rng import Ints
+
+# Threads take a job's native rows in about this many turns each, so that they end it together.
+_TURNS_FOR_EACH_THREAD = 4
+
+
+class RunningJob:
+    def __init__(self, builder: BatchBuilder, job: Job, pool: ThreadPool) -> None:
+        self.index_batches, self.slots = job.index_batches, len(job.batch_arrays.indices)
+        self._builder, self._job, self._pool = builder, job, pool
+        #: What the core has been given: a chunk's result, some of its rows, and their slots here.
+        self._native: list[tuple[SliceResult, Ints, Ints]] = []
+        #: `Work.made`, and the arrays that its images go to.
+        self._planned: list[FinishedBatch] | None = None
+        self._arrays: list[NDArray[Any]] = []
+        self._costs: list[Costs] = []
+        #: What was raised, by the slot at which it happened.
+        self._failures: dict[int, BaseException] = {}
+        self._finished_batches: list[FinishedBatch] = []
+        self._samples, self._id = len(job.draws), 0
+        self._at_a_time = self._samples // (pool.size * _TURNS_FOR_EACH_THREAD) + 1
+        #: What has been read of it before it was due. None from then on.
+        self.early: list[Work] | None = []
+
+    def open(self) -> None:
+        """It is due. A rank's share of a short step may be empty, and is then finished at once."""
+        queue = self._pool.queue
+        self._id = queue.open_job(self._samples or 1, bool(self._builder.plans.chain.batch_links))
+        self._pool.finishers[self._id] = self._finish_on_worker
+        if not self._samples:
+            queue.complete(self._id, 1)
+
+    def run(self, work: Work) -> None:
+        """Queues one of its spans. Any thread may call it."""
+        if not work.finished:
+            self._costs.append(work.costs)
+        if work.failure:
+            self._fail(work.span.start, work.span.length, work.failure)
+        for own in work.python:  # They take longest, so they go first.
+            self._pool.run(functools.partial(self._run_slice, own))
+        for native, rows, slots in work.native:
+            self._native.append((native.slice_result, rows, slots))
+            try:
+                self._run_native(native, work)
+            except Exception as error:
+                self._fail(int(slots[0]), len(slots), error)
+
+    def wait(self) -> list[FinishedBatch] | None:
+        """None while the job is held up and threads are idle."""
+        states = self._pool.core.JobState
+        state = states.BUSY
+        while state is states.BUSY:
+            state, seconds = self._pool.queue.wait(self._id)
+        if state is states.HELD_UP:
+            return None
+        if state is states.STOPPED:
+            raise ClosedError("the pass was stopped")
+        del self._pool.finishers[self._id]
+        if self._failures:
+            raise self._failures.pop(min(self._failures))
+        finished = self._finished_batches or self._finished([])
+        for costs in self._costs:
+            finished[0].costs.add(**costs)
+        finished[0].costs["execute"] += seconds
+        # A worker may still refer to this object, and must not keep the batch from being reused.
+        self._finished_batches, self._arrays, self._planned = [], [], None
+        self._job.batch_arrays.arrays.clear()
+        return finished
+
+    def _run_native(self, native: NativeRows, work: Work) -> None:
+        self._planned = work.finished
+        self._arrays = arrays = [self._job.batch_arrays.array(*layout) for layout in native.layouts]
+        begin, span = work.position, work.span
+        end, shift = begin + span.end - span.start, span.start - begin
+        self._pool.queue.add_rows(
+            self._id, native.program, begin, end, shift, self._at_a_time, arrays
+        )
+
+    def _run_slice(self, own: PythonSlice) -> None:
+        batch_arrays, draws = self._job.batch_arrays, self._job.draws.take(own.slots)
+        try:
+            slice_result = Slice(own.plans, batch_arrays, own.slots, draws, self._builder.name).run(
+                own.fetched
+            )
+        except BaseException as error:
+            return self._fail(int(own.slots[0]), len(own.slots), error)
+        batch_arrays.slice_results.append(slice_result)
+        self._pool.queue.complete(self._id, len(own.slots))
+
+    def _fail(self, slot: int, samples: int, error: BaseException) -> None:
+        self._failures[slot] = error
+        self._pool.queue.complete(self._id, samples)
+
+    def _finish_on_worker(self) -> None:
+        """For jobs with more left to do than the consumer should spend time on."""
+        try:
+            if not self._failures:
+                self._finished_batches = self._finished(self._pool.queue.declined_slots(self._id))
+        except BaseException as error:
+            self._failures[0] = error
+        self._pool.queue.end_job(self._id)
+
+    def _finished(self, declined: list[int]) -> list[FinishedBatch]:
+        """`declined` are slots whose JPEGs turned out not to be for the core after all."""
+        builder, job = self._builder, self._job
+        if builder.active_reader.is_cache:
+            builder.active_reader.require_intact()
+        if self._planned and not declined:
+            return self._with_images(self._planned)
+        if self._planned:
+            self._costs.append(self._planned[0].costs)
+        for slice_result, rows, slots in self._native:
+            if declined:
+                rows, slots = rows[good := ~np.isin(slots, declined)], slots[good]
+            if len(rows):
+                job.batch_arrays.slice_results.append(slice_result.part(rows, slots, Costs()))
+        if declined:
+            builder.fill(job, np.sort(declined))
+        return builder.finish(job)
+
+    def _with_images(self, planned: list[FinishedBatch]) -> list[FinishedBatch]:
+        start, views = 0, self._arrays
+        for finished in planned:
+            if len(planned) > 1:
+                views = [array[start : start + finished.samples] for array in self._arrays]
+            batch, start = finished.batch, start + finished.samples
+            batch["image"] = PerView(views) if type(batch["image"]) is PerView else views[0]
+        return planned

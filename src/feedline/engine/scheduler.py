@@ -1,0 +1,181 @@
+"""Decides when each chunk of a pass is read, and when what it holds starts to run.
+
+Chunks are read ahead of the jobs that are due. A span runs once it has been read and its job has
+been submitted, whichever comes last.
+"""
+
+import functools
+import itertools
+import math
+import threading
+from collections import deque
+from collections.abc import Iterator
+
+from feedline.engine.builder import BatchBuilder
+from feedline.engine.chunk_size import ChunkSize
+from feedline.engine.chunks import Chunk, Span, Work
+from feedline.engine.running_job import RunningJob
+from feedline.engine.thread_pool import ThreadPool
+from feedline.order.epochs import IndexBatch
+from feedline.util.forks import gate
+
+_LONGEST_SLICE = 128
+
+
+class Scheduler:
+    def __init__(self, builder: BatchBuilder, threads: int, slices: int) -> None:
+        """Where Python makes a job's samples, it does so in at least this many `slices`."""
+        self._builder, self._slices, self.pool = builder, slices, ThreadPool(threads)
+        self._size = ChunkSize(threads, builder.batch_size)
+        self._has_cache = builder.active_reader.is_cache
+        self._numbers = itertools.count()
+        #: The jobs that `read_ahead` has taken, and that are yet to be submitted.
+        self._coming: deque[RunningJob] = deque()
+        self._lock = threading.Lock()
+        # Workers change the rest too, under the lock.
+        self._unread: deque[Span] = deque()
+        #: The keys of the chunks that are being read, or whose first span has not begun to run.
+        self._open: set[tuple[int, int]] = set()
+        #: By key, the epochs of each chunk that is being read.
+        self._being_read: dict[tuple[int, int], set[int]] = {}
+        #: By number, each job that is not wholly read, and how many of its samples are not.
+        self._incomplete: dict[int, tuple[RunningJob, int]] = {}
+
+    def read_ahead(self, jobs: Iterator[list[IndexBatch]]) -> Iterator[list[IndexBatch]]:
+        data = self._builder.data
+        if data.runs_users_code or data.accesses:  # Requests to URLs are made ahead already.
+            yield from jobs
+        yield from itertools.islice(jobs, 1)  # The first batch waits for none of this.
+        size, coming, samples = self._size, self._coming, 0
+        while self.pool.process == gate.process:
+            if samples <= size.samples * (size.ahead + 1):
+                # A chunk's worth at a time, as Python is much quicker at this while it is warm.
+                samples += self._take(jobs, size.samples * (size.ahead + 2) - samples)
+            if not coming:
+                return
+            samples -= coming[0].slots
+            yield coming[0].index_batches
+        yield from (job.index_batches for job in coming)  # To a forked child's own scheduler.
+        yield from jobs
+
+    def submit(self, index_batches: list[IndexBatch]) -> RunningJob:
+        if not self._coming:
+            self._take(iter([index_batches]), 0)
+        job = self._coming.popleft()
+        job.open()
+        with self._lock:
+            early, job.early = job.early, None
+        for work in early or ():
+            self._run(job, work)
+        return job
+
+    def _take(self, jobs: Iterator[list[IndexBatch]], wanted: int) -> int:
+        """Takes jobs until they have more than this many slots, and gives how many they have."""
+        self.pool.start()
+        slots = 0
+        while slots <= wanted and (index_batches := next(jobs, None)):
+            job, number = self._builder.start(index_batches), next(self._numbers)
+            self._coming.append(running := RunningJob(self._builder, job, self.pool))
+            slots += running.slots
+            if samples := len(job.draws):
+                with self._lock:
+                    self._unread.append(Span(number, job, 0, samples))
+                    self._incomplete[number] = running, samples
+        self._start_chunks()
+        return slots
+
+    def _start_chunks(self) -> None:
+        with self._lock:
+            while spans := self._next_chunk():
+                self.pool.run(functools.partial(self._read, spans))
+
+    def _read_after(self, begun: tuple[int, int]) -> None:
+        """On this thread, since behind all the queued rows the next chunk would come too late."""
+        with self._lock:
+            self._open.remove(begun)
+            spans = self._next_chunk()
+        if spans:
+            self._read(spans)
+
+    def _next_chunk(self) -> list[Span]:
+        """Nothing if enough is being read, or is waiting to run."""
+        if not (self._unread and self._may_start(self._unread[0])):
+            return []
+        self._note_reading(spans := self._next_spans())
+        return spans
+
+    def _may_start(self, span: Span) -> bool:
+        # Only earlier chunks count, or one that waits for a later job could block this one.
+        is_wanted = sum(other < span.key for other in self._open) < self._size.ahead
+        return is_wanted and not self._would_miss_the_cache(span)
+
+    def _would_miss_the_cache(self, span: Span) -> bool:
+        """Another epoch's samples are in the cache only once they have been read."""
+        epochs = self._being_read.values() if self._has_cache else ()
+        return any(own != {span.epoch} for own in epochs)
+
+    def _note_reading(self, spans: list[Span]) -> None:
+        self._open.add(spans[0].key)
+        self._being_read[spans[0].key] = {span.epoch for span in spans}
+
+    def _next_spans(self) -> list[Span]:
+        """Whole jobs where they fit in a chunk, and otherwise an even part of one."""
+        unread = self._unread
+        first = unread.popleft()
+        room = self._size.samples or self._size.start(first.length)
+        if first.length > room:
+            middle = first.start + math.ceil(first.length / math.ceil(first.length / room))
+            unread.appendleft(first._replace(start=middle))
+            return [first._replace(end=middle)]
+        spans, room = [first], 0 if self._builder.data.uneven else room - first.length
+        while unread and unread[0].length <= room and not self._would_miss_the_cache(unread[0]):
+            room -= unread[0].length
+            spans.append(unread.popleft())
+        return spans
+
+    def _read(self, spans: list[Span]) -> None:
+        try:
+            works, unread = self._chunk(spans)
+        except BaseException as error:
+            if len(spans) > 1:
+                return self._read_one_by_one(spans)
+            works, unread = [Work(spans[0], 0, failure=error)], []
+        due = []
+        with self._lock:
+            del self._being_read[spans[0].key]
+            if unread:
+                self._unread = deque(sorted([*unread, *self._unread], key=lambda span: span.key))
+            for work in works:
+                job, left = self._incomplete.pop(work.span.number)
+                if left > work.span.length:
+                    self._incomplete[work.span.number] = job, left - work.span.length
+                if job.early is None:
+                    due.append((job, work))
+                else:
+                    job.early.append(work)
+        for job, work in due:
+            self._run(job, work)
+        self._start_chunks()
+
+    def _read_one_by_one(self, spans: list[Span]) -> None:
+        """Finds the job that an error belongs to, so that the batches before it still arrive."""
+        with self._lock:
+            for span in spans:
+                self._note_reading([span])
+                self.pool.run(functools.partial(self._read, [span]))
+
+    def _chunk(self, spans: list[Span]) -> tuple[list[Work], list[Span]]:
+        samples = sum(span.length for span in spans)
+        arena, lease = self._builder.arenas.lend(self._size.arena_bytes(samples))
+        length = min(math.ceil(len(spans[0].job.draws) / self._slices), _LONGEST_SLICE)
+        chunk = Chunk(self._builder, spans, arena, lease, length)
+        arena.trim()
+        with self._lock:
+            self._size.learn(chunk, arena)
+        return chunk.works, chunk.unread
+
+    def _run(self, job: RunningJob, work: Work) -> None:
+        job.run(work)
+        if work.position == 0:
+            # Behind this span's rows, so that the arena of the chunk before is free by then.
+            self.pool.run(functools.partial(self._read_after, work.span.key))

@@ -1,0 +1,1 @@
+"""Plans and runs some samples together, through native ops and Python steps."""

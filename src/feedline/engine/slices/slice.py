@@ -1,0 +1,327 @@
+"""Takes a slice of samples from their stored bytes to their slots: probe, draw and execute."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline.codecs import Conversion
+from feedline.data.fetched import Fetched, Group, one_image
+from feedline.engine.batches.arrays import FLOAT_IMAGE, BatchArrays, SliceResult, unequal_sizes
+from feedline.engine.costs import Costs
+from feedline.engine.slices.calls import Call
+from feedline.engine.slices.images import Images, Program, stored_file
+from feedline.engine.slices.layers import Layer, aligned, spec_beside
+from feedline.engine.slices.orientation import Orientation, turns
+from feedline.engine.slices.targets import Targets, read_targets
+from feedline.errors import ImageError, SpecError
+from feedline.fields.field import DenseField
+from feedline.fields.schema import MAIN
+from feedline.ops.op import Op, Refuse, Sizes
+from feedline.ops.values import Channels
+from feedline.plan.chain import Link
+from feedline.plan.check import output_dtype
+from feedline.plan.planner import Plans
+from feedline.plan.segment import Mode, Segment
+from feedline.spec import Spec
+from feedline.steps.decode import Decode
+from feedline.steps.python import Map
+from feedline.util.rng import Draws, Ints
+
+#: Python steps and dense targets hold whole images for every sample, so they get short slices.
+SHORT_SLICE = 8
+_GREY_TO_COLOUR = ((1, 3), (1, 4))
+
+
+@dataclass
+class Slice:
+    """A row is a sample's position in the slice; its slot is its position in the job's arrays."""
+
+    plans: Plans
+    batch_arrays: BatchArrays
+    slots: Ints
+    draws: Draws
+    #: Names the sample of an index, for messages.
+    name: Callable[[int], str]
+    #: What is done with the images and their program.
+    execute: Callable[[Images, Program], None] = Images.run
+    #: The rows that were turned upright, that were converted in Python, and that had over 8 bits.
+    turned: set[int] = field(default_factory=set)
+    converted: set[int] = field(default_factory=set)
+    deep: set[int] = field(default_factory=set)
+
+    def run(self, fetched: Fetched) -> SliceResult:
+        fields = dict(fetched.fields)
+        slice_result = self._result = SliceResult(
+            self.slots, fields, {}, {}, {}, dict(fetched.errors), Costs()
+        )
+        targets = read_targets(self.plans.schema, fields, slice_result.errors)
+        self._run(self.plans.root, fetched.images, targets)
+        return slice_result
+
+    def _run(self, segment: Segment, groups: list[Group], targets: Targets) -> None:
+        calls: list[Call] = []
+        if segment.call and segment.spec.is_encoded:
+            files = [stored_file(groups, row) for row in range(len(self.slots))]
+            calls.append(self._call(segment, dict(enumerate(files)), targets))
+        else:
+            self._execute(segment, groups, targets, calls)
+        while calls:
+            call = calls.pop(0)
+            started = time.perf_counter()
+            result = call.run(self.draws)
+            self._result.costs.add(python=time.perf_counter() - started)
+            if result:
+                images, spec, targets = result
+                self._run(self.plans.after(call.step, spec), _groups(images), targets)
+
+    def _execute(
+        self, segment: Segment, groups: list[Group], targets: Targets, calls: list[Call]
+    ) -> None:
+        slice_result, count = self._result, len(self.slots)
+        started = time.perf_counter()
+        images = Images(groups, count, segment.conversion, slice_result.errors, slice_result.costs)
+        layers = [self._layer(MAIN, images, segment, images.orientation)]
+        if is_turned := len(layers[0].first_ops) and images.orientation.max() > 1:
+            self.turned.update(np.flatnonzero(images.orientation > 1).tolist())
+        if images.to_convert:
+            self.converted.update(images.to_convert)
+            self.deep.update(row for row, image in images.to_convert.items() if image.is_deep)
+        sizes, corners = layers[0].sizes, targets.objects and targets.objects.corners
+        if is_turned or targets.dense:
+            orientation = Orientation(images, segment.conversion.exif)
+            for dense in targets.schema.dense:
+                layers.append(self._target_layer(dense, segment, targets, orientation))
+            layers, sizes = aligned(layers, slice_result.errors)
+            if corners is not None:
+                corners = orientation.upright_boxes(corners, targets.box_frames)
+        probed = time.perf_counter()
+        program, *others = self._lower(layers, Sizes(*sizes[:3], corners), targets, calls)
+        drawn = time.perf_counter()
+        if len(slice_result.errors) < count:
+            self.execute(images, program)
+            for layer, other in zip(layers[1:], others, strict=True):
+                layer.images.run(other)
+        slice_result.costs.add(
+            probe=probed - started, draw=drawn - probed, execute=time.perf_counter() - drawn
+        )
+
+    def _target_layer(
+        self, dense: DenseField, segment: Segment, targets: Targets, orientation: Orientation
+    ) -> Layer:
+        values, errors, conversion = targets.dense[dense.name], self._result.errors, Conversion()
+        if dense.is_image and values:
+            spec = spec_beside(segment, dense.name, values, errors)
+            segment = self.plans.beside(segment, dense.name, spec)
+            conversion = segment.conversion
+        count, blame = len(self.slots), f"its {dense.name}: "
+        images = Images(_groups(values), count, conversion, errors, self._result.costs, blame)
+        if dense.is_image:
+            return self._layer(dense, images, segment, orientation.of_image(images))
+        own_tags = targets.orientations.get(dense.name, images.orientation)
+        return self._layer(dense, images, segment, orientation.of_mask(images, own_tags))
+
+    def _layer(self, dense: DenseField, images: Images, segment: Segment, tags: Ints) -> Layer:
+        ops = self._to_stated_channels(segment, images) if dense.is_image else []
+        ops += turns(tags)
+        sizes = Sizes(images.height, images.width, images.deep)
+        for op in ops:
+            sizes = op.after(sizes)
+        return Layer(dense, images, segment, ops, sizes)
+
+    def _to_stated_channels(self, segment: Segment, images: Images) -> list[Op]:
+        """A sequence's spec comes from a few of its items, and others may have other channels."""
+        conversion, stated = segment.conversion, (*segment.start.shape, None, None, None)[2]
+        differ = images.channels != stated
+        if segment.start.is_encoded:
+            differ = (images.channels != 1) & (images.channels != 3)
+        if conversion.channels == "all" or not (stated or conversion.channels) or not differ.any():
+            return []
+        for row in np.flatnonzero(differ).tolist():
+            channels = int(images.channels[row])
+            try:
+                if row not in images.to_convert:
+                    conversion.require_room(channels)
+                if conversion.channels is None and (channels, stated) not in _GREY_TO_COLOUR:
+                    raise ImageError(
+                        f"it has {channels} channels, where other images have {stated}. Start the "
+                        "pipeline with Decode(), which gives them all the same"
+                    )
+            except ImageError as error:
+                self._result.errors.setdefault(row, f"{images.blame}{error}")
+        # Decode has no op of its own where the spec says that there is nothing to change.
+        wanted = _decoded_channels(segment) or stated
+        return [Channels(wanted, when=differ)] if stated and wanted == stated else []
+
+    def _lower(
+        self, layers: list[Layer], before: Sizes, targets: Targets, calls: list[Call]
+    ) -> list[Program]:
+        """A program for each layer. The steps draw for the sizes `before`."""
+        segment, errors = layers[0].segment, self._result.errors
+        main_ops, after = self._ops(layers[0], before)
+        lowered, ends = [], []
+        for layer in layers:
+            ops, sizes = main_ops, after
+            if layer.field.is_image and layer is not layers[0]:
+                ops, sizes = self._ops(layer, before._replace(deep=layer.images.deep))
+            ops, end = layer.with_ops(ops, sizes, errors)
+            ops = layer.field.ops(layer.first_ops + ops)
+            if layer.field.is_image:
+                modes = (int(Mode.WINDOWED),) * len(layer.first_ops) + layer.segment.modes
+            else:
+                modes = tuple(int(Mode.WINDOWED) * op.local for op in ops)
+            lowered.append((ops, modes))
+            ends.append(end)
+
+        objects = targets.objects and targets.objects.moved(main_ops, before, after)
+        own_fields = {} if segment.views else targets.own_fields
+        targets = Targets(targets.schema, targets.dense, objects, own_fields)
+        views = [
+            self._lower(
+                [end._replace(segment=end.segment.views[view]) for end in ends],
+                after,
+                targets,
+                calls,
+            )
+            for view in range(len(segment.views))
+        ]
+        outputs: list[Any]
+        if views or len(errors) == len(self.slots):
+            outputs = [None] * len(ends)
+        elif segment.call:
+            channels = layers[0].images.channels
+            self._hold_to_declared(segment.call.link, "input", segment.spec, after, channels)
+            outputs = [self._fresh(end) for end in ends]
+            calls.append(self._call_after(ends, outputs, targets))
+        else:
+            outputs = [self._batch_array(end) for end in ends]
+            self._result.dense[segment.view] = targets.schema.dense
+            self._result.view_fields[segment.view] = own_fields or {}
+            if objects:
+                self._result.objects[segment.view] = objects
+        return [
+            Program(ops, modes, [view[place] for view in views], outputs[place], self.slots)
+            for place, (ops, modes) in enumerate(lowered)
+        ]
+
+    def _ops(self, layer: Layer, sizes: Sizes) -> tuple[list[Op], Sizes]:
+        """Those of an image's steps, and the sizes after them."""
+        ops, channels = [], layer.images.channels
+        for link, spec in layer.segment.stages:
+            if link.step.declared:
+                self._hold_to_declared(link, "input", spec, sizes, channels)
+            for op in link.step.ops(self.draws.child(*link.key), sizes, spec):
+                if isinstance(op, Refuse):
+                    for row in np.flatnonzero(op.when).tolist():
+                        cause = op.cause.format(height=sizes.height[row], width=sizes.width[row])
+                        self._result.errors.setdefault(row, cause)
+                else:
+                    ops.append(op)
+                    sizes = op.after(sizes)
+            if link.step.declared:
+                self._hold_to_declared(link, "output", link.step.output(spec), sizes, channels)
+        return ops, sizes
+
+    def _call(self, segment: Segment, images: dict[int, Any], targets: Targets) -> Call:
+        assert segment.call
+        indices = self.batch_arrays.indices[self.slots]
+        return Call(segment.call, images, targets, self._result, indices, self._name)
+
+    def _call_after(self, layers: list[Layer], outputs: list[Any], targets: Targets) -> Call:
+        pairs = zip(layers, outputs, strict=True)
+        dense = {layer.field.name: dict(enumerate(own)) for layer, own in pairs}
+        call = self._call(layers[0].segment, dense.pop(MAIN.name), targets._replace(dense=dense))
+        for layer in layers:
+            if layer.field.is_image and layer.segment.spec.dtype == "uint8":
+                call.widened[layer.field.name] = _widens_for_call(layer.segment)
+        return call
+
+    def _fresh(self, layer: Layer) -> list[NDArray[Any]]:
+        """An array for each sample. Masks and maps are floats, which hold all their values."""
+        segment, shapes = layer.segment, _shapes(layer.sizes, _channels(layer)).tolist()
+        as_bytes = layer.field.is_image and segment.spec.dtype == "uint8"
+        floats = layer.sizes.deep | (not as_bytes or _widens_for_call(segment))
+        return [
+            np.empty((1, 1, 1) if row in self._result.errors else shape, "f4" if is_float else "u1")
+            for row, (shape, is_float) in enumerate(zip(shapes, floats.tolist(), strict=True))
+        ]
+
+    def _batch_array(self, layer: Layer) -> NDArray[Any]:
+        segment, name, chain = layer.segment, layer.field.name, self.plans.chain
+        spec, view = segment.spec, segment.view
+        height, width, depth = spec.shape
+        if height is None or width is None or depth is None or layer.scale is not None:
+            height, width, depth = self._common_shape(_shapes(layer.sizes, _channels(layer)))
+        if not layer.field.is_image:
+            return self.batch_arrays.target(name, view, (height, width, 1), layer.field.dtype)
+        dtype = output_dtype(spec, self.plans.dtype)
+        dtype = "float32" if dtype == "uint8" and segment.widens else dtype  # For a MapBatch.
+        # A device runs the last steps.
+        if dtype == "uint8" and segment.conversion.keeps_depth and layer.field is MAIN:
+            self.batch_arrays.in_floats[self.slots] = in_floats = layer.sizes.deep.any()
+            name, dtype = (FLOAT_IMAGE, "float32") if in_floats else (name, dtype)
+        if not chain.stack:
+            return self.batch_arrays.target(name, view, (height, width, depth), dtype)
+        stacked = self.batch_arrays.target(
+            name, 0, (height, width, depth * len(chain.views)), dtype
+        )
+        return stacked[..., view * depth : (view + 1) * depth]
+
+    def _common_shape(self, shapes: Ints) -> list[int]:
+        good = self._result.good_rows() if self._result.errors else np.arange(len(self.slots))
+        shapes = shapes[good]
+        if other := int((shapes != shapes[0]).any(1).argmax()):
+            first, second = (
+                f"{self._name(good[k])} ends as {shapes[k].tolist()}" for k in (0, other)
+            )
+            raise unequal_sizes(first, second)
+        return [int(size) for size in shapes[0]]
+
+    def _hold_to_declared(
+        self, link: Link, end: str, spec: Spec, sizes: Sizes, channels: Ints
+    ) -> None:
+        """The planner has checked all but the sizes that come with the data."""
+        declared = link.step.declared and getattr(link.step.declared, end).get("image")
+        if not declared or spec.is_encoded:
+            return
+        shapes = _shapes(sizes, spec.shape[2] or channels)
+        wanted = np.array([size or 0 for size in declared.shape])
+        for row in np.flatnonzero(((shapes != wanted) & (wanted > 0)).any(1)).tolist():
+            if row not in self._result.errors:
+                raise SpecError(
+                    f"{link.label} declares {declared} as its {end}, but that is "
+                    f"{Spec(shapes[row], spec.dtype)} for {self._name(row)}."
+                )
+
+    def _name(self, row: int) -> str:
+        return self.name(int(self.batch_arrays.indices[self.slots[row]]))
+
+
+def _groups(images: dict[int, Any]) -> list[Group]:
+    return [one_image(row, image) for row, image in images.items()]
+
+
+def _channels(layer: Layer) -> Ints | int:
+    return (layer.segment.spec.shape[2] or layer.images.channels) if layer.field.is_image else 1
+
+
+def _shapes(sizes: Sizes, channels: Ints | int) -> Ints:
+    return np.stack(np.broadcast_arrays(sizes.height, sizes.width, channels), 1)
+
+
+def _widens_for_call(segment: Segment) -> bool:
+    step = segment.call and segment.call.link.step
+    return (
+        segment.widens and segment.spec.dtype == "uint8" and isinstance(step, Map) and not step.raw
+    )
+
+
+def _decoded_channels(segment: Segment) -> int | None:
+    """What the segment's Decode gives, if it starts with one."""
+    if not segment.stages:
+        return _decoded_channels(segment.views[0]) if segment.views else None
+    step = segment.stages[0][0].step
+    return step.channels if isinstance(step, Decode) and isinstance(step.channels, int) else None

@@ -1,0 +1,1 @@
+"""Where the engine runs: on this process's threads, or on Ray."""

@@ -1,0 +1,224 @@
+"""Sends each call of one loader or store to an actor that is running and free.
+
+Ray restarts a lost actor. Its own retry of a call would wait for that very actor, for ever where
+the cluster has shrunk, so a lost call is sent again from here, to any actor that answers.
+"""
+
+import contextlib
+import os
+import pickle
+import threading
+import time
+import uuid
+import warnings
+import weakref
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import ray
+from ray import exceptions
+
+from feedline.engine.costs import Costs
+from feedline.errors import ArgumentError, ClosedError, ClusterError, ClusterWarning
+from feedline.executors.ray.actor import Answer, SearchPath, Unfit, Work, release
+from feedline.executors.ray.actor_pool import ActorPool
+from feedline.executors.ray.call_threads import POLL_SECONDS
+from feedline.executors.ray.connection import holders
+from feedline.executors.ray.settings import Ray
+from feedline.executors.ray.sizing import Want
+
+_LOSSES = (exceptions.RayActorError, exceptions.ObjectLostError, exceptions.OutOfMemoryError)
+_ATTEMPTS = 5
+_QUIET_SECONDS = 20.0
+
+
+@dataclass
+class _Seat:
+    actor: Any
+    #: Until this is answered, the actor gets no call.
+    greeting: Any
+    who: str = "a Ray worker"
+    calls: int = 0
+
+
+class Dispatcher:
+    def __init__(self, work: Work, settings: Ray, want: Want, costs: Costs) -> None:
+        """`costs` gets "cpu_seconds" and "remade"."""
+        member = uuid.uuid4().hex
+        self.actor_pool = actor_pool = ActorPool.joined(member, settings, want)
+        self.size, self._costs = actor_pool.size, costs
+        self._result_of: list[Any] = []
+        # Ray ends a job's actors with it.
+        self.close = weakref.finalize(self, _leave, actor_pool, member, self._result_of)
+        self.close.atexit = False
+        holders.add(self)
+        try:
+            self._result_of.append(ray.put((SearchPath(), work, self.size)))
+        except (TypeError, pickle.PicklingError) as error:
+            self.close()
+            raise ArgumentError(
+                'executor="ray" sends the data and the pipeline to other processes, but they '
+                f"cannot be pickled: {error.__cause__ or error}"
+            ) from error
+        self._changed = threading.Condition()
+        self._seats = [_Seat(actor, self._greet(actor)) for actor in actor_pool.actors]
+        self._failure: BaseException | None = None
+        self._last_loss = ""
+        self._warned = False
+
+    @property
+    def usable(self) -> bool:
+        return self._failure is None and self.actor_pool.connection.is_open
+
+    @property
+    def running(self) -> int:
+        """The actors that have answered since the last loss."""
+        return sum(seat.greeting is None for seat in self._seats)
+
+    def call(
+        self,
+        stopping: threading.Event,
+        depth: int,
+        method: str,
+        *arguments: Any,
+        check: Callable[[Any], None] = lambda value: None,
+    ) -> Any:
+        """Waits for the result, on any thread. An actor takes `depth` calls at once.
+
+        `check` may find the worker `Unfit` from what it gave.
+        """
+        for _ in range(_ATTEMPTS):
+            with self._seat(stopping, depth) as seat:
+                try:
+                    reference = seat.actor.call.remote(self._result_of, method, *arguments)
+                    while not ray.wait([reference], timeout=POLL_SECONDS, fetch_local=False)[0]:
+                        self._require_going(stopping)
+                    answer = ray.get(reference)
+                except _LOSSES as loss:
+                    self._call_the_roll(stopping, loss)
+                    continue
+                except exceptions.RayError as error:
+                    raise ClusterError(f"Ray failed: {error}") from error
+            with _naming(seat.who):
+                check(value := self._value(answer))
+            return value
+        raise ClusterError(
+            f"actors were lost {_ATTEMPTS} times over the same work, so it may be what ends them, "
+            f"by a crash or by taking too much memory. Ray says: {self._last_loss}"
+        )
+
+    @contextlib.contextmanager
+    def _seat(self, stopping: threading.Event, depth: int) -> Iterator[_Seat]:
+        with self._changed:
+            last_running = time.monotonic()
+            while True:
+                self._require_going(stopping)
+                self._hear_greetings()
+                running = [seat for seat in self._seats if seat.greeting is None]
+                if running:
+                    seat, last_running = min(running, key=lambda s: s.calls), time.monotonic()
+                    if seat.calls < depth:
+                        break
+                else:
+                    self._complain(time.monotonic() - last_running)
+                self._changed.wait(POLL_SECONDS)
+            seat.calls += 1
+            # To the back of the queue, so that equally busy actors take turns.
+            self._seats.sort(key=lambda other: other is seat)
+        try:
+            yield seat
+        finally:
+            with self._changed:
+                seat.calls -= 1
+                self._changed.notify()
+
+    def _require_going(self, stopping: threading.Event) -> None:
+        if stopping.is_set() or not self.close.alive:
+            raise ClosedError("the pass was stopped")
+        if self._failure:
+            raise self._failure
+        self.actor_pool.connection.require_open()
+
+    def _greet(self, actor: Any) -> Any:
+        return actor.greet.remote(release(), self._result_of)
+
+    def _hear_greetings(self) -> None:
+        waiting = {seat.greeting: seat for seat in self._seats if seat.greeting is not None}
+        if not waiting:
+            return
+        for greeting in ray.wait(list(waiting), num_returns=len(waiting), timeout=0)[0]:
+            try:
+                self._hear(waiting[greeting])
+            except Exception as error:
+                self._failure = error
+                raise
+            self._changed.notify_all()
+
+    def _hear(self, seat: _Seat) -> None:
+        try:
+            seat.who, answer = ray.get(seat.greeting)
+        except _LOSSES as loss:
+            self._last_loss = str(loss)
+            if isinstance(loss, exceptions.ActorDiedError):
+                seat.actor = self.actor_pool.successor(seat.actor)
+            seat.greeting = self._greet(seat.actor)
+            return
+        except exceptions.RayError as error:
+            raise ClusterError(f"Ray cannot start an actor: {error}") from error
+        with _naming(seat.who):
+            if isinstance(answer, str):
+                raise Unfit(f"{answer}. Install this process's version on every node")
+            self._value(answer._replace(cpu_seconds=0))
+        seat.greeting = None
+
+    def _call_the_roll(self, stopping: threading.Event, loss: Exception) -> None:
+        """Others may have gone with this actor, and Ray takes a while to notice a lost node."""
+        with self._changed:
+            self._require_going(stopping)
+            self._last_loss = str(loss)
+            self._costs.add(remade=1)
+            for seat in self._seats:
+                if seat.greeting is None:
+                    seat.greeting = self._greet(seat.actor)
+
+    def _complain(self, waited: float) -> None:
+        timeout = self.actor_pool.settings.timeout
+        if waited < min(timeout, _QUIET_SECONDS) or (self._warned and waited < timeout):
+            return
+        facts = (
+            f"none of {self.size} is running after {waited:.0f} s ({self.actor_pool.shortage()})"
+        )
+        if waited < timeout:
+            self._warned = True
+            warnings.warn(f"{facts}. Waiting up to {timeout:g} s.", ClusterWarning, stacklevel=2)
+            return
+        self._failure = ClusterError(
+            f"{facts}. Add nodes, close what holds them, or set fl.Ray(threads=, resources=, "
+            f"timeout=). {self._last_loss}".rstrip()
+        )
+        raise self._failure
+
+    def _value(self, answer: Answer) -> Any:
+        with self._changed:
+            self._costs.add(cpu_seconds=answer.cpu_seconds)
+        if answer.failure:
+            raise answer.failure.error()
+        return answer.value
+
+
+@contextlib.contextmanager
+def _naming(who: str) -> Iterator[None]:
+    try:
+        yield
+    except Unfit as unfit:
+        raise ClusterError(f"{who} {unfit}.") from unfit.__cause__
+
+
+def _leave(actor_pool: ActorPool, member: str, work: list[Any]) -> None:
+    if actor_pool.connection.process != os.getpid():
+        return
+    if actor_pool.leave(member) and work:
+        for actor in actor_pool.actors:
+            actor.call.remote(work, "close")
+    work.clear()

@@ -1,0 +1,157 @@
+"""Stands where a loader's threads would. Actors start with the first batch, and outlive passes."""
+
+import math
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+from feedline.cache.caching import Caching
+from feedline.engine.builder import FinishedBatch
+from feedline.engine.costs import Costs
+from feedline.executors.ray import data_check
+from feedline.executors.ray.batch_actor import MOST_JOBS_A_CALL, ActorResult, BatchWork
+from feedline.executors.ray.dispatcher import Dispatcher
+from feedline.executors.ray.executor import InFlight, RayExecutor
+from feedline.executors.ray.settings import Ray
+from feedline.executors.ray.sizing import Want
+from feedline.executors.ray.unpacking import Unpacker, array_bytes
+from feedline.executors.runner import RunConfig, ThreadRunner, value_count
+from feedline.executors.schedule import Schedule, in_order
+from feedline.handover.base import Batches, Handover
+from feedline.order.epochs import IndexBatch
+from feedline.order.ranks import Shard
+from feedline.plan.defer import Route, defer_scaling
+
+_ROUTE = Route("leave the actors", "the actors", "this process")
+# Ray's cost is for each call, whatever its size, so jobs go several at a time, up to this size.
+_VALUES_A_CALL = 40 << 20
+
+
+class RayRunner(ThreadRunner):
+    def __init__(
+        self,
+        config: RunConfig,
+        handover: Handover,
+        caching: Caching,
+        settings: Ray,
+        threads: int | None,
+        shard: Shard,
+    ) -> None:
+        """`threads` are those wanted over all actors."""
+        super().__init__(config, handover, caching)
+        self._settings, self._total, self._shard = settings, threads, shard
+        # Where a GPU takes on the last steps, these plans already end in uint8.
+        self._plans, self._scaling, self._note = defer_scaling(self.builder().plans, _ROUTE)
+        caching.leave_to_device(self.builder().plans.chain, self._plans.chain)
+        self._dispatcher: Dispatcher | None = None
+        self._lock = threading.Lock()
+        self._costs, self._traffic = Costs(), Costs()
+        self._cache_bytes: dict[str, int] = {}
+        self._cluster = {"actors": 0, "threads": 0}
+
+    @property
+    def threads(self) -> int:
+        return self._cluster["threads"]
+
+    def batches(self, index_batches: Iterator[IndexBatch], just_one: bool = False) -> Batches:
+        dispatcher = self._assigned()
+        schedule, in_flight = self._schedule_on(dispatcher)
+        executor = RayExecutor(dispatcher, self.builder(), self._unpack, in_flight)
+        schedule = Schedule(1, 1, 1) if just_one else schedule
+        return in_order(executor, index_batches, schedule, self._config.batch_size)
+
+    def explain(self) -> list[str]:
+        cache, dispatcher = [], self._dispatcher
+        if self._caching.wanted:  # Only a worker can tell what it keeps, and where.
+            dispatcher = self._assigned()
+            cache = dispatcher.call(threading.Event(), 1, "explain")
+            cache[0] += " (as one actor reports it)"
+        self.builder()
+        where = "Ray actors, which start with the first batch"
+        if dispatcher:
+            schedule, _ = self._schedule_on(dispatcher)
+            ahead = (schedule.jobs_ahead - 1) * schedule.batches_per_job
+            where = f"{dispatcher.size}, up to {ahead} ahead"
+        work = f"batches of {self._config.batch_size} in {self._handover.layout}, made on {where}"
+        return [work, self._note, *self._handover.notes(), *cache]
+
+    def stats(self) -> dict[str, Any]:
+        return {
+            "cluster": self._cluster
+            | {
+                "actors_running": self._dispatcher.running if self._dispatcher else 0,
+                "cpu_seconds": float(self._costs["cpu_seconds"]),
+                "calls_lost": int(self._costs["remade"]),
+                "samples_received": int(self._traffic["samples"]),
+                "bytes_received": int(self._traffic["bytes"]),
+            }
+        }
+
+    def cache_bytes(self) -> int:
+        return sum(self._cache_bytes.copy().values())
+
+    def rest(self) -> None:
+        # A pass that is under way still refers to the dispatcher, which ends with the last such.
+        self._dispatcher = None
+
+    def close(self) -> None:
+        super().close()
+        if self._dispatcher:
+            self._dispatcher.close()
+        self._dispatcher = None
+        self._cache_bytes.clear()
+
+    def _assigned(self) -> Dispatcher:
+        with self._lock:
+            builder, data = self.builder(), self._config.data
+            if self._dispatcher and not self._dispatcher.usable:
+                self._dispatcher.close()
+                self._dispatcher = None
+            if self._dispatcher is None:
+                seen = data_check.first_look(data)
+                work = BatchWork(
+                    self._config, self._plans, builder.channels_first, self._caching, seen
+                )
+                want = Want(self._total, self._shard.read()[1])
+                self._dispatcher = Dispatcher(work, self._settings, want, self._costs)
+                size = self._dispatcher.size
+                self._cluster = {"actors": size.actors, "threads": size.actors * size.threads}
+                self._cache_bytes.clear()
+            return self._dispatcher
+
+    def _schedule_on(self, dispatcher: Dispatcher) -> tuple[Schedule, InFlight]:
+        size, config = dispatcher.size, self._config
+        each = config.schedule(size.threads, None)
+        schedule = (
+            each if config.prefetch is None else config.schedule(size.actors, config.prefetch)
+        )
+        values = (value_count(config.ends) or _VALUES_A_CALL) * config.batch_size
+        jobs = min(_VALUES_A_CALL // (values * schedule.batches_per_job), MOST_JOBS_A_CALL) or 1
+        depth = max(math.ceil((each.jobs_ahead - 1) / jobs), 2)
+        # Calls that are being gathered, or are on their way back, must not leave an actor idle.
+        calls = size.actors * depth + 2
+        if config.prefetch is None:
+            schedule = schedule._replace(jobs_ahead=calls * jobs)
+        return schedule, InFlight(
+            min(jobs, schedule.jobs_ahead // calls) or 1, depth, self._schedule.jobs_ahead
+        )
+
+    def _unpack(self, actor_result: ActorResult, job: list[FinishedBatch]) -> list[FinishedBatch]:
+        builder = self.builder()
+        chain = builder.plans.chain
+        stacked = len(chain.views) if chain.stack else 1
+        schema = builder.plans.batch_schema
+        unpacker = Unpacker(
+            builder.pool,
+            self._scaling,
+            builder.channels_first,
+            stacked,
+            builder.last == "pad",
+            schema,
+        )
+        with self._lock:
+            self._cache_bytes.update(actor_result.cache_bytes)
+            for finished in job:
+                size = array_bytes(list(finished.batch.values()))
+                self._traffic.add(samples=finished.samples, bytes=size)
+        return [finished._replace(batch=unpacker.batch(finished.batch)) for finished in job]

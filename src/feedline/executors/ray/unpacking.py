@@ -1,0 +1,74 @@
+"""From a batch in Ray's object store, which is read-only and small, to one that the caller owns."""
+
+import copy
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline.codecs import Conversion
+from feedline.data.fetched import Pixels
+from feedline.engine.batches.arrays import BatchArrays
+from feedline.engine.batches.assemble import Batch, PerView
+from feedline.engine.batches.buffers import BufferPool
+from feedline.engine.costs import Costs
+from feedline.engine.slices.images import Images, Program
+from feedline.fields.field import DenseField
+from feedline.fields.schema import Schema
+from feedline.plan.defer import Scaling
+from feedline.plan.fuse_write import fuse_write
+from feedline.plan.segment import Planned, Setting
+
+
+@dataclass(frozen=True)
+class Unpacker:
+    pool: BufferPool
+    #: The last steps, which the actors have left out.
+    scaling: Scaling | None
+    channels_first: bool
+    #: How many views lie side by side in an image's channels.
+    stacked: int
+    padded: bool
+    schema: Schema
+
+    def batch(self, batch: Batch) -> Batch:
+        return {name: self._column(name, value, batch) for name, value in batch.items()}
+
+    def _column(self, name: str, value: Any, batch: Batch) -> Any:
+        if isinstance(value, PerView):
+            return PerView(self._column(name, view, batch) for view in value)
+        if name == "image" and self.scaling:
+            image = self._scaled(value, self.scaling)
+            if self.padded:
+                image[~batch["valid"]] = 0  # Scaling has moved these rows away from zero.
+            return image
+        is_dense = isinstance(self.schema.get(name), DenseField)
+        if is_dense and isinstance(value, np.ndarray) and value.dtype != object:
+            own = self.pool.array(value.shape, value.dtype)
+            own[...] = value
+            return own
+        return copy.deepcopy(value)
+
+    def _scaled(self, stored: NDArray[Any], scaling: Scaling) -> NDArray[Any]:
+        """By the kernels that would have run on the actor, so the bits are the same."""
+        pixels = stored.transpose(0, 2, 3, 1) if self.channels_first else stored
+        rows = np.arange(len(pixels))
+        batch_arrays = BatchArrays(rows, self.pool, self.channels_first)
+        target = batch_arrays.target("image", 0, pixels.shape[1:], scaling.dtype)
+        planned = tuple(Planned(op, "") for op in scaling.ops)
+        fused, _ = fuse_write(planned, Setting(False, scaling.dtype, None))
+        modes = tuple(int(one.mode) for one in fused)
+        views = zip(
+            np.split(pixels, self.stacked, 3), np.split(target, self.stacked, 3), strict=True
+        )
+        for view, output in views if len(rows) else ():
+            images = Images([Pixels(rows, view, rows)], len(rows), Conversion(), {}, Costs())
+            images.run(Program(list(scaling.ops), modes, [], output, rows))
+        return batch_arrays.arrays["image", 0]
+
+
+def array_bytes(value: Any) -> int:
+    if isinstance(value, list):
+        return sum(map(array_bytes, value))
+    return len(value) if isinstance(value, bytes | str) else getattr(value, "nbytes", 0)

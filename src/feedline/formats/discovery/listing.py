@@ -1,0 +1,256 @@
+"""Finding the image files in folders."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import compress, islice, repeat
+
+import numpy as np
+
+from feedline.formats.discovery.left_out import LeftOut
+from feedline.io import fs
+from feedline.io.arena import Indices
+from feedline.io.cache.indexes import Index, Watch, cached_index, cached_start
+from feedline.io.paths import STORE_LOCK, is_clutter
+from feedline.util.progress import progress
+from feedline.util.texts import Texts
+from feedline.util.wording import warn
+
+# HEIC needs a Pillow plug-in. Listing it gives an error where leaving it out would lose samples
+# in silence.
+_IMAGE_SUFFIXES = {"jpg", "jpeg", "jpe", "jfif", "png", "apng", "bmp", "dib", "gif", "tif", "tiff"}
+_IMAGE_SUFFIXES |= {"webp", "ppm", "pgm", "pbm", "pnm", "tga", "jp2", "j2k", "avif", "heic", "heif"}
+_IMAGE_START = re.compile(
+    rb"\xff\xd8\xff|\x89PNG\r\n|GIF8[79]a|RIFF....WEBP|II\*\0|MM\0\*|BM....\0\0\0\0", re.DOTALL
+)
+_LARGE_FOLDER = 5_000
+_SNIFFED_BYTES = 1 << 16
+_SPOKESMEN = 4
+
+
+def has_image_suffix(name: str) -> bool:
+    if "?" in name and name.startswith(("http://", "https://")):  # A signed URL in a table.
+        name = name.partition("?")[0]
+    _, dot, suffix = name.rpartition(".")
+    return bool(dot) and suffix.lower() in _IMAGE_SUFFIXES
+
+
+def first_bytes(path: str, count: int) -> bytes:
+    """For telling a format. Every format looks at the same files, so a server is asked once."""
+    if fs.is_url(path) and count <= _SNIFFED_BYTES and fs.is_file(path):
+        return cached_start(path, _SNIFFED_BYTES)[:count].tobytes()
+    return fs.read_start(path, count)
+
+
+def is_image_start(data: bytes) -> bool:
+    return _IMAGE_START.match(data) is not None
+
+
+def starts_like_an_image(path: str) -> bool:
+    try:
+        return is_image_start(first_bytes(path, 16))
+    except PermissionError:
+        return False
+
+
+def images_among(paths: list[str]) -> list[str]:
+    """Those that start like an image.
+
+    On a server that is a request a file, so a few speak for all whose names have the same form, if
+    they agree.
+    """
+    if not paths or not fs.is_url(paths[0]):
+        return list(filter(starts_like_an_image, paths))
+    forms: dict[str, list[str]] = {}
+    for path in paths:
+        if fs.size(path):
+            forms.setdefault(re.sub("[0-9a-f]+", "0", os.path.basename(path)), []).append(path)
+    few = [path for alike in forms.values() for path in alike[:: -(-len(alike) // _SPOKESMEN)]]
+    verdicts = dict(zip(few, fs.each(starts_like_an_image, few), strict=True))
+    images: list[str] = []
+    for alike in forms.values():
+        heard = {verdicts[path] for path in alike if path in verdicts}
+        images += compress(
+            alike, fs.each(starts_like_an_image, alike) if len(heard) > 1 else repeat(*heard)
+        )
+    return images
+
+
+@dataclass(frozen=True)
+class Children:
+    """The names directly in a folder, sorted. Files with an image's suffix are only counted."""
+
+    folders: list[str]
+    other_files: list[str]
+    image_count: int
+
+
+def children(folder: str) -> Children:
+    def summary(entries: Iterable[fs.Entry]) -> Children:
+        folders, images, others = _sort(entries)
+        return Children(sorted(folders), sorted(entry.name for entry in others), len(images))
+
+    def build(watch: Watch) -> Index:
+        watch(folder)
+        with fs.scan(folder) as entries:
+            return Index(facts=vars(summary(entries)))
+
+    with fs.scan(folder) as entries:
+        start = list(islice(entries, _LARGE_FOLDER))
+    if len(start) < _LARGE_FOLDER:
+        return summary(start)
+    return Children(**cached_index("children-1", [folder], build).facts)
+
+
+def is_new_store(folder: str) -> bool:
+    """Until its manifest is written, a store holds only hidden files, but it is no empty class."""
+    return not fs.is_url(folder) and fs.is_file(fs.join(folder, STORE_LOCK))
+
+
+def holds_images(folder: str, watch: Watch = lambda path: None) -> bool:
+    """Whether there is an image at any depth. It stops at the first."""
+    pending, seen = [folder], fs.identities_above(fs.parent(folder))
+    while pending:
+        if not _enter(current := pending.pop(), seen, watch):
+            continue
+        with fs.scan(current) as entries:
+            for entry in entries:
+                if is_clutter(entry.name):
+                    continue
+                if _is_folder(entry):
+                    pending.append(entry.path)
+                elif _is_image(entry):
+                    return True
+    return False
+
+
+@dataclass(frozen=True)
+class Tree:
+    """The images under a folder: those directly in it, then each subfolder's in turn.
+
+    `counts` has the number in each of `folders`. Subfolders that hold something but no image are
+    left out, and empty ones are kept.
+    """
+
+    names: Texts
+    loose_count: int
+    folders: list[str]
+    counts: Indices
+
+
+def list_tree(root: str) -> Tree:
+    """The order is that of torchvision's ImageFolder. The listing is cached."""
+    index = _tree_index(root)
+    facts = index.facts
+    if unread := facts.get("unread"):
+        warn(f"{root}: leaving out {unread}")
+    return Tree(index.texts["names"], facts["loose"], facts["folders"], index.arrays["counts"])
+
+
+def unread_images(root: str) -> str:
+    """Words about the images under a folder that their suffix rules out, if there are any."""
+    return str(_tree_index(root).facts.get("unread", ""))
+
+
+def _tree_index(root: str) -> Index:
+    fs.expect_tree(root)
+    return cached_index("tree-1", [root], lambda watch: _scan_tree(root, watch))
+
+
+def _scan_tree(root: str, watch: Watch) -> Index:
+    watch(root)
+    loose, subfolders, others = _scan(root, watch)
+    above = fs.identities_above(root)
+    counts: dict[str, int] = {}
+    left_out = LeftOut()
+    left_out.add(others)
+
+    def names() -> Iterator[str]:
+        yield from loose
+        with progress(f"Listing {root}", len(subfolders)) as advance:
+            for top in subfolders:
+                found, other_files = _scan_branch(root, top, set(above), watch)
+                left_out.add(other_files)
+                if any(found.values()) or (
+                    list(found) == [top]
+                    and not other_files
+                    and not is_new_store(fs.join(root, top))
+                ):
+                    counts[top] = sum(map(len, found.values()))
+                for folder in sorted(found):
+                    yield from (f"{folder}/{name}" for name in found[folder])
+                advance(1)
+
+    texts = Texts.pack(names())
+    unread = left_out.images(starts_like_an_image)
+    return Index(
+        {"counts": np.array(list(counts.values()), np.int64)},
+        {"names": texts},
+        {"loose": len(loose), "folders": list(counts), "unread": unread},
+    )
+
+
+def _scan_branch(
+    root: str, top: str, seen: set[object], watch: Watch
+) -> tuple[dict[str, list[str]], list[str]]:
+    """The images in each folder from `top` down, and the paths of the other files."""
+    found, other_files, pending = {}, [], [top]
+    while pending:
+        folder = pending.pop()
+        if _enter(path := fs.join(root, folder), seen, watch):
+            found[folder], subfolders, others = _scan(path, watch)
+            other_files += others
+            below = [f"{folder}/{name}" for name in reversed(subfolders)]
+            # Links wait until the end, so that a folder is listed under its real name.
+            pending[:0] = [name for name in below if fs.is_link(fs.join(root, name))]
+            pending += [name for name in below if not fs.is_link(fs.join(root, name))]
+    return found, other_files
+
+
+def _scan(folder: str, watch: Watch) -> tuple[list[str], list[str], list[str]]:
+    """The names of the images and of the subfolders, and the paths of the other files."""
+    with fs.scan(folder) as entries:
+        folders, images, others = _sort(entries)
+    unnamed = set(images_among([entry.path for entry in others if "." not in entry.name]))
+    images += map(os.path.basename, unnamed)
+    others = [entry for entry in others if entry.path not in unnamed]
+    for entry in others:
+        if entry.is_symlink():  # Its target may yet appear, which the folder won't show.
+            watch(entry.path)
+    return sorted(images), sorted(folders), [entry.path for entry in others]
+
+
+def _sort(entries: Iterable[fs.Entry]) -> tuple[list[str], list[str], list[fs.Entry]]:
+    """Folders, files with an image's suffix, and other files."""
+    folders, images, others = [], [], []
+    for entry in entries:
+        if is_clutter(entry.name):
+            continue
+        if _is_folder(entry):
+            folders.append(entry.name)
+        elif has_image_suffix(entry.name):
+            images.append(entry.name)
+        else:
+            others.append(entry)
+    return folders, images, others
+
+
+def _is_folder(entry: fs.Entry) -> bool:
+    try:
+        return entry.is_dir()
+    except OSError:  # A link that leads to itself.
+        return False
+
+
+def _is_image(entry: fs.Entry) -> bool:
+    name = entry.name
+    return has_image_suffix(name) or ("." not in name and starts_like_an_image(entry.path))
+
+
+def _enter(folder: str, seen: set[object], watch: Watch) -> bool:
+    if (identity := fs.identity(folder)) in seen:
+        return False
+    seen.add(identity)
+    watch(folder)
+    return True

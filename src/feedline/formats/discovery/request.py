@@ -1,0 +1,81 @@
+"""The arguments of `open`, as a format sees them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import IntEnum
+from functools import cached_property
+from typing import Any, Protocol
+
+from feedline.data.source import Source
+from feedline.fields.schema import Kinds, Schema
+from feedline.formats.discovery.listing import Children, children
+from feedline.formats.discovery.splits import files_of_split
+from feedline.io import fs
+
+
+@dataclass(frozen=True)
+class Request:
+    #: What the user named, for messages.
+    where: str
+    #: The absolute paths that it stands for, all of which exist.
+    paths: tuple[str, ...]
+    split: str | None = None
+    #: Class names from the user, which win over any in the data.
+    classes: tuple[str, ...] | None = None
+    #: The other arguments that were given: name, image, label, mask, extra (a tuple) and so on.
+    options: Mapping[str, Any] = field(default_factory=dict)
+    kinds: Kinds = field(default_factory=dict)
+
+    @property
+    def dense(self) -> list[str]:
+        """The masks, maps and further images that `kinds` names."""
+        return [own.name for own in Schema(self.kinds, self.kinds).dense]
+
+    @cached_property
+    def folder(self) -> str | None:
+        """The path, where it is a single folder."""
+        return self.paths[0] if len(self.paths) == 1 and fs.is_dir(self.paths[0]) else None
+
+    @cached_property
+    def children(self) -> Children:
+        """What lies directly in `folder`; nothing where files were named."""
+        return children(self.folder) if self.folder else Children([], [], 0)
+
+    @cached_property
+    def files(self) -> list[str]:
+        """The files named, or those directly in `folder` that are neither hidden nor images."""
+        if self.folder:
+            return [fs.join(self.folder, name) for name in self.children.other_files]
+        return [path for path in self.paths if not fs.is_dir(path)]
+
+    def files_of_split(self, files: list[str]) -> list[str]:
+        """Those of a format's files that belong to the split asked for.
+
+        Files that the user listed or matched are all taken, unless a split is asked for.
+        """
+        if self.folder is None and self.split is None:
+            return files
+        return files_of_split(self.where, files, self.split)
+
+
+class Match(IntEnum):
+    """How sure a format is. The surest wins, and a tie is an error that names the candidates."""
+
+    NO = 0
+    MAYBE = 1
+    YES = 2
+    #: Wins even over a format that takes more of the arguments given.
+    CERTAIN = 3
+
+
+class Format(Protocol):
+    """What the module of a format holds."""
+
+    #: The keys of `Request.options` that it takes. `open` refuses any other.
+    OPTIONS: frozenset[str]
+
+    def recognises(self, request: Request) -> Match:
+        """Judge from content, cheaply."""
+
+    def open_source(self, request: Request) -> Source:
+        """Also called without `recognises`, when the user names the format."""

@@ -1,0 +1,184 @@
+"""Telling what the subfolders of an image dataset stand for."""
+
+import os
+import re
+from itertools import permutations
+from pathlib import Path
+
+import numpy as np
+
+from feedline.data.classes import composed, in_label_order
+from feedline.errors import FormatError
+from feedline.formats.discovery.listing import (
+    Tree,
+    children,
+    first_bytes,
+    holds_images,
+    is_new_store,
+)
+from feedline.formats.discovery.splits import is_plain_split_name, split_kind, without_split_word
+from feedline.io import fs
+from feedline.io.cache.indexes import Index, Watch, cached_index
+from feedline.util.wording import some, warn
+
+_IMAGES = re.compile(
+    r"(\w+[-_ ])?(jpeg|png)?(images?|imgs?)([-_ ]dir)?|rgb|inputs?|frames|leftimg8bit", re.I
+)
+_MASKS = re.compile(
+    r"mask|segment|trimap|annotation|ground.?truth|gtfine|(^|[\W_])(labels?|segs?|gts?|ann)($|[\W_])",
+    re.I,
+)
+_NO_CLASS = re.compile(r"unknown|unlabel|unsorted|image|img|test|none|dummy|^all$|^data$", re.I)
+_MAX_FOLDERS_OF_A_PAIR = 8
+
+
+def split_folders(root: str, wanted: str | None = None) -> list[str]:
+    """The subfolders that are splits, or none where they are classes.
+
+    A class may well be called "train" or "test tube", so one name of that sort is not enough.
+    """
+    folders = children(root).folders
+    named = [name for name in folders if split_kind(name)]
+    if not named and wanted not in folders:
+        return []
+    filled = [name for name in folders if holds_images(fs.join(root, name))]
+    named = [name for name in named if name in filled]
+    if len({split_kind(name) for name in named}) > 1 and 2 * len(named) >= len(filled):
+        return filled
+    if len(filled) == 1 and (is_plain_split_name(filled[0]) or filled == [wanted]):
+        return filled
+    # Any folder can be a split if it is sorted into classes itself.
+    likely = [name for name in filled if is_plain_split_name(name) or name == wanted]
+    return filled if any(_holds_only_folders(fs.join(root, name)) for name in likely) else []
+
+
+def splits_beside(folder: str) -> list[str]:
+    """The paths of all splits of the dataset that a folder is one split of."""
+    parent, name = fs.parent(folder), os.path.basename(folder)
+    if os.path.basename(parent) == name:
+        parent = fs.parent(parent)
+    if not split_kind(name):
+        return []
+    try:
+        named = [other for other in children(parent).folders if split_kind(other)]
+        # "cats_train" goes with "cats_val", but not with "dogs_val".
+        alike = [other for other in named if without_split_word(other) == without_split_word(name)]
+        return [unwrapped(fs.join(parent, other)) for other in alike]
+    except PermissionError:
+        return []
+
+
+def unwrapped(split: str) -> str:
+    """Unpacking train.zip often gives train/train."""
+    name = os.path.basename(split)
+    doubled = fs.is_dir(fs.join(split, name)) and children(split).folders == [name]
+    return fs.join(split, name) if doubled else split
+
+
+def wrapper_folder(root: str) -> str | None:
+    """The only folder with images, if it is a level above the splits or classes."""
+    inside = children(root)
+    if inside.image_count:
+        return None
+    filled = (name for name in inside.folders if holds_images(fs.join(root, name)))
+    first = next(filled, None)
+    if first is None or not _holds_only_folders(fs.join(root, first)):
+        return None
+    return first if next(filled, None) is None else None
+
+
+def is_plain_image_folder(names: list[str]) -> bool:
+    """Whether the only subfolder is just called "images", which is no class."""
+    return len(names) == 1 and _IMAGES.fullmatch(names[0]) is not None
+
+
+def looks_like_masks(names: list[str]) -> bool:
+    """Whether folders are named like images and their masks."""
+    others = [name for name in names if not _MASKS.search(name)]
+    return len(others) < len(names) and any(map(_IMAGES.fullmatch, others))
+
+
+def mask_pair(root: str, tree: Tree) -> tuple[str, str] | None:
+    """The folders of images and of masks, where that is what the subfolders seem to be.
+
+    Equal file names do not show it, since classes often number their files from 0.
+    """
+    starts = tree.loose_count + np.cumsum(tree.counts) - tree.counts
+    spans = zip(tree.folders, starts.tolist(), tree.counts.tolist(), strict=True)
+    firsts = {name: (tree.names[start], count) for name, start, count in spans if count}
+    if len(firsts) > _MAX_FOLDERS_OF_A_PAIR:
+        return None
+    for images, masks in permutations(firsts, 2):
+        if looks_like_masks([images, masks]) and _MASKS.search(masks):
+            return images, masks
+        (image, count), (mask, mask_count) = firsts[images], firsts[masks]
+        alike = count == mask_count and Path(mask).stem.startswith(Path(image).stem)
+        if len(firsts) == 2 and alike and not _MASKS.search(images):
+            only_masks_are_flat = _is_flat_png(root, mask) > _is_flat_png(root, image)
+            if _MASKS.search(masks) or (only_masks_are_flat and count > 1):
+                return images, masks
+    return None
+
+
+def _is_flat_png(root: str, name: str) -> bool:
+    """Whether a file is a PNG with one channel, grey or from a palette."""
+    head = first_bytes(fs.join(root, name), 26)
+    return head.startswith(b"\x89PNG") and head[25:] in (b"\x00", b"\x03")
+
+
+def classes_of_all_splits(
+    root: str, splits: list[str], where: str, own: list[str]
+) -> tuple[str, ...] | None:
+    """One class list for the split at `root` and the others. None for an unlabelled split."""
+    classes = set(own)
+    if root in splits:
+        # On a server, looking into a folder costs a request, so a name that is a class here is
+        # taken to be one there.
+        known = own if fs.is_url(root) else []
+        found = {
+            os.path.basename(s): set(own if s == root else _class_folders(s, known)) for s in splits
+        }
+        main = max(found, key=lambda s: (bool(found[s]), split_kind(s) == "train", len(found[s])))
+        # Splits that went through different systems may spell one accent in two ways.
+        spelling = {composed(n): n for s in [*sorted(found), main] for n in sorted(found[s])}
+        found = {s: {spelling[composed(name)] for name in names} for s, names in found.items()}
+        classes = found[os.path.basename(root)]
+        # A split that shares no class with the main one has folders of another meaning, such as
+        # test/unknown, or is a split by class, as in few-shot learning.
+        if classes & found[main]:
+            classes = classes.union(*(names for names in found.values() if names & found[main]))
+            if strays := sorted(classes - found[main]):
+                warn(f"{where}: other splits have classes that {main!r} lacks: {some(strays)}")
+        elif len(own) == 1 and _NO_CLASS.search(own[0]):
+            return None
+        else:
+            raise FormatError(
+                f"{where} has the folders {some(own)}, none of which is a class of {main!r}. "
+                "Pass classes= to number them, or label=False to open it without labels."
+            )
+    return in_label_order(classes)
+
+
+def _class_folders(root: str, known: list[str]) -> list[str]:
+    """The class folders of a split, found without listing its images."""
+
+    def build(watch: Watch) -> Index:
+        watch(root)
+        paths = {name: fs.join(root, name) for name in children(root).folders}
+        sure = set(known)
+        kept = [name for name, path in paths.items() if name in sure or _may_be_class(path, watch)]
+        return Index(facts={"folders": kept})
+
+    return list(cached_index("classes-1", [root, *known], build).facts["folders"])
+
+
+def _may_be_class(folder: str, watch: Watch) -> bool:
+    if holds_images(folder, watch):
+        return True
+    inside = children(folder)
+    return not (inside.other_files or inside.folders or is_new_store(folder))
+
+
+def _holds_only_folders(folder: str) -> bool:
+    inside = children(folder)
+    return bool(inside.folders) and not inside.image_count

@@ -1,0 +1,292 @@
+"""Parquet as Hugging Face writes it, and any other with a column of image files."""
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from feedline.data.fetched import Column, Fetched
+from feedline.data.source import Source, gather, take
+from feedline.errors import ArgumentError, FormatError
+from feedline.formats.discovery.listing import first_bytes
+from feedline.formats.discovery.request import Match, Request
+from feedline.formats.records import examples
+from feedline.formats.records.columns import numbered
+from feedline.formats.records.finding import ShardFinder
+from feedline.formats.records.naming import LABELS, MASKS, NAMES, check_extras, key_argument
+from feedline.formats.records.row_groups import ParquetCells, leaf_values, parquet_file
+from feedline.formats.records.shards import index_of_files
+from feedline.io import fs
+from feedline.io.arena import Arena, Encoded, Indices, Stamps
+from feedline.io.cache.indexes import Index
+from feedline.io.remote.ranges import Access, Need
+from feedline.util.digest import digest
+from feedline.util.texts import Texts
+
+OPTIONS = frozenset({"image", "label", "mask", "extra"})
+#: The only column of TFDS's Parquet, which holds serialised tf.train.Examples.
+EXAMPLES = "data"
+
+_FINDER = ShardFinder(
+    "Parquet",
+    re.compile(r"\.parquet(-\d+-of-\d+)?$", re.IGNORECASE),
+    lambda path: first_bytes(path, 4) == b"PAR1",
+)
+_IMAGES = ("image", "img", "pixel_values", "jpg", "png")
+
+
+def recognises(request: Request) -> Match:
+    request = _in_data_folder(request)
+    # Beside folders of images, Parquet is more likely to be notes about them.
+    return min(_FINDER.recognises(request), Match.MAYBE if request.children.folders else Match.YES)
+
+
+def open_source(request: Request) -> Source:
+    request = _in_data_folder(request)
+    files = _FINDER.of_split(request)
+    others = _FINDER.other_splits(request, files)
+    layout = _Layout(request, files[0])
+    if list(layout.types) == [EXAMPLES] and layout.bytes_of(EXAMPLES) == EXAMPLES:
+        cells = ParquetCells(files, EXAMPLES)
+        if cells.survey():
+            return examples.open_examples(
+                request, cells, (ParquetCells(f, EXAMPLES) for f in others)
+            )
+
+    binary = [name for name in layout.types if layout.bytes_of(name)]
+    mask = layout.choose("mask", [name for name in (*MASKS, "label") if name in binary])
+    pictures = [name for name in binary if name != mask]
+    only = pictures if len(pictures) == 1 else []
+    image = layout.choose("image", [name for name in _IMAGES if name in pictures] + only)
+    if image is None:
+        raise FormatError(
+            f"{request.where}: which column holds the images is not clear. {layout.listing} "
+            "Name it with image=."
+        )
+    images = layout.cells(files, "image", image)
+    if not len(images):
+        raise FormatError(f"{request.where} holds no rows")
+
+    columns: dict[str, Column | ParquetCells] = {}
+    classes = request.classes
+    with_names = [name for name in layout.types if layout.class_names(name)]
+    usual = [*LABELS, *(with_names if len(with_names) == 1 else [])]
+    if label := layout.choose("label", [name for name in usual if name not in binary]):
+        classes = classes or layout.class_names(label)
+        columns["label"], classes = _labels(request.where, files, label, classes, others)
+    if mask:
+        columns["mask"] = layout.cells(files, "mask", mask)
+    for name in check_extras(request.options.get("extra", ()), columns):
+        in_cells = layout.bytes_of(layout.named("extra", name))
+        columns[name] = layout.cells(files, "extra", name) if in_cells else _column(files, name)
+    images.require_unchanged()
+    return ParquetSource(images, columns, layout.name_columns(image), classes)
+
+
+class ParquetSource(Source):
+    def __init__(
+        self,
+        images: ParquetCells,
+        columns: dict[str, Column | ParquetCells],
+        name_columns: list[str],
+        classes: tuple[str, ...] | None,
+    ) -> None:
+        self.images, self.columns, self.name_columns = images, columns, name_columns
+        self.fields, self.classes = tuple(columns), classes
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def fetch(self, indices: Indices, arena: Arena) -> Fetched:
+        read = self.images.read(indices, arena)
+        indices, errors, data = indices[: read.count], dict(read.errors), read.data
+        fields: dict[str, Column] = {}
+        for name, column in self.columns.items():
+            if isinstance(column, ParquetCells):
+                fields[name], causes = _all_cells(column, indices, arena.parts(1)[0])
+                errors = {
+                    row: f"column {name!r}: {cause}" for row, cause in causes.items()
+                } | errors
+            else:
+                fields[name] = take(column, indices)
+        errors |= dict.fromkeys(data.rows[data.lengths == 0].tolist(), "its image is empty")
+        if errors:
+            good = ~np.isin(data.rows, list(errors))
+            data = Encoded(data.rows[good], data.buffer, data.starts[good], data.lengths[good])
+        return Fetched(read.count, [data], fields, errors)
+
+    def column(self, name: str) -> Column:
+        column = self.columns.get(name)
+        if isinstance(column, ParquetCells):
+            return _all_cells(column, np.arange(len(self)), Arena())[0]
+        if column is not None:
+            return column
+        names = self.images.numbered_names()
+        for better in reversed(self.name_columns):
+            values = _values(self.images.paths, better)
+            names = [
+                old if new in (None, "") else str(new)
+                for old, new in zip(names, values, strict=True)
+            ]
+        self.images.require_unchanged()
+        return names
+
+    def locate(self, index: int) -> str:
+        return self.images.locate(index)
+
+    @property
+    def accesses(self) -> tuple[Access, ...]:
+        return self.images.accesses
+
+    def needs(self, indices: Indices) -> list[Need]:
+        cells = [c for c in (self.images, *self.columns.values()) if isinstance(c, ParquetCells)]
+        return [need for column in cells for need in column.needs(indices)]
+
+    def stamps(self, indices: Indices) -> Stamps | None:
+        return self.images.files.stamps(self.images.owners(indices))
+
+    def fingerprint(self) -> str:
+        cells = [c for c in (self.images, *self.columns.values()) if isinstance(c, ParquetCells)]
+        sources = [column.fingerprint() for column in cells]
+        return digest(sources, self.fields, self.columns.get("label"), self.classes)
+
+
+class _Layout:
+    def __init__(self, request: Request, path: str) -> None:
+        self._request = request
+        with parquet_file(path) as file:
+            schema = file.schema_arrow
+        self.types = dict(zip(schema.names, schema.types, strict=True))
+        listed = ", ".join(f"{name!r} ({type})" for name, type in self.types.items())
+        self.listing = f"The columns are {listed}."
+        try:
+            described = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
+        except ValueError:
+            raise FormatError(f"{path}: its Hugging Face description is not JSON") from None
+        self._features = described.get("info", {}).get("features", {})
+
+    def named(self, argument: str, name: str) -> str:
+        if name not in self.types:
+            raise ArgumentError(
+                f"{argument}={name!r} is not a column of {self._request.where}. {self.listing}"
+            )
+        return name
+
+    def choose(self, argument: str, usual: Iterable[str]) -> str | None:
+        named = key_argument(self._request, argument)
+        if named is None:
+            return next((name for name in usual if name in self.types), None)
+        return self.named(argument, named) if named else None
+
+    def bytes_of(self, name: str) -> str | None:
+        """The leaf that holds a column's bytes, if it has any."""
+        if "bytes" in self._members(name):
+            return f"{name}.bytes"
+        return name if str(self.types[name]) in ("binary", "large_binary", "binary_view") else None
+
+    def cells(self, files: Sequence[str], argument: str, name: str) -> ParquetCells:
+        if leaf := self.bytes_of(name):
+            return ParquetCells(files, leaf)
+        raise ArgumentError(f"{argument}={name!r} does not hold image files. {self.listing}")
+
+    def class_names(self, name: str) -> tuple[str, ...] | None:
+        feature = self._features.get(name, {})
+        # Several labels a sample are written as a list around the ClassLabel, in two ways.
+        feature = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
+        is_label = isinstance(feature, dict) and feature.get("_type") == "ClassLabel"
+        return tuple(map(str, feature.get("names") or ())) or None if is_label else None
+
+    def name_columns(self, image: str) -> list[str]:
+        """Where a sample's name may be, best first."""
+        paths = [f"{image}.path"] if "path" in self._members(image) else []
+        return paths + [name for name in NAMES if name in self.types][:1]
+
+    def _members(self, name: str) -> list[str]:
+        type = self.types[name]
+        return [type.field(i).name for i in range(type.num_fields)]
+
+
+def _in_data_folder(request: Request) -> Request:
+    """A repository keeps its files in data/, beside a README and perhaps pictures for it."""
+    if "data" not in request.children.folders or _FINDER.recognises(request):
+        return request
+    where, folder = (fs.join(parent, "data") for parent in (request.where, request.paths[0]))
+    return replace(request, where=where, paths=(folder,))
+
+
+def _all_cells(
+    cells: ParquetCells, indices: Indices, arena: Arena
+) -> tuple[list[bytes], dict[int, str]]:
+    values: list[bytes] = []
+    errors: dict[int, str] = {}
+    while len(values) < len(indices):
+        read = cells.read(indices[len(values) :], arena)
+        errors |= {len(values) + row: cause for row, cause in read.errors.items()}
+        values += read.as_bytes()
+    return values, errors
+
+
+def _values(files: Sequence[str], name: str) -> list[Any]:
+    """A small column of all files, with None where a row or a whole file has no value."""
+
+    def of_file(path: str) -> list[Any]:
+        with parquet_file(path) as file:
+            table = file.read([name], use_threads=False)
+            rows = file.metadata.num_rows
+        return list(leaf_values(table, name).to_pylist() if table.num_columns else [None] * rows)
+
+    return [value for values in fs.each(of_file, files) for value in values]
+
+
+def _column(files: Sequence[str], name: str) -> Column:
+    values = _values(files, name)
+    if any(isinstance(value, list) and _are_numbers(value) for value in values):
+        lists = [np.asarray(value or [], None if value else np.int64) for value in values]
+        return gather(lists)
+    return gather(values)
+
+
+def _are_numbers(values: list[Any]) -> bool:
+    return bool(values) and all(isinstance(value, int | float) for value in values)
+
+
+def _labels(
+    where: str,
+    files: Sequence[str],
+    name: str,
+    classes: tuple[str, ...] | None,
+    other_splits: Iterable[list[str]],
+) -> tuple[Column, tuple[str, ...] | None]:
+    index = _label_index(where, files, name)
+    if "names" in index.texts:
+        others = (_label_index(where, split, name).texts.get("names") for split in other_splits)
+        named = (names.tolist() for names in others if names)
+        return numbered(where, index.texts["names"].tolist(), classes, named)
+    return (index.arrays["numbers"] if index.arrays else _column(files, name)), classes
+
+
+def _label_index(where: str, files: Sequence[str], name: str) -> Index:
+    def build() -> Index:
+        values = _values(files, name)
+        if any(isinstance(value, str) for value in values):
+            return Index(texts={"names": Texts.pack(value or "" for value in values)})
+        if all(value is None or isinstance(value, int | float) for value in values):
+            # -1 is how Hugging Face marks a sample without a label.
+            numbers = np.array([-1 if value is None else value for value in values])
+            return Index(
+                {"numbers": numbers if numbers.dtype.kind == "f" else numbers.astype(np.int64)}
+            )
+        if not all(
+            value is None or value == [] or (isinstance(value, list) and _are_numbers(value))
+            for value in values
+        ):
+            raise FormatError(
+                f"{where}: the label {name!r} is neither numbers nor one class name. "
+                f"Pass label=False and extra={name!r} to get it as it is."
+            )
+        return Index()
+
+    return index_of_files("parquet-labels-1", files, name, build)

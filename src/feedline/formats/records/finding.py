@@ -1,0 +1,187 @@
+"""Which of the files at a path are a format's shards."""
+
+import glob
+import os
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+from feedline.errors import FormatError
+from feedline.formats.discovery.listing import first_bytes, has_image_suffix
+from feedline.formats.discovery.request import Match, Request
+from feedline.formats.discovery.splits import split_word
+from feedline.formats.images.layout import splits_beside
+from feedline.formats.tfds.lookup import INFO
+from feedline.io import fs
+from feedline.util.wording import some, warn
+
+_SHARD_NUMBER = re.compile(r"(.*?)(\d+)-of-(\d+)(\D[^/]*)?")
+_SIDECAR = re.compile(r"\.(idx|index|json|txt|pbtxt|md|csv|ya?ml|crc|md5|sha\d*|py|sh|log)$", re.I)
+_SNIFFED = 16
+# Larger files are not looked at for this, as that costs a request for each.
+_LARGEST_PLACEHOLDER = 4 << 20
+_TEXT = re.compile(rb"[^\0-\x08\x0e-\x1f]*")
+_PLACEHOLDERS = {
+    rb"version https://git-lfs": "is a Git LFS pointer. Run `git lfs pull` to fetch its content",
+    rb"/annex/objects/": "is a git-annex pointer. Run `git annex get` to fetch its content",
+    rb"(\xef\xbb\xbf)?\s*<[!?a-zA-Z]": (
+        "holds an HTML or XML page, as a server sends for an error or a login. Download it again"
+    ),
+}
+
+
+@dataclass(frozen=True)
+class ShardFinder:
+    #: For messages.
+    title: str
+    #: Names that are shards whatever they hold, so that a damaged one is reported and not left out.
+    usual_name: re.Pattern[str]
+    has_usual_content: Callable[[str], bool]
+    #: Whether a file of no bytes is a shard of no records.
+    may_be_empty: bool = False
+
+    def recognises(self, request: Request) -> Match:
+        files = sorted(_candidates(request), key=lambda file: not self._is_named(file))
+        if any(map(self.has_usual_content, islice(files, _SNIFFED))):
+            # TFDS's own description says more about its shards than they do.
+            return Match.MAYBE if INFO in request.children.other_files else Match.YES
+        return Match.MAYBE if files and self._is_named(files[0]) else Match.NO
+
+    def of_split(self, request: Request) -> list[str]:
+        files = self._all(request)
+        if not files:
+            found = some([os.path.basename(file) for file in request.files]) or "no files"
+            raise FormatError(f"{request.where} holds no {self.title} files. It has {found}.")
+        strays = sorted(set(_candidates(request)) - set(files))
+        lookalikes = _lookalikes(strays, files, bool(request.folder))
+        wanted = set(request.files_of_split([*files, *lookalikes]))
+        chosen = [file for file in files if file in wanted]
+        self._require_shards(chosen, [file for file in lookalikes if file in wanted])
+        if request.folder:
+            _require_no_gaps(request.where, chosen)
+        elif strays := sorted(set(strays) - set(lookalikes)):
+            warn(f"leaving out {some(strays, 3)}, which cannot be read as {self.title}")
+        return chosen
+
+    def other_splits(self, request: Request, chosen: list[str]) -> Iterator[list[str]]:
+        """The files of each split that lies beside the chosen one."""
+        own, others = set(chosen), dict[str | None, list[str]]()
+        for file in self._all(request):
+            if file not in own:
+                others.setdefault(split_word(os.path.basename(file)), []).append(file)
+        yield from others.values()
+        for folder in splits_beside(request.folder) if request.folder else []:
+            if folder != request.folder and (files := self._all(Request(folder, (folder,)))):
+                yield files
+
+    def _require_shards(self, files: list[str], lookalikes: list[str]) -> None:
+        """A file that stands in for a shard would cost all of that shard's samples."""
+        fs.expect_files(files)
+        small = [file for file in files if fs.size(file) <= _LARGEST_PLACEHOLDER]
+        causes = dict(zip(small, fs.each(self._fault, small), strict=True))
+        unreadable = f"is named like the shards beside it, but cannot be read as {self.title}"
+        causes |= {file: _placeholder(file) or unreadable for file in lookalikes}
+        if bad := [file for file, cause in causes.items() if cause]:
+            more = f" {len(bad) - 1:,} more files are no shards either." if len(bad) > 1 else ""
+            raise FormatError(
+                f"{bad[0]} {causes[bad[0]]}.{more} To do without it, name the other files in a "
+                "list or a glob."
+            )
+
+    def _fault(self, file: str) -> str:
+        """Damage to a shard's own bytes is left to the reader, which tells the sample."""
+        if not fs.size(file):
+            return "" if self.may_be_empty else "is empty. Download or write it again"
+        if self.has_usual_content(file) or not _is_text(file):
+            return ""
+        return _placeholder(file) or f"holds text, not {self.title}. Download or write it again"
+
+    def _is_named(self, file: str) -> bool:
+        return self.usual_name.search(os.path.basename(file)) is not None
+
+    def _all(self, request: Request) -> list[str]:
+        files = _candidates(request)
+        if len(files) == 1 and not request.folder:
+            return files
+        unnamed = [file for file in files if not self._is_named(file)]
+        sniffed = zip(unnamed, fs.each(self.has_usual_content, unnamed), strict=True)
+        sure = set(files) - {file for file, is_usual in sniffed if not is_usual}
+        # A file that is numbered like a shard is one too, however it begins.
+        families = {_without_numbers(file) for file in sure} if len(sure) < len(files) else set()
+        return [file for file in files if file in sure or _without_numbers(file) in families]
+
+
+def _candidates(request: Request) -> list[str]:
+    files = request.files
+    if request.folder is None and len(files) < len(request.paths):  # Several folders.
+        files = [file for path in request.paths for file in Request(path, (path,)).files]
+    if len(files) == 1 and not request.folder:
+        return files
+    return [file for file in files if not (_SIDECAR.search(file) or has_image_suffix(file))]
+
+
+def _without_numbers(file: str) -> str:
+    return re.sub(r"\d+", "0", file)
+
+
+def _lookalikes(strays: list[str], shards: list[str], is_folder: bool) -> list[str]:
+    """Of files that are no shards, those that were probably meant to be."""
+    if not strays:
+        return []
+    stems, suffixes = set(map(_stem, shards)), set(map(_suffix, shards))
+    numbered = {_without_numbers(stem) for stem in filter(_has_number, stems)}
+    # A folder may hold labels.bin beside shard-007.bin. In a list or a glob, the user chose it.
+    needs_number = is_folder and all(map(_has_number, stems))
+
+    def looks_alike(file: str) -> bool:
+        if _stem(file) in stems:  # It describes that shard, as 007.parquet does 007.tar.
+            return False
+        is_alike = _suffix(file) in suffixes
+        if is_alike and (not fs.is_file(file) or _placeholder(file)):
+            return True
+        if needs_number and not _has_number(_stem(file)):
+            return False
+        if is_alike:
+            if not _is_text(file):
+                return True
+        elif _suffix(os.path.splitext(file)[0]) in suffixes - {""}:  # a.tar.zst, a.tar.part
+            return True
+        return _without_numbers(_stem(file)) in numbered
+
+    return list(filter(looks_alike, strays))
+
+
+def _has_number(name: str) -> bool:
+    return re.search(r"\d", name) is not None
+
+
+def _stem(file: str) -> str:
+    return re.sub(r"(\.[A-Za-z]\w*)+$", "", os.path.basename(file))
+
+
+def _suffix(file: str) -> str:
+    return _without_numbers(os.path.splitext(file)[1])
+
+
+def _is_text(file: str) -> bool:
+    return _TEXT.fullmatch(first_bytes(file, 512)) is not None
+
+
+def _placeholder(file: str) -> str:
+    start = first_bytes(file, 512)
+    return next((cause for mark, cause in _PLACEHOLDERS.items() if re.match(mark, start)), "")
+
+
+def _require_no_gaps(where: str, files: list[str]) -> None:
+    families: dict[tuple[str, int], set[int]] = {}
+    for file in files:
+        if match := _SHARD_NUMBER.fullmatch(os.path.basename(file)):
+            families.setdefault((match[1], int(match[3])), set()).add(int(match[2]))
+    for (prefix, total), numbers in families.items():
+        if len(numbers) < total:
+            pattern = os.path.join(glob.escape(where), f"{glob.escape(prefix)}*-of-*")
+            raise FormatError(
+                f"{where} has only {len(numbers):,} of the {total:,} shards named {prefix}*. Fetch "
+                f"the others, or take those that are there with fl.open({pattern!r})."
+            )

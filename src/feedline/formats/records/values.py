@@ -1,0 +1,130 @@
+"""Named values, taken natively from a slice of records."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline import _native
+from feedline.io.arena import Indices
+from feedline.io.file_reader import Read
+from feedline.util.wording import some
+
+_TFRECORD_HEADER, _TFRECORD_FOOTER = 12, 4
+
+
+class Framing(IntEnum):
+    """How the bytes of one record are laid out."""
+
+    EXAMPLE = 0
+    TFRECORD = 1
+    UNCHECKED_TFRECORD = 2
+    TAR = 3
+
+
+class Kind(IntEnum):
+    NONE = 0
+    BYTES = 1
+    FLOAT = 2
+    INT64 = 3
+
+
+#: A key, and the kind of values to expect under it.
+Wanted = tuple[str, Kind]
+
+
+@dataclass(frozen=True)
+class Values:
+    """One key's values for all rows, end to end. Bytes are rows of (start, length)."""
+
+    counts: Indices
+    flat: NDArray[Any]
+
+    def fixed(self, count: int, filler: float) -> NDArray[Any]:
+        """[rows, count, ...], with `filler` in the rows that have another number of values."""
+        shape = (len(self.counts), count, *self.flat.shape[1:])
+        fits = self.counts == count
+        if fits.all():
+            return self.flat.reshape(shape)
+        rows = np.full(shape, filler, self.flat.dtype)
+        rows[fits] = self.flat[np.repeat(fits, self.counts)].reshape(-1, *shape[1:])
+        return rows
+
+    def by_row(self, flat: Any) -> list[Any]:
+        """Cut anything that has one entry for each value."""
+        return [flat[start:end] for start, end in pairwise([0, *self.counts.cumsum().tolist()])]
+
+
+class Taken:
+    """The wanted values of the records that were read. `errors` collects the rows that are bad."""
+
+    def __init__(
+        self, indices: Indices, read: Read, framing: Framing, wanted: Sequence[Wanted]
+    ) -> None:
+        self.count, self.indices = read.count, indices[: read.count]
+        self.buffer, self._framing = read.data.buffer, framing
+        self._starts, self._lengths = read.data.starts, read.data.lengths
+        if read.errors:
+            self._starts, self._lengths = np.zeros((2, read.count), np.int64)
+            self._starts[read.data.rows] = read.data.starts
+            self._lengths[read.data.rows] = read.data.lengths
+        columns, self.errors = _native.core.take_fields(
+            self.buffer, self._starts, self._lengths, int(framing), _native_keys(wanted)
+        )
+        self.errors.update(read.errors)
+        self._values = {
+            want: Values(counts, _typed(flat, want[1]))
+            for want, (counts, flat) in zip(wanted, columns, strict=True)
+        }
+
+    def __getitem__(self, wanted: Wanted) -> Values:
+        return self._values[wanted]
+
+    def refuse(self, rows: NDArray[np.bool_], cause: str) -> None:
+        for row in rows.nonzero()[0].tolist():
+            self.errors.setdefault(row, cause)
+
+    def exactly(self, wanted: Wanted, count: int, filler: float = 0) -> NDArray[Any]:
+        """`count` values for each row. A row that has any other number is bad."""
+        values = self[wanted]
+        for row in (values.counts != count).nonzero()[0].tolist():
+            if row not in self.errors:
+                found = values.counts[row]
+                surplus = f"{wanted[0]!r} has {found} values here, not {count}"
+                self.errors[row] = surplus if found else self._lacks(row, wanted[0])
+        return values.fixed(count, filler)
+
+    def strings(self, spans: Indices) -> list[bytes]:
+        memory = self.buffer.data
+        return [bytes(memory[start : start + length]) for start, length in spans.tolist()]
+
+    def _lacks(self, row: int, key: str) -> str:
+        starts, lengths = self._starts[row : row + 1], self._lengths[row : row + 1]
+        if self._framing is Framing.TAR:
+            members = _native.core.tar_members(self.strings(np.stack([starts, lengths], 1))[0])
+            fields = [os.path.basename(member).partition(".")[2].lower() for member in members]
+            return (
+                f"it has no field {' or '.join(map(repr, key.split(';')))}: its members "
+                f"{some(members)} give the fields {some(fields)}. A field starts at the first dot "
+                "of a member's base name."
+            )
+        if self._framing is not Framing.EXAMPLE:
+            starts = starts + _TFRECORD_HEADER
+            lengths = lengths - _TFRECORD_HEADER - _TFRECORD_FOOTER
+        _, keys = _native.core.survey_examples(self.buffer, starts, lengths)
+        return f"it has no value for {key!r}. Its features are {some(keys, 20) or 'none'}."
+
+
+def _native_keys(wanted: Sequence[Wanted]) -> list[tuple[bytes, int]]:
+    return [(os.fsencode(key), int(kind)) for key, kind in wanted]
+
+
+def _typed(flat: Indices, kind: Kind) -> NDArray[Any]:
+    if kind is Kind.FLOAT:
+        return flat.astype(np.uint32).view(np.float32)
+    return flat.reshape(-1, 2) if kind is Kind.BYTES else flat

@@ -1,0 +1,1 @@
+"""Reads a store. `feedline.store` writes one."""

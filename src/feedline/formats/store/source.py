@@ -1,0 +1,164 @@
+"""A store that `prepare` has finished."""
+
+import os
+
+import numpy as np
+
+from feedline import _native
+from feedline.data.fetched import Column, Fetched
+from feedline.data.source import Source
+from feedline.data.views import Concatenation, Selection, View
+from feedline.errors import FormatError
+from feedline.fields.schema import Schema
+from feedline.formats.discovery.request import Match, Request
+from feedline.formats.discovery.splits import refuse_split
+from feedline.formats.records.fields import EncodedImage, Field, RawPixels, Size
+from feedline.formats.records.source import RecordSource
+from feedline.formats.store import features
+from feedline.formats.store.compression import require_library
+from feedline.formats.store.manifest import (
+    MANIFEST,
+    WORK,
+    Manifest,
+    damaged,
+    description,
+    read_index,
+    read_manifest,
+    store_files,
+    stored_spec,
+)
+from feedline.formats.store.shards import StoreShards
+from feedline.formats.tfrecord import framing_for
+from feedline.io import fs
+from feedline.io.arena import Arena, Indices
+from feedline.util.digest import digest
+from feedline.util.texts import Texts
+from feedline.util.wording import warn
+
+OPTIONS = frozenset({"check_crc"})
+
+
+def recognises(request: Request) -> Match:
+    return Match.CERTAIN if _folders(request) else Match.NO
+
+
+def open_source(request: Request) -> Source:
+    folders = _folders(request)
+    if not folders:
+        raise FormatError(f"{request.where} is not a store: it has no {MANIFEST}")
+    refuse_split(request.where, request.split)
+    stores = [_open(folder, request) for folder in folders]
+    return stores[0] if len(stores) == 1 else Concatenation(stores)
+
+
+def _folders(request: Request) -> list[str]:
+    """The stores that were named, by their folders or by their manifests."""
+    paths = request.paths
+    if all(_is_store(path) for path in paths):
+        return list(paths)
+    return [fs.parent(path) for path in paths if path.endswith(os.sep + MANIFEST)]
+
+
+def _is_store(path: str) -> bool:
+    return fs.is_dir(path) and (
+        fs.is_file(fs.join(path, MANIFEST)) or fs.is_dir(fs.join(path, WORK))
+    )
+
+
+def _open(folder: str, request: Request) -> Source:
+    state = _state(folder)
+    while True:
+        try:
+            return _opened(folder, state[0], request)
+        except (FormatError, FileNotFoundError):
+            # Its replacement may have been moving in.
+            before, state = state, _state(folder)
+            if state == before:
+                raise
+
+
+def _state(folder: str) -> tuple[Manifest | None, list[str]]:
+    manifest = read_manifest(folder) if fs.is_file(fs.join(folder, MANIFEST)) else None
+    return manifest, store_files(folder, manifest) if manifest else []
+
+
+def _opened(folder: str, manifest: Manifest | None, request: Request) -> Source:
+    if not manifest or not manifest["complete"]:
+        raise FormatError(
+            f"the store {folder} is unfinished: it is still being written, or the writing was "
+            "interrupted. Run the same fl.prepare(...) or `feedline prepare` again to finish it; "
+            "that carries on where it stopped."
+        )
+    try:
+        store = Store(folder, manifest, request)
+        if manifest["job"]["steps"] and manifest["kernel_version"] != _native.KERNEL_VERSION:
+            warn(
+                f"the store {folder} was made by a feedline whose steps give other pixels than "
+                "this one's. Run prepare again to bring it up to date."
+            )
+    except (KeyError, TypeError, IndexError) as error:
+        raise damaged(folder, f"its manifest lacks or misstates {error}") from error
+    return store
+
+
+class Store(View):
+    def __init__(self, folder: str, manifest: Manifest, request: Request) -> None:
+        require_library(manifest["job"]["compression"])
+        self._index = index = read_index(folder, manifest)
+        stored = manifest["classes"]
+        classes = request.classes or (None if stored is None else tuple(stored))
+        kinds, parts, records = manifest["job"].get("kinds", {}), [], []
+        for number, layout in enumerate(manifest["layouts"]):
+            shards = StoreShards(folder, manifest, index, number, framing_for(request))
+            schema = Schema(layout["fields"], kinds)
+            fields = {name: _field(manifest, number, schema, name) for name in layout["fields"]}
+            spec = stored_spec(manifest)
+            parts.append(RecordSource(shards, _image(layout["image"]), fields, None, classes, spec))
+            parts[-1].kinds = {name: kind for name, kind in kinds.items() if name in fields}
+            records.append(shards.records)
+        super().__init__(
+            parts[0]
+            if len(parts) == 1
+            else Selection(Concatenation(parts), np.argsort(np.concatenate(records)))
+        )
+        self.uneven = any(
+            isinstance(field, features.StoredNumbers) and field.shape is None and not field.listed
+            for part in parts
+            for field in part.builders.values()
+        )
+        self.notes = (f"store: {description(manifest['job'])}",)
+
+    def fetch(self, indices: Indices, arena: Arena) -> Fetched:
+        return self.base.fetch(indices, arena)
+
+    def column(self, name: str) -> Column:
+        if name == "label" and name in self._index:
+            return self._index[name]
+        if name == "name" and name not in self.fields:
+            return Texts(self._index["name"], self._index["name_bounds"]).tolist()
+        return self.base.column(name)
+
+    def fingerprint(self) -> str:
+        return digest(self._index["checksum"], self.spec, self.classes)
+
+
+def _image(type: str) -> EncodedImage | RawPixels:
+    if type == "bytes":
+        return EncodedImage(features.ENCODED_IMAGE)
+    return RawPixels(features.RAW_IMAGE, Size(tuple((key, 0) for key in features.SIDES)), type)
+
+
+def _field(manifest: Manifest, layout: int, schema: Schema, name: str) -> Field:
+    type = manifest["layouts"][layout]["fields"][name]
+    if schema[name] is schema.boxes:
+        return features.StoredBoxes(layout)
+    if type in features.STRING_TYPES:
+        return features.StoredStrings(schema[name], type, layout)
+    shape = manifest["shapes"][name]
+    return features.StoredNumbers(
+        schema[name],
+        type,
+        layout,
+        None if shape is None else tuple(shape),
+        name in manifest["lists"],
+    )

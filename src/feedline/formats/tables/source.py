@@ -1,0 +1,98 @@
+"""CSV and TSV files that list images and their labels."""
+
+import os
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from feedline.data.image_files import ImageFiles
+from feedline.data.multi_hot import MultiHot
+from feedline.data.source import Source, StoredColumn
+from feedline.errors import ArgumentError, FormatError
+from feedline.formats.discovery.listing import first_bytes, has_image_suffix
+from feedline.formats.discovery.request import Match, Request
+from feedline.formats.discovery.splits import split_kind
+from feedline.formats.images.mask_sizes import require_equal_sizes
+from feedline.formats.tables.index import TableReader
+from feedline.io import fs
+from feedline.io.cache.indexes import cached_index
+from feedline.io.file_reader import FileTable
+from feedline.util.arguments import one_of
+from feedline.util.wording import some, warn
+
+OPTIONS = frozenset(
+    {"image", "label", "mask", "extra", "sep", "label_sep", "decimal", "encoding", "missing"}
+)
+
+_TABLE_SUFFIXES = (".csv", ".tsv", ".tab")
+
+
+def recognises(request: Request) -> Match:
+    if request.folder is None:
+        files = request.files[:8]
+        if files and all(file.lower().endswith(_TABLE_SUFFIXES) for file in files):
+            return Match.YES
+        return Match.MAYBE if files and all(map(_names_images, files)) else Match.NO
+    tables = _tables_in(request)
+    if tables and any(
+        isinstance(request.options.get(key), str | list) for key in ("image", "label")
+    ):
+        return Match.YES
+    return Match.MAYBE if any(map(_names_images, tables[:8])) else Match.NO
+
+
+def open_source(request: Request) -> Source:
+    _check_options(request.options)
+    tables, split = request.files, request.split
+    if request.folder:
+        if not (tables := _tables_in(request)):
+            raise FormatError(f"{request.where} holds no .csv or .tsv file")
+        if len(tables) > 1:
+            tables, split = request.files_of_split(tables), None
+        if len(tables) > 1:
+            raise FormatError(f"{request.where} has several tables: {some(tables)}. Name one.")
+    elif len(tables) > 1 and split and any(split_kind(os.path.basename(t)) for t in tables):
+        tables, split = request.files_of_split(tables), None
+    key = [tables, split, request.classes, sorted(request.options.items()), *request.dense]
+    index = cached_index("table-1", key, lambda w: TableReader(request, w).index(tables, split))
+    facts = index.facts
+    for message in facts["warnings"]:
+        warn(message)
+    stored: dict[str, StoredColumn] = {**index.arrays, **index.texts}
+    columns = {name: stored[f"column {name}"] for name in facts["columns"]}
+    if width := facts["multi_hot_width"]:
+        columns["label"] = MultiHot(index.arrays["column label"], index.arrays["bounds"], width)
+    roots = {key: fs.restored(root, tables[0]) for key, root in facts["roots"].items()}
+    files = {key: FileTable.under(root, index.texts[key]) for key, root in roots.items()}
+    if "mask" in files:
+        require_equal_sizes(files["image"], files["mask"])
+    classes = None if facts["classes"] is None else tuple(facts["classes"])
+    return ImageFiles(files.pop("image"), columns, classes, files)
+
+
+def _tables_in(request: Request) -> list[str]:
+    tables = [file for file in request.files if file.lower().endswith(_TABLE_SUFFIXES)]
+    return [file for file in tables if "submission" not in os.path.basename(file).lower()]
+
+
+def _names_images(path: str) -> bool:
+    head = first_bytes(path, 4096)
+    if b"\0" in head or head.lstrip()[:1] in (b"{", b"[", b"<"):
+        return False
+    return any(has_image_suffix(word.decode()) for word in re.findall(rb"\.[A-Za-z0-9]+", head))
+
+
+def _check_options(options: Mapping[str, Any]) -> None:
+    for key in ("image", "mask", "sep", "label_sep", "encoding"):
+        if not isinstance(options.get(key, ""), str):
+            raise ArgumentError(f"{key}= takes text, not {options[key]!r}")
+    label = options.get("label", True)
+    is_list = isinstance(label, list | tuple) and all(isinstance(name, str) for name in label)
+    if not (is_list or isinstance(label, str | bool)):
+        raise ArgumentError(f"label= names a column or a list of them, not {label!r}")
+    if len(separator := options.get("sep", ",")) != 1 or separator in '"\r\n':
+        raise ArgumentError(f"sep= is the one character between cells, not {separator!r}")
+    one_of("missing", options.get("missing", "raise"), ("raise", "skip"))
+    one_of("decimal", options.get("decimal", "."), (".", ","))
+    if taken := {"image", "label", "mask", "index", "valid"} & set(options.get("extra", ())):
+        raise ArgumentError(f"extra= cannot add {some(sorted(taken))}, which a batch has already")

@@ -1,0 +1,38 @@
+"""TFRecord files of tf.train.Example: plain, GZIP or ZLIB."""
+
+import re
+from functools import partial
+
+from feedline.data.source import Source
+from feedline.formats.discovery.request import Match, Request
+from feedline.formats.records import examples
+from feedline.formats.records.finding import ShardFinder
+from feedline.formats.records.scanned import ScannedShards, starts_as
+from feedline.formats.records.values import Framing
+
+OPTIONS = examples.OPTIONS | {"check_crc"}
+
+_FINDER = ShardFinder(
+    "TFRecord",
+    re.compile(
+        r"(\.(tfrecords?|tfrec|records?)(-\d+)?|(?<!parquet)(?<!_record)[-_]\d+-of-\d+)(\.(gz|zz|zlib))?$",
+        re.IGNORECASE,
+    ),
+    partial(starts_as, Framing.TFRECORD),
+    may_be_empty=True,
+)
+
+
+def recognises(request: Request) -> Match:
+    return _FINDER.recognises(request)
+
+
+def open_source(request: Request) -> Source:
+    files, framing = _FINDER.of_split(request), framing_for(request)
+    others = (ScannedShards(split, framing) for split in _FINDER.other_splits(request, files))
+    return examples.open_examples(request, ScannedShards(files, framing), others)
+
+
+def framing_for(request: Request) -> Framing:
+    checked = request.options.get("check_crc", True)
+    return Framing.TFRECORD if checked else Framing.UNCHECKED_TFRECORD

@@ -1,0 +1,115 @@
+"""The memory that files are read into, and where they lie in it."""
+
+import os
+import threading
+import weakref
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+Indices = NDArray[np.int64]
+Stamps = NDArray[np.uint64]
+
+
+class Arena:
+    """Memory for file bytes, reused because page faults cost more than the read."""
+
+    #: A fetch stops early rather than hold more than this, but always serves one sample.
+    budget = 32 << 20
+
+    def __init__(self, budget: int | None = None) -> None:
+        if budget is not None:
+            self.budget = budget
+        #: The largest budget so far. This much memory is kept.
+        self.capacity = self.budget
+        self._memory = np.empty(0, np.uint8)
+        self._parts: list[Arena] = []
+        #: Whether anything was read into it since `reset`.
+        self.is_used = False
+
+    def reset(self, budget: int) -> None:
+        """For another use, which may take less of the memory than the last."""
+        if budget != self.budget:
+            self.budget, self._parts = budget, []
+        self.capacity, self.is_used = max(self.capacity, budget), False
+
+    def parts(self, count: int) -> list["Arena"]:
+        """Separate arenas that share this one's budget, for a fetch that spans several sources."""
+        self.is_used = True
+        if len(self._parts) != count:
+            share = max(self.budget // count, self.budget // 8)
+            self._parts = [Arena(share) for _ in range(count)]
+        return self._parts
+
+    def room(self, size: int = 0) -> NDArray[np.uint8]:
+        """At least `size` bytes and at least the budget, good until the next call."""
+        size, self.is_used = max(size, self.budget), True
+        if len(self._memory) != (kept := max(size, self.capacity)):  # Shrinks after a huge file.
+            self._memory = np.empty(kept, np.uint8)
+        return self._memory[:size]
+
+    def trim(self) -> None:
+        """Gives back what a huge file took, without waiting for the next fetch."""
+        if len(self._memory) > self.capacity:
+            self._memory = np.empty(0, np.uint8)
+        for part in self._parts:
+            part.trim()
+
+
+class Lease:
+    """Whatever points into a lent arena holds one. The arena is free once none is left."""
+
+
+class ArenaPool:
+    """The first use of memory costs ten times the read, so arenas outlast a pass."""
+
+    def __init__(self) -> None:
+        self._arenas: dict[Arena, weakref.ref[Lease]] = {}
+        self._lock = threading.Lock()
+
+    def lend(self, budget: int) -> tuple[Arena, Lease]:
+        lease = Lease()
+        with self._lock:
+            free = (arena for arena, held in self._arenas.items() if held() is None)
+            arena = max(free, key=lambda one: one.capacity, default=None) or Arena()
+            self._arenas[arena] = weakref.ref(lease)
+        arena.reset(budget)
+        return arena, lease
+
+
+_shared: "weakref.WeakValueDictionary[int, ArenaPool]" = weakref.WeakValueDictionary()
+
+
+def shared_arenas() -> ArenaPool:
+    """One pool for all the loaders of this process. It goes with the last of them."""
+    return _shared.setdefault(os.getpid(), ArenaPool())
+
+
+_thread = threading.local()
+
+
+def thread_arena() -> Arena:
+    if not hasattr(_thread, "arena"):
+        _thread.arena = Arena()
+    arena: Arena = _thread.arena
+    return arena
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """Image files in memory: row `rows[i]` is `lengths[i]` bytes of `buffer` from `starts[i]`."""
+
+    rows: Indices
+    buffer: NDArray[np.uint8]
+    starts: Indices
+    lengths: Indices
+
+
+@dataclass(frozen=True)
+class Indexed(Encoded):
+    """Image files and, laid out likewise, their seek indexes. A file without one has length 0."""
+
+    seek_buffer: NDArray[np.uint8]
+    seek_starts: Indices
+    seek_lengths: Indices

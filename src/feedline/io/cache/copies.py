@@ -1,0 +1,167 @@
+"""Unpacked copies in the cache folder, of data that cannot be read at random where it lies."""
+
+import contextlib
+import os
+import shutil
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import IO
+
+from feedline.errors import ArgumentError, StorageError
+from feedline.io import fs
+from feedline.io.cache.access import section
+from feedline.io.cache.indexes import cache_folder_for, locked, written_atomically
+from feedline.io.urls.site import Url
+from feedline.util.digest import digest
+from feedline.util.sizes import shown
+
+#: Left free, so that a copy never fills the disk.
+RESERVE = 256 << 20
+#: The first block's tables, and a GZIP header's name and comment, come before any content.
+PACKED_HEAD = 1 << 14
+
+_VERSION = 1
+_CHECK_EVERY = 4 << 20
+_INPUT_STEP = 1 << 15  # Unpacks to 34 MB at the very most.
+_GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
+# Ends the copy of a broken stream. It is no record, so the loss is reported as a bad sample even
+# where the break falls between two records.
+_BROKEN_END = b"\xff"
+
+
+def copy_folder(path: str) -> Path:
+    """Where the copies of this file go. It changes when the file does."""
+    copies = section(cache_folder_for(path), "unpacked")
+    return copies / digest(path) / digest(_VERSION, fs.stamp(path))
+
+
+@contextlib.contextmanager
+def new_copy(path: str, copy: Path) -> Iterator[IO[bytes]]:
+    """Write a copy atomically, in place of those made from the file's earlier contents."""
+    try:
+        for folder in copy.parent.parent.iterdir():
+            if folder != copy.parent:
+                shutil.rmtree(folder, ignore_errors=True)
+        with written_atomically(copy) as file:
+            yield file
+    except OSError as error:
+        if isinstance(error, StorageError) or error.errno is None or error.filename == path:
+            raise
+        raise StorageError(
+            f"cannot unpack {path} into {cache_folder_for(path)}: {error.strerror}. "
+            f"{_setting(path)} chooses another folder."
+        ) from error
+
+
+def require_budget(size: int, path: str) -> None:
+    """Copies are no use in part, so the disk cache's limit must have room for a whole dataset's."""
+    budget = path.site.remote.cache_budget if isinstance(path, Url) else None
+    if budget is not None and size > budget:
+        raise ArgumentError(
+            f"{path} cannot be read a sample at a time, so its dataset is copied to this machine. "
+            f"That takes at least {shown(size)}, and cache_budget is {shown(budget)}. Raise it, "
+            "open fewer files, or make a store of the data with fl.prepare."
+        )
+
+
+def require_space(
+    size: int, path: str, what: str = "", why: str = "is compressed, and must be unpacked"
+) -> None:
+    """`what` stands for `path` in the message."""
+    folder = cache_folder_for(path).absolute()
+    free = shutil.disk_usage(next(f for f in (folder, *folder.parents) if f.exists())).free
+    if free < size + RESERVE:
+        raise StorageError(
+            f"{what or path} {why} once to be read in any order. That needs "
+            f"at least {(size + RESERVE) / 1e6:,.0f} MB more in {folder}, which has "
+            f"{free / 1e6:,.0f} MB free. Make room, or set {_setting(path)} to a larger disk."
+        )
+
+
+def unpacked_start(head: bytes, count: int) -> bytes | None:
+    """The first bytes of a GZIP or ZLIB file's content, or None for any other file."""
+    stream = zlib.decompressobj(_GZIP_OR_ZLIB)
+    try:
+        start = stream.decompress(head, count)
+    except zlib.error:
+        return None
+    return start if start or stream.eof else None
+
+
+def stream_copy(path: str) -> Path:
+    return copy_folder(path) / "stream"
+
+
+def require_space_for_streams(paths: Sequence[str]) -> None:
+    """Refuse before any work where even the least that these files can unpack to has no room."""
+    if paths:
+        require_budget(sum(map(fs.size, paths)), paths[0])
+    if missing := [path for path in paths if not os.path.exists(stream_copy(path))]:
+        more = f" (with {len(missing) - 1:,} more files)" if len(missing) > 1 else ""
+        require_space(sum(map(fs.size, missing)), missing[0], missing[0] + more)
+
+
+def unpack_stream(path: str) -> str:
+    """The path of a GZIP or ZLIB file's content, which is unpacked if nobody has done so yet."""
+
+    def unpack(file: IO[bytes]) -> None:
+        with fs.open_file(path, blocks_ahead=2) as packed:
+            allowed = 0
+            for piece in _inflated(packed):
+                if file.tell() + len(piece) > allowed:  # No header gives the true size.
+                    require_space(len(piece), path)
+                    allowed = file.tell() + len(piece) + _CHECK_EVERY
+                file.write(piece)
+
+    return made_once(path, stream_copy(path), unpack)
+
+
+def local_copy(path: str) -> str:
+    """A file on this machine with the same content: the file itself, or else a download."""
+    if not fs.is_url(path):
+        return path
+
+    def download(file: IO[bytes]) -> None:
+        require_space(fs.size(path), path, why="must be copied")
+        with fs.open_file(path, blocks_ahead=2) as source:
+            shutil.copyfileobj(source, file, 1 << 20)
+
+    return made_once(path, copy_folder(path) / "whole", download)
+
+
+def _setting(path: str) -> str:
+    return "cache_dir" if fs.is_url(path) else "FEEDLINE_CACHE_DIR"
+
+
+def made_once(path: str, copy: Path, write: Callable[[IO[bytes]], None]) -> str:
+    # `Path.exists` raises in a folder of another user's, about which `new_copy` says more.
+    if not os.path.exists(copy):
+        with locked(copy):
+            if not os.path.exists(copy):
+                with new_copy(path, copy) as file:
+                    write(file)
+    return str(copy)
+
+
+def _inflated(packed: IO[bytes]) -> Iterator[bytes]:
+    """All that can be recovered, from one stream or from several end to end."""
+    stream, data, step = zlib.decompressobj(_GZIP_OR_ZLIB), b"", _INPUT_STEP
+    while data := data or packed.read(step):
+        if stream.eof:
+            if not (data := data.lstrip(b"\0")):  # Tape padding.
+                continue
+            stream = zlib.decompressobj(_GZIP_OR_ZLIB)
+        before = stream.copy()
+        try:
+            piece = stream.decompress(data[:step])
+        except zlib.error:
+            if step == 1:
+                break
+            # zlib drops the output of a call that fails, so close in on the damage.
+            stream, step = before, step // 2
+            continue
+        yield piece
+        data = stream.unused_data + data[step:]
+    if data or not stream.eof:
+        yield _BROKEN_END

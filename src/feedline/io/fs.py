@@ -1,0 +1,194 @@
+"""The seam between formats and storage: `os.path`'s questions, for a local path or a `Url`.
+
+A `Url` is text that knows its server, and only `join`, `resolve` and `parent` pass that on.
+"""
+
+import contextlib
+import glob as globbing
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import IO, TypeVar
+from urllib.parse import unquote
+
+from feedline.errors import ArgumentError
+from feedline.io.remote.credentials import Address, scheme_of
+from feedline.io.remote.traffic import StoragePool
+from feedline.io.urls.globs import matches
+from feedline.io.urls.reading import open_url
+from feedline.io.urls.site import Url, UrlEntry
+from feedline.util.progress import progress
+
+T = TypeVar("T")
+Entry = os.DirEntry[str] | UrlEntry
+
+# The work mostly waits for storage, so it pays to have more threads than cores. Each holds at most
+# three file handles.
+THREADS = 16
+
+
+def is_url(path: object) -> bool:
+    return isinstance(path, Url)
+
+
+def join(folder: str, *names: str) -> str:
+    if isinstance(folder, Url):
+        return folder.site.url("/".join([folder, *filter(None, names)]))
+    return os.path.join(folder, *names)
+
+
+def resolve(folder: str, relative: str) -> str:
+    """The absolute path of something that a user wrote, which may hold "." and "..".
+
+    Only a whole URL leads out of the folder's host, bucket or repository.
+    """
+    if not isinstance(folder, Url):
+        return os.path.abspath(os.path.join(folder, relative))
+    site = folder.site
+    if scheme_of(relative) == site.remote.scheme:
+        url, login, query = Address.of(relative)
+        if login or query:
+            raise ArgumentError(f"{url} cannot have a password or a query here")
+        return site.url(unquote(url, errors="surrogateescape") if site.is_web else url)
+    top = site.top(folder)
+    inner = os.path.normpath(os.path.join(folder[len(top) :] or "/", relative))
+    return site.url(f"{top}/{inner.lstrip('/')}".rstrip("/"))
+
+
+def absolute(path: str) -> str:
+    return path.site.url(path.rstrip("/")) if isinstance(path, Url) else os.path.abspath(path)
+
+
+def parent(path: str) -> str:
+    return path.parent if isinstance(path, Url) else os.path.dirname(path)
+
+
+def common_folder(paths: Sequence[str]) -> str:
+    """The deepest folder that holds them all."""
+    if not paths:
+        return os.sep
+    root = paths[0].site.root if isinstance(paths[0], Url) else ""
+    folders = {path.rpartition("/")[0][len(root) :] or "/" for path in paths}
+    common = os.path.commonpath(list(folders))
+    return restored(root + common.rstrip("/"), paths[0]) if root else os.path.abspath(common)
+
+
+def restored(text: str, like: str) -> str:
+    """A path that was stored as plain text, on the same storage as another."""
+    return like.site.url(text) if isinstance(like, Url) else text
+
+
+def is_dir(path: str) -> bool:
+    return path.site.is_folder(path) if isinstance(path, Url) else os.path.isdir(path)
+
+
+def is_file(path: str) -> bool:
+    return path.found() is not None if isinstance(path, Url) else os.path.isfile(path)
+
+
+def exists(path: str) -> bool:
+    return is_file(path) or is_dir(path) if isinstance(path, Url) else os.path.exists(path)
+
+
+def is_link(path: str) -> bool:
+    return not isinstance(path, Url) and os.path.islink(path)
+
+
+def size(path: str) -> int:
+    return path.required().size if isinstance(path, Url) else os.path.getsize(path)
+
+
+def stamp(path: str) -> list[int]:
+    """Numbers that change when a file does, or when a folder's entries do."""
+    if isinstance(path, Url):
+        return path.site.stamp(path)
+    try:
+        status = os.stat(path)
+    except OSError:
+        return [0, 0, 0, 0]
+    # The change time catches tools that put the modification time back (rsync, tar, unzip).
+    return [status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_ino]
+
+
+def identity(folder: str) -> object:
+    """Equal for two paths that lead to one folder."""
+    if isinstance(folder, Url):
+        return folder
+    status = os.stat(folder)
+    return status.st_dev, status.st_ino
+
+
+def identities_above(folder: str) -> set[object]:
+    """A folder and all that contain it: a link to any of them is a loop."""
+    paths = set() if isinstance(folder, Url) else {Path(folder), Path(folder).resolve()}
+    return {identity(str(each)) for path in paths for each in (path, *path.parents)}
+
+
+def scan(folder: str) -> contextlib.AbstractContextManager[Iterator[Entry]]:
+    if isinstance(folder, Url):
+        return contextlib.nullcontext(folder.site.entries(folder))
+    return os.scandir(folder)
+
+
+def names_in(folder: str) -> list[str]:
+    with scan(folder) as entries:
+        return sorted(entry.name for entry in entries)
+
+
+def glob(folder: str, pattern: str) -> list[str]:
+    """The matches below a folder, relative to it."""
+    if isinstance(folder, Url):
+        return list(dict.fromkeys(filter(None, matches(folder.site, folder, pattern.split("/")))))
+    return globbing.glob(pattern, root_dir=folder or None, recursive=True)
+
+
+def open_file(path: str, blocks_ahead: int = 0) -> IO[bytes]:
+    """`blocks_ahead` is for a pass over a whole object: that many large reads are in flight."""
+    return open_url(path, blocks_ahead) if isinstance(path, Url) else open(path, "rb")
+
+
+def read_at(file: IO[bytes], offset: int, count: int) -> bytes:
+    file.seek(offset)
+    return file.read(count)
+
+
+def read_start(path: str, count: int) -> bytes:
+    """The start of a file, or nothing where it is no regular file."""
+    if not is_file(path):
+        return b""
+    with open_file(path) as file:
+        return file.read(count)
+
+
+def read_bytes(path: str) -> bytes:
+    with open_file(path, blocks_ahead=4) as file:
+        return file.read()
+
+
+def expect_tree(folder: str) -> None:
+    """Everything below a folder will be asked about, which one listing answers."""
+    if isinstance(folder, Url):
+        folder.site.list_tree(folder)
+
+
+def expect_files(paths: Sequence[str]) -> None:
+    """These will be asked about, which a server answers faster together."""
+    if paths and isinstance(paths[0], Url):
+        each(is_file, paths[0].site.still_unknown(paths))
+
+
+def each(work: Callable[[str], T], paths: Sequence[str]) -> Iterable[T]:
+    """A small job for each path: lazily in turn on a disk, and side by side on a server."""
+    if len(paths) > 1 and isinstance(paths[0], Url):
+        return list(in_parallel("Reading", work, paths))
+    return map(work, paths)
+
+
+def in_parallel(description: str, work: Callable[[str], T], paths: Sequence[str]) -> Iterator[T]:
+    with (
+        StoragePool(THREADS, "feedline-index") as pool,
+        progress(description, len(paths)) as advance,
+    ):
+        for result in pool.map(work, paths):
+            advance(1)
+            yield result

@@ -1,0 +1,1 @@
+"""Requests to object storage and servers: credentials, retries and reading ahead."""

@@ -1,1 +1,0 @@
-"""A loader whose batches are made by Ray actors."""

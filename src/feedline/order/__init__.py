@@ -1,0 +1,1 @@
+"""Which samples a rank gets in which order, and how far it has come."""

@@ -1,0 +1,93 @@
+"""The format of a loader's saved state, and what a state must match."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from feedline.data.classes import old_order_advice
+from feedline.data.dataset import Dataset
+from feedline.errors import StateError
+from feedline.order.fingerprint import step_fingerprint
+from feedline.order.position import Checkpoint
+from feedline.order.sampling import Sampling
+from feedline.steps.step import Step
+
+#: Goes up with any change to the keys, the fingerprints, or the order that a seed gives.
+VERSION = 1
+
+State = dict[str, Any]
+
+
+def order_identity(data: Dataset, sampling: Sampling) -> State:
+    """All that decides which sample stands at a position."""
+    return {
+        "seed": sampling.seed,
+        "samples": len(data),
+        "data": data.fingerprint(),
+        "sampling": sampling.description,
+    }
+
+
+def save(checkpoint: Checkpoint, identity: State, steps: Sequence[Step]) -> State:
+    pipeline = " ".join(map(step_fingerprint, steps))
+    return {"version": VERSION, **checkpoint._asdict(), **identity, "pipeline": pipeline}
+
+
+def read_checkpoint(state: Any) -> Checkpoint:
+    if not isinstance(state, Mapping) or "version" not in state:
+        found = (
+            f"one with {list(state)[:8]}" if isinstance(state, Mapping) else type(state).__name__
+        )
+        raise StateError(f"load_state_dict takes the dict that state_dict gave, not {found}")
+    if state["version"] != VERSION:
+        raise StateError(
+            f"the state has format version {state['version']}, and this feedline reads version "
+            f"{VERSION}. Use the release that saved it, or start from an epoch with set_epoch."
+        )
+    epoch, position, first_epoch, on_last_batch = (_count(state, key) for key in Checkpoint._fields)
+    return Checkpoint(epoch, position, min(first_epoch, epoch), bool(on_last_batch))
+
+
+def require_match(
+    state: Mapping[str, Any], identity: State, steps: Sequence[Step], classes: Sequence[str] | None
+) -> None:
+    found = list(differences(state, identity, "in the state"))
+    if step := _other_step(str(state.get("pipeline", "")).split(), steps):
+        found.append(f"the pipeline differs: {step}")
+    if found:
+        after_replace = " If it was saved after replace(), make the same call before loading it."
+        advice = old_order_advice(classes) * (state.get("data") != identity["data"])
+        raise StateError(
+            f"the state is from another loader: {'; '.join(found)}.{after_replace * bool(step)}"
+            f"{advice} With strict=False, its epoch and position are taken anyway."
+        )
+
+
+def differences(theirs: Mapping[str, Any], ours: State, where: str) -> Iterator[str]:
+    for key, own in ours.items():
+        other = theirs.get(key)
+        if other == own:
+            continue
+        if key == "samples":
+            yield f"the data has {own} samples here and {other} {where}"
+        elif key != "data":
+            yield f"{key} is {own!r} here and {other!r} {where}"
+        elif theirs.get("samples") == ours["samples"]:
+            yield f"the data has as many samples {where}, but other names, labels or contents"
+
+
+def _other_step(saved: list[str], steps: Sequence[Step]) -> str | None:
+    for number, (old, step) in enumerate(itertools.zip_longest(saved, steps), 1):
+        if step is None or old not in (step_fingerprint(step), step_fingerprint(step, True)):
+            was = old.split(":")[0] if old else "missing"
+            same_kind = " with other arguments" * (was == type(step).__name__)
+            return f"step {number} is {step or 'missing'} here and {was}{same_kind} in the state"
+    return None
+
+
+def _count(state: Mapping[str, Any], key: str) -> int:
+    # Checkpoint libraries may hand numbers back as arrays or tensors.
+    value = state.get(key)
+    if value is None or not hasattr(value, "__index__") or value < 0:
+        raise StateError(f"the state is damaged: its {key!r} is {value!r}, not a whole number")
+    return int(value)

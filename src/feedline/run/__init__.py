@@ -1,1 +1,0 @@
-"""Running a plan: the order of samples, workers, buffers and statistics."""

@@ -1,0 +1,55 @@
+"""What a step over a whole batch is."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from feedline.fields.schema import Schema
+from feedline.steps.step import Step
+from feedline.util.rng import Draws, Ints
+
+
+@dataclass
+class WholeBatch:
+    """A finished batch, which steps change in place."""
+
+    #: What the caller will get. With Views, the image and what moves with it are lists.
+    fields: dict[str, Any]
+    #: The rows that hold a sample and are not padding, and the index of each.
+    rows: Ints
+    indices: Ints
+    channels_first: bool
+    #: How many classes the data names.
+    classes: int | None
+    #: The loader's `mixup_enabled`.
+    mixing: bool
+    #: Names the sample of an index, for messages.
+    name: Callable[[int], str]
+    #: As far as the data and the steps state it.
+    stated: Schema = field(default_factory=Schema)
+
+    @property
+    def schema(self) -> Schema:
+        return self.stated.for_names(self.fields)
+
+    def views(self, name: str) -> list[Any]:
+        value = self.fields.get(name, [])
+        return value if isinstance(value, list) else [value]
+
+
+class BatchStep(Step):
+    """Runs on a worker thread once every image of a batch is written."""
+
+    def parts(self) -> list["BatchStep"]:
+        """The steps that may run: this one, or those that it chooses among."""
+        return [self]
+
+    def check_data(self, schema: Schema) -> None:
+        """Raises a Refusal for data that this step cannot take."""
+
+    def apply(self, batch: WholeBatch, rng: Draws) -> None:
+        """`rng` draws for the batch as if it were one sample."""
+        raise NotImplementedError
+
+    def skip(self, batch: WholeBatch) -> None:
+        """Stands in for `apply` where chance leaves the step out, so that batches look alike."""

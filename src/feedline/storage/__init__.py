@@ -1,1 +1,0 @@
-"""Object storage through fsspec: listing, ranged reads, reading ahead and a disk cache."""

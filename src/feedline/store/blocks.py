@@ -1,0 +1,186 @@
+"""Turns a few samples into records. A chunk is the unit of parallel work and of resuming."""
+
+import json
+import zlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline import _native
+from feedline.codecs import Conversion, Raster
+from feedline.codecs.in_memory import Image
+from feedline.codecs.tiff import as_tiff
+from feedline.data.dataset import Dataset
+from feedline.engine.slices.prefix import Prepared, run_prefix
+from feedline.engine.slices.slice import SHORT_SLICE
+from feedline.errors import ImageError
+from feedline.fields.schema import Schema
+from feedline.formats.store.manifest import spec_to_json
+from feedline.io.arena import Indices, Stamps, thread_arena
+from feedline.io.file_reader import MAX_SAMPLE_BYTES
+from feedline.plan.chain import Chain, Link
+from feedline.plan.cuts import Cut
+from feedline.plan.depth import Depth
+from feedline.plan.planner import schema_after
+from feedline.spec import ENCODED, Spec
+from feedline.steps.foreign import Sample
+from feedline.store.example import to_record
+from feedline.store.lossy import Lossy
+from feedline.util.texts import Texts
+
+_SMALL_IMAGE_VALUES, _CHUNK_OF_SMALL_IMAGES = 64 * 64 * 3, 128
+
+
+@dataclass
+class Block:
+    """What is known of the source's samples from `start` to `end` once they are written."""
+
+    start: int
+    end: int
+    #: A digest of the samples' stamps.
+    stamp: str = ""
+    #: These have an entry for each record. A layout is a position in `layouts`.
+    length: list[int] = field(default_factory=list)
+    checksum: list[int] = field(default_factory=list)
+    layout: list[int] = field(default_factory=list)
+    label: list[Any] = field(default_factory=list)
+    #: These hold each different value once.
+    layouts: list[dict[str, Any]] = field(default_factory=list)
+    specs: list[dict[str, Any]] = field(default_factory=list)
+    #: The shape of each numeric field, or None where it varies.
+    shapes: dict[str, list[int] | None] = field(default_factory=dict)
+    #: The index and the cause of each bad sample.
+    errors: list[tuple[int, str]] = field(default_factory=list)
+
+    def to_line(self) -> bytes:
+        return json.dumps(vars(self)).encode() + b"\n"
+
+
+def place_in(values: list[Any], value: Any) -> int:
+    """The position of a value in a list, to which it is added if it is new."""
+    if value not in values:
+        values.append(value)
+    return values.index(value)
+
+
+def note_shape(shapes: dict[str, list[int] | None], name: str, shape: list[int] | None) -> None:
+    shapes[name] = shape if shapes.get(name, shape) == shape else None
+
+
+@dataclass(frozen=True)
+class BlockEncoder:
+    data: Dataset
+    links: tuple[Link, ...]
+    lossy: Lossy | None
+    compression: str
+    #: These two are decided by the whole pipeline, also by the steps that are not stored.
+    depth: Depth
+    conversion: Conversion
+
+    @cached_property
+    def schema(self) -> Schema:
+        return schema_after(Chain(self.links), self.data.schema)
+
+    @property
+    def version(self) -> int | None:
+        """That of the kernels, where the records depend on them."""
+        return _native.KERNEL_VERSION if self.links else None
+
+    @property
+    def has_users_code(self) -> bool:
+        return Cut(self.links, Chain(())).has_users_code
+
+    @property
+    def block_size(self) -> int:
+        """Depends on the data alone, so that any thread count writes and resumes alike."""
+        sides = [side or _SMALL_IMAGE_VALUES for side in self.data.spec.shape]
+        small = sides and np.prod(sides) <= _SMALL_IMAGE_VALUES
+        return _CHUNK_OF_SMALL_IMAGES if small else SHORT_SLICE
+
+    def make(self, span: range, names: Texts | Mapping[int, str]) -> tuple[Block, list[bytes]]:
+        block, records, indices = Block(span.start, span.stop), [], np.arange(span.start, span.stop)
+        for prepared in (
+            run_prefix(self.data, self.links, self.depth, indices, thread_arena())
+            if self.links
+            else untouched(self.data, indices)
+        ):
+            errors = dict(prepared.errors)
+            for index, sample in sorted(prepared.samples.items()):
+                try:
+                    records.append(self._add(block, sample, names[index]))
+                except ImageError as error:
+                    errors[index] = str(error)
+            block.errors += sorted(errors.items())
+            if prepared.samples and (spec := ENCODED if self.lossy else prepared.spec):
+                place_in(block.specs, spec_to_json(spec))
+        return block, records
+
+    def _add(self, block: Block, sample: Sample, name: str) -> bytes:
+        schema = self.schema.for_names(sample)
+        if self.lossy:
+            sample = self.lossy(sample, schema, self.conversion)
+        if not len(sample["image"]):
+            raise ImageError("its image is empty")
+        sample = _as_stored(sample, schema, bool(self.links or self.lossy))
+        framed, layout = to_record(sample, schema, name, self.compression)
+        if len(framed) > MAX_SAMPLE_BYTES:
+            raise ImageError(
+                f"it would take {len(framed):,} bytes, and the limit is {MAX_SAMPLE_BYTES:,}"
+            )
+        block.length.append(len(framed))
+        block.checksum.append(int.from_bytes(framed[-4:], "little"))
+        block.layout.append(place_in(block.layouts, layout))
+        for key in layout["fields"]:
+            value = sample[key]
+            is_array = isinstance(value, np.ndarray | np.generic)
+            note_shape(block.shapes, key, list(value.shape) if is_array else None)
+        if block.shapes.get("label") == []:
+            block.label.append(sample["label"].item())
+        return framed
+
+
+def untouched(data: Dataset, indices: Indices) -> Iterator[Prepared]:
+    """The samples as they are stored."""
+    while len(indices):
+        fetched = data.fetch(indices, thread_arena())
+        samples = {
+            int(indices[row]): {"image": _storable(image, data.spec)}
+            | {name: column[row] for name, column in fetched.fields.items()}
+            for row, image in fetched.copied_images().items()
+        }
+        errors = {int(indices[row]): cause for row, cause in fetched.errors.items()}
+        yield Prepared(samples, errors, data.spec)
+        indices = indices[fetched.count :]
+
+
+def _storable(image: Image, spec: Spec) -> bytes | NDArray[Any]:
+    """Pixels that the spec does not describe in full go into a file, which can say the rest."""
+    if not isinstance(image, Raster):
+        return image
+    is_plain = not (image.has_alpha or image.inverted or image.orientation != 1)
+    by_spec = (image.pixels.dtype.name, image.range) == (spec.dtype, spec.range)
+    return image.pixels if image.converted or (is_plain and by_spec) else as_tiff(image)
+
+
+def content_stamps(data: Dataset, indices: Indices) -> Stamps:
+    """For samples without a file whose times would show a change."""
+    sums = {
+        index: zlib.crc32(_payload(sample, data.schema.for_names(sample)))
+        for prepared in untouched(data, indices)
+        for index, sample in prepared.samples.items()
+    }
+    return np.array([sums.get(index, 0) for index in indices.tolist()], np.uint64)
+
+
+def _as_stored(sample: Sample, schema: Schema, after_steps: bool) -> Sample:
+    return sample | {
+        own.name: own.to_store(sample[own.name], after_steps) for own in schema.targets
+    }
+
+
+def _payload(sample: Sample, schema: Schema) -> bytes:
+    return to_record(_as_stored(sample, schema, False), schema, "", "none").framed[:-4]

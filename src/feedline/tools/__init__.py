@@ -1,0 +1,1 @@
+"""What the commands do: inspect, check, preview, profile, bench and demo."""

@@ -1,1 +1,0 @@
-"""Measuring ways to split a pipeline between once and every epoch, and choosing one."""
