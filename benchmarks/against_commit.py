@@ -1,4 +1,4 @@
-"""Runs the rows of docs/performance.md with this feedline and with another, in turns.
+"""Runs the rows of docs/reference/performance.md with this feedline and with another, in turns.
 
 Name the Python of an environment that has the other one installed. Run it on an idle machine.
 """

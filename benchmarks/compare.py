@@ -2,7 +2,7 @@
 
 Run it on an otherwise idle machine. The peers take about 9 GB; SPDL and FFCV also need the system
 packages that ../shared/bench/peers-setup.sh lists. The results are also saved as JSON, from which
-plot.py draws the plot of docs/performance.md.
+plot.py draws the plot of docs/reference/performance.md.
 """
 
 import argparse

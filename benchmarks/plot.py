@@ -1,4 +1,4 @@
-"""Draws the plot of docs/performance.md from the results that compare.py has saved."""
+"""Draws the plot of docs/reference/performance.md from the results that compare.py has saved."""
 
 import argparse
 import json
@@ -41,7 +41,9 @@ def draw(results: dict) -> Figure:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--results", type=Path, default=RESULTS)
-    parser.add_argument("--to", type=Path, default=RESULTS.parents[1] / "docs/performance.svg")
+    parser.add_argument(
+        "--to", type=Path, default=RESULTS.parents[1] / "docs/reference/performance.svg"
+    )
     args = parser.parse_args()
     # Text stays text, and the same results give the same bytes.
     with mpl.rc_context({"svg.fonttype": "none", "svg.hashsalt": "feedline"}):

@@ -53,9 +53,9 @@ __version__ = "0.1.0"
 
 # Imported on first use, which gets a training script to its first batch sooner.
 _LATER = {
-    "Profile": "profiling.report",
+    "Profile": "tools.profiling.report",
     "prepare": "store.prepare",
-    "profile": "profiling.profiler",
+    "profile": "tools.profiling.profiler",
 }
 
 

@@ -42,7 +42,7 @@ from feedline.util.callers import call_stack
 
 
 class Loader:
-    """Iterates over batches of `data` put through `pipeline`. docs/loader.md has the details.
+    """Iterates over batches of `data` put through `pipeline`. docs/guides/loader.md has more.
 
     Args:
         batch_size: Samples in a batch of this process.

@@ -1,4 +1,4 @@
-"""TensorFlow reads a store, as docs/stores.md says."""
+"""TensorFlow reads a store, as docs/guides/stores.md says."""
 
 import numpy as np
 import pytest

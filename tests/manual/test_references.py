@@ -131,7 +131,7 @@ def test_every_page_is_linked_from_another():
 
 
 def test_the_architecture_names_every_part_of_the_package():
-    named = {span.rstrip("/") for span in Page(ROOT / "docs/architecture.md").spans}
+    named = {span.rstrip("/") for span in Page(ROOT / "docs/internals/architecture.md").spans}
     parts = {path.stem for path in FOLDERS[1].iterdir() if path.suffix in ("", ".py")}
     assert {part for part in parts - named if not part.startswith("__")} == set()
 

@@ -197,7 +197,7 @@ def make_one(data: Dataset, plans: Plans, seed: int, index: int, name: str) -> B
     builder.fill(job, np.arange(1))
     (finished,) = builder.finish(job)
     if finished.errors:
-        raise SampleError(f"{name}: {made.errors[index]}")
+        raise SampleError(f"{name}: {finished.errors[index]}")
     return {
         key: [view[0] for view in column] if isinstance(column, PerView) else column[0]
         for key, column in finished.batch.items()

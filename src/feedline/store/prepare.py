@@ -66,7 +66,7 @@ def prepare(
 
     `Loader(store, pipeline.split(after)[1])` then gives the batches of `Loader(data, pipeline)`.
     A store that is up to date is only opened, and an unfinished one is finished. A finished store
-    stays whole until its replacement is. docs/stores.md has the details.
+    stays whole until its replacement is. docs/guides/stores.md has the details.
 
     Args:
         data: A dataset, or a path or URL that `open` takes with no other argument.

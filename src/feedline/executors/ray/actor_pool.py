@@ -10,6 +10,7 @@ import ray
 
 from feedline.errors import ClusterError, ClusterWarning
 from feedline.executors.ray.connection import Connection, connect
+from feedline.executors.ray.private import free_resources
 from feedline.executors.ray.settings import Ray
 from feedline.executors.ray.sizing import Resources, Size, Want, size_for
 from feedline.order.ranks import find_job
@@ -119,7 +120,7 @@ def _free_by_node() -> list[Resources]:
     """Ray's public call gives only the sum. Its ray:// client cannot ask for more."""
     if ray.util.client.ray.is_connected():
         return []
-    return list(ray._private.state.available_resources_per_node().values())
+    return free_resources()
 
 
 @functools.cache

@@ -3,7 +3,7 @@
 import contextlib
 import importlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import ray
@@ -15,6 +15,11 @@ def saved_address() -> str | None:
     """`ray start` leaves the cluster's address in a file, where a plain `ray.init()` looks too."""
     address: str | None = _private("utils", "read_ray_address")()
     return address
+
+
+def free_resources() -> list[Mapping[str, float]]:
+    """For each node. The public call gives only their sum."""
+    return list(_private("state", "available_resources_per_node")().values())
 
 
 @contextlib.contextmanager
@@ -59,6 +64,6 @@ def _attribute(owner: Any, name: str) -> Any:
 
 def _unsupported(name: str) -> ClusterError:
     return ClusterError(
-        f"Ray {ray.__version__} has no {name}, which feedline needs to find or start a cluster. "
-        "Call ray.init() yourself before the loader starts."
+        f"Ray {ray.__version__} has no {name}, which feedline needs. Install Ray 2.61, or upgrade "
+        "feedline."
     )

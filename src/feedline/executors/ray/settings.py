@@ -12,7 +12,7 @@ from feedline.util.arguments import number, one_of, whole
 
 @dataclass(frozen=True)
 class Ray:
-    """An `executor` that says what to ask a Ray cluster for. docs/ray.md has the details.
+    """An `executor` that says what to ask a Ray cluster for. docs/guides/ray.md has the details.
 
     Args:
         actors: How many this process starts. By default, its share of what the cluster holds.

@@ -77,7 +77,7 @@ def profile(
     """Measure each way to split `pipeline` between once and every epoch, and rank them.
 
     `samples`, `threads`, `shards`, `compression` and `reading` each take one value or a list, and
-    every combination is run. docs/profiling.md has the details.
+    every combination is run. docs/guides/profiling.md has the details.
 
     Args:
         data: May be left out for a pipeline that has a `source`.
