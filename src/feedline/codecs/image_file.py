@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from feedline.codecs import tiff
+from feedline.codecs import png, tiff
 from feedline.codecs.high_depth import deep_pixels, stated_white
 from feedline.codecs.limits import DEFAULT_MAX_PIXELS, require_within
-from feedline.codecs.png import colour_pixels
 from feedline.codecs.private_pillow import image_module
 from feedline.codecs.raster import ORIENTATION_TAG, Raster, as_stored, orientation_from
 from feedline.errors import ImageError
@@ -23,7 +22,6 @@ _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "JPEG200
 # TGA has no signature, so it is tried only where the palette flag and the image type fit.
 _TGA_START = re.compile(rb".(\0[\x02\x03\x0a\x0b]|\x01[\x01\x09])", re.DOTALL)
 _HEIF_START = re.compile(rb"....ftyp(hei[cxms]|hev[cx])", re.DOTALL)
-_PNG_TAG_SIGNS = (b"eXIf", b"exif", b"xmp")
 _PNG_COLOUR_TYPE, _PNG_GREY_WITH_ALPHA = 25, 4
 _current = threading.local()
 
@@ -40,11 +38,16 @@ class ImageFile:
             raise ImageError("the file is empty")
         self.data, self._max_pixels = data, max_pixels
         self._unread: Any = None
+        self.shape: tuple[int, ...]
         self.tiff: tiff.Tiff | None = None
         if data.startswith(tiff.SIGNATURES):
             with _as_image_error():
                 self.tiff = tiff.Tiff(data)
-        if self.tiff and not self.tiff.pillow_reads_it:
+        self._is_plain_png = (size := png.plain_size(data)) is not None
+        if size:
+            self.format, self.mode, self.shape, self._white = "PNG", "RGB", (*size, 3), 255
+            self.has_alpha = self.is_deep = False
+        elif self.tiff and not self.tiff.pillow_reads_it:
             self.format, self.mode = "TIFF", f"{self.tiff.shape[2]} x {self.tiff.dtype}"
             self.shape, self.has_alpha = self.tiff.shape, self.tiff.has_alpha
             self.is_deep = self.tiff.is_deep
@@ -54,10 +57,10 @@ class ImageFile:
                 self._white = stated_white(image, data)
                 self.is_deep = self._white > 255 or image.mode == "F"
                 self.has_alpha = image.has_transparency_data
-                size = self.tiff.shape[:2] if self.tiff else image.size[::-1]
-                self.shape = (*size, len(shown_mode(image)))
+                height, width = self.tiff.shape[:2] if self.tiff else image.size[::-1]
+                self.shape = (height, width, len(shown_mode(image)))
                 if self.format == "PNG" and data[_PNG_COLOUR_TYPE] == _PNG_GREY_WITH_ALPHA:
-                    self.shape = (*size, 2)  # Pillow widens one of 16 bits to RGBA.
+                    self.shape = (height, width, 2)  # Pillow widens one of 16 bits to RGBA.
                 self._unread = image
         self.height, self.width, bands = self.shape
         require_within(self.height, self.width, max_pixels, bands)
@@ -66,8 +69,7 @@ class ImageFile:
         """The EXIF turn that the pixels of `raster()` need."""
         if self.tiff:
             return self.tiff.orientation
-        # To find a PNG's tag, which may follow the pixels, Pillow decodes them.
-        if self.format == "PNG" and not any(sign in self.data for sign in _PNG_TAG_SIGNS):
+        if self._is_plain_png or (self.format == "PNG" and not png.may_have_orientation(self.data)):
             return 1
         with self.pillow_image() as image:
             tag = image.getexif().get(ORIENTATION_TAG)
@@ -79,6 +81,9 @@ class ImageFile:
         if self.tiff and not self.tiff.pillow_reads_it:
             with _as_image_error():
                 return self.tiff.raster(self._max_pixels)
+        is_8_bit_png = self.format == "PNG" and self._white == 255
+        if is_8_bit_png and (pixels := png.colour_pixels(self.data, *self.shape)) is not None:
+            return Raster(pixels, self.has_alpha)
         with self.pillow_image() as image:
             if self._white > 255:
                 pixels = deep_pixels(image, self.data)
@@ -106,10 +111,6 @@ class ImageFile:
             yield image
 
     def _pixels(self, image: Any) -> NDArray[Any]:
-        if self.format == "PNG":
-            pixels = colour_pixels(self.data, *self.shape)
-            if pixels is not None:
-                return pixels
         # Without a tile Pillow found no scan, and would take the empty array for the pixels.
         if (self.format, self.mode) == ("JPEG", "RGB") and image.tile:
             return _load_in_place(image)

@@ -56,7 +56,9 @@ class ChunkSize:
         field_bytes = sum(map(_first_row_bytes, chunk.parts[0].fetched.fields.values()))
 
         job_samples = len(chunk.works[0].span.job.draws)
-        by_memory = self._most_bytes / max(self._sample_bytes, 1)
+        # Chunks that are read side by side share the memory that every two threads may have.
+        share = min(max(self._threads / 2, 1) / self.ahead, 1)
+        by_memory = share * self._most_bytes / max(self._sample_bytes, 1)
         if by_memory < 2 * job_samples:  # Python's cost is nothing beside such large files.
             by_memory = Arena.budget / 1.25 / self._sample_bytes
         limits = (
