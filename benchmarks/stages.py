@@ -27,7 +27,7 @@ BATCH, BATCHES, SIDE, HERTZ = 64, 80, 224, 4000
 INSTRUCTIONS_A_CYCLE, PRODUCTS_A_CYCLE = 4, 32  # The latter in two vectors of 16 bits.
 #: The first pattern that fits a library and function names its stage.
 STAGES = {
-    "Probe": r"jpeg::.*(parse_header|Parser|probe|orientation)|skim",
+    "Probe": r"jpeg::.*(parse_header|Parser|probe|orientation)",
     "Unstuffing": r"copy_to_marker|Bitstream::(load|append)",
     "Huffman tables": r"::prepare|Builder|lay_out|Codes?::assign",
     "Skipping": r"Skipper::|Locator::|dc_slowly",

@@ -26,7 +26,7 @@ class RunningJob:
         self._builder, self._job, self._pool = builder, job, pool
         #: What the core has been given: a chunk's result, some of its rows, and their slots here.
         self._native: list[tuple[SliceResult, Ints, Ints]] = []
-        #: `Work.made`, and the arrays that its images go to.
+        #: `Work.finished`, and the arrays that its images go to.
         self._planned: list[FinishedBatch] | None = None
         self._arrays: list[NDArray[Any]] = []
         self._costs: list[Costs] = []
