@@ -126,8 +126,8 @@ def test_what_a_page_names_exists(page):
 
 def test_every_page_is_linked_from_another():
     pages = all_pages()
-    linked = {(page.path.parent / urlsplit(link).path) for page in pages for link in page.links}
-    assert [page.name for page in pages[1:] if page.path not in linked] == []
+    linked = {(p.path.parent / urlsplit(link).path).resolve() for p in pages for link in p.links}
+    assert [page.name for page in pages[1:] if page.path.resolve() not in linked] == []
 
 
 def test_the_architecture_names_every_part_of_the_package():
