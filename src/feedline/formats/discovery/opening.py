@@ -87,7 +87,7 @@ def open(
         storage_options: For the fsspec file system behind a URL: keys, an endpoint, a token.
         cache_dir, cache_budget: Either keeps the samples of a URL on a local disk: in this folder
             instead of the user's cache folder, and up to this size, such as "200GB".
-        options: Arguments of one format; see docs/guides/datasets.md.
+        options: Arguments of one format; see docs/reference/dataset-rules.md.
     """
     if split is not None and not isinstance(split, str):
         raise ArgumentError(f'split= takes a name such as "train", not {split!r}')

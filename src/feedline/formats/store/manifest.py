@@ -1,4 +1,4 @@
-"""A store's manifest and index. docs/guides/stores.md describes the format."""
+"""A store's manifest and index. docs/reference/store-format.md describes the format."""
 
 import json
 import os
