@@ -26,10 +26,25 @@ def trainer_with_a_checkpoint(names):
     return {"model": resuming.model, "args": resuming.args} | loaders(train, test)
 
 
-def jax_mesh(names):
-    import jax
+def lightning_model(names):
+    import lightning
+    import torch
 
-    return {"mesh": jax.sharding.Mesh(jax.devices(), ["data"])}
+    class Model(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.linear = torch.nn.Linear(3, 4)
+
+        def training_step(self, batch):
+            logits = self.linear(batch["image"].mean((2, 3)))
+            return torch.nn.functional.cross_entropy(logits, batch["label"])
+
+        validation_step = training_step
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters())
+
+    return {"model": Model()}
 
 
 def loaders(train, test):
@@ -39,9 +54,9 @@ def loaders(train, test):
 GIVENS = {
     "frameworks.md": {
         "PyTorch": lambda names: {"epochs": 2, "data": names["fl"].open("imagenet/train")},
+        "Lightning": lightning_model,
         "Accelerate": accelerate,
         "Hugging Face Trainer": trainer_with_a_checkpoint,
-        "JAX": jax_mesh,
         "Keras 3": lambda names: (
             {"model": keras_model()} | loaders(small_loader(4), small_loader(4))
         ),

@@ -35,10 +35,6 @@ def save_as_a_format(names):
 GIVENS = {
     "datasets.md": {"Data in memory": in_memory},
     "extending.md": {"Registering it": save_as_a_format},
-    "loader.md": {
-        "State": lambda names: {"checkpoint": {}},
-        "Progressive resizing": lambda names: {"larger": fl.recipes.imagenet(size=288)},
-    },
 }
 
 
