@@ -90,6 +90,7 @@ def commands(block):
 
 def all_pages():
     paths = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
+    paths.append(ROOT / "examples" / "README.md")
     return [Page(path) for path in paths]
 
 
