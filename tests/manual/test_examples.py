@@ -38,6 +38,18 @@ GIVENS = {
 }
 
 
+@pytest.fixture
+def one_torch_thread():
+    """On a busy machine, torch's threads spin while they wait, which slows the tutorial."""
+    import torch
+
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(before)
+
+
+@pytest.mark.usefixtures("one_torch_thread")
 @pytest.mark.parametrize("page", pages_run_in("manual"), ids=str)
 def test_the_examples_run(page, monkeypatch):
     monkeypatch.setattr(opening, "FORMATS", dict(opening.FORMATS))
