@@ -26,8 +26,9 @@ int open(const char* path, int flags, ...) {
   va_start(rest, flags);
   const int mode = va_arg(rest, int);
   va_end(rest);
-  delay(path);
-  return real(path, flags, mode);
+  const int handle = real(path, flags, mode);
+  if (handle >= 0) delay(path);  // A handle is taken for as long as the server takes to answer.
+  return handle;
 }
 
 int stat(const char* path, struct stat* status) {

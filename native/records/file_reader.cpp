@@ -136,6 +136,11 @@ size_t read_files(const PathTable& paths, const ReadList& reads, int64_t size_li
   make_requests(requests, [&] {
     return [&, file = std::make_shared<OpenFile>(paths)](size_t i) { return read_one(*file, i); };
   });
+  // The helpers may have taken the process's last handles, which are free again now.
+  OpenFile file(paths);
+  for (size_t i = 0; i < requests.end(); ++i) {
+    if (results.faults[i] == EMFILE) read_one(file, i);
+  }
   return requests.end();
 }
 

@@ -1,5 +1,7 @@
 #include "records/overlap.h"
 
+#include <sys/resource.h>
+
 #include <algorithm>
 #include <chrono>
 #include <cmath>
@@ -17,10 +19,16 @@ using Clock = std::chrono::steady_clock;
 // The page cache needs under a third of these, in seconds.
 constexpr double kQuickRequest = 100e-6, kQuickByte = 1e-9;
 constexpr double kSecondsToStartAThread = 60e-6;
-// Each holds a file open, and a process is often allowed only 1,024.
 constexpr int kMostInACall = 128, kMostInTheProcess = 256;
 
 std::atomic<int> helpers_in_the_process = 0;
+
+// Each helper holds a file open, and most of the process's handles must be left to the user.
+int most_helpers() {
+  rlimit files{RLIM_INFINITY, RLIM_INFINITY};
+  getrlimit(RLIMIT_NOFILE, &files);
+  return int(std::min<rlim_t>(files.rlim_cur / 4, kMostInTheProcess));
+}
 
 void make_the_rest_on_threads(Requests& requests, double latency, const Requester& own,
                               const std::function<Requester()>& new_requester) {
@@ -40,7 +48,7 @@ void make_the_rest_on_threads(Requests& requests, double latency, const Requeste
   // This many make the time for starting threads equal to the time that each then waits.
   const double best = std::sqrt(requests.left() * latency / kSecondsToStartAThread);
   const int wanted = int(std::min({best, double(requests.left()), double(kMostInACall)}));
-  const int allowed = kMostInTheProcess - helpers_in_the_process.fetch_add(wanted);
+  const int allowed = most_helpers() - helpers_in_the_process.fetch_add(wanted);
   std::vector<std::thread> helpers;
   helpers.reserve(wanted);
   try {

@@ -136,10 +136,10 @@ class Concatenation(Source):
         return int(self.bounds[-1])
 
     def fetch(self, indices: Indices, arena: Arena) -> Fetched:
-        arenas = arena.parts(len(self.parts))
-        count, pieces = len(indices), []
-        for part, rows, own in self._by_part(indices):
-            fetched = self.parts[part].fetch(own, arenas[part])
+        count, pieces, wanted = len(indices), [], list(self._by_part(indices))
+        arenas = arena.parts(len(wanted), len(self.parts))
+        for (part, rows, own), own_arena in zip(wanted, arenas, strict=True):
+            fetched = self.parts[part].fetch(own, own_arena)
             if fetched.count < len(rows):
                 count = min(count, int(rows[fetched.count]))
             pieces.append((rows[: fetched.count], fetched))

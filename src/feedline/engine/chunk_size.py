@@ -18,6 +18,7 @@ _MOST_FIRST_SAMPLES, _MOST_SAMPLES, _MOST_BATCHES = 128, 8192, 256
 _MOST_PYTHON_SAMPLES = 256
 # Planning takes Python about 2 ms for each chunk, which is 1 µs for each of this many photos.
 _MOST_BYTES, _MOST_FIELD_BYTES = 224 << 20, 2 << 20
+_MOST_FULL_CHUNKS = 4
 # Unpacking counts as reading, and such work must be spread over the threads.
 _LONGEST_READ_SECONDS = 0.5
 _SMOOTHING = 0.7
@@ -56,8 +57,8 @@ class ChunkSize:
         field_bytes = sum(map(_first_row_bytes, chunk.parts[0].fetched.fields.values()))
 
         job_samples = len(chunk.works[0].span.job.draws)
-        # Chunks that are read side by side share the memory that every two threads may have.
-        share = min(max(self._threads / 2, 1) / self.ahead, 1)
+        # The chunks in flight share the memory of one full chunk for every two threads.
+        share = min(min(max(self._threads / 2, 1), _MOST_FULL_CHUNKS) / self.ahead, 1)
         by_memory = share * self._most_bytes / max(self._sample_bytes, 1)
         if by_memory < 2 * job_samples:  # Python's cost is nothing beside such large files.
             by_memory = Arena.budget / 1.25 / self._sample_bytes

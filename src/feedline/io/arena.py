@@ -11,6 +11,9 @@ from numpy.typing import NDArray
 Indices = NDArray[np.int64]
 Stamps = NDArray[np.uint64]
 
+# How much a pool keeps in arenas that are not lent, when it lends one.
+_MOST_SPARE_BYTES = 320 << 20
+
 
 class Arena:
     """Memory for file bytes, reused because page faults cost more than the read."""
@@ -34,12 +37,14 @@ class Arena:
             self.budget, self._parts = budget, []
         self.capacity, self.is_used = max(self.capacity, budget), False
 
-    def parts(self, count: int) -> list["Arena"]:
-        """Separate arenas that share this one's budget, for a fetch that spans several sources."""
-        self.is_used = True
-        if len(self._parts) != count:
-            share = max(self.budget // count, self.budget // 8)
-            self._parts = [Arena(share) for _ in range(count)]
+    def parts(self, count: int, sources: int = 1) -> list["Arena"]:
+        """Separate arenas for a fetch from `count` of a dataset's `sources`. The rest are freed.
+
+        Each may take an eighth of the budget or more, since sources differ in what they need.
+        """
+        share, self.is_used = self.budget // min(sources, 8), True
+        kept = [part for part in self._parts[:count] if part.budget == share]
+        self._parts = kept + [Arena(share) for _ in range(count - len(kept))]
         return self._parts
 
     def room(self, size: int = 0) -> NDArray[np.uint8]:
@@ -71,9 +76,13 @@ class ArenaPool:
     def lend(self, budget: int) -> tuple[Arena, Lease]:
         lease = Lease()
         with self._lock:
-            free = (arena for arena, held in self._arenas.items() if held() is None)
-            arena = max(free, key=lambda one: one.capacity, default=None) or Arena()
+            free = [arena for arena, held in self._arenas.items() if held() is None]
+            # The closest fit, or else small uses would make every arena a large one in time.
+            free.sort(key=lambda one: (one.capacity < budget, abs(one.capacity - budget)))
+            arena = free.pop(0) if free else Arena()
             self._arenas[arena] = weakref.ref(lease)
+            while sum(one.capacity for one in free) > _MOST_SPARE_BYTES:
+                del self._arenas[free.pop(0)]
         arena.reset(budget)
         return arena, lease
 
