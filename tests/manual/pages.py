@@ -17,7 +17,7 @@ RUN_ELSEWHERE = {
     "object-storage.md": "remote",
     "ray.md": "cluster",
     "stores.md": "frameworks",
-    "views-and-targets.md": "frameworks",
+    "views-and-mixing.md": "frameworks",
 }
 
 
