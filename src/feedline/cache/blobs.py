@@ -24,6 +24,7 @@ from feedline.errors import StorageError
 from feedline.io.arena import Stamps
 from feedline.io.cache.indexes import locked, written_atomically
 from feedline.io.mapped import MappedFile
+from feedline.util.forks import this_process
 from feedline.util.rng import Ints
 
 FORMAT_VERSION = 1
@@ -53,7 +54,7 @@ class Blobs:
         self.path, self.full = path, False
         self._file, self._budget = file, budget
         self._was_cut = False
-        self._lock, self._process = threading.Lock(), os.getpid()
+        self._lock, self._process = threading.Lock(), this_process()
         self._mapped = MappedFile(file)
         self._memory = self._mapped.map()
         self._table = np.ndarray((samples, 4), np.uint64, self._memory, HEADER_BYTES)
@@ -134,7 +135,7 @@ class Blobs:
 
     def add(self, index: int, stamp: int, blob: bytes | NDArray[Any]) -> None:
         """Keeps bytes or an HWC array if there is room. `stamp` must be from before the read."""
-        if os.getpid() != self._process:  # A forked child shares its parent's lock on the file.
+        if not self._process.is_current:  # A forked child shares its parent's lock on the file.
             self.full = True
             return
         if isinstance(blob, bytes):

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import re
 import shutil
 from pathlib import Path
@@ -26,6 +25,7 @@ from feedline.order.cores import free_memory, local_ranks
 from feedline.plan.chain import Chain
 from feedline.plan.cuts import cacheable, cuts
 from feedline.util.digest import digest
+from feedline.util.forks import this_process
 from feedline.util.sizes import byte_count, shown
 from feedline.util.wording import warn
 
@@ -81,7 +81,7 @@ class Caching:
         if not self.wanted:
             return None, []
         # A forked child needs locks and a file handle of its own.
-        owner = (os.getpid(), builder.plans)
+        owner = (this_process(), builder.plans)
         if self._opened is None or self._opened[0] != owner:
             self._opened = (owner, *self._set_up(builder))
         return self._opened[1:]

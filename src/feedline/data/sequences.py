@@ -2,7 +2,6 @@
 
 import contextlib
 import errno
-import os
 import threading
 from collections.abc import Mapping
 from typing import Any
@@ -23,6 +22,7 @@ from feedline.fields.schema import MAIN, Kinds, Schema, stated_kinds
 from feedline.io.arena import Arena, Indices
 from feedline.spec import ENCODED, DeepSpec, Spec, ValueRange
 from feedline.util.digest import digest
+from feedline.util.forks import PerProcess
 from feedline.util.wording import some
 
 _PROBES = 8
@@ -85,7 +85,7 @@ class Items(Source):
         #: What the first items show: the modes of their Pillow images, and the range of mode F.
         self._modes: set[str] = set()
         self._range_of_mode_f: ValueRange | None = None
-        self._turn = contextlib.nullcontext() if thread_safe else _Lock()
+        self._lock = None if thread_safe else PerProcess[threading.Lock]()
         self._columns: dict[str, Column] = {}
         self.kinds = self._asked = stated_kinds(kinds)
         self._example: dict[str, Any] = {}
@@ -203,7 +203,7 @@ class Items(Source):
         return any(name in self._asked or tv_type(value) for name, value in target.items())
 
     def _load(self, index: int) -> tuple[Image, dict[str, Any]]:
-        with self._turn:  # Also over the conversion, in which a lazy image reads its file.
+        with self._turn():  # Also over the conversion, in which a lazy image reads its file.
             return self._converted(self._item(index))
 
     def _converted(self, sample: dict[str, Any]) -> tuple[Image, dict[str, Any]]:
@@ -226,7 +226,7 @@ class Items(Source):
         values = []
         for index in range(self.length):
             try:
-                with self._turn:
+                with self._turn():
                     values.append(self._value(name, self._item(index)[name]))
             except Exception as error:
                 raise SampleError(f"{self.locate(index)}: {_cause(index, error)}") from error
@@ -251,21 +251,8 @@ class Items(Source):
             return image
         raise ArgumentError(f"its image is {found}, where other items have {self.spec}")
 
-
-class _Lock:
-    """A lock that can be pickled, and that a forked child does not inherit locked."""
-
-    def __init__(self) -> None:
-        self._locks: dict[int, threading.Lock] = {}
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _Lock, ()
-
-    def __enter__(self) -> None:
-        self._locks.setdefault(os.getpid(), threading.Lock()).acquire()
-
-    def __exit__(self, *error: object) -> None:
-        self._locks[os.getpid()].release()
+    def _turn(self) -> contextlib.AbstractContextManager[Any]:
+        return self._lock.get(threading.Lock) if self._lock else contextlib.nullcontext()
 
 
 def _are_floats_on_0_to_255(images: list[NDArray[Any] | Raster]) -> bool:

@@ -1,7 +1,6 @@
 """Tells object storage which samples come next, so that they are there when a worker asks."""
 
 import functools
-import os
 import threading
 from collections import deque
 from dataclasses import replace
@@ -24,7 +23,10 @@ _LEISURELY_STEP = 2
 
 
 class RemoteReadingExecutor(ThreadExecutor):
-    """A job's requests start well before the scheduler reads it."""
+    """A job's requests start well before the scheduler reads it.
+
+    A forked child has none of its parent's requests, and reads each slice when it needs it.
+    """
 
     def __init__(
         self, builder: BatchBuilder, threads: int, slices: int, block_window: int = 0
@@ -46,7 +48,7 @@ class RemoteReadingExecutor(ThreadExecutor):
     def _requested(self, jobs: Jobs) -> Jobs:
         reads, samples = self._reads, 0
         coming: deque[tuple[list[IndexBatch], Claim]] = deque()
-        while not _is_forked(reads):
+        while reads.process.is_current:
             taken = 0
             while not coming or (
                 reads.has_room
@@ -69,7 +71,7 @@ class RemoteReadingExecutor(ThreadExecutor):
         yield from jobs
 
     def submit(self, index_batches: list[IndexBatch]) -> Pending:
-        if _is_forked(self._reads):
+        if not self._reads.process.is_current:
             return super().submit(index_batches)
         return functools.partial(
             self._finished, super().submit(index_batches), self._claims.popleft()
@@ -77,7 +79,7 @@ class RemoteReadingExecutor(ThreadExecutor):
 
     def interrupt(self) -> None:
         """Ends the reads, and with them the workers' waiting. Any thread may call it."""
-        if not _is_forked(self._reads):
+        if self._reads.process.is_current:
             self._reads.close()
 
     def close(self) -> None:
@@ -99,7 +101,7 @@ class RemoteReadingExecutor(ThreadExecutor):
         return claim
 
     def _finished(self, pending: Pending, claim: Claim) -> list[FinishedBatch] | None:
-        if _is_forked(self._reads):
+        if not self._reads.process.is_current:
             return pending()
         try:
             finished = pending()
@@ -125,7 +127,7 @@ class _Through(Reader):
         self._reader, self._reads, self.is_cache = reader, reads, reader.is_cache
 
     def read(self, indices: Ints, arena: Arena) -> list[Part]:
-        if _is_forked(self._reads):
+        if not self._reads.process.is_current:
             return self._reader.read(indices, arena)
         return self._reads.context().run(self._reader.read, indices, arena)
 
@@ -135,8 +137,3 @@ class _Through(Reader):
 
 def _length(job: list[IndexBatch]) -> int:
     return sum(len(index_batch.indices) for index_batch in job)
-
-
-def _is_forked(reads: ReadAhead) -> bool:
-    """A child has none of its parent's requests, and reads each slice when it needs it."""
-    return os.getpid() != reads.process

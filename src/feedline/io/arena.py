@@ -1,12 +1,13 @@
 """The memory that files are read into, and where they lie in it."""
 
-import os
 import threading
 import weakref
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
+
+from feedline.util.forks import this_process
 
 Indices = NDArray[np.int64]
 Stamps = NDArray[np.uint64]
@@ -92,7 +93,7 @@ _shared: "weakref.WeakValueDictionary[int, ArenaPool]" = weakref.WeakValueDictio
 
 def shared_arenas() -> ArenaPool:
     """One pool for all the loaders of this process. It goes with the last of them."""
-    return _shared.setdefault(os.getpid(), ArenaPool())
+    return _shared.setdefault(this_process(), ArenaPool())
 
 
 _thread = threading.local()

@@ -4,13 +4,13 @@ No collective call is made, so no rank depends on another's taking part.
 """
 
 import contextlib
-import os
 import sys
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from feedline.order.ranks import jax_client, torch_group
+from feedline.util.forks import after_fork
 
 PATIENCE_SECONDS = 5.0
 
@@ -63,10 +63,8 @@ def _jax_store(client: Any) -> RankStore:
 _connection_is_inherited = False
 
 
-def _after_fork() -> None:
+@after_fork
+def _note_inherited_connection() -> None:
     # A child that talks on its parent's socket garbles the parent's messages.
     global _connection_is_inherited
     _connection_is_inherited = bool(torch_group() or jax_client())
-
-
-os.register_at_fork(after_in_child=_after_fork)

@@ -1,6 +1,5 @@
 """Which share of the data is this process's."""
 
-import os
 import sys
 from typing import Any
 
@@ -8,6 +7,7 @@ from feedline.errors import ArgumentError
 from feedline.order.launchers import Job, launched_job
 from feedline.order.meshes import data_parallel_shard
 from feedline.util.arguments import several, whole
+from feedline.util.forks import this_process
 
 
 def torch_group() -> Any:
@@ -71,7 +71,7 @@ class Shard:
             )
         if not self.automatic:
             return self._given
-        process = os.getpid()
+        process = this_process()
         if (group := torch_group()) and group.get_world_size() > 1:
             self._found[process] = data_parallel_shard(group)
         elif job := torch_job() or _jax_job():

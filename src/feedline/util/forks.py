@@ -1,21 +1,66 @@
-"""Keeps a fork from cutting through a worker, whose locks would stay held in the child for ever.
+"""All that feedline does about forks.
 
-Those locks may be anyone's: Python's for imports, a library's, or one in a user's function. So a
-fork waits until the workers are between slices.
+A child inherits its parent's locks and sockets, but not its threads, and must leave them alone.
 """
 
 import os
 import threading
+import weakref
 from collections.abc import Callable
+from typing import Any, Generic, TypeVar
 
 from feedline.errors import ForkError
+
+T = TypeVar("T")
 
 PATIENCE_SECONDS = 3.0
 
 
+class Process(int):
+    """A process's id. Keep `this_process()` to ask later whether there has been a fork."""
+
+    @property
+    def is_current(self) -> bool:
+        return self == os.getpid()
+
+
+def this_process() -> Process:
+    return Process(os.getpid())
+
+
+class PerProcess(Generic[T]):
+    """A value that each process makes for itself when it first asks. A pickle leaves it out."""
+
+    def __init__(self) -> None:
+        self._values: dict[int, T] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return PerProcess, ()
+
+    def get(self, make: Callable[[], T]) -> T:
+        if (process := os.getpid()) not in self._values:
+            self._values.setdefault(process, make())
+        return self._values[process]
+
+
+def after_fork(callback: Callable[[], None]) -> None:
+    """Has every forked child call this first."""
+    os.register_at_fork(after_in_child=callback)
+
+
+#: A child never collects these, as that would close or write to its parent's sockets.
+kept_in_children: "weakref.WeakSet[object]" = weakref.WeakSet()
+_inherited: list[object] = []
+after_fork(lambda: _inherited.extend(kept_in_children))
+
+
 class _Gate:
-    """A worker takes no lock unless a fork is waiting. Each side shows itself before it looks for
-    the other, so at least one of them sees the other."""
+    """Makes a fork wait until no worker is in a task, or its locks would stay held in the child.
+
+    Those may be anyone's: Python's for imports, a library's, or one in a user's function. A worker
+    takes no lock here unless a fork is waiting. Each side shows itself before it looks for the
+    other, so at least one of them sees the other.
+    """
 
     def __init__(self) -> None:
         #: As `os.getpid()`, for checks that are made for every batch.

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import weakref
 from typing import NamedTuple
 
 import ray
@@ -10,19 +9,20 @@ import ray
 from feedline.errors import ClusterError, ForkError
 from feedline.executors.ray.private import kept_to_this_machine, saved_address
 from feedline.order.cores import default_threads
+from feedline.util.forks import Process, this_process
 
 
 class Connection(NamedTuple):
     """Tells one `ray.init` from another. Handles and references are good only within one."""
 
-    process: int
+    process: Process
     node: str
     job: str
 
     @property
     def is_open(self) -> bool:
         # Any other call to Ray after a shutdown would start a new cluster.
-        return self.process == os.getpid() and ray.is_initialized() and self == _current()
+        return self.process.is_current and ray.is_initialized() and self == _current()
 
     @property
     def is_private(self) -> bool:
@@ -35,7 +35,7 @@ class Connection(NamedTuple):
             raise ClusterError("Ray was shut down during this pass. Start a new one.")
 
     def require_same_process(self) -> None:
-        if self.process != os.getpid():
+        if not self.process.is_current:
             raise ForkError(
                 "this process was forked from one that uses Ray, whose connection does not survive "
                 'a fork. Start processes with multiprocessing\'s "spawn" method.'
@@ -44,12 +44,6 @@ class Connection(NamedTuple):
 
 _seen: set[Connection] = set()
 _private: set[Connection] = set()
-
-#: What holds Ray's handles or references. Dropping one in a forked child would write to the
-#: parent's sockets and break its connection, so the child keeps them for good.
-holders: "weakref.WeakSet[object]" = weakref.WeakSet()
-_inherited: list[object] = []
-os.register_at_fork(after_in_child=lambda: _inherited.extend(holders))
 
 
 def connect() -> Connection:
@@ -91,4 +85,4 @@ def _join(address: str) -> None:
 
 def _current() -> Connection:
     context = ray.get_runtime_context()
-    return Connection(os.getpid(), context.get_node_id(), context.get_job_id())
+    return Connection(this_process(), context.get_node_id(), context.get_job_id())

@@ -5,7 +5,6 @@ the cluster has shrunk, so a lost call is sent again from here, to any actor tha
 """
 
 import contextlib
-import os
 import pickle
 import threading
 import time
@@ -24,9 +23,9 @@ from feedline.errors import ArgumentError, ClosedError, ClusterError, ClusterWar
 from feedline.executors.ray.actor import Answer, SearchPath, Unfit, Work, release
 from feedline.executors.ray.actor_pool import ActorPool
 from feedline.executors.ray.call_threads import POLL_SECONDS
-from feedline.executors.ray.connection import holders
 from feedline.executors.ray.settings import Ray
 from feedline.executors.ray.sizing import Want
+from feedline.util.forks import kept_in_children
 
 _LOSSES = (exceptions.RayActorError, exceptions.ObjectLostError, exceptions.OutOfMemoryError)
 _ATTEMPTS = 5
@@ -52,7 +51,7 @@ class Dispatcher:
         # Ray ends a job's actors with it.
         self.close = weakref.finalize(self, _leave, actor_pool, member, self._result_of)
         self.close.atexit = False
-        holders.add(self)
+        kept_in_children.add(self)  # It holds Ray's handles or references.
         try:
             self._result_of.append(ray.put((SearchPath(), work, self.size)))
         except (TypeError, pickle.PicklingError) as error:
@@ -216,7 +215,7 @@ def _naming(who: str) -> Iterator[None]:
 
 
 def _leave(actor_pool: ActorPool, member: str, work: list[Any]) -> None:
-    if actor_pool.connection.process != os.getpid():
+    if not actor_pool.connection.process.is_current:
         return
     if actor_pool.leave(member) and work:
         for actor in actor_pool.actors:

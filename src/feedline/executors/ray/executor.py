@@ -13,11 +13,11 @@ from feedline.engine.builder import BatchBuilder, FinishedBatch
 from feedline.executors.ray import data_check
 from feedline.executors.ray.batch_actor import ActorResult
 from feedline.executors.ray.call_threads import CallThreads
-from feedline.executors.ray.connection import holders
 from feedline.executors.ray.dispatcher import Dispatcher
 from feedline.executors.ray.failure import Failure
 from feedline.executors.threads import Jobs, Pending
 from feedline.order.epochs import IndexBatch
+from feedline.util.forks import kept_in_children
 from feedline.util.rng import Ints
 
 
@@ -64,7 +64,7 @@ class RayExecutor:
         self._jobs: deque[_Job] = deque()
         self._unsent, self._calls, self._topped_up = _Call(), 0, False
         self._eligible: tuple[Ints | None, object] = (None, None)
-        holders.add(self)
+        kept_in_children.add(self)  # It holds Ray's handles or references.
 
     def read_ahead(self, jobs: Jobs) -> Jobs:
         return jobs

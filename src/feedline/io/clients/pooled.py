@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import io
-import os
 import posixpath
 import time
 import weakref
@@ -14,6 +13,7 @@ from urllib.parse import unquote, urlsplit
 from feedline.io.clients.base import Client, Entry, Page, in_thread, require_same
 from feedline.io.remote.addresses import host_of
 from feedline.io.remote.credentials import Address
+from feedline.util.forks import Process, this_process
 
 T = TypeVar("T")
 
@@ -67,7 +67,7 @@ class PooledClient(Client):
         super().__init__()
         self._connect, self._options = connect, options
         self._idle: list[Connection] = []
-        weakref.finalize(self, _close_all, self._idle, os.getpid())
+        weakref.finalize(self, _close_all, self._idle, this_process())
 
     async def info(self, url: str) -> Entry:
         status = await self._call(lambda link: link.status(_path(url)))
@@ -114,8 +114,8 @@ class PooledClient(Client):
                 raise
             except BaseException:
                 # The others have probably been idle for too long as well.
-                _close_all(self._idle, os.getpid())
-                _close_all([link], os.getpid())
+                _close_all(self._idle, this_process())
+                _close_all([link], this_process())
                 raise
             self._idle.append(link)
             return result
@@ -161,10 +161,10 @@ def _make_folders(link: Connection, path: str) -> None:
             link.make_folder(path)
 
 
-def _close_all(links: list[Connection], process: int) -> None:
+def _close_all(links: list[Connection], process: Process) -> None:
     """A forked child leaves its parent's connections alone."""
     with contextlib.suppress(IndexError):
-        while process == os.getpid():
+        while process.is_current:
             link = links.pop()
             with contextlib.suppress(Exception):
                 link.close()

@@ -1,8 +1,5 @@
-"""Makes the client for a kind of storage, and keeps a forked child off its parent's."""
+"""Makes the client for a kind of storage."""
 
-import os
-import threading
-import weakref
 from typing import Any
 
 from feedline.io.clients.base import Client, FsspecClient
@@ -46,19 +43,3 @@ def new_client(first: Address, options: dict[str, Any], addresses: AddressBook) 
             options = fsspec.config.apply_config(file_system, login_options(first) | options)
             return PooledClient(SftpConnection, options)
     return FsspecClient(file_system, file_system._get_kwargs_from_urls(first.whole()) | options)
-
-
-class _Process:
-    def __init__(self) -> None:
-        self.lock = threading.Lock()
-        self.clients: weakref.WeakSet[Client] = weakref.WeakSet()
-        self._inherited: list[Client] = []
-
-    def after_fork(self) -> None:
-        """Were a child to collect its parent's clients, it would close the parent's sockets."""
-        self.lock = threading.Lock()
-        self._inherited = list(self.clients)
-
-
-process = _Process()
-os.register_at_fork(after_in_child=process.after_fork)

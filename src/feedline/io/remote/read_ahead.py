@@ -7,7 +7,6 @@ saves requests.
 """
 
 import contextvars
-import os
 import threading
 import weakref
 from collections.abc import Iterable
@@ -19,6 +18,7 @@ from feedline.io.remote.downloads import Downloads
 from feedline.io.remote.ranges import Download, Need, Objects, Ranges, merged
 from feedline.io.remote.traffic import Traffic, traffic
 from feedline.io.remote.transfers import Piece, Transfers
+from feedline.util.forks import this_process
 
 MEMORY = 256 << 20
 #: A smaller range counts as this large, which bounds the number in the window.
@@ -43,7 +43,7 @@ class ReadAhead:
     """For one pass in one process. Workers reach it through `context`."""
 
     def __init__(self) -> None:
-        self.memory, self.process = MEMORY, os.getpid()
+        self.memory, self.process = MEMORY, this_process()
         self._traffic = Traffic()
         self._transfers, self._downloads = Transfers(), Downloads()
         self._lock = threading.Lock()
@@ -183,7 +183,7 @@ class ReadAhead:
 def current() -> ReadAhead | None:
     """That of the pass for which this thread is at work."""
     found = (reference := _current.get(None)) and reference()
-    return found if found and found.process == os.getpid() else None
+    return found if found and found.process.is_current else None
 
 
 def _keys(ranges: Ranges) -> list[tuple[Objects, int, int, int]]:

@@ -1,10 +1,8 @@
 """When a request goes out: how many at once, how soon again, and for how long."""
 
 import asyncio
-import functools
 import logging
 import math
-import os
 import random
 import time
 from collections.abc import Awaitable, Callable
@@ -12,6 +10,7 @@ from typing import TypeVar
 
 from feedline.io.remote import failures
 from feedline.io.remote.credentials import signing_unlogged
+from feedline.util.forks import PerProcess
 
 T = TypeVar("T")
 
@@ -24,13 +23,15 @@ _TRIES_TO_CONNECT = 3
 _WINDOWS_WAITED = 4
 # Its own generator, so that a failure does not move the user's `random`.
 _jitter = random.SystemRandom()
+_shared_slots = PerProcess[asyncio.Semaphore]()
 
 
 class Retrier:
     """For one client, on the event loop."""
 
     def __init__(self, concurrency: int) -> None:
-        self._slots, self._shared_slots = asyncio.Semaphore(concurrency), _slots_of(os.getpid())
+        self._slots = asyncio.Semaphore(concurrency)
+        self._shared_slots = _shared_slots.get(lambda: asyncio.Semaphore(MOST_IN_A_PROCESS))
         self._answered_at = self._given_up_at = self._announced_until = -math.inf
         self._outage = ""
 
@@ -82,8 +83,3 @@ class Retrier:
             self._announced_until = time.monotonic() + seconds
             message = "feedline: the storage's rate limit is used up. Waiting %d s for it to reset."
             logging.getLogger("feedline").warning(message, seconds)
-
-
-@functools.cache
-def _slots_of(process: int) -> asyncio.Semaphore:
-    return asyncio.Semaphore(MOST_IN_A_PROCESS)

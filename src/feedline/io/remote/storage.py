@@ -5,6 +5,7 @@ import contextlib
 import itertools
 import os
 import re
+import threading
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
 from concurrent.futures import Future
 from pathlib import Path
@@ -20,10 +21,11 @@ from feedline.errors import (
 from feedline.io.clients.base import Client, Entry
 from feedline.io.remote import failures
 from feedline.io.remote.addresses import AddressBook, host_of
-from feedline.io.remote.connecting import EXTRAS, new_client, process
+from feedline.io.remote.connecting import EXTRAS, new_client
 from feedline.io.remote.credentials import Address, kind_of, redacted, scheme_of
 from feedline.io.remote.origins import names_a_server
 from feedline.io.remote.traffic import Traffic, outcome, traffic
+from feedline.util.forks import PerProcess, kept_in_children
 
 __all__ = ["Denied", "Entry", "NoFile", "Remote", "UnexpectedEncoding"]
 
@@ -33,6 +35,7 @@ U = TypeVar("U")
 _LONGEST_CAUSE = 300
 # Linux follows 40 links in one path, and calls what lies deeper missing.
 _DEEPEST = 32
+_connecting = PerProcess[threading.Lock]()
 
 
 class Remote:
@@ -55,16 +58,13 @@ class Remote:
         self._options = dict(storage_options or {})
         self._first = Address.of(url)
         self.addresses = AddressBook()
-        self._client: tuple[int, Client] | None = None
+        self._client = PerProcess[Client]()
         self.addresses.adopt(url)
         #: The suffixes of objects that were found compressed only when they were read.
         self._encoded: set[str] = set()
 
     def __repr__(self) -> str:
         return f"Remote({self._first.url!r})"
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_client": None}
 
     @property
     def endpoint(self) -> str:
@@ -156,17 +156,15 @@ class Remote:
         """This process's client, and the loop that it runs on."""
         from fsspec.asyn import get_loop
 
-        with process.lock:
-            if self._client is None or self._client[0] != os.getpid():
-                self._client = os.getpid(), self._new_client()
-                process.clients.add(self._client[1])
-            return self._client[1], get_loop()
+        with _connecting.get(threading.Lock):
+            return self._client.get(self._new_client), get_loop()
 
     def _new_client(self) -> Client:
         extra = EXTRAS.get(kind_of(self._first.url))
         failure: FeedlineError
         try:
-            return new_client(self._first, self._options, self.addresses)
+            kept_in_children.add(client := new_client(self._first, self._options, self.addresses))
+            return client
         except ImportError as error:
             way_out = f"pip install 'feedline[{extra}]'" if extra else str(error)
             failure = MissingExtraError(f"to read {self.scheme}:// URLs: {way_out}")
@@ -190,7 +188,7 @@ class Remote:
             for number, item in numbered:
                 done[number] = await work(item)
 
-        count = min(len(todo), self._connected.concurrency)
+        count = min(len(todo), self._client.get(self._new_client).concurrency)
         tasks = [asyncio.ensure_future(serve()) for _ in range(count)]
         try:
             await asyncio.gather(*tasks)
@@ -244,13 +242,8 @@ class Remote:
         except NoFile:
             return name
 
-    @property
-    def _connected(self) -> Client:
-        assert self._client is not None
-        return self._client[1]
-
     async def _ask(self, verb: str, url: str, attempt: Callable[[Client], Awaitable[T]]) -> T:
-        client = self._connected
+        client = self._client.get(self._new_client)
         self._require_own_server(url)
         try:
             return await client.retrier.take(lambda: attempt(client))
