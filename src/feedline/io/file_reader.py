@@ -1,19 +1,28 @@
-"""Reading whole files, or ranges of them, into a worker's arena."""
+"""Reading files or objects, whole or in ranges, into a worker's arena."""
 
 import errno
+import hashlib
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from feedline import _native
 from feedline.errors import StorageError
 from feedline.io import fs
 from feedline.io.arena import Arena, Encoded, Indices, Stamps
-from feedline.io.remote.ranges import Access, Need
+from feedline.io.cache.indexes import cache_folder_for
+from feedline.io.cache.ranges import RangeCache
+from feedline.io.cache.space import DiskCache
+from feedline.io.remote.ranges import Access, Need, Ranges
+from feedline.io.remote.reading import read_into
+from feedline.io.remote.storage import Entry, Remote, UnexpectedEncoding
 from feedline.io.urls.site import Url
+from feedline.util.sizes import shown
 from feedline.util.texts import Texts
 
 MAX_SAMPLE_BYTES = 1 << 30
@@ -51,8 +60,6 @@ class FileTable:
     @staticmethod
     def under(root: str, names: Texts) -> "FileTable":
         """The table for a folder or a URL."""
-        from feedline.io.object_reader import ObjectTable
-
         return ObjectTable.listed(root, names) if isinstance(root, Url) else FileTable(root, names)
 
     @staticmethod
@@ -133,6 +140,134 @@ class FileTable:
         if whole and fault in _ERRNOS_OF_ONE_FILE:
             return f"the file cannot be opened ({os.strerror(fault)})"
         raise StorageError(fault, os.strerror(fault), self.path(file))
+
+
+@dataclass(frozen=True, eq=False)
+class ObjectTable(FileTable):
+    """Objects below the URL `root`, each in the version that was listed."""
+
+    root: Url
+    sizes: Indices
+    versions: Texts
+    #: Those that are read from a local copy. See `Entry.needs_copy`.
+    copied: NDArray[np.bool_]
+
+    @classmethod
+    def listed(cls, root: Url, names: Texts) -> "ObjectTable":
+        urls = [root.site.url(f"{root}/{name}") for name in names.tolist()]
+        fs.expect_files(urls)
+        entries = [url.required() for url in urls]
+        sizes = np.array([entry.size for entry in entries], np.int64)
+        copied = np.array([entry.needs_copy for entry in entries], bool)
+        return cls(root, names, sizes, Texts.pack(entry.version for entry in entries), copied)
+
+    def entry(self, file: int) -> Entry:
+        address = self.root.site.address(f"{self.root}/{self.names[file]}")
+        size, version = int(self.sizes[file]), self.versions[file]
+        return Entry(address, size, version, needs_copy=bool(self.copied[file]))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "on_disk"}
+
+    @property
+    def remote(self) -> Remote:
+        return self.root.site.remote
+
+    @cached_property
+    def on_disk(self) -> RangeCache | None:
+        cache = self._cache
+        return RangeCache(cache, self.stamps(np.arange(len(self)))) if cache else None
+
+    @property
+    def accesses(self) -> tuple[Access, ...]:
+        if self.copied.all():
+            where = cache_folder_for(self.root)
+            return (Access(f"{self.root}: not served in parts, so copied to {where}", True),)
+        kept, cache = "with no disk cache", self._cache
+        if cache:
+            limit = "half of the free space" if cache.budget is None else shown(cache.budget)
+            kept = f"and kept in {cache.folder.parent}, up to {limit}"
+        how = f"read ahead of need, neighbours in one request, {kept}"
+        return (Access(f"{self.root}: {how}", cache is not None),)
+
+    def read_whole(self, files: Indices, arena: Arena) -> Read:
+        files = self._alike(files)
+        if not self.copied[files].any():
+            try:
+                return self._request(files, np.zeros_like(files), self.sizes[files], arena)
+            except UnexpectedEncoding:  # Opening read none of these files, so it could not tell.
+                self.copied[files] = True
+        copies, numbers = self._copies(files)
+        return copies.read_whole(numbers, arena)
+
+    def read_ranges(self, files: Indices, offsets: Indices, lengths: Indices, arena: Arena) -> Read:
+        files = self._alike(files)
+        offsets, lengths = offsets[: len(files)], lengths[: len(files)]
+        if not self.copied[files].any():
+            return self._request(files, offsets, lengths, arena)
+        copies, numbers = self._copies(files)
+        return copies.read_ranges(numbers, offsets, lengths, arena)
+
+    def _request(self, files: Indices, offsets: Indices, lengths: Indices, arena: Arena) -> Read:
+        ranges = Ranges(self, files, offsets, lengths)
+        bad = self._unreadable(ranges)
+        ends = np.where(bad, 0, lengths).cumsum()
+        room = arena.room(int(ends[:1].sum()))
+        count = int(ends.searchsorted(len(room), "right"))
+        good = np.flatnonzero(~bad[:count])
+        read_into(room, ranges.take(good[lengths[good] > 0]))
+        errors = {
+            row: size_fault(int(size), bool(size > MAX_SAMPLE_BYTES))
+            for row, size in zip(np.flatnonzero(bad[:count]).tolist(), lengths[bad], strict=False)
+        }
+        return Read(count, Encoded(good, room, (ends - lengths)[good], lengths[good]), errors)
+
+    def needs_whole(self, files: Indices) -> list[Need]:
+        return self.needs_ranges(files, np.zeros_like(files), self.sizes[files])
+
+    def needs_ranges(self, files: Indices, offsets: Indices, lengths: Indices) -> list[Need]:
+        ranges = Ranges(self, files, offsets, lengths)
+        return [ranges.take(~self._unreadable(ranges) & (lengths > 0) & ~self.copied[files])]
+
+    def stamps(self, files: Indices) -> Stamps:
+        """A hash of each object's place, size and version when it was listed. Never zero."""
+        stamps = self._stamps
+        for file in np.unique(files[stamps[files] == 0]).tolist():
+            url, size, version, *_ = self.entry(file)
+            facts = ascii((self.remote.endpoint, url, size, version)).encode()
+            stamps[file] = int.from_bytes(hashlib.blake2b(facts, digest_size=8).digest()) | 1
+        return stamps[files]
+
+    @property
+    def _cache(self) -> DiskCache | None:
+        if self.remote.cache_dir is None and self.remote.cache_budget is None:
+            return None
+        return DiskCache.within(cache_folder_for(self.root), self.remote.cache_budget)
+
+    @cached_property
+    def _stamps(self) -> Stamps:
+        return np.zeros(len(self), np.uint64)
+
+    def _alike(self, files: Indices) -> Indices:
+        """The first files, as far as all or none of them are read from a copy."""
+        changes = np.flatnonzero(np.diff(self.copied[files]))
+        return files[: changes[0] + 1] if len(changes) else files
+
+    def _copies(self, files: Indices) -> tuple[FileTable, Indices]:
+        """A table of these files' copies, and each one's number in it."""
+        distinct, numbers = np.unique(files, return_inverse=True)
+        urls = (
+            Url(self.path(file), self.root.site, self.entry(file)._replace(needs_copy=True))
+            for file in distinct.tolist()
+        )
+        return FileTable.of(str(url.local_copy()) for url in urls), numbers
+
+    def _unreadable(self, ranges: Ranges) -> NDArray[np.bool_]:
+        most = np.minimum(self.sizes[ranges.files] - ranges.starts, MAX_SAMPLE_BYTES)
+        bad: NDArray[np.bool_] = (
+            (ranges.starts < 0) | (ranges.lengths < 0) | (ranges.lengths > most)
+        )
+        return bad
 
 
 def size_fault(size: int, too_large: bool) -> str:

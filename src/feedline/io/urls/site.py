@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -56,18 +56,12 @@ class Url(str):
 
     def local_copy(self) -> Path:
         """Of an object that needs one. The copy may have been cleared, or made elsewhere."""
-        return _object_copy(self, self.required())[0]
+        return self.site.copy(self, self.required())[0]
 
     def required(self) -> Entry:
         if entry := self.found():
             return entry
         raise self.site.missing(self, f"{self} does not exist")
-
-
-def _object_copy(url: Url, entry: Entry) -> tuple[Path, Entry]:
-    from feedline.io.object_copies import object_copy  # It builds on this module.
-
-    return object_copy(url, entry)
 
 
 class UrlEntry(NamedTuple):
@@ -105,8 +99,9 @@ class _Known:
 
 
 class Site:
-    def __init__(self, url: str, options: Mapping[str, Any] | None) -> None:
-        self.remote = Remote(url, options)
+    def __init__(self, remote: Remote, copy: Callable[[Url, Entry], tuple[Path, Entry]]) -> None:
+        """`copy` is `object_copies.object_copy`, which builds on this module."""
+        self.remote, self.copy = remote, copy
         self.is_web = self.remote.scheme in WEB
         #: The folder that holds the buckets or hosts.
         self.root = f"{self.remote.scheme}:/"
@@ -171,7 +166,7 @@ class Site:
         if not self.remote.needs_copy(entry):
             return entry
         if url not in self._known.copies:
-            self._known.copies[str(url)] = _object_copy(url, entry)[1]
+            self._known.copies[str(url)] = self.copy(url, entry)[1]
         return self._known.copies[url]
 
     def is_folder(self, url: str) -> bool:

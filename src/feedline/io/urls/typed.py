@@ -8,9 +8,11 @@ from typing import Any
 from urllib.parse import unquote
 
 from feedline.errors import ArgumentError, without_url_secrets
+from feedline.io.object_copies import object_copy
 from feedline.io.remote.addresses import host_of
 from feedline.io.remote.credentials import ALIASES, Address, kind_of, scheme_of
 from feedline.io.remote.origins import is_by_origin, names_a_server, origin_of, settings_in
+from feedline.io.remote.storage import Remote
 from feedline.io.urls.site import Site, Url
 
 StorageOptions = Mapping[str, Any]
@@ -101,7 +103,7 @@ def place(typed: str, options: StorageOptions | None) -> str:
         typed.site.forget()
         return typed
     typed = normalised(typed)
-    return Site(typed, options).adopt(typed) if scheme_of(typed) else typed
+    return Site(Remote(typed, options), object_copy).adopt(typed) if scheme_of(typed) else typed
 
 
 def places(typed: list[str], options: StorageOptions | None) -> list[str]:
