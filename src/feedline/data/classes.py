@@ -6,9 +6,8 @@ import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 
-from feedline.errors import ArgumentError, FormatError, NotFoundError
+from feedline.errors import ArgumentError, FormatError
 from feedline.io import fs
-from feedline.io.urls.site import Url
 from feedline.io.urls.typed import place, shown
 from feedline.util.wording import some
 
@@ -41,14 +40,10 @@ def read_names(path: str) -> tuple[str, ...]:
 def class_names(classes: ClassesArgument) -> tuple[str, ...]:
     """The names in label order, from a list, a text file or a mapping of names to labels."""
     if isinstance(classes, str | os.PathLike):
-        path = classes if isinstance(classes, Url) else place(os.fspath(classes), None)
+        path = place(os.fspath(classes), None)
         if not fs.is_file(path):
             message = f"classes= takes a list or a text file, and {shown(path)} is no file"
-            raise (
-                path.site.missing(path, message)
-                if isinstance(path, Url)
-                else NotFoundError(message)
-            )
+            raise fs.missing(path, message)
         names = read_names(path)
         if names and _HEADING.fullmatch(names[0]):
             raise FormatError(

@@ -10,15 +10,15 @@ import numpy as np
 
 from feedline.data.source import Source
 from feedline.errors import FormatError, MissingExtraError, StorageError
-from feedline.formats.discovery.listing import first_bytes
 from feedline.formats.discovery.request import Match, Request
 from feedline.formats.records import examples
 from feedline.formats.records.finding import ShardFinder
 from feedline.formats.records.shards import Shards
 from feedline.io import fs
 from feedline.io.arena import Arena, Encoded, Indices
-from feedline.io.cache.copies import local_copy, require_budget
+from feedline.io.cache.copies import local_copy, require_budget_for
 from feedline.io.file_reader import MAX_SAMPLE_BYTES, Read, size_fault
+from feedline.io.file_starts import first_bytes
 from feedline.io.pinned_files import pinned
 from feedline.util.wording import warn
 
@@ -48,8 +48,7 @@ def open_source(request: Request) -> Source:
 
 class ArrayRecordShards(Shards):
     def __init__(self, paths: Sequence[str], declared: Sequence[int] | None = None) -> None:
-        if fs.is_url(paths[0]):
-            require_budget(sum(map(fs.size, paths)), paths[0])
+        require_budget_for(paths)
         files = pinned(paths)
         counts = list(fs.each(_count, paths)) if declared is None else declared
         super().__init__(paths, files, counts)

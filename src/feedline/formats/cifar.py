@@ -13,12 +13,12 @@ from feedline.data.classes import read_names
 from feedline.data.fetched import Column
 from feedline.data.source import Source
 from feedline.errors import ArgumentError, FormatError
-from feedline.formats.discovery.listing import first_bytes
 from feedline.formats.discovery.request import Match, Request
 from feedline.formats.discovery.splits import choose_split, split_word
 from feedline.formats.fixed_records import FixedRecords, RecordLayout, read_labels
 from feedline.formats.safe_pickle import load_dict, text
 from feedline.io import fs
+from feedline.io.file_starts import first_bytes
 from feedline.util.wording import some
 
 OPTIONS = frozenset({"label", "extra"})

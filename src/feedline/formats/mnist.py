@@ -17,12 +17,12 @@ from feedline.data.fetched import Column, Fetched, Pixels
 from feedline.data.source import Source
 from feedline.data.views import View
 from feedline.errors import FormatError
-from feedline.formats.discovery.listing import first_bytes
 from feedline.formats.discovery.request import Match, Request
 from feedline.formats.discovery.splits import choose_split, split_word
 from feedline.formats.fixed_records import FixedRecords, RecordLayout
 from feedline.io import fs
 from feedline.io.arena import Arena, Indices, Stamps
+from feedline.io.file_starts import first_bytes
 from feedline.spec import Spec
 from feedline.util.wording import some
 

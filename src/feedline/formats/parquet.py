@@ -11,7 +11,6 @@ import numpy as np
 from feedline.data.fetched import Column, Fetched
 from feedline.data.source import Source, gather, take
 from feedline.errors import ArgumentError, FormatError
-from feedline.formats.discovery.listing import first_bytes
 from feedline.formats.discovery.request import Match, Request
 from feedline.formats.records import examples
 from feedline.formats.records.columns import numbered
@@ -22,6 +21,7 @@ from feedline.formats.records.shards import index_of_files
 from feedline.io import fs
 from feedline.io.arena import Arena, Encoded, Indices, Stamps
 from feedline.io.cache.indexes import Index
+from feedline.io.file_starts import first_bytes
 from feedline.io.remote.ranges import Access, Need
 from feedline.util.digest import digest
 from feedline.util.texts import Texts

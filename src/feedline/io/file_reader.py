@@ -5,7 +5,7 @@ import hashlib
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -268,6 +268,17 @@ class ObjectTable(FileTable):
             (ranges.starts < 0) | (ranges.lengths < 0) | (ranges.lengths > most)
         )
         return bad
+
+
+def scan_records(framing: int, blocks_ahead: int, path: str) -> tuple[Indices, Any, bytes, str]:
+    """Finds the records of a TFRecord or tar file in one pass over it."""
+    if fs.is_url(path):
+        with fs.open_file(path, blocks_ahead) as file:
+            return _native.core.scan_stream(partial(fs.read_at, file), fs.size(path), framing)
+    try:
+        return _native.core.scan_records(os.fsencode(path), framing)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, path) from None
 
 
 def size_fault(size: int, too_large: bool) -> str:

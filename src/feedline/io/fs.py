@@ -8,10 +8,10 @@ import glob as globbing
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import IO, TypeVar
+from typing import IO, TypeVar, cast
 from urllib.parse import unquote
 
-from feedline.errors import ArgumentError
+from feedline.errors import ArgumentError, NotFoundError
 from feedline.io.remote.credentials import Address, scheme_of
 from feedline.io.remote.traffic import StoragePool
 from feedline.io.urls.globs import matches
@@ -28,6 +28,16 @@ THREADS = 16
 
 
 def is_url(path: object) -> bool:
+    return isinstance(path, Url)
+
+
+def is_costly(path: str) -> bool:
+    """Whether each question about it is a request, so that optional checks should be cut short."""
+    return isinstance(path, Url)
+
+
+def is_versioned(path: str) -> bool:
+    """Whether a read fails by itself if the file has changed since it was opened."""
     return isinstance(path, Url)
 
 
@@ -90,6 +100,20 @@ def exists(path: str) -> bool:
     return is_file(path) or is_dir(path) if isinstance(path, Url) else os.path.exists(path)
 
 
+def may_scan(folder: str) -> bool:
+    return isinstance(folder, Url) or os.access(folder, os.R_OK)
+
+
+def is_unlisted(folder: str) -> bool:
+    """Whether it may hold files although it lists none, as on a web server."""
+    return isinstance(folder, Url) and not names_in(folder)
+
+
+def missing(path: str, message: str) -> OSError:
+    """The error for a path that was not found, which a server's refusal may explain."""
+    return path.site.missing(path, message) if isinstance(path, Url) else NotFoundError(message)
+
+
 def is_link(path: str) -> bool:
     return not isinstance(path, Url) and os.path.islink(path)
 
@@ -142,9 +166,11 @@ def glob(folder: str, pattern: str) -> list[str]:
     return globbing.glob(pattern, root_dir=folder or None, recursive=True)
 
 
-def open_file(path: str, blocks_ahead: int = 0) -> IO[bytes]:
-    """`blocks_ahead` is for a pass over a whole object: that many large reads are in flight."""
-    return open_url(path, blocks_ahead) if isinstance(path, Url) else open(path, "rb")
+def open_file(
+    path: str, blocks_ahead: int = 0, opener: Callable[[str, str], IO[bytes]] = open
+) -> IO[bytes]:
+    """`blocks_ahead` large reads are in flight in a pass over an object. `opener` opens a file."""
+    return open_url(path, blocks_ahead) if isinstance(path, Url) else opener(path, "rb")
 
 
 def read_at(file: IO[bytes], offset: int, count: int) -> bytes:
@@ -175,6 +201,19 @@ def expect_files(paths: Sequence[str]) -> None:
     """These will be asked about, which a server answers faster together."""
     if paths and isinstance(paths[0], Url):
         each(is_file, paths[0].site.still_unknown(paths))
+
+
+def expect_names(folder: str, names: Sequence[str]) -> None:
+    """The same for names that are yet to be resolved."""
+    if isinstance(folder, Url):
+        expect_files([resolve(folder, name) for name in names])
+
+
+def assume_folder(path: str, is_sure: bool, markers: Iterable[str]) -> None:
+    """For a web server that lists no folders. A file named in `markers` shows that this is one."""
+    unknown = isinstance(path, Url) and path.site.is_web and not exists(path)
+    if unknown and (is_sure or any(is_file(join(path, marker)) for marker in markers)):
+        cast(Url, path).site.assume_folder(path)
 
 
 def each(work: Callable[[str], T], paths: Sequence[str]) -> Iterable[T]:

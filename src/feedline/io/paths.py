@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
-from feedline.errors import ArgumentError, NotFoundError
+from feedline.errors import ArgumentError
 from feedline.io import fs
 from feedline.io.urls.site import Url
 from feedline.io.urls.typed import shown
@@ -25,6 +25,11 @@ STORE_LOCK = ".feedline-lock"
 def is_clutter(name: str) -> bool:
     """Whether a file or folder is hidden, or was left by an operating system."""
     return name.startswith(".") or name.lower() in _CLUTTER
+
+
+def is_new_store(folder: str) -> bool:
+    """Until its manifest is written, a store holds only hidden files, but it is no empty class."""
+    return not fs.is_url(folder) and fs.is_file(fs.join(folder, STORE_LOCK))
 
 
 def expand(pattern: str) -> list[str]:
@@ -58,11 +63,9 @@ def expand_all(patterns: Sequence[str]) -> list[str]:
 
 
 def _missing(path: str, message: str, one_of_many: bool = False) -> OSError:
-    if not isinstance(path, Url):
-        return NotFoundError(message)
+    if one_of_many or not isinstance(path, Url):
+        return fs.missing(path, message)
     site = path.site
-    if one_of_many:
-        return site.missing(path, message)
     if site.is_web:
         return site.missing(
             path,
@@ -78,7 +81,7 @@ def _missing(path: str, message: str, one_of_many: bool = False) -> OSError:
 def _existing_start(pattern: str) -> tuple[str, str]:
     """Splits off the leading folders that exist, whose brackets and braces are plain text."""
     folder = fs.parent(pattern)
-    if fs.is_url(pattern):  # There, a question is a request.
+    if fs.is_costly(pattern):
         while re.search(r"[*?[{]", folder) and not fs.is_dir(folder):
             folder = fs.parent(folder)
     else:

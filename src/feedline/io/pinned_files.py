@@ -25,7 +25,7 @@ _MISSING_STAMP = 1
 def pinned(paths: Sequence[str]) -> FileTable:
     """These files as they are now. To be called before anything is read from them."""
     table = FileTable.of(paths)
-    if fs.is_url(table.root):  # Objects are read by their versions.
+    if fs.is_versioned(table.root):
         return table
 
     def build(watch: Watch) -> Index:

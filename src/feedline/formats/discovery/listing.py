@@ -4,15 +4,16 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import compress, islice, repeat
+from itertools import islice
 
 import numpy as np
 
 from feedline.formats.discovery.left_out import LeftOut
 from feedline.io import fs
 from feedline.io.arena import Indices
-from feedline.io.cache.indexes import Index, Watch, cached_index, cached_start
-from feedline.io.paths import STORE_LOCK, is_clutter
+from feedline.io.cache.indexes import Index, Watch, cached_index
+from feedline.io.file_starts import files_that, first_bytes
+from feedline.io.paths import is_clutter, is_new_store
 from feedline.util.progress import progress
 from feedline.util.texts import Texts
 from feedline.util.wording import warn
@@ -25,8 +26,6 @@ _IMAGE_START = re.compile(
     rb"\xff\xd8\xff|\x89PNG\r\n|GIF8[79]a|RIFF....WEBP|II\*\0|MM\0\*|BM....\0\0\0\0", re.DOTALL
 )
 _LARGE_FOLDER = 5_000
-_SNIFFED_BYTES = 1 << 16
-_SPOKESMEN = 4
 
 
 def has_image_suffix(name: str) -> bool:
@@ -34,13 +33,6 @@ def has_image_suffix(name: str) -> bool:
         name = name.partition("?")[0]
     _, dot, suffix = name.rpartition(".")
     return bool(dot) and suffix.lower() in _IMAGE_SUFFIXES
-
-
-def first_bytes(path: str, count: int) -> bytes:
-    """For telling a format. Every format looks at the same files, so a server is asked once."""
-    if fs.is_url(path) and count <= _SNIFFED_BYTES and fs.is_file(path):
-        return cached_start(path, _SNIFFED_BYTES)[:count].tobytes()
-    return fs.read_start(path, count)
 
 
 def is_image_start(data: bytes) -> bool:
@@ -55,26 +47,7 @@ def starts_like_an_image(path: str) -> bool:
 
 
 def images_among(paths: list[str]) -> list[str]:
-    """Those that start like an image.
-
-    On a server that is a request a file, so a few speak for all whose names have the same form, if
-    they agree.
-    """
-    if not paths or not fs.is_url(paths[0]):
-        return list(filter(starts_like_an_image, paths))
-    forms: dict[str, list[str]] = {}
-    for path in paths:
-        if fs.size(path):
-            forms.setdefault(re.sub("[0-9a-f]+", "0", os.path.basename(path)), []).append(path)
-    few = [path for alike in forms.values() for path in alike[:: -(-len(alike) // _SPOKESMEN)]]
-    verdicts = dict(zip(few, fs.each(starts_like_an_image, few), strict=True))
-    images: list[str] = []
-    for alike in forms.values():
-        heard = {verdicts[path] for path in alike if path in verdicts}
-        images += compress(
-            alike, fs.each(starts_like_an_image, alike) if len(heard) > 1 else repeat(*heard)
-        )
-    return images
+    return files_that(starts_like_an_image, paths)
 
 
 @dataclass(frozen=True)
@@ -101,11 +74,6 @@ def children(folder: str) -> Children:
     if len(start) < _LARGE_FOLDER:
         return summary(start)
     return Children(**cached_index("children-1", [folder], build).facts)
-
-
-def is_new_store(folder: str) -> bool:
-    """Until its manifest is written, a store holds only hidden files, but it is no empty class."""
-    return not fs.is_url(folder) and fs.is_file(fs.join(folder, STORE_LOCK))
 
 
 def holds_images(folder: str, watch: Watch = lambda path: None) -> bool:

@@ -19,14 +19,15 @@ from feedline.formats.tfds.lookup import INFO, require_data_dir
 from feedline.io import fs
 from feedline.io.paths import expand_all
 from feedline.io.remote.storage import UnexpectedEncoding
-from feedline.io.urls.site import Url
 from feedline.io.urls.typed import (
     StorageOptions,
     cache_directory,
+    forget_listings,
+    keep_downloads,
     options_for,
     place,
     places,
-    shown,
+    shown_as_typed,
 )
 from feedline.util.arguments import several
 from feedline.util.outputs import DataFolder
@@ -96,23 +97,21 @@ def open(
     typed = _patterns(path)
     patterns = places(typed, options_for(typed[0], storage_options, typed[0]))
     budget = None if cache_budget is None else byte_count("cache_budget", cache_budget)
-    folder = cache_directory(cache_dir)
-    if isinstance(patterns[0], Url):
-        remote = patterns[0].site.remote
-        remote.cache_dir, remote.cache_budget = folder, budget
+    keep_downloads(patterns[0], cache_directory(cache_dir), budget)
     if name is not None and len(patterns) == 1:
         require_data_dir(patterns[0], name)
     if isinstance(classes, str | os.PathLike):
         file = os.fspath(classes)
         classes = place(file, options_for(file, storage_options, typed[0]))
     more = f" and {len(patterns) - 1:,} more" if len(patterns) > 1 else ""
-    where = shown(patterns[0] if fs.is_url(patterns[0]) else typed[0]) + more
+    where = shown_as_typed(patterns[0], typed[0]) + more
     extras = () if extra is None else several(extra)
     stated = stated_kinds(kinds)
     given = dict(options, name=name, image=image, label=label, mask=mask, extra=extras or None)
 
     def opened() -> Dataset:
-        _notice_unlisted_folder(patterns[0], name)
+        # Stores and TFDS datasets name their own files, so they need no listing.
+        fs.assume_folder(patterns[0], bool(name), (MANIFEST, INFO))
         request = Request(
             where,
             tuple(expand_all(patterns)),
@@ -144,8 +143,7 @@ def open(
         kind = NotFoundError if isinstance(error, FileNotFoundError) else StorageError
         raise kind(f"cannot read {error.filename or where}: {error.strerror or error}") from error
     finally:
-        if isinstance(patterns[0], Url):
-            patterns[0].site.forget()
+        forget_listings(patterns[0])
 
 
 def _with_stated_fields(module: Format, request: Request) -> Source:
@@ -171,8 +169,8 @@ def _data_folders(format: str, given: Request, found: Request) -> tuple[DataFold
     by_name = is_direct and format in ("cifar", "mnist")
     # A loose image is only a weak sign of a folder of images, which a surer format beats.
     in_shards = is_direct and format in ("tfrecord", "array_record", "webdataset", "parquet")
-    is_local = not fs.is_url(found.paths[0])
-    is_sure = in_shards and is_local and _module(format).recognises(found) > Match.MAYBE
+    is_cheap = not fs.is_costly(found.paths[0])
+    is_sure = in_shards and is_cheap and _module(format).recognises(found) > Match.MAYBE
     return tuple(
         DataFolder(path, by_name or (is_direct and format == "folder"), by_name or is_sure)
         for path in _folders(found if given.split else given)
@@ -210,14 +208,6 @@ def _patterns(path: PathArgument | None) -> list[str]:
     if not patterns or not all(patterns):
         raise NotFoundError("open() was given an empty path, or an empty list of them")
     return patterns
-
-
-def _notice_unlisted_folder(path: str, name: str | None) -> None:
-    """Stores and TFDS datasets name their own files, so a web server need not list them."""
-    if not isinstance(path, Url) or not path.site.is_web or fs.exists(path):
-        return
-    if name or any(fs.is_file(fs.join(path, marker)) for marker in (MANIFEST, INFO)):
-        path.site.assume_folder(path)
 
 
 def choose_format(request: Request, named: str | None) -> tuple[str, Request]:

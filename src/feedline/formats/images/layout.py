@@ -12,13 +12,13 @@ from feedline.errors import FormatError
 from feedline.formats.discovery.listing import (
     Tree,
     children,
-    first_bytes,
     holds_images,
-    is_new_store,
 )
 from feedline.formats.discovery.splits import is_plain_split_name, split_kind, without_split_word
 from feedline.io import fs
 from feedline.io.cache.indexes import Index, Watch, cached_index
+from feedline.io.file_starts import first_bytes
+from feedline.io.paths import is_new_store
 from feedline.util.wording import some, warn
 
 _IMAGES = re.compile(
@@ -134,7 +134,7 @@ def classes_of_all_splits(
     if root in splits:
         # On a server, looking into a folder costs a request, so a name that is a class here is
         # taken to be one there.
-        known = own if fs.is_url(root) else []
+        known = own if fs.is_costly(root) else []
         found = {
             os.path.basename(s): set(own if s == root else _class_folders(s, known)) for s in splits
         }

@@ -17,7 +17,7 @@ def require_equal_sizes(images: FileTable, masks: FileTable) -> None:
     """Reads every header, once. A file that cannot be read is left to fail as a bad sample."""
 
     def check(watch: Watch) -> Index:
-        step = max(len(images) // _PAIRS_ON_A_SERVER, 1) if fs.is_url(images.root) else 1
+        step = max(len(images) // _PAIRS_ON_A_SERVER, 1) if fs.is_costly(images.root) else 1
         paths = [(images.path(n), masks.path(n)) for n in range(0, len(images), step)]
         for folder in {fs.parent(path) for pair in paths for path in pair}:
             watch(folder)

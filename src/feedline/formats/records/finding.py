@@ -8,12 +8,13 @@ from dataclasses import dataclass
 from itertools import islice
 
 from feedline.errors import FormatError
-from feedline.formats.discovery.listing import first_bytes, has_image_suffix
+from feedline.formats.discovery.listing import has_image_suffix
 from feedline.formats.discovery.request import Match, Request
 from feedline.formats.discovery.splits import split_word
 from feedline.formats.images.layout import splits_beside
 from feedline.formats.tfds.lookup import INFO
 from feedline.io import fs
+from feedline.io.file_starts import first_bytes
 from feedline.util.wording import some, warn
 
 _SHARD_NUMBER = re.compile(r"(.*?)(\d+)-of-(\d+)(\D[^/]*)?")

@@ -19,7 +19,7 @@ from feedline.errors import FeedlineError, FormatError, MissingExtraError, Stora
 from feedline.formats.records.shards import Shards, index_of_files
 from feedline.io import fs
 from feedline.io.arena import Arena, Indices
-from feedline.io.cache.copies import copy_folder, new_copy, require_budget, require_space
+from feedline.io.cache.copies import copy_folder, in_place, new_copy, require_budget, require_space
 from feedline.io.cache.indexes import Index, cache_folder_for, locked
 from feedline.io.file_reader import FileTable, Read
 from feedline.io.pinned_files import pinned
@@ -47,7 +47,7 @@ def parquet_file(path: str) -> Iterator[Any]:
     try:
         options = {"buffer_size": 1 << 16, "pre_buffer": False, "page_checksum_verification": True}
         with (
-            (fs.open_file if fs.is_url(path) else pa.OSFile)(path) as source,
+            fs.open_file(path, opener=pa.OSFile) as source,
             pq.ParquetFile(source, **options) as file,
         ):
             yield file
@@ -90,8 +90,8 @@ class ParquetCells(Shards):
         folders = [copy_folder(path) for path in self.paths]
         name, (files, numbers) = digest(self._column), self._groups.T[:2]
         copies = (f"{folders[f]}/{name}-{n}" for f, n in zip(files, numbers, strict=True))
-        # Every value of an object is copied, so its place in the table is only kept free.
-        originals = folders if fs.is_url(self.paths[0]) else self.paths
+        # Where every value is copied, the file's place in the table is only kept free.
+        originals = self.paths if in_place(self.paths[0]) else folders
         self._readable = FileTable.of([*map(str, originals), *copies])
         # Filled as row groups are met. Two threads that race write the same numbers.
         self._places = np.zeros((3, len(self)), np.int64)
@@ -240,7 +240,7 @@ def _list_groups(paths: Sequence[str], column: str) -> Index:
                 group = metadata.row_group(number)
                 chunk = group.column(leaves.index(column))
                 start = chunk.dictionary_page_offset or chunk.data_page_offset
-                copied = chunk.compression != "UNCOMPRESSED" or fs.is_url(path)
+                copied = chunk.compression != "UNCOMPRESSED" or not in_place(path)
                 groups.append(
                     (number, group.num_rows, start, copied * chunk.total_uncompressed_size)
                 )

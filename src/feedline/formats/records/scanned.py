@@ -1,6 +1,5 @@
 """TFRecord and tar files, which have no index of their own: ours is built once and shared."""
 
-import os
 from collections.abc import Sequence
 from functools import cached_property, partial
 from typing import Any
@@ -9,9 +8,8 @@ import numpy as np
 
 from feedline import _native
 from feedline.errors import FormatError
-from feedline.formats.discovery.listing import first_bytes
 from feedline.formats.records.shards import Shards, index_of_files
-from feedline.formats.records.survey import Key, RawSurvey, keys_of, merged
+from feedline.formats.records.survey import Key, keys_of, merged
 from feedline.formats.records.values import Framing
 from feedline.io import fs
 from feedline.io.arena import Arena, Indices
@@ -23,7 +21,8 @@ from feedline.io.cache.copies import (
     unpacked_start,
 )
 from feedline.io.cache.indexes import Index
-from feedline.io.file_reader import FileTable, Read
+from feedline.io.file_reader import FileTable, Read, scan_records
+from feedline.io.file_starts import first_bytes
 from feedline.io.pinned_files import pinned
 from feedline.io.remote.ranges import Access, Need
 from feedline.util.digest import digest
@@ -124,19 +123,9 @@ def _readable_paths(paths: Sequence[str], packed: Sequence[bool]) -> list[str]:
 
 
 def _scan(paths: Sequence[str], framing: Framing, declared: Sequence[int] | None) -> Index:
-    def scan_file(path: str) -> tuple[Indices, RawSurvey, bytes, str]:
-        if fs.is_url(path):
-            with fs.open_file(path, max(_BLOCKS_AHEAD // len(paths), 1)) as file:
-                return _native.core.scan_stream(
-                    partial(fs.read_at, file), fs.size(path), int(framing)
-                )
-        try:
-            return _native.core.scan_records(os.fsencode(path), int(framing))
-        except OSError as error:
-            raise OSError(error.errno, error.strerror, path) from None
-
+    scan = partial(scan_records, int(framing), max(_BLOCKS_AHEAD // len(paths), 1))
     packed = list(fs.in_parallel("Opening", lambda path: _is_packed(framing, path), paths))
-    scans = fs.in_parallel("Indexing", scan_file, _readable_paths(paths, packed))
+    scans = fs.in_parallel("Indexing", scan, _readable_paths(paths, packed))
     ranges, names, survey = [], bytearray(), merged([])
     for file, (flat, file_survey, file_names, scattered) in enumerate(scans):
         if scattered:

@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 
 from feedline.errors import FormatError
 from feedline.io import fs
-from feedline.io.cache.indexes import cached_start
-from feedline.io.mapped import index_bytes
+from feedline.io.file_starts import read_index_file
 from feedline.spec import DeepSpec, Spec
 
 FORMAT, VERSION = "feedline store", 1
@@ -114,9 +113,9 @@ def read_index(folder: str, manifest: Manifest) -> Arrays:
             raise damaged(folder, f"{os.path.basename(shard)} is missing")
         if (found := fs.size(shard)) != size:
             raise damaged(folder, f"{os.path.basename(shard)} has {found:,} bytes, not {size:,}")
-    if not fs.is_file(path) or not (size := fs.size(path)):
+    if not fs.is_file(path) or not fs.size(path):
         raise damaged(folder, f"{INDEX} is missing or empty")
-    memory = (cached_start(path, size) if fs.is_url(path) else index_bytes(path)).data
+    memory = read_index_file(path).data
     if zlib.crc32(memory) != manifest["index"]["crc32"]:
         raise damaged(folder, f"{INDEX} fails its checksum")
     return {

@@ -50,7 +50,7 @@ class StoreShards(Shards):
         return self.read(indices, arena)
 
     def require_unchanged(self) -> None:
-        if fs.is_url(self._folder):  # Objects are read by their versions.
+        if fs.is_versioned(self._folder):
             return
         with contextlib.suppress(FileNotFoundError, FormatError):
             if read_manifest(self._folder).get("index") != self._manifest["index"]:

@@ -70,8 +70,7 @@ def file_paths(table: Table, template: str, watch: Watch) -> list[str | None]:
             f"{table.place(0)}: there is no file {names[0]!r} in {folder}. "
             + _template_hint(folder, template, names[0])
         )
-    if fs.is_url(folder):
-        fs.expect_files([fs.resolve(bases[0], name) for name in names])
+    fs.expect_names(bases[0], names)
     return [find(bases[0], name) for name in names]
 
 

@@ -9,7 +9,7 @@ from feedline.data.image_files import ImageFiles
 from feedline.data.multi_hot import MultiHot
 from feedline.data.source import Source, StoredColumn
 from feedline.errors import ArgumentError, FormatError
-from feedline.formats.discovery.listing import first_bytes, has_image_suffix
+from feedline.formats.discovery.listing import has_image_suffix
 from feedline.formats.discovery.request import Match, Request
 from feedline.formats.discovery.splits import split_kind
 from feedline.formats.images.mask_sizes import require_equal_sizes
@@ -17,6 +17,7 @@ from feedline.formats.tables.index import TableReader
 from feedline.io import fs
 from feedline.io.cache.indexes import cached_index
 from feedline.io.file_reader import FileTable
+from feedline.io.file_starts import first_bytes
 from feedline.util.arguments import one_of
 from feedline.util.wording import some, warn
 

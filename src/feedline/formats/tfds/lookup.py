@@ -1,7 +1,6 @@
 """Finds the folder of a prepared dataset: `<data dir>/<name>[/<config>]/<x.y.z>`."""
 
 import json
-import os
 import re
 import shlex
 from itertools import islice
@@ -31,13 +30,13 @@ def prepared_under(folder: str, breadth: int = 10_000, depth: int = 3) -> list[s
     """The prepared versions at most `depth` folders down, among `breadth` entries of each."""
     if fs.is_file(fs.join(folder, INFO)):
         return [folder]
-    if depth == 0 or not (fs.is_url(folder) or os.access(folder, os.R_OK)):
+    if depth == 0 or not fs.may_scan(folder):
         return []
     with fs.scan(folder) as entries:
         below = sorted(
             e.name for e in islice(entries, breadth) if e.name[0] != "." and fs.is_dir(e.path)
         )
-    if fs.is_url(folder) and breadth <= GLANCE:  # There, each folder is a request.
+    if fs.is_costly(folder) and breadth <= GLANCE:
         below = [name for name in below if name != "downloads"][:2]
     # `downloads` holds unpacked archives, and an unfinished version has a suffix.
     return [
@@ -62,12 +61,7 @@ def locate(folder: str, name: str | None) -> str:
     home = fs.join(folder, wanted["name"])
     # A web server may list nothing, but a name with its version says where to look.
     stated = fs.join(home, wanted["config"] or "", wanted["version"] or "")
-    if (
-        wanted["version"]
-        and fs.is_url(folder)
-        and not fs.names_in(folder)
-        and fs.is_file(fs.join(stated, INFO))
-    ):
+    if wanted["version"] and fs.is_unlisted(folder) and fs.is_file(fs.join(stated, INFO)):
         return stated
     prepared = prepared_under(home if fs.is_dir(home) else folder)
     config = wanted["config"] or _default_config(home)
@@ -87,7 +81,7 @@ def locate(folder: str, name: str | None) -> str:
 
 def require_data_dir(folder: str, name: str) -> None:
     """Where there is no data directory yet, say how to prepare the dataset in it."""
-    if not fs.is_url(folder) and not os.path.exists(folder):
+    if not fs.is_costly(folder) and not fs.exists(folder):
         locate(folder, name)
 
 

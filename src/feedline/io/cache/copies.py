@@ -65,6 +65,17 @@ def require_budget(size: int, path: str) -> None:
         )
 
 
+def require_budget_for(paths: Sequence[str]) -> None:
+    """For a copy of each of these files."""
+    if paths and fs.is_url(paths[0]):
+        require_budget(sum(map(fs.size, paths)), paths[0])
+
+
+def in_place(path: str) -> str | None:
+    """The file, if parts of it can be read beside copies. One table cannot also hold objects."""
+    return None if fs.is_url(path) else path
+
+
 def require_space(
     size: int, path: str, what: str = "", why: str = "is compressed, and must be unpacked"
 ) -> None:
@@ -95,8 +106,7 @@ def stream_copy(path: str) -> Path:
 
 def require_space_for_streams(paths: Sequence[str]) -> None:
     """Refuse before any work where even the least that these files can unpack to has no room."""
-    if paths:
-        require_budget(sum(map(fs.size, paths)), paths[0])
+    require_budget_for(paths)
     if missing := [path for path in paths if not os.path.exists(stream_copy(path))]:
         more = f" (with {len(missing) - 1:,} more files)" if len(missing) > 1 else ""
         require_space(sum(map(fs.size, missing)), missing[0], missing[0] + more)

@@ -85,16 +85,6 @@ def watched_paths(path: Path) -> list[str]:
     return []
 
 
-def cached_start(url: str, count: int) -> NDArray[np.uint8]:
-    """The first bytes of an object, which are fetched once for each of its versions."""
-
-    def build(watch: Watch) -> Index:
-        watch(url)
-        return Index({"start": np.frombuffer(fs.read_start(url, count), np.uint8)})
-
-    return cached_index("start-1", [url, count], build).arrays["start"]
-
-
 @contextlib.contextmanager
 def locked(path: Path) -> Iterator[None]:
     """Keep other processes away from a cache entry, where the folder allows a lock."""

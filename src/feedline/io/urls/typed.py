@@ -52,6 +52,11 @@ def shown(typed: str) -> str:
     return re.sub(r"\?[\w-]+=.*", "", Address.of(typed).url)
 
 
+def shown_as_typed(path: str, typed: str) -> str:
+    """For messages: a local path as the user wrote it, and a URL in its plain form."""
+    return shown(path if isinstance(path, Url) else typed)
+
+
 def cache_directory(typed: object) -> Path | None:
     """A `cache_dir` argument."""
     if typed is None:
@@ -61,6 +66,17 @@ def cache_directory(typed: object) -> Path | None:
     if scheme_of(folder := normalised(os.fspath(typed))):
         raise ArgumentError(f"cache_dir must be a folder on this machine, not {shown(folder)}")
     return Path(folder).absolute()
+
+
+def keep_downloads(path: str, folder: Path | None, budget: int | None) -> None:
+    """Either turns on the disk cache for the storage of a URL."""
+    if isinstance(path, Url):
+        path.site.remote.cache_dir, path.site.remote.cache_budget = folder, budget
+
+
+def forget_listings(path: str) -> None:
+    if isinstance(path, Url):
+        path.site.forget()
 
 
 def options_for(url: str, options: StorageOptions | None, main: str) -> StorageOptions | None:
