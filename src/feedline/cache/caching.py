@@ -22,6 +22,7 @@ from feedline.io.cache.access import make_folder, section
 from feedline.io.cache.indexes import cache_folder, locked, written_atomically
 from feedline.io.urls.typed import cache_directory
 from feedline.order.cores import free_memory, local_ranks
+from feedline.order.fingerprint import step_fingerprint
 from feedline.plan.chain import Chain
 from feedline.plan.cuts import cacheable, cuts
 from feedline.util.digest import digest
@@ -30,7 +31,7 @@ from feedline.util.sizes import byte_count, shown
 from feedline.util.wording import warn
 
 _PROBED_SAMPLES = 64
-#: Goes up when what earlier runs have cached must not be served.
+#: Goes up when what earlier runs have cached must not be served, as after a step's default changes.
 _VERSION = 2
 
 
@@ -166,7 +167,7 @@ class Caching:
         if key is None:
             return self._measured_choice(builder, budget)
         allowed = [cut.has_users_code for cut in cuts(builder.plans.chain)]
-        steps = [str(step) for step in builder.plans.chain.every_step()]
+        steps = list(map(step_fingerprint, builder.plans.chain.every_step()))
         name = digest(key, repr(builder.data.schema), steps, allowed, self._budget)
         path = self._folder / "choices" / name
         with locked(path):

@@ -1,4 +1,4 @@
-"""Tells pipelines apart, in any process: no memory address or absolute path takes part."""
+"""Identifies a step for states, stores and caches, without memory addresses or absolute paths."""
 
 import dataclasses
 import enum
