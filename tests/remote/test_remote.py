@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from servers import KEY, SECRET
 
-from feedline.errors import StorageError
+from feedline.errors import MissingExtraError, StorageError
 from feedline.io.remote.storage import Remote
 
 DATA = np.random.default_rng(0).bytes(300_000)
@@ -86,3 +86,9 @@ def test_it_works_after_pickling_and_forking(remote, entry):
     child.join(30)
     assert child.exitcode == 0
     check()
+
+
+def test_an_s3fs_without_its_private_call_is_refused(remote, prefix, monkeypatch):
+    monkeypatch.delattr("s3fs.S3FileSystem._call_s3")
+    with pytest.raises(MissingExtraError, match=r"s3fs \S+ has no _call_s3.*upgrade feedline"):
+        remote.info(prefix)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from feedline.codecs import png, tiff
 from feedline.codecs.high_depth import deep_pixels, stated_white
 from feedline.codecs.limits import DEFAULT_MAX_PIXELS, require_within
-from feedline.codecs.private_pillow import image_module
+from feedline.codecs.private_pillow import image_module, load_in_place, with_size_check
 from feedline.codecs.raster import ORIENTATION_TAG, Raster, as_stored, orientation_from
 from feedline.errors import ImageError
 
@@ -97,9 +97,7 @@ class ImageFile:
     @contextlib.contextmanager
     def pillow_image(self) -> Iterator[Any]:
         """An image that is not kept, so that its memory goes with the call."""
-        pillow = image_module()
-        # Pillow calls this wherever a header states a size, before it allocates.
-        pillow._decompression_bomb_check = _check_size
+        pillow = with_size_check(_check_size)
         _current.max_pixels = self._max_pixels
         image, self._unread = self._unread, None
         formats = (*_FORMATS, "TGA") if _TGA_START.match(self.data) else _FORMATS
@@ -113,7 +111,7 @@ class ImageFile:
     def _pixels(self, image: Any) -> NDArray[Any]:
         # Without a tile Pillow found no scan, and would take the empty array for the pixels.
         if (self.format, self.mode) == ("JPEG", "RGB") and image.tile:
-            return _load_in_place(image)
+            return load_in_place(image)
         return shown_pixels(image)
 
 
@@ -157,11 +155,3 @@ def _unidentified(data: bytes) -> str:
         if image_module().OPEN[name][1](data[:16]):
             return f"it starts as a {name} file, but its header is cut off, damaged or unsupported"
     return f"it is not an image in a known format: it starts with {data[:16]!r}"
-
-
-def _load_in_place(image: Any) -> NDArray[np.uint8]:
-    """Lets Pillow decode into an array, since copying pixels out of it holds the GIL."""
-    pixels = np.zeros((image.height, image.width, 4), np.uint8)
-    image.im = image_module().frombuffer("RGBX", image.size, pixels, "raw", "RGBX", 0, 1).im
-    image.load()
-    return pixels[..., :3]

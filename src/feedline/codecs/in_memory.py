@@ -183,7 +183,7 @@ def _unread_file(image: Any) -> bytes | None:
     """The file behind an image that is not loaded yet, in a format that Pillow may misread."""
     if image.format not in _MISREAD_FORMATS or not (image.tile and image.fp) or image.tell():
         return None
-    if getattr(image, "_reduce", 0):  # A JPEG 2000 image that is to be loaded smaller.
+    if not callable(image.reduce):  # A JPEG 2000 image that is to be loaded smaller.
         return None
     image.fp.seek(0)
     return bytes(image.fp.read())

@@ -14,6 +14,7 @@ from feedline.io.clients.replies import (
 )
 from feedline.io.remote.failures import Changed, status_of
 from feedline.io.remote.origins import origin_of
+from feedline.util.private import require_private
 
 
 class GcsClient(FsspecClient):
@@ -22,6 +23,7 @@ class GcsClient(FsspecClient):
     def __init__(self, kind: Any, options: Mapping[str, Any]) -> None:
         # By default gcsfs waits for ever on a silent connection, and knows of no proxy.
         super().__init__(kind, {"requests_timeout": stall_limit(), **options})
+        require_private("gcsfs", self.fs, "_call", "_set_session", "_get_params", "_get_headers")
         if "trust_env" not in (session := self.fs.session_kwargs):
             self.fs.session_kwargs = {"proxy": proxy_for(origin_of(self.fs.base)), **session}
 

@@ -1,4 +1,4 @@
-"""s3://, through s3fs."""
+"""s3://, through s3fs. No other module uses its private names."""
 
 from collections.abc import Mapping
 from contextvars import ContextVar
@@ -12,6 +12,7 @@ from feedline.io.remote import failures
 from feedline.io.remote.addresses import host_of
 from feedline.io.remote.credentials import keep_keys_out_of_botocore_logs
 from feedline.io.remote.failures import Changed, Encoded, Refused, is_missing, is_passing, status_of
+from feedline.util.private import require_private
 
 _signing: ContextVar[dict[str, Any]] = ContextVar("signing")
 
@@ -24,6 +25,7 @@ class S3Client(FsspecClient):
         config = {"max_pool_connections": CONNECTIONS, "read_timeout": failures.STALL_SECONDS}
         config |= options.get("config_kwargs") or {}
         super().__init__(kind, {**options, "config_kwargs": config})
+        require_private("s3fs", self.fs, "_call_s3")
         # botocore retries. s3fs would do all that five times over, and for some failures only.
         self.fs.retries = 1
         self._routes: dict[str, Route | None] = {}

@@ -16,6 +16,7 @@ from botocore.awsrequest import AWSPreparedRequest, AWSRequest
 from feedline.io.clients.base import Entry
 from feedline.io.clients.links import Links
 from feedline.io.clients.replies import etag, range_headers, ranged_body
+from feedline.util.private import require_private
 
 # Requester pays, an expected owner, and keys that the customer holds.
 _CARRIED_HEADERS = ("x-amz-request-payer", "x-amz-expected-", "x-amz-server-side-encryption-")
@@ -31,6 +32,7 @@ class Route:
     @classmethod
     def of(cls, client: Any, url: str, signing: Mapping[str, Any]) -> "Route | None":
         """From what botocore's before-sign event told about a read of `url` that worked."""
+        require_private("aiobotocore", client, "_endpoint.http_session")
         session, sent = client._endpoint.http_session, signing["request"].url
         usual = signing["signature_version"] in ("s3v4", UNSIGNED) and sent.endswith(_key(url))
         if not usual or type(session).__name__ != "AIOHTTPSession":

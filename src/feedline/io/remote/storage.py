@@ -166,7 +166,8 @@ class Remote:
             kept_in_children.add(client := new_client(self._first, self._options, self.addresses))
             return client
         except ImportError as error:
-            way_out = f"pip install 'feedline[{extra}]'" if extra else str(error)
+            is_absent = extra and not isinstance(error, MissingExtraError)
+            way_out = f"pip install 'feedline[{extra}]'" if is_absent else str(error)
             failure = MissingExtraError(f"to read {self.scheme}:// URLs: {way_out}")
         except Exception as error:
             failure = ArgumentError(f"cannot open {self._first.url}: {self._cause(error)}")
