@@ -44,6 +44,14 @@ class Nodes:
         for name in sorted({"a", "b"} - self._named.keys()):
             self._named[name] = self._add(num_cpus=1, resources={name: 1})
 
+    def spoil_workers(self, prelude):
+        """Ray starts workers ahead of need, and those have not run this prelude."""
+        self.prelude.write_text(prelude)
+        eventually(lambda: not self._titled("default_worker.py"))  # None is still starting.
+        for worker in (idle := self._titled("ray::IDLE")):
+            worker.kill()
+        psutil.wait_procs(idle, timeout=10)
+
     def kill(self, name):
         """As a power cut would: the node's daemons and its workers at once."""
         node = self._named.pop(name)
@@ -59,10 +67,13 @@ class Nodes:
 
     def actors(self):
         """Their processes."""
+        return self._titled("FeedlineWorker")
+
+    def _titled(self, title):
         found = []
         for process in self.processes():
             with contextlib.suppress(psutil.Error):
-                found += [process] * ("FeedlineWorker" in " ".join(process.cmdline()))
+                found += [process] * (title in " ".join(process.cmdline()[:3]))
         return found
 
     def stop(self):

@@ -3,6 +3,7 @@
 import gc
 import os
 import warnings
+from pathlib import Path
 
 import pytest
 import ray
@@ -11,6 +12,7 @@ from numbered import AUGMENT, contents, loader_of
 
 import feedline as fl
 from feedline.errors import ClosedError, ClusterError, ClusterWarning, ForkError
+from feedline.executors.ray.actor import PACKAGE
 
 ONE = fl.Ray(1)
 
@@ -119,12 +121,16 @@ def test_work_that_ends_every_actor_is_not_tried_for_ever(cluster, monkeypatch):
     ],
 )
 def test_a_worker_with_no_feedline_or_another_says_so(cluster, prelude, message):
-    cluster.prelude.write_text(prelude)
+    cluster.spoil_workers(prelude)
     with (
         loader_of(executor=ONE) as loader,
         pytest.raises(ClusterError, match=rf"the Ray worker on \S+ \(127.0.0.1\) {message}"),
     ):
         loader.peek()
+
+
+def test_the_version_check_covers_the_whole_package():
+    assert Path(fl.__file__).parent == PACKAGE
 
 
 def test_asking_for_more_than_there_is(cluster):

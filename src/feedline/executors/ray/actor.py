@@ -16,7 +16,7 @@ from feedline.executors.ray.failure import Failure
 from feedline.executors.ray.sizing import Size
 from feedline.util.digest import digest
 
-PACKAGE = Path(__file__).parents[1]
+PACKAGE = Path(__file__).parents[2]
 
 
 class Opened(Protocol):
