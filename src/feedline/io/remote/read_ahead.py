@@ -165,9 +165,11 @@ class ReadAhead:
         lead, window_end = self.memory // 4, self._used + self.memory
         # It goes a step further than it must, so that it need not plan for every batch.
         step = lead // 4
-        if not self._pending or self._requested > min(self._given + lead, window_end) - step:
+        # Jobs pile up behind a slow one. Requests for those would end at the window's edge.
+        due = min(self._given, self._used + lead) + lead
+        if not self._pending or self._requested > due - step:
             return
-        self._requested = min(self._given + lead, window_end)
+        self._requested = due
         pending, columns = self._pending, np.concatenate(self._columns, axis=1)
         stays = np.array([not piece.taken for piece in pending])
         rows = np.flatnonzero(stays & (columns[-1] < window_end))
