@@ -31,7 +31,7 @@ from feedline.util.sizes import byte_count, shown
 from feedline.util.wording import warn
 
 _PROBED_SAMPLES = 64
-#: Goes up when what earlier runs have cached must not be served, as after a step's default changes.
+#: Goes up when what earlier runs have cached must not be served.
 _VERSION = 2
 
 

@@ -15,7 +15,6 @@ from feedline.engine.reader import Reader
 from feedline.engine.slices.prefix import run_prefix
 from feedline.errors import ArgumentError
 from feedline.io.arena import Arena, Stamps
-from feedline.order.fingerprint import step_fingerprint
 from feedline.plan.cuts import Cut, cacheable
 from feedline.spec import Spec
 from feedline.util.rng import Ints, permutation
@@ -57,10 +56,10 @@ def option_for(builder: BatchBuilder, strategy: str) -> Option | None:
     conversion = builder.plans.root.conversion
     conversion = replace(conversion, keeps_depth=conversion.keeps_depth and data.deep_share() > 0)
     # Users' code can be edited between runs without a trace, so its results are not kept on disk.
-    parts = [data.spec, conversion, *map(step_fingerprint, steps)]
+    identity = None if cut.has_users_code else repr([data.spec, conversion, *steps])
     return Option(
         keeps,
-        None if cut.has_users_code else repr(parts),
+        identity,
         functools.partial(CachedReader, data, builder.plans, cut, spec),
         data.stamps,
     )

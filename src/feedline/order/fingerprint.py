@@ -1,4 +1,4 @@
-"""Identifies a step for states, stores and caches, without memory addresses or absolute paths."""
+"""Tells pipelines apart, in any process: no memory address or absolute path takes part."""
 
 import dataclasses
 import enum
