@@ -37,9 +37,9 @@ class WorkQueue {
     std::shared_ptr<void> owner = {};
   };
 
-  // A job is complete once this many samples are. It has then ended, unless it `needs_finishing`,
-  // a task had a part in it, or a file was declined: serve() then gives its id to one thread,
-  // which finishes it and calls end_job().
+  // A job ends when this many samples are done. Python has work left if the job `needs_finishing`,
+  // if a task made part of it, or if a file was declined. serve() then first gives its id to one
+  // thread, which does that work and calls end_job().
   JobId open_job(int samples, bool needs_finishing);
   void add_rows(JobId job, Rows rows);
   // Has serve() give kTask to some thread, once the work before has been taken.

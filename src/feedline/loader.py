@@ -271,7 +271,7 @@ class Loader:
         loader = type(self).__new__(type(self))
         loader.__setstate__(self.__getstate__() | {"arguments": self._arguments | given})
         loader._place.restore(self._place.reached)
-        self._runner.rest()
+        self._runner.release_until_next_pass()
         return loader
 
     def __getstate__(self) -> dict[str, Any]:

@@ -73,7 +73,7 @@ class PythonSlice(NamedTuple):
 
 
 @dataclass
-class Work:
+class SpanWork:
     """What is left to do for a span, once it has been read."""
 
     span: Span
@@ -83,7 +83,7 @@ class Work:
     native: list[tuple[NativeRows, Ints, Ints]] = field(default_factory=list)
     python: list[PythonSlice] = field(default_factory=list)
     #: Where the core makes the whole job by itself, its batches, which lack only their images.
-    finished: list[FinishedBatch] | None = None
+    without_images: list[FinishedBatch] | None = None
     costs: Costs = field(default_factory=Costs)
     #: What reading or planning it raised.
     failure: BaseException | None = None
@@ -107,14 +107,14 @@ class Chunk:
         self.count = sum(len(part.rows) for part in self.parts)
         self.read_seconds = time.perf_counter() - started
 
-        self.works: list[Work] = []
+        self.works: list[SpanWork] = []
         #: The spans, or their ends, that did not fit.
         self.unread: list[Span] = []
         position = 0
         for span in spans:
             middle = max(min(span.end, span.start + self.count - position), span.start)
             if middle > span.start:
-                self.works.append(Work(span._replace(end=middle), position))
+                self.works.append(SpanWork(span._replace(end=middle), position))
             if middle < span.end:
                 self.unread.append(span._replace(start=middle))
             position += span.length
@@ -190,14 +190,16 @@ class Chunk:
             ):
                 # Assembling the fields of all such jobs at once takes a third of the time.
                 whole = whole or self._assembled()
-                work.finished, end = [], int(rows[first])
+                work.without_images, end = [], int(rows[first])
                 for index_batch in job.index_batches:
                     count, costs = (
                         len(index_batch.indices),
-                        Costs() if work.finished else work.costs,
+                        Costs() if work.without_images else work.costs,
                     )
                     batch = fit_boxes(rows_of(whole, slice(end, end := end + count)))
-                    work.finished.append(FinishedBatch(batch, index_batch.after, count, {}, costs))
+                    work.without_images.append(
+                        FinishedBatch(batch, index_batch.after, count, {}, costs)
+                    )
 
     def _assembled(self) -> Batch:
         whole = assemble(

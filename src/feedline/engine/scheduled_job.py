@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from feedline.engine.batches.arrays import SliceResult
 from feedline.engine.batches.assemble import PerView
 from feedline.engine.builder import BatchBuilder, FinishedBatch, Job
-from feedline.engine.chunks import NativeRows, PythonSlice, Work
+from feedline.engine.chunks import NativeRows, PythonSlice, SpanWork
 from feedline.engine.costs import Costs
 from feedline.engine.slices.slice import Slice
 from feedline.engine.thread_pool import ThreadPool
@@ -20,13 +20,13 @@ from feedline.util.rng import Ints
 _TURNS_FOR_EACH_THREAD = 4
 
 
-class RunningJob:
+class ScheduledJob:
     def __init__(self, builder: BatchBuilder, job: Job, pool: ThreadPool) -> None:
         self.index_batches, self.slots = job.index_batches, len(job.batch_arrays.indices)
         self._builder, self._job, self._pool = builder, job, pool
         #: What the core has been given: a chunk's result, some of its rows, and their slots here.
         self._native: list[tuple[SliceResult, Ints, Ints]] = []
-        #: `Work.finished`, and the arrays that its images go to.
+        #: `SpanWork.without_images`, and the arrays that its images go to.
         self._planned: list[FinishedBatch] | None = None
         self._arrays: list[NDArray[Any]] = []
         self._costs: list[Costs] = []
@@ -36,7 +36,7 @@ class RunningJob:
         self._samples, self._id = len(job.draws), 0
         self._at_a_time = self._samples // (pool.size * _TURNS_FOR_EACH_THREAD) + 1
         #: What has been read of it before it was due. None from then on.
-        self.early: list[Work] | None = []
+        self.waiting_work: list[SpanWork] | None = []
 
     def open(self) -> None:
         """It is due. A rank's share of a short step may be empty, and is then finished at once."""
@@ -46,9 +46,9 @@ class RunningJob:
         if not self._samples:
             queue.complete(self._id, 1)
 
-    def run(self, work: Work) -> None:
+    def run(self, work: SpanWork) -> None:
         """Queues one of its spans. Any thread may call it."""
-        if not work.finished:
+        if not work.without_images:
             self._costs.append(work.costs)
         if work.failure:
             self._fail(work.span.start, work.span.length, work.failure)
@@ -83,8 +83,8 @@ class RunningJob:
         self._job.batch_arrays.arrays.clear()
         return finished
 
-    def _run_native(self, native: NativeRows, work: Work) -> None:
-        self._planned = work.finished
+    def _run_native(self, native: NativeRows, work: SpanWork) -> None:
+        self._planned = work.without_images
         self._arrays = arrays = [self._job.batch_arrays.array(*layout) for layout in native.layouts]
         begin, span = work.position, work.span
         end, shift = begin + span.end - span.start, span.start - begin

@@ -13,13 +13,12 @@ from collections.abc import Iterator
 
 from feedline.engine.builder import BatchBuilder
 from feedline.engine.chunk_size import ChunkSize
-from feedline.engine.chunks import Chunk, Span, Work
-from feedline.engine.running_job import RunningJob
+from feedline.engine.chunks import Chunk, Span, SpanWork
+from feedline.engine.scheduled_job import ScheduledJob
+from feedline.engine.slices.slice import LONGEST_SLICE
 from feedline.engine.thread_pool import ThreadPool
 from feedline.order.epochs import IndexBatch
 from feedline.util.forks import gate
-
-_LONGEST_SLICE = 128
 
 
 class Scheduler:
@@ -30,23 +29,23 @@ class Scheduler:
         self._has_cache = builder.active_reader.is_cache
         self._numbers = itertools.count()
         #: The jobs that `read_ahead` has taken, and that are yet to be submitted.
-        self._coming: deque[RunningJob] = deque()
+        self._unsubmitted: deque[ScheduledJob] = deque()
         self._lock = threading.Lock()
         # Workers change the rest too, under the lock.
         self._unread: deque[Span] = deque()
         #: The keys of the chunks that are being read, or whose first span has not begun to run.
-        self._open: set[tuple[int, int]] = set()
+        self._chunks_ahead: set[tuple[int, int]] = set()
         #: By key, the epochs of each chunk that is being read.
         self._being_read: dict[tuple[int, int], set[int]] = {}
         #: By number, each job that is not wholly read, and how many of its samples are not.
-        self._incomplete: dict[int, tuple[RunningJob, int]] = {}
+        self._unread_counts: dict[int, tuple[ScheduledJob, int]] = {}
 
     def read_ahead(self, jobs: Iterator[list[IndexBatch]]) -> Iterator[list[IndexBatch]]:
         data = self._builder.data
         if data.runs_users_code or data.accesses:  # Requests to URLs are made ahead already.
             yield from jobs
         yield from itertools.islice(jobs, 1)  # The first batch waits for none of this.
-        size, coming, samples = self._size, self._coming, 0
+        size, coming, samples = self._size, self._unsubmitted, 0
         while self.pool.process == gate.process:
             if samples <= size.samples * (size.ahead + 1):
                 # A chunk's worth at a time, as Python is much quicker at this while it is warm.
@@ -58,14 +57,14 @@ class Scheduler:
         yield from (job.index_batches for job in coming)  # To a forked child's own scheduler.
         yield from jobs
 
-    def submit(self, index_batches: list[IndexBatch]) -> RunningJob:
-        if not self._coming:
+    def submit(self, index_batches: list[IndexBatch]) -> ScheduledJob:
+        if not self._unsubmitted:
             self._take(iter([index_batches]), 0)
-        job = self._coming.popleft()
+        job = self._unsubmitted.popleft()
         job.open()
         with self._lock:
-            early, job.early = job.early, None
-        for work in early or ():
+            waiting, job.waiting_work = job.waiting_work, None
+        for work in waiting or ():
             self._run(job, work)
         return job
 
@@ -75,12 +74,12 @@ class Scheduler:
         slots = 0
         while slots <= wanted and (index_batches := next(jobs, None)):
             job, number = self._builder.start(index_batches), next(self._numbers)
-            self._coming.append(running := RunningJob(self._builder, job, self.pool))
-            slots += running.slots
+            self._unsubmitted.append(scheduled := ScheduledJob(self._builder, job, self.pool))
+            slots += scheduled.slots
             if samples := len(job.draws):
                 with self._lock:
                     self._unread.append(Span(number, job, 0, samples))
-                    self._incomplete[number] = running, samples
+                    self._unread_counts[number] = scheduled, samples
         self._start_chunks()
         return slots
 
@@ -89,10 +88,10 @@ class Scheduler:
             while spans := self._next_chunk():
                 self.pool.run(functools.partial(self._read, spans))
 
-    def _read_after(self, begun: tuple[int, int]) -> None:
-        """On this thread, since behind all the queued rows the next chunk would come too late."""
+    def _on_chunk_started(self, begun: tuple[int, int]) -> None:
+        """Reads the next chunk here, as a queued task would wait behind all the rows."""
         with self._lock:
-            self._open.remove(begun)
+            self._chunks_ahead.remove(begun)
             spans = self._next_chunk()
         if spans:
             self._read(spans)
@@ -106,7 +105,7 @@ class Scheduler:
 
     def _may_start(self, span: Span) -> bool:
         # Only earlier chunks count, or one that waits for a later job could block this one.
-        is_wanted = sum(other < span.key for other in self._open) < self._size.ahead
+        is_wanted = sum(other < span.key for other in self._chunks_ahead) < self._size.ahead
         return is_wanted and not self._would_miss_the_cache(span)
 
     def _would_miss_the_cache(self, span: Span) -> bool:
@@ -115,7 +114,7 @@ class Scheduler:
         return any(own != {span.epoch} for own in epochs)
 
     def _note_reading(self, spans: list[Span]) -> None:
-        self._open.add(spans[0].key)
+        self._chunks_ahead.add(spans[0].key)
         self._being_read[spans[0].key] = {span.epoch for span in spans}
 
     def _next_spans(self) -> list[Span]:
@@ -139,20 +138,20 @@ class Scheduler:
         except BaseException as error:
             if len(spans) > 1:
                 return self._read_one_by_one(spans)
-            works, unread = [Work(spans[0], 0, failure=error)], []
+            works, unread = [SpanWork(spans[0], 0, failure=error)], []
         due = []
         with self._lock:
             del self._being_read[spans[0].key]
             if unread:
                 self._unread = deque(sorted([*unread, *self._unread], key=lambda span: span.key))
             for work in works:
-                job, left = self._incomplete.pop(work.span.number)
+                job, left = self._unread_counts.pop(work.span.number)
                 if left > work.span.length:
-                    self._incomplete[work.span.number] = job, left - work.span.length
-                if job.early is None:
+                    self._unread_counts[work.span.number] = job, left - work.span.length
+                if job.waiting_work is None:
                     due.append((job, work))
                 else:
-                    job.early.append(work)
+                    job.waiting_work.append(work)
         for job, work in due:
             self._run(job, work)
         self._start_chunks()
@@ -164,18 +163,18 @@ class Scheduler:
                 self._note_reading([span])
                 self.pool.run(functools.partial(self._read, [span]))
 
-    def _chunk(self, spans: list[Span]) -> tuple[list[Work], list[Span]]:
+    def _chunk(self, spans: list[Span]) -> tuple[list[SpanWork], list[Span]]:
         samples = sum(span.length for span in spans)
         arena, lease = self._builder.arenas.lend(self._size.arena_bytes(samples))
-        length = min(math.ceil(len(spans[0].job.draws) / self._slices), _LONGEST_SLICE)
+        length = min(math.ceil(len(spans[0].job.draws) / self._slices), LONGEST_SLICE)
         chunk = Chunk(self._builder, spans, arena, lease, length)
         arena.trim()
         with self._lock:
             self._size.learn(chunk, arena)
         return chunk.works, chunk.unread
 
-    def _run(self, job: RunningJob, work: Work) -> None:
+    def _run(self, job: ScheduledJob, work: SpanWork) -> None:
         job.run(work)
         if work.position == 0:
             # Behind this span's rows, so that the arena of the chunk before is free by then.
-            self.pool.run(functools.partial(self._read_after, work.span.key))
+            self.pool.run(functools.partial(self._on_chunk_started, work.span.key))

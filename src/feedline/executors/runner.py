@@ -13,7 +13,7 @@ from feedline.engine.batches.buffers import BufferPool
 from feedline.engine.builder import BatchBuilder
 from feedline.errors import ClosedError
 from feedline.executors.remote_reads import RemoteReadingExecutor
-from feedline.executors.schedule import Schedule, in_order
+from feedline.executors.schedule import JobLimits, in_order
 from feedline.executors.threads import ThreadExecutor
 from feedline.handover.base import Batches, Handover
 from feedline.order.cores import local_ranks
@@ -63,14 +63,14 @@ class RunConfig:
             images = [images[0] and images[0] * len(images)]
         return images + others
 
-    def schedule(self, threads: int, prefetch: int | None) -> Schedule:
+    def schedule(self, threads: int, prefetch: int | None) -> JobLimits:
         data, stored = self.data, self.data.spec
         # Other fields may take their form from the samples that are fetched together.
         plain = data.schema.is_regular and not data.uneven
         written = value_count(self.ends) if plain else None
         read = value_count([stored])
         values = written and max(written, read or 0)
-        return Schedule.of(self.batch_size, threads, prefetch, values, large_inputs=read is None)
+        return JobLimits.of(self.batch_size, threads, prefetch, values, large_inputs=read is None)
 
     def builder(self, plans: Plans, channels_first: bool, pool: BufferPool) -> BatchBuilder:
         policies = (self.seed, self.batch_size, self.last, channels_first, self.skip_errors)
@@ -126,7 +126,7 @@ class ThreadRunner:
     def batches(self, index_batches: Iterator[IndexBatch], just_one: bool = False) -> Batches:
         builder = self.builder()
         builder = dataclasses.replace(builder, reader=self._caching.reader(builder))
-        schedule = Schedule(1, self._config.threads, 1) if just_one else self._schedule
+        schedule = JobLimits(1, self._config.threads, 1) if just_one else self._schedule
         executor = self._config.executor_for(builder, self._config.threads, schedule.slices_per_job)
         self._executors.add(executor)
         return in_order(executor, index_batches, schedule, self._config.batch_size)
@@ -142,7 +142,7 @@ class ThreadRunner:
     def stats(self) -> dict[str, Any]:
         return {}
 
-    def rest(self) -> None:
+    def release_until_next_pass(self) -> None:
         """Gives back what it holds between passes, until another starts."""
 
     def cache_bytes(self) -> int:

@@ -7,18 +7,19 @@ from collections.abc import Generator, Iterator
 from typing import NamedTuple
 
 from feedline.engine.builder import FinishedBatch
+from feedline.engine.slices.slice import LONGEST_SLICE
 from feedline.executors.threads import Executor, Jobs, Pending
 from feedline.order.epochs import IndexBatch
 
 # Python's cost is for each slice, whatever its length, and only one thread can pay it at a time.
-_SHORTEST_SLICE, _LONGEST_SLICE = 32, 128
+_SHORTEST_SLICE = 32
 # Batches of small images are made several at a time, up to about this many values.
 _JOB_VALUES = 3 << 20
 # While one job is held up, the other threads go on until they have made this much more.
 _SPARE_VALUES, _MOST_SPARE_JOBS = 64 << 20, 256
 
 
-class Schedule(NamedTuple):
+class JobLimits(NamedTuple):
     batches_per_job: int
     slices_per_job: int
     #: Jobs being made or waiting, counting the one that the consumer waits for.
@@ -34,7 +35,7 @@ class Schedule(NamedTuple):
         prefetch: int | None,
         image_values: int | None,
         large_inputs: bool = False,
-    ) -> "Schedule":
+    ) -> "JobLimits":
         """`image_values` is the size of a sample, where that is known and batches may be joined."""
         batches = max(_JOB_VALUES // (image_values * batch_size), 1) if image_values else 1
         if large_inputs:  # Small results may come from large files.
@@ -48,7 +49,7 @@ class Schedule(NamedTuple):
             jobs = min(max(math.ceil(threads * _SHORTEST_SLICE / batch_size), 2), threads + 1) + 1
         slices = math.ceil(threads / max(jobs - 1, 1))
         if batches == 1:
-            slices = max(slices, math.ceil(batch_size / _LONGEST_SLICE))
+            slices = max(slices, math.ceil(batch_size / LONGEST_SLICE))
         if prefetch is not None:
             return cls(batches, slices, jobs)
         spare = _SPARE_VALUES // (image_values * batch_size * batches) if image_values else jobs
@@ -56,7 +57,7 @@ class Schedule(NamedTuple):
 
 
 def in_order(
-    executor: Executor, index_batches: Iterator[IndexBatch], schedule: Schedule, batch_size: int
+    executor: Executor, index_batches: Iterator[IndexBatch], schedule: JobLimits, batch_size: int
 ) -> Generator[FinishedBatch, None, None]:
     """The batches, in order. Closing the generator closes the executor."""
     failures: list[Exception] = []

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Protocol
 
 from feedline.engine.builder import BatchBuilder, FinishedBatch
-from feedline.engine.running_job import RunningJob
+from feedline.engine.scheduled_job import ScheduledJob
 from feedline.engine.scheduler import Scheduler
 from feedline.order.epochs import IndexBatch
 from feedline.util.forks import gate
@@ -52,7 +52,7 @@ class ThreadExecutor:
     def close(self) -> None:
         self._stop()
 
-    def _wait(self, process: int, job: RunningJob) -> list[FinishedBatch] | None:
+    def _wait(self, process: int, job: ScheduledJob) -> list[FinishedBatch] | None:
         return job.wait() if process == gate.process else awaited(self.submit(job.index_batches))
 
     def _start(self) -> None:

@@ -33,6 +33,7 @@ from feedline.util.rng import Draws, Ints
 
 #: Python steps and dense targets hold whole images for every sample, so they get short slices.
 SHORT_SLICE = 8
+LONGEST_SLICE = 128
 _GREY_TO_COLOUR = ((1, 3), (1, 4))
 
 

@@ -16,7 +16,7 @@ from feedline.executors.ray.settings import Ray
 from feedline.executors.ray.sizing import Want
 from feedline.executors.ray.unpacking import Unpacker, array_bytes
 from feedline.executors.runner import RunConfig, ThreadRunner, value_count
-from feedline.executors.schedule import Schedule, in_order
+from feedline.executors.schedule import JobLimits, in_order
 from feedline.handover.base import Batches, Handover
 from feedline.order.epochs import IndexBatch
 from feedline.order.ranks import Shard
@@ -57,7 +57,7 @@ class RayRunner(ThreadRunner):
         dispatcher = self._assigned()
         schedule, in_flight = self._schedule_on(dispatcher)
         executor = RayExecutor(dispatcher, self.builder(), self._unpack, in_flight)
-        schedule = Schedule(1, 1, 1) if just_one else schedule
+        schedule = JobLimits(1, 1, 1) if just_one else schedule
         return in_order(executor, index_batches, schedule, self._config.batch_size)
 
     def explain(self) -> list[str]:
@@ -90,7 +90,7 @@ class RayRunner(ThreadRunner):
     def cache_bytes(self) -> int:
         return sum(self._cache_bytes.copy().values())
 
-    def rest(self) -> None:
+    def release_until_next_pass(self) -> None:
         # A pass that is under way still refers to the dispatcher, which ends with the last such.
         self._dispatcher = None
 
@@ -119,7 +119,7 @@ class RayRunner(ThreadRunner):
                 self._cache_bytes.clear()
             return self._dispatcher
 
-    def _schedule_on(self, dispatcher: Dispatcher) -> tuple[Schedule, InFlight]:
+    def _schedule_on(self, dispatcher: Dispatcher) -> tuple[JobLimits, InFlight]:
         size, config = dispatcher.size, self._config
         each = config.schedule(size.threads, None)
         schedule = (
