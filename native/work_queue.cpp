@@ -10,10 +10,10 @@ namespace {
 using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
-// A job is held up when threads are idle at two looks in a row.
-constexpr auto kBetweenLooks = 25ms;
+// A job is stalled when threads are idle at two polls in a row.
+constexpr auto kBetweenPolls = 25ms;
 // Then the caller gets a turn, in which Python sees Ctrl-C.
-constexpr int kLooks = 10;
+constexpr int kPolls = 10;
 
 }  // namespace
 
@@ -114,14 +114,14 @@ void WorkQueue::run_some(Item item, std::unique_lock<std::mutex>& lock) {
 WorkQueue::Report WorkQueue::wait(JobId id) {
   std::unique_lock lock(mutex_);
   const Job& job = jobs_.at(id);
-  int idle_looks = 0;
-  for (int look = 0; look < kLooks; ++look) {
-    if (job_ended_.wait_for(lock, kBetweenLooks, [&] { return stopped_ || job.ended; })) {
+  int idle_polls = 0;
+  for (int poll = 0; poll < kPolls; ++poll) {
+    if (job_ended_.wait_for(lock, kBetweenPolls, [&] { return stopped_ || job.ended; })) {
       if (!job.ended) return {State::kStopped};
       return {State::kDone, jobs_.extract(id).mapped().seconds};
     }
-    idle_looks = idle_ && waiting_.empty() ? idle_looks + 1 : 0;
-    if (idle_looks == 2) return {State::kHeldUp};
+    idle_polls = idle_ && waiting_.empty() ? idle_polls + 1 : 0;
+    if (idle_polls == 2) return {State::kStalled};
   }
   return {State::kBusy};
 }

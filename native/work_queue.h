@@ -21,7 +21,7 @@ class WorkQueue {
   // What serve() gives besides the id of a job.
   static constexpr JobId kTask = 0, kStop = -1;
 
-  enum class State { kDone, kBusy, kHeldUp, kStopped };
+  enum class State { kDone, kBusy, kStalled, kStopped };
   struct Report {
     State state;
     double seconds = 0;  // In bound programs, over all threads.
@@ -52,7 +52,7 @@ class WorkQueue {
   // Runs rows until there is something for the caller to do.
   JobId serve();
 
-  // Waits a moment for a job, which is forgotten once it has ended. It is held up if threads have
+  // Waits a moment for a job, which is forgotten once it has ended. It is stalled if threads have
   // run out of work meanwhile.
   Report wait(JobId job);
 

@@ -105,7 +105,7 @@ void bind_work_queue(nb::module_& module) {
   nb::enum_<WorkQueue::State>(module, "JobState")
       .value("DONE", WorkQueue::State::kDone)
       .value("BUSY", WorkQueue::State::kBusy)
-      .value("HELD_UP", WorkQueue::State::kHeldUp)
+      .value("STALLED", WorkQueue::State::kStalled)
       .value("STOPPED", WorkQueue::State::kStopped);
   module.attr("TASK") = WorkQueue::kTask;
   module.attr("STOP") = WorkQueue::kStop;

@@ -22,7 +22,7 @@ State wait_for(WorkQueue& queue, WorkQueue::JobId job) {
   State state;
   do {
     state = queue.wait(job).state;
-  } while (state == State::kBusy || state == State::kHeldUp);
+  } while (state == State::kBusy || state == State::kStalled);
   return state;
 }
 
@@ -75,7 +75,7 @@ int main() {
   }
   job_of_task = jobs[kLeftOut / kRowsAJob];
   while (queue.wait(job_of_task).state == State::kBusy) continue;
-  CHECK(queue.wait(job_of_task).state == State::kHeldUp);
+  CHECK(queue.wait(job_of_task).state == State::kStalled);
   queue.add_task();
   for (int i = 0; i < kJobs; ++i) {
     CHECK(wait_for(queue, jobs[i]) == State::kDone);
@@ -85,7 +85,8 @@ int main() {
     const std::lock_guard lock(mutex);
     CHECK(finished.contains(jobs[i]) == (!whole || i == 0));
   }
-  CHECK(queue.take_released().size() == kJobs && owner.use_count() == 1);
+  CHECK(queue.take_released().size() == kJobs);
+  CHECK(owner.use_count() == 1);
 
   // The last of these rows would lie past the array's end.
   const auto too_long = queue.open_job(kRowsAJob + 1, false);

@@ -95,7 +95,7 @@ class BoundProgram:
 class JobState(enum.Enum):
     DONE = 0
     BUSY = 1
-    HELD_UP = 2
+    STALLED = 2
     STOPPED = 3
 
 TASK: int

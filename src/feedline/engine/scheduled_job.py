@@ -67,7 +67,7 @@ class ScheduledJob:
         state = states.BUSY
         while state is states.BUSY:
             state, seconds = self._pool.queue.wait(self._id)
-        if state is states.HELD_UP:
+        if state is states.STALLED:
             return None
         if state is states.STOPPED:
             raise ClosedError("the pass was stopped")
