@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 from image_folders import labels, picture, write
@@ -109,6 +111,47 @@ def test_several_labels_in_a_cell(table, cell):
     data = table(with_labels("labels", cell, "", "['b']" if "[" in cell else "b"))
     assert (data.classes, labels(data)) == (["a", "b"], [[1, 1], [0, 0], [0, 1]])
     assert data[2]["label"].dtype == np.float32
+
+
+def rows_of(header, cells):
+    return f"path,{header}\n" + "".join(f"img/b.jpg,{cell}\n" for cell in cells)
+
+
+@pytest.mark.parametrize(
+    ("header", "usual", "odd"),
+    [
+        ("label", 1, ["salt &amp; pepper"]),
+        ("labels", 30, ["salt &amp; pepper", "oil &amp; vinegar"]),
+        ("labels", 30, ["cat;"]),
+        ("label", 30, ["cat|dog", "cat|dog"]),
+    ],
+)
+def test_a_stray_separator_is_asked_about(table, header, usual, odd):
+    text = rows_of(header, ["cat", "dog"] * usual + odd)
+    with pytest.raises(ValueError, match=f"line {2 * usual + 2}: .* one class or several"):
+        table(text)
+    assert table(text, label_sep="")[-1]["label"] >= 0
+    assert table(text, label_sep="|" if "|" in odd[0] else ";")[-1]["label"].sum() >= 1
+
+
+def test_rare_combinations_of_known_labels_are_several_labels(table):
+    data = table(rows_of("label", ["a", "b", "c"] * 100 + ["a;b", "b;c"]))
+    assert labels(data)[-3:] == [[0, 0, 1], [1, 1, 0], [0, 1, 1]]
+
+
+def test_several_labels_stay_lists_until_a_batch_needs_them(table):
+    data = table(rows_of("labels", (f"{i % 3000}|{i * 7 % 3000}" for i in range(9000))))
+    tracemalloc.start()
+    train, val = data.split(0.1)
+    both = (val + train)[::2]
+    counts = both.multi_hot().counts()
+    with fl.Loader(both, fl.Decode(), batch_size=4, cache="after-1", threads=1) as loader:
+        batch = loader.peek()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    dense = np.concatenate([val.column("label"), train.column("label")])[::2]
+    assert peak < dense.nbytes
+    assert np.array_equal(counts, dense.sum(0)) and np.array_equal(batch["label"], dense[:4])
 
 
 def test_several_numbers_in_a_cell(table):

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from feedline.data.fetched import Column, Fetched, kept
+from feedline.data.multi_hot import MultiHot
 from feedline.data.source import Source, StoredColumn, take
 from feedline.errors import SampleError
 from feedline.io.arena import Arena, Indices, Stamps
@@ -58,6 +59,9 @@ class ImageFiles(Source):
                 raise SampleError(f"{self.locate(len(found) + row)}: {cause}")
             found += more
         return found
+
+    def multi_hot(self) -> MultiHot | None:
+        return labels if isinstance(labels := self.columns.get("label"), MultiHot) else None
 
     def locate(self, index: int) -> str:
         return self.files.path(index)

@@ -1,5 +1,6 @@
 """Several labels for each sample, kept as lists and handed out as rows of 0 and 1."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,10 +22,30 @@ class MultiHot(Digestible):
     def digested(self) -> Any:
         return list(vars(self).values())
 
-    def take(self, indices: Indices) -> NDArray[np.float32]:
+    def select(self, indices: Indices) -> "MultiHot":
         starts = self.bounds[indices]
         counts = self.bounds[indices + 1] - starts
-        places = np.arange(counts.sum()) + np.repeat(starts - (np.cumsum(counts) - counts), counts)
+        bounds = np.concatenate([[0], np.cumsum(counts)])
+        places = np.arange(bounds[-1]) + np.repeat(starts - bounds[:-1], counts)
+        return MultiHot(self.labels[places], bounds, self.width)
+
+    def take(self, indices: Indices) -> NDArray[np.float32]:
+        chosen = self.select(indices)
         rows = np.zeros((len(indices), self.width), np.float32)
-        rows[np.repeat(np.arange(len(indices)), counts), self.labels[places]] = 1
+        rows[chosen._samples(), chosen.labels] = 1
         return rows
+
+    def counts(self) -> Indices:
+        """How many samples have each label. A cell may name one twice."""
+        distinct = np.unique(self._samples() * self.width + self.labels)
+        return np.bincount(distinct % self.width, minlength=self.width)
+
+    @classmethod
+    def joined(cls, parts: Sequence["MultiHot"]) -> "MultiHot":
+        counts = np.concatenate([[0], *(np.diff(part.bounds) for part in parts)])
+        labels = np.concatenate([part.labels for part in parts])
+        return cls(labels, np.cumsum(counts), parts[0].width)
+
+    def _samples(self) -> Indices:
+        """The sample to which each of `labels` belongs."""
+        return np.repeat(np.arange(len(self.bounds) - 1), np.diff(self.bounds))

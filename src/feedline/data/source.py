@@ -68,6 +68,10 @@ class Source(ABC):
     def column(self, name: str) -> Column:
         """One of `fields` for every sample, or under "name" a list of what each is called."""
 
+    def multi_hot(self) -> MultiHot | None:
+        """The labels, if they are kept as lists. As a column they could take gigabytes."""
+        return None
+
     @abstractmethod
     def locate(self, index: int) -> str:
         """Where a sample is stored: its file, with record number and offset if it has them."""

@@ -17,6 +17,8 @@ from feedline.errors import FormatError
 from feedline.formats.tables.text import Table, plain
 
 MAX_NUMBERED_CLASSES = 1_000_000
+# A separator in no more than this share of the rows may be a slip.
+_RARE = 0.05
 
 _INTEGER = re.compile(r"[+-]?[0-9]{1,18}")
 _FLOAT = re.compile(r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?")
@@ -104,9 +106,12 @@ def label_separator(column: Column, classes: Classes) -> str:
         return ","
     if _mark_after_grouping(values):
         return ""
-    if found := [separator for separator in "|;" if any(separator in value for value in values)]:
-        return found[0]
     plural = title in _PLURALS or title.endswith("ids")
+    for separator in "|;":
+        if several := [value for value in values if separator in value]:
+            if _may_be_stray(separator, several, column, plural):
+                raise _one_or_several(column, several[0], separator)
+            return separator
     others = [value for value in values if not _INTEGER.fullmatch(value)]
     if others and _all(_COMMA_DECIMAL, others) and not plural and column.decimal != ".":
         if column.decimal == ",":
@@ -124,9 +129,23 @@ def label_separator(column: Column, classes: Classes) -> str:
             return separator
         also_alone = not set(values).isdisjoint(label_names(several, separator))
         if also_alone and (plural or len(values) > len(words)):
-            choice = f'Pass label_sep={separator!r} for several, or label_sep="" for one.'
-            raise column.error(several[0], f"may be one class or several. {choice}")
+            raise _one_or_several(column, several[0], separator)
     return ""
+
+
+def _may_be_stray(separator: str, several: list[str], column: Column, plural: bool) -> bool:
+    """Whether too little shows that these cells list labels, as with "salt &amp; pepper"."""
+    share = sum(column.counts[value] for value in several) / len(column.values)
+    names = Counter(name for value in column.counts for name in set(_split(value, separator)))
+    shared = [v for v in several if any(names[name] > 1 for name in _split(v, separator))]
+    if share <= _RARE:
+        return len(shared) < 2
+    return share < 0.5 and not shared and not plural
+
+
+def _one_or_several(column: Column, value: str, separator: str) -> FormatError:
+    choice = f'Pass label_sep={separator!r} for several, or label_sep="" for one.'
+    return column.error(value, f"may be one class or several. {choice}")
 
 
 def _split(value: str, separator: str) -> list[str]:

@@ -55,7 +55,7 @@ def open_source(request: Request) -> Source:
     elif len(tables) > 1 and split and any(split_kind(os.path.basename(t)) for t in tables):
         tables, split = request.files_of_split(tables), None
     key = [tables, split, request.classes, sorted(request.options.items()), *request.dense]
-    index = cached_index("table-1", key, lambda w: TableReader(request, w).index(tables, split))
+    index = cached_index("table-2", key, lambda w: TableReader(request, w).index(tables, split))
     facts = index.facts
     for message in facts["warnings"]:
         warn(message)

@@ -62,14 +62,17 @@ def _python(paths: Sequence[str], arguments: Mapping[str, Any]) -> str:
 def _labels(data: Dataset) -> dict[str, Any] | None:
     if "label" not in data.fields or not len(data):
         return None
-    labels, classes = data.column("label"), data.classes or []
-    if not isinstance(labels, np.ndarray):
+    classes, unlabelled = data.classes or [], 0
+    if multi_hot := data.multi_hot():
+        kind, counts = "multi-label", dict(enumerate(multi_hot.counts().tolist()))
+    elif not isinstance(labels := data.column("label"), np.ndarray):
         return {"kind": "varying"}
-    if labels.ndim == 2 and labels.shape[1] == len(classes) and np.isin(labels, (0, 1)).all():
+    elif labels.ndim == 2 and labels.shape[1] == len(classes) and np.isin(labels, (0, 1)).all():
         kind, counts = "multi-label", dict(enumerate(labels.sum(axis=0, dtype=int).tolist()))
     elif labels.ndim == 1 and labels.dtype.kind == "i":
         values, amounts = np.unique(labels[labels >= 0], return_counts=True)
         kind, counts = "class", dict(zip(values.tolist(), amounts.tolist(), strict=True))
+        unlabelled = int((labels < 0).sum())
     else:
         finite = labels[np.isfinite(labels)]
         return {"kind": "numbers", "shape": list(labels.shape[1:]), "values": _spread(finite)}
@@ -77,7 +80,7 @@ def _labels(data: Dataset) -> dict[str, Any] | None:
     names = classes if max(counts, default=0) < len(classes) else []
     return {
         "kind": kind,
-        "unlabelled": int((labels < 0).sum()),
+        "unlabelled": unlabelled,
         "counts": [
             {"label": label, "name": names[label] if names else None, "samples": count}
             for label, count in counts.items()
