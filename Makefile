@@ -12,7 +12,7 @@ demo: $(or $(wildcard $(VENV)/installed),$(VENV)/installed-for-demo)
 	$(BIN)/feedline demo
 
 test: $(VENV)/extra-test
-	$(BIN)/pytest -q --ignore tests/frameworks --ignore tests/remote --ignore tests/cluster
+	$(BIN)/pytest -q --numprocesses 2 --ignore tests/frameworks --ignore tests/remote --ignore tests/cluster
 
 test-frameworks: $(VENV)/extra-test-frameworks
 	$(BIN)/pytest -q tests/frameworks
