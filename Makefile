@@ -40,7 +40,7 @@ test-native: $(VENV)/installed
 
 # No warning, and the same bits, from GCC and Clang on x86-64 and ARM. Needs .ci/run's packages.
 test-portable: $(VENV)/extra-test-portable
-	$(WITH_VENV) tests/native/compare_builds.sh
+	$(WITH_VENV) tests/native/compare_builds.sh $(BUILDS)
 	$(WITH_VENV) tests/native/compile_for_macos.sh
 
 # Builds an sdist and a wheel, and tries each way of installing. It sees only what is committed.
