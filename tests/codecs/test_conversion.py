@@ -5,7 +5,6 @@ import io
 import numpy as np
 import pytest
 import tifffile
-import torch
 from pictures import encoded, images, noise, opened, photo, tiff, to_pil
 from PIL import Image, ImageOps
 from record_files import write_tfrecord
@@ -376,6 +375,7 @@ def test_float_files_share_one_white():
 
 @pytest.mark.parametrize("shape", [(32, 32, 13), (16, 4, 4), (320, 32, 24)], ids=str)
 def test_tensors_and_features_whose_layout_is_in_doubt(shape):
+    torch = pytest.importorskip("torch")
     with pytest.raises(fl.FeedlineError, match='layout="CHW"'):
         fl.from_sequence([torch.zeros(shape)])
     assert images(fl.from_sequence([torch.zeros(shape)], layout="HWC"))[0].shape == shape
