@@ -35,6 +35,8 @@ left_out=(
   # The slowest.
   tests/remote/test_remote.py::test_a_listing_of_over_a_thousand_objects_is_whole
   tests/codecs/test_decode.py::test_imagenet_photos
+  # It writes a 12-bit TIFF, which the lowest imagecodecs cannot pack.
+  tests/codecs/test_conversion.py::test_pillow_images_of_deep_files_equal_the_files
   # Pillow 11 and 12 open a grey AVIF as RGB, and its grey is then off by 1 in 10,000.
   'tests/codecs/test_depth.py::test_floats_keep_every_level_and_uint8_is_scaled[1-avif]'
 )
