@@ -6,10 +6,7 @@ The photos are those that the native decoder takes, as Pillow's Python code is n
 
 import argparse
 import ctypes
-import os
-import subprocess
 import sys
-import tempfile
 import time
 from collections import deque
 from itertools import islice
@@ -19,6 +16,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from formats import DATA, tfrecord_shard
+from preloading import preloaded
 from workloads import feedline_pipeline
 
 import feedline as fl
@@ -28,7 +26,6 @@ BATCH, TARGET_MICROSECONDS = 128, 2.5
 # Chunks have their full length by then, and the batches that are timed make up at least one.
 WARM_UP_BATCHES, BATCHES = 80, 64
 EPOCH = 100_000
-CLOCK = "FEEDLINE_GIL_CLOCK"
 
 
 def cases(folder: Path) -> dict[str, tuple]:
@@ -72,28 +69,19 @@ def microseconds(data: fl.Dataset, workload: str, clock, **options) -> tuple[flo
     return tuple(spent / (count * BATCH) * 1e6)
 
 
-def again_with_the_clock() -> int:
-    with tempfile.TemporaryDirectory() as scratch:
-        clock, source = f"{scratch}/gil_clock.so", Path(__file__).with_name("gil_clock.c")
-        subprocess.run(["cc", "-O2", "-shared", "-fPIC", source, "-o", clock], check=True)
-        settings = {"LD_PRELOAD": clock, CLOCK: clock, "FEEDLINE_CACHE_DIR": f"{scratch}/cache"}
-        return subprocess.run([sys.executable, *sys.argv], env=os.environ | settings).returncode
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--only", nargs="+", help="parts of the names of the cases to run")
     args = parser.parse_args()
-    if CLOCK not in os.environ:
-        sys.exit(again_with_the_clock())
-    clock = ctypes.PyDLL(os.environ[CLOCK])
+    library_path = preloaded("gil_clock.c")
+    clock = ctypes.PyDLL(library_path)
     clock.gil_seconds.restype = ctypes.c_double
     clock.start_gil_clock()
 
     print(f"| Batches of {BATCH} | µs an image with the GIL | CPU µs an image |\n|---|--:|--:|")
     over = []
-    for name, (data, workload, *cache) in cases(Path(os.environ[CLOCK]).parent).items():
+    for name, (data, workload, *cache) in cases(Path(library_path).parent).items():
         if any(part in name for part in args.only or [""]):
             options = {"threads": args.threads, "cache": cache[0] if cache else None}
             held, total = microseconds(data, workload, clock, **options)

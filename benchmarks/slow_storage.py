@@ -9,22 +9,20 @@ import ctypes
 import os
 import shutil
 import statistics
-import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 from formats import DATA, tfrecord_shard
+from preloading import preloaded
 from workloads import feedline_pipeline
 
 import feedline as fl
 
 BATCH, EPOCH, TARGET = 256, 100_000, 0.8
 ROUNDS, SETTLING_SECONDS, TIMED_SECONDS = 3, 1.5, 2.5
-LIBRARY = "FEEDLINE_SLOW_OPEN"
 
 
 def cases(folder: Path) -> dict[str, tuple]:
@@ -49,22 +47,13 @@ def speed(batches: Iterator[dict], seconds: float) -> float:
     return images / elapsed
 
 
-def again_with_the_delay() -> int:
-    with tempfile.TemporaryDirectory() as scratch:
-        library, source = f"{scratch}/slow_open.so", Path(__file__).with_name("slow_open.c")
-        subprocess.run(["cc", "-O2", "-shared", "-fPIC", source, "-o", library], check=True)
-        settings = {"LD_PRELOAD": library, LIBRARY: library, "FEEDLINE_CACHE_DIR": f"{scratch}/c"}
-        return subprocess.run([sys.executable, *sys.argv], env=os.environ | settings).returncode
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--milliseconds", type=float, default=3)
     parser.add_argument("--only", nargs="+", help="parts of the names of the cases to run")
     args = parser.parse_args()
-    if LIBRARY not in os.environ:
-        sys.exit(again_with_the_delay())
-    library, folder = ctypes.CDLL(os.environ[LIBRARY]), Path(os.environ[LIBRARY]).with_name("data")
+    library_path = preloaded("slow_open.c")
+    library, folder = ctypes.CDLL(library_path), Path(library_path).with_name("data")
 
     print(f"| Workload | No delay | {args.milliseconds:g} ms | Share kept |\n|---|--:|--:|--:|")
     short = []
