@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from feedline.data.ragged import run_indices
 from feedline.io.arena import Indices
 from feedline.util.digest import Digestible
 
@@ -26,8 +27,7 @@ class MultiHot(Digestible):
         starts = self.bounds[indices]
         counts = self.bounds[indices + 1] - starts
         bounds = np.concatenate([[0], np.cumsum(counts)])
-        places = np.arange(bounds[-1]) + np.repeat(starts - bounds[:-1], counts)
-        return MultiHot(self.labels[places], bounds, self.width)
+        return MultiHot(self.labels[run_indices(starts, counts)], bounds, self.width)
 
     def take(self, indices: Indices) -> NDArray[np.float32]:
         chosen = self.select(indices)

@@ -8,6 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 
+def run_indices(starts: NDArray[np.int64], counts: NDArray[np.int64]) -> NDArray[np.int64]:
+    """The `counts[i]` indices from each `starts[i]` on, end to end."""
+    shifts = np.repeat(starts - (counts.cumsum() - counts), counts)
+    indices: NDArray[np.int64] = np.arange(len(shifts)) + shifts
+    return indices
+
+
 class RaggedArray:
     """Reads like a list of arrays, but costs Python nothing for each sample until it is so read."""
 
@@ -39,8 +46,7 @@ class RaggedArray:
 
     def take(self, rows: NDArray[np.int64]) -> "RaggedArray":
         counts = self.counts[rows]
-        shifts = np.repeat(self._starts[rows] - (counts.cumsum() - counts), counts)
-        return RaggedArray(counts, self.flat[np.arange(len(shifts)) + shifts])
+        return RaggedArray(counts, self.flat[run_indices(self._starts[rows], counts)])
 
     @cached_property
     def _starts(self) -> NDArray[np.int64]:
