@@ -144,7 +144,7 @@ def test_several_labels_stay_lists_until_a_batch_needs_them(table):
     tracemalloc.start()
     train, val = data.split(0.1)
     both = (val + train)[::2]
-    counts = both.multi_hot().counts()
+    counts = both.stored_column("label").class_counts()
     with fl.Loader(both, fl.Decode(), batch_size=4, cache="after-1", threads=1) as loader:
         batch = loader.peek()
     peak = tracemalloc.get_traced_memory()[1]

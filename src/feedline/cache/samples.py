@@ -31,7 +31,7 @@ class CachedReader(Reader):
         self._later = plans.of_rest(cut.rest, spec)
         # Labels are small enough to hold. Any other field is still read with its sample.
         self._columns = (
-            {name: data.multi_hot() or data.column(name) for name in data.fields}
+            {name: data.stored_column(name) for name in data.fields}
             if set(data.fields) <= {"label"} and not data.schema.targets
             else None
         )

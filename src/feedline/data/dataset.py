@@ -11,7 +11,6 @@ from numpy.typing import ArrayLike, NDArray
 from feedline.codecs import Conversion, Raster
 from feedline.codecs.raster import upright
 from feedline.data.fetched import Column, Fetched
-from feedline.data.multi_hot import MultiHot
 from feedline.data.raw_samples import deep_share
 from feedline.data.source import Source, own_copy
 from feedline.data.views import Concatenation, Relabelled, Selection
@@ -259,16 +258,16 @@ class Dataset:
 
     def class_labels(self) -> Indices | None:
         """The labels, if each sample has one whole number. Not a copy."""
-        if not self._has_label() or self.multi_hot():
+        if not self._has_label():
             return None
         labels = self._source.column("label")
         if isinstance(labels, np.ndarray) and labels.ndim == 1 and labels.dtype.kind in "iu":
             return labels
         return None
 
-    def multi_hot(self) -> MultiHot | None:
-        """For those that look at all labels: see `Source.multi_hot`."""
-        return self._source.multi_hot()
+    def stored_column(self, name: str) -> Column:
+        """`column` without the copy, so that several labels a sample stay a `MultiHot`."""
+        return self._source.column(name)
 
     def _has_label(self) -> bool:
         return "label" in self.fields and self._source.kinds.get("label", "label") == "label"

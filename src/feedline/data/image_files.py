@@ -6,8 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from feedline.data.fetched import Column, Fetched, kept
-from feedline.data.multi_hot import MultiHot
-from feedline.data.source import Source, StoredColumn, take
+from feedline.data.source import Source, StoredColumn, select, take
 from feedline.errors import SampleError
 from feedline.io.arena import Arena, Indices, Stamps
 from feedline.io.file_reader import FileTable
@@ -50,7 +49,7 @@ class ImageFiles(Source):
     def column(self, name: str) -> Column:
         everything = np.arange(len(self))
         if name not in self.others:
-            return take(self.columns.get(name, self.files.names), everything)
+            return select(self.columns.get(name, self.files.names), everything)
         found: list[bytes] = []
         arena = Arena()
         while len(found) < len(self):
@@ -59,9 +58,6 @@ class ImageFiles(Source):
                 raise SampleError(f"{self.locate(len(found) + row)}: {cause}")
             found += more
         return found
-
-    def multi_hot(self) -> MultiHot | None:
-        return labels if isinstance(labels := self.columns.get("label"), MultiHot) else None
 
     def locate(self, index: int) -> str:
         return self.files.path(index)

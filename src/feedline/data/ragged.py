@@ -1,11 +1,14 @@
 """A column with an array of any length for each sample, held as one array."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
+
+from feedline.util.digest import Digestible
 
 
 def run_indices(starts: NDArray[np.int64], counts: NDArray[np.int64]) -> NDArray[np.int64]:
@@ -15,11 +18,12 @@ def run_indices(starts: NDArray[np.int64], counts: NDArray[np.int64]) -> NDArray
     return indices
 
 
+@dataclass(eq=False)
 class RaggedArray:
     """Reads like a list of arrays, but costs Python nothing for each sample until it is so read."""
 
-    def __init__(self, counts: NDArray[np.int64], flat: NDArray[Any]) -> None:
-        self.counts, self.flat = counts, flat
+    counts: NDArray[np.int64]
+    flat: NDArray[Any]
 
     @classmethod
     def of(cls, arrays: Any) -> "RaggedArray":
@@ -41,14 +45,41 @@ class RaggedArray:
     def __iter__(self) -> Iterator[NDArray[Any]]:
         return map(self.__getitem__, range(len(self)))
 
-    def copy(self) -> list[NDArray[Any]]:
+    def copy(self) -> list[NDArray[Any]] | NDArray[Any]:
+        """The column as users get it."""
         return list(RaggedArray(self.counts, self.flat.copy()))
 
-    def take(self, rows: NDArray[np.int64]) -> "RaggedArray":
+    def take(self, rows: NDArray[np.int64]) -> Self:
         counts = self.counts[rows]
-        return RaggedArray(counts, self.flat[run_indices(self._starts[rows], counts)])
+        return replace(self, counts=counts, flat=self.flat[run_indices(self._starts[rows], counts)])
+
+    @property
+    def owners(self) -> NDArray[np.int64]:
+        """The row to which each entry of `flat` belongs."""
+        return np.repeat(np.arange(len(self)), self.counts)
 
     @cached_property
     def _starts(self) -> NDArray[np.int64]:
         ends: NDArray[np.int64] = self.counts.cumsum()
         return ends - self.counts
+
+
+@dataclass(eq=False)
+class MultiHot(RaggedArray, Digestible):
+    """Several labels for each sample. As rows of 0 and 1, all of them could take gigabytes."""
+
+    #: The number of classes.
+    width: int
+
+    def digested(self) -> Any:
+        return [self.flat, np.append(0, self.counts.cumsum()), self.width]
+
+    def copy(self) -> NDArray[np.float32]:
+        rows = np.zeros((len(self), self.width), np.float32)
+        rows[self.owners, self.flat] = 1
+        return rows
+
+    def class_counts(self) -> NDArray[np.int64]:
+        """How many samples have each label. A cell may name one twice."""
+        distinct = np.unique(self.owners * self.width + self.flat)
+        return np.bincount(distinct % self.width, minlength=self.width)

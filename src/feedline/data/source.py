@@ -4,14 +4,14 @@ import copy
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextvars import Context
+from dataclasses import replace
 from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 
 from feedline.data.fetched import Column, Fetched, kept
-from feedline.data.multi_hot import MultiHot
-from feedline.data.ragged import RaggedArray
+from feedline.data.ragged import MultiHot, RaggedArray
 from feedline.fields.schema import Kinds, is_usual
 from feedline.io.arena import Arena, Indices, Stamps
 from feedline.io.remote.ranges import Access, Need
@@ -19,7 +19,7 @@ from feedline.spec import ENCODED, Spec
 from feedline.util.outputs import DataFolder
 from feedline.util.texts import Texts
 
-StoredColumn = Column | Texts | MultiHot
+StoredColumn = Column | Texts
 _EXAMPLE_TRIES = 4
 
 
@@ -68,10 +68,6 @@ class Source(ABC):
     def column(self, name: str) -> Column:
         """One of `fields` for every sample, or under "name" a list of what each is called."""
 
-    def multi_hot(self) -> MultiHot | None:
-        """The labels, if they are kept as lists. As a column they could take gigabytes."""
-        return None
-
     @abstractmethod
     def locate(self, index: int) -> str:
         """Where a sample is stored: its file, with record number and offset if it has them."""
@@ -100,11 +96,21 @@ class Source(ABC):
         return []
 
 
-def take(column: StoredColumn, indices: Indices) -> Column:
+def select(column: StoredColumn, indices: Indices) -> Column:
     """Some rows of a column."""
     if isinstance(column, list):
         return list(map(column.__getitem__, indices.tolist()))
     return column[indices] if isinstance(column, np.ndarray) else column.take(indices)
+
+
+def dense(column: Column) -> Column:
+    """Several labels a sample are lists in a whole column, and rows of 0 and 1 in a batch."""
+    return column.copy() if isinstance(column, MultiHot) else column
+
+
+def take(column: StoredColumn, indices: Indices) -> Column:
+    """Some rows of a column, for a batch."""
+    return dense(select(column, indices))
 
 
 def split(fetched: Fetched, selections: list[Indices]) -> list[Fetched]:
@@ -136,8 +142,11 @@ def own_copy(value: Any) -> Any:
 
 def chain(columns: list[Column]) -> Column:
     """Columns end to end."""
-    if len(runs := [c for c in columns if isinstance(c, RaggedArray)]) == len(columns) > 0:
-        return RaggedArray(*map(np.concatenate, ([r.counts for r in runs], [r.flat for r in runs])))
+    runs = [column for column in columns if isinstance(column, RaggedArray)]
+    if len(runs) == len(columns) and len({getattr(run, "width", None) for run in runs}) == 1:
+        counts, flats = [run.counts for run in runs], [run.flat for run in runs]
+        return replace(runs[0], counts=np.concatenate(counts), flat=np.concatenate(flats))
+    columns = list(map(dense, columns))
     arrays = [column for column in columns if isinstance(column, np.ndarray)]
     if len(arrays) == len(columns) and len({array.shape[1:] for array in arrays}) == 1:
         return np.concatenate(arrays)

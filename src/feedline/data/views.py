@@ -10,8 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline.data.fetched import BOX_FRAME, Column, Fetched, Group, kept
-from feedline.data.multi_hot import MultiHot
-from feedline.data.source import Source, chain, take
+from feedline.data.source import Source, chain, dense, select, take
 from feedline.errors import ArgumentError
 from feedline.fields.schema import Schema
 from feedline.io.arena import Arena, Indices, Stamps
@@ -66,12 +65,7 @@ class Selection(View):
         return self.base.fetch(self.picks[indices], arena)
 
     def column(self, name: str) -> Column:
-        if name == "label" and (labels := self.base.multi_hot()):
-            return labels.take(self.picks)
-        return take(self.base.column(name), self.picks)
-
-    def multi_hot(self) -> MultiHot | None:
-        return (labels := self.base.multi_hot()) and labels.select(self.picks)
+        return select(self.base.column(name), self.picks)
 
     def locate(self, index: int) -> str:
         return self.base.locate(int(self.picks[index]))
@@ -102,7 +96,7 @@ class Relabelled(View):
 
     def column(self, name: str) -> Column:
         column = self.base.column(name)
-        return self._changed(column, np.arange(len(self))) if name == "label" else column
+        return self._changed(dense(column), np.arange(len(self))) if name == "label" else column
 
     def fingerprint(self) -> str:
         return digest(self.base.fingerprint(), "relabelled", self.change)
@@ -199,11 +193,6 @@ class Concatenation(Source):
 
     def column(self, name: str) -> Column:
         return chain([part.column(name) for part in self.parts])
-
-    def multi_hot(self) -> MultiHot | None:
-        found = [labels for part in self.parts if (labels := part.multi_hot())]
-        alike = len(found) == len(self.parts) and len({labels.width for labels in found}) == 1
-        return MultiHot.joined(found) if alike else None
 
     def locate(self, index: int) -> str:
         part = int(np.searchsorted(self.bounds, index, "right")) - 1

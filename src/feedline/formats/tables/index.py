@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from feedline.data.multi_hot import MultiHot
+from feedline.data.ragged import MultiHot
 from feedline.errors import ArgumentError, FormatError, NotFoundError
 from feedline.formats.discovery.listing import children
 from feedline.formats.discovery.request import Request
@@ -79,8 +79,8 @@ class TableReader:
             index.facts["roots"][key], index.texts[key] = found.root, found.names
         for name, column in columns.items():
             if isinstance(column, MultiHot):
-                index.facts["multi_hot_width"], index.arrays["bounds"] = column.width, column.bounds
-                column = column.labels
+                index.facts["multi_hot_width"], index.arrays["counts"] = column.width, column.counts
+                column = column.flat
             if isinstance(column, list):
                 index.texts[f"column {name}"] = Texts.pack(column)
             else:

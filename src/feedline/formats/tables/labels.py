@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline.data.classes import composed, labels_of
-from feedline.data.multi_hot import MultiHot
+from feedline.data.ragged import MultiHot
 from feedline.errors import FormatError
 from feedline.formats.tables.text import Table, plain
 
@@ -206,8 +206,8 @@ def multi_hot(
     label_of = dict(zip(names, labels, strict=True))
     row_of = {v: [label_of[name] for name in _split(v, separator)] for v in column.counts}
     rows = [row_of[value] for value in column.values]
-    flat, bounds = np.fromiter(chain.from_iterable(rows), np.int64), np.cumsum([0, *map(len, rows)])
-    return MultiHot(flat, bounds, limit if classes else top + 1), classes
+    flat, counts = np.fromiter(chain.from_iterable(rows), np.int64), np.array([*map(len, rows)])
+    return MultiHot(counts, flat, limit if classes else top + 1), classes
 
 
 def extra_column(column: Column) -> NDArray[Any] | list[str]:

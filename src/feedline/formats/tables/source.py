@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from feedline.data.image_files import ImageFiles
-from feedline.data.multi_hot import MultiHot
+from feedline.data.ragged import MultiHot
 from feedline.data.source import Source, StoredColumn
 from feedline.errors import ArgumentError, FormatError
 from feedline.formats.discovery.listing import has_image_suffix
@@ -55,14 +55,14 @@ def open_source(request: Request) -> Source:
     elif len(tables) > 1 and split and any(split_kind(os.path.basename(t)) for t in tables):
         tables, split = request.files_of_split(tables), None
     key = [tables, split, request.classes, sorted(request.options.items()), *request.dense]
-    index = cached_index("table-2", key, lambda w: TableReader(request, w).index(tables, split))
+    index = cached_index("table-3", key, lambda w: TableReader(request, w).index(tables, split))
     facts = index.facts
     for message in facts["warnings"]:
         warn(message)
     stored: dict[str, StoredColumn] = {**index.arrays, **index.texts}
     columns = {name: stored[f"column {name}"] for name in facts["columns"]}
     if width := facts["multi_hot_width"]:
-        columns["label"] = MultiHot(index.arrays["column label"], index.arrays["bounds"], width)
+        columns["label"] = MultiHot(index.arrays["counts"], index.arrays["column label"], width)
     roots = {key: fs.restored(root, tables[0]) for key, root in facts["roots"].items()}
     files = {key: FileTable.under(root, index.texts[key]) for key, root in roots.items()}
     if "mask" in files:

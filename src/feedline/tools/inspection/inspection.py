@@ -9,6 +9,7 @@ import numpy as np
 from feedline import _native
 from feedline.codecs import ImageFile
 from feedline.data.dataset import Dataset
+from feedline.data.ragged import MultiHot
 from feedline.data.raw_samples import RawSample, raw_samples
 from feedline.errors import ImageError
 from feedline.io.urls.typed import shown
@@ -63,9 +64,9 @@ def _labels(data: Dataset) -> dict[str, Any] | None:
     if "label" not in data.fields or not len(data):
         return None
     classes, unlabelled = data.classes or [], 0
-    if multi_hot := data.multi_hot():
-        kind, counts = "multi-label", dict(enumerate(multi_hot.counts().tolist()))
-    elif not isinstance(labels := data.column("label"), np.ndarray):
+    if isinstance(labels := data.stored_column("label"), MultiHot):
+        kind, counts = "multi-label", dict(enumerate(labels.class_counts().tolist()))
+    elif not isinstance(labels, np.ndarray):
         return {"kind": "varying"}
     elif labels.ndim == 2 and labels.shape[1] == len(classes) and np.isin(labels, (0, 1)).all():
         kind, counts = "multi-label", dict(enumerate(labels.sum(axis=0, dtype=int).tolist()))
