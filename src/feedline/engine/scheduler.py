@@ -1,7 +1,8 @@
 """Decides when each chunk of a pass is read, and when what it holds starts to run.
 
 Chunks are read ahead of the jobs that are due. A span runs once it has been read and its job has
-been submitted, whichever comes last.
+been submitted, whichever comes last. For data at URLs it is the requests that run ahead, so that no
+worker waits for the storage on behalf of a job that is not due.
 """
 
 import functools
@@ -10,24 +11,32 @@ import math
 import threading
 from collections import deque
 from collections.abc import Iterator
+from dataclasses import replace
 
-from feedline.engine.builder import BatchBuilder
+from feedline.engine.builder import BatchBuilder, FinishedBatch
 from feedline.engine.chunk_size import ChunkSize
 from feedline.engine.chunks import Chunk, Span, SpanWork
+from feedline.engine.remote_reader import RemoteReader
 from feedline.engine.scheduled_job import ScheduledJob
 from feedline.engine.slices.slice import LONGEST_SLICE
 from feedline.engine.thread_pool import ThreadPool
+from feedline.io.remote.read_ahead import Claim
 from feedline.order.epochs import IndexBatch
 from feedline.util.forks import gate
 
 
 class Scheduler:
-    def __init__(self, builder: BatchBuilder, threads: int, slices: int) -> None:
+    def __init__(self, builder: BatchBuilder, threads: int, slices: int, block_window: int) -> None:
         """Where Python makes a job's samples, it does so in at least this many `slices`."""
+        self._remote = None
+        if builder.data.accesses:
+            self._remote = RemoteReader(builder.active_reader, block_window)
+            builder = replace(builder, reader=self._remote)
         self._builder, self._slices, self.pool = builder, slices, ThreadPool(threads)
         self._size = ChunkSize(threads, builder.batch_size)
         self._has_cache = builder.active_reader.is_cache
-        self._numbers = itertools.count()
+        self._submitted_jobs = self._unsubmitted_slots = 0
+        self._claims: dict[ScheduledJob, Claim] = {}
         #: The jobs that `read_ahead` has taken, and that are yet to be submitted.
         self._unsubmitted: deque[ScheduledJob] = deque()
         self._lock = threading.Lock()
@@ -41,26 +50,33 @@ class Scheduler:
         self._unread_counts: dict[int, tuple[ScheduledJob, int]] = {}
 
     def read_ahead(self, jobs: Iterator[list[IndexBatch]]) -> Iterator[list[IndexBatch]]:
-        data = self._builder.data
-        if data.runs_users_code or data.accesses:  # Requests to URLs are made ahead already.
-            yield from jobs
-        yield from itertools.islice(jobs, 1)  # The first batch waits for none of this.
-        size, coming, samples = self._size, self._unsubmitted, 0
+        if not self._remote:
+            # The first batch waits for none of this, and the user's code never runs early.
+            yield from itertools.islice(jobs, None if self._builder.data.runs_users_code else 1)
+        coming = self._unsubmitted
         while self.pool.process == gate.process:
-            if samples <= size.samples * (size.ahead + 1):
-                # A chunk's worth at a time, as Python is much quicker at this while it is warm.
-                samples += self._take(jobs, size.samples * (size.ahead + 2) - samples)
+            taken = 0
+            while (not coming or self._wants_more(taken)) and (job := next(jobs, None)):
+                self._take(job)
+                taken += 1
+            if taken:
+                self._start_chunks()
             if not coming:
                 return
-            samples -= coming[0].slots
             yield coming[0].index_batches
         yield from (job.index_batches for job in coming)  # To a forked child's own scheduler.
         yield from jobs
 
     def submit(self, index_batches: list[IndexBatch]) -> ScheduledJob:
-        if not self._unsubmitted:
-            self._take(iter([index_batches]), 0)
+        if is_new := not self._unsubmitted:
+            self._take(index_batches)
         job = self._unsubmitted.popleft()
+        self._unsubmitted_slots -= job.slots
+        if self._remote:
+            self._claims[job] = self._remote.begin()
+        self._submitted_jobs += 1
+        if is_new or self._remote:
+            self._start_chunks()
         job.open()
         with self._lock:
             waiting, job.waiting_work = job.waiting_work, None
@@ -68,20 +84,50 @@ class Scheduler:
             self._run(job, work)
         return job
 
-    def _take(self, jobs: Iterator[list[IndexBatch]], wanted: int) -> int:
-        """Takes jobs until they have more than this many slots, and gives how many they have."""
+    def wait(self, job: ScheduledJob) -> list[FinishedBatch] | None:
+        """See `ScheduledJob.wait`."""
+        if not self._remote:
+            return job.wait()
+        try:
+            finished = job.wait()
+        except Exception:
+            self._remote.requests.release(self._claims.pop(job))  # A Ray actor goes on to others.
+            raise
+        if finished:
+            self._remote.requests.release(self._claims.pop(job))
+            finished[0].costs.add(**self._remote.new_costs())
+        return finished
+
+    def interrupt(self) -> None:
+        """Ends the requests, and with them the workers' waiting. Any thread may call it."""
+        if self._remote and self.pool.process == gate.process:
+            self._remote.requests.close()
+
+    def stop(self) -> None:
+        self.interrupt()
+        self.pool.stop()
+
+    def _wants_more(self, just_taken: int) -> bool:
+        if self._remote:
+            first, last = self._unsubmitted[0].index_batches, self._unsubmitted[-1].index_batches
+            is_near = last[-1].after.epoch <= first[0].epoch + 1
+            return is_near and self._remote.wants_more(self._unsubmitted_slots, just_taken)
+        # A chunk's worth at a time, as Python is much quicker at this while it is warm.
+        chunks = self._size.ahead + (2 if just_taken else 1)
+        return self._unsubmitted_slots <= self._size.samples * chunks
+
+    def _take(self, index_batches: list[IndexBatch]) -> None:
         self.pool.start()
-        slots = 0
-        while slots <= wanted and (index_batches := next(jobs, None)):
-            job, number = self._builder.start(index_batches), next(self._numbers)
-            self._unsubmitted.append(scheduled := ScheduledJob(self._builder, job, self.pool))
-            slots += scheduled.slots
-            if samples := len(job.draws):
-                with self._lock:
-                    self._unread.append(Span(number, job, 0, samples))
-                    self._unread_counts[number] = scheduled, samples
-        self._start_chunks()
-        return slots
+        if self._remote:
+            self._remote.expect(index_batches)
+        job = self._builder.start(index_batches)
+        number = self._submitted_jobs + len(self._unsubmitted)
+        self._unsubmitted.append(scheduled := ScheduledJob(self._builder, job, self.pool))
+        self._unsubmitted_slots += scheduled.slots
+        if samples := len(job.draws):
+            with self._lock:
+                self._unread.append(Span(number, job, 0, samples))
+                self._unread_counts[number] = scheduled, samples
 
     def _start_chunks(self) -> None:
         with self._lock:
@@ -106,10 +152,12 @@ class Scheduler:
     def _may_start(self, span: Span) -> bool:
         # Only earlier chunks count, or one that waits for a later job could block this one.
         is_wanted = sum(other < span.key for other in self._chunks_ahead) < self._size.ahead
-        return is_wanted and not self._would_miss_the_cache(span)
+        return is_wanted and not self._must_wait(span)
 
-    def _would_miss_the_cache(self, span: Span) -> bool:
-        """Another epoch's samples are in the cache only once they have been read."""
+    def _must_wait(self, span: Span) -> bool:
+        if self._remote and span.number >= self._submitted_jobs:
+            return True
+        # Another epoch's samples are in the cache only once they have been read.
         epochs = self._being_read.values() if self._has_cache else ()
         return any(own != {span.epoch} for own in epochs)
 
@@ -127,7 +175,7 @@ class Scheduler:
             unread.appendleft(first._replace(start=middle))
             return [first._replace(end=middle)]
         spans, room = [first], 0 if self._builder.data.uneven else room - first.length
-        while unread and unread[0].length <= room and not self._would_miss_the_cache(unread[0]):
+        while unread and unread[0].length <= room and not self._must_wait(unread[0]):
             room -= unread[0].length
             spans.append(unread.popleft())
         return spans

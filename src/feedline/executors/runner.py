@@ -12,7 +12,6 @@ from feedline.data.dataset import Dataset
 from feedline.engine.batches.buffers import BufferPool
 from feedline.engine.builder import BatchBuilder
 from feedline.errors import ClosedError
-from feedline.executors.remote_reads import RemoteReadingExecutor
 from feedline.executors.schedule import JobLimits, in_order
 from feedline.executors.threads import ThreadExecutor
 from feedline.handover.base import Batches, Handover
@@ -77,9 +76,7 @@ class RunConfig:
         return BatchBuilder(self.data, plans, *policies, pool)
 
     def executor_for(self, builder: BatchBuilder, threads: int, slices: int) -> ThreadExecutor:
-        if self.data.accesses:
-            return RemoteReadingExecutor(builder, threads, slices, self.block_window)
-        return ThreadExecutor(builder, threads, slices)
+        return ThreadExecutor(builder, threads, slices, self.block_window)
 
 
 class ThreadRunner:
@@ -151,8 +148,7 @@ class ThreadRunner:
     def close(self) -> None:
         self._builder = None
         for executor in list(self._executors):
-            if isinstance(executor, RemoteReadingExecutor):  # Another thread may be waiting on it.
-                executor.interrupt()
+            executor.interrupt()  # Another thread may be waiting on it.
         self._caching.close()
 
     def _pool(self, plans: Plans) -> BufferPool:

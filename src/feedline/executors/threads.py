@@ -37,8 +37,8 @@ class Executor(Protocol):
 class ThreadExecutor:
     """A fork leaves the threads behind, so a child goes on with a scheduler of its own."""
 
-    def __init__(self, builder: BatchBuilder, threads: int, slices: int) -> None:
-        self._arguments = builder, threads, slices
+    def __init__(self, builder: BatchBuilder, threads: int, slices: int, block_window: int) -> None:
+        self._arguments = builder, threads, slices, block_window
         self._start()
 
     def read_ahead(self, jobs: Jobs) -> Jobs:
@@ -49,13 +49,18 @@ class ThreadExecutor:
             self._start()
         return functools.partial(self._wait, gate.process, self._scheduler.submit(index_batches))
 
+    def interrupt(self) -> None:
+        self._scheduler.interrupt()
+
     def close(self) -> None:
         self._stop()
 
     def _wait(self, process: int, job: ScheduledJob) -> list[FinishedBatch] | None:
-        return job.wait() if process == gate.process else awaited(self.submit(job.index_batches))
+        if process == gate.process:
+            return self._scheduler.wait(job)
+        return awaited(self.submit(job.index_batches))
 
     def _start(self) -> None:
         gate.require_clean_fork()
         self._scheduler = Scheduler(*self._arguments)
-        self._stop = weakref.finalize(self, self._scheduler.pool.stop)  # This also runs at exit.
+        self._stop = weakref.finalize(self, self._scheduler.stop)  # This also runs at exit.

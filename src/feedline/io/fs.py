@@ -36,6 +36,11 @@ def is_costly(path: str) -> bool:
     return isinstance(path, Url)
 
 
+def affordable(items: Sequence[T], place: str, most: int) -> Sequence[T]:
+    """For optional checks: all the items, or `most` of them where each would cost a request."""
+    return items[:: max(-(-len(items) // most), 1)] if isinstance(place, Url) else items
+
+
 def is_versioned(path: str) -> bool:
     """Whether a read fails by itself if the file has changed since it was opened."""
     return isinstance(path, Url)
