@@ -2,29 +2,28 @@
 
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from feedline.data.fetched import Column, Fetched
+from feedline.data.arrays import as_labels
+from feedline.data.fetched import Column, Fetched, kept
 from feedline.data.source import Source, gather, take
 from feedline.errors import ArgumentError, FormatError
 from feedline.formats.discovery.request import Match, Request
 from feedline.formats.records import examples
-from feedline.formats.records.columns import numbered
+from feedline.formats.records.columns import cached_columns, numbered
 from feedline.formats.records.finding import ShardFinder
-from feedline.formats.records.naming import LABELS, MASKS, NAMES, check_extras, key_argument
+from feedline.formats.records.naming import LABELS, MASKS, NAMES, Layout
 from feedline.formats.records.row_groups import ParquetCells, leaf_values, parquet_file
-from feedline.formats.records.shards import index_of_files
+from feedline.formats.records.source import ShardSource
 from feedline.io import fs
-from feedline.io.arena import Arena, Encoded, Indices, Stamps
-from feedline.io.cache.indexes import Index
+from feedline.io.arena import Arena, Indices
 from feedline.io.file_starts import first_bytes
-from feedline.io.remote.ranges import Access, Need
+from feedline.io.remote.ranges import Need
 from feedline.util.digest import digest
-from feedline.util.texts import Texts
 
 OPTIONS = frozenset({"image", "label", "mask", "extra"})
 #: The only column of TFDS's Parquet, which holds serialised tf.train.Examples.
@@ -76,17 +75,19 @@ def open_source(request: Request) -> Source:
     usual = [*LABELS, *(with_names if len(with_names) == 1 else [])]
     if label := layout.choose("label", [name for name in usual if name not in binary]):
         classes = classes or layout.class_names(label)
-        columns["label"], classes = _labels(request.where, files, label, classes, others)
+        labels, elsewhere = _labels(files, label), (_labels(split, label) for split in others)
+        columns["label"], classes = numbered(request.where, labels, classes, elsewhere)
     if mask:
         columns["mask"] = layout.cells(files, "mask", mask)
-    for name in check_extras(request.options.get("extra", ()), columns):
-        in_cells = layout.bytes_of(layout.named("extra", name))
-        columns[name] = layout.cells(files, "extra", name) if in_cells else _column(files, name)
+    for name in layout.extras(columns):
+        columns[name] = (
+            layout.cells(files, "extra", name) if name in binary else _column(_values(files, name))
+        )
     images.require_unchanged()
     return ParquetSource(images, columns, layout.name_columns(image), classes)
 
 
-class ParquetSource(Source):
+class ParquetSource(ShardSource):
     def __init__(
         self,
         images: ParquetCells,
@@ -94,14 +95,12 @@ class ParquetSource(Source):
         name_columns: list[str],
         classes: tuple[str, ...] | None,
     ) -> None:
-        self.images, self.columns, self.name_columns = images, columns, name_columns
+        self.shards, self.columns, self.name_columns = images, columns, name_columns
         self.fields, self.classes = tuple(columns), classes
-
-    def __len__(self) -> int:
-        return len(self.images)
+        self._cells = [images, *(own for own in columns.values() if isinstance(own, ParquetCells))]
 
     def fetch(self, indices: Indices, arena: Arena) -> Fetched:
-        read = self.images.read(indices, arena)
+        read = self.shards.read(indices, arena)
         indices, errors, data = indices[: read.count], dict(read.errors), read.data
         fields: dict[str, Column] = {}
         for name, column in self.columns.items():
@@ -114,8 +113,7 @@ class ParquetSource(Source):
                 fields[name] = take(column, indices)
         errors |= dict.fromkeys(data.rows[data.lengths == 0].tolist(), "its image is empty")
         if errors:
-            good = ~np.isin(data.rows, list(errors))
-            data = Encoded(data.rows[good], data.buffer, data.starts[good], data.lengths[good])
+            data = kept(data, ~np.isin(data.rows, list(errors)))
         return Fetched(read.count, [data], fields, errors)
 
     def column(self, name: str) -> Column:
@@ -124,62 +122,32 @@ class ParquetSource(Source):
             return _all_cells(column, np.arange(len(self)), Arena())[0]
         if column is not None:
             return column
-        names = self.images.numbered_names()
+        names = self.shards.numbered_names()
         for better in reversed(self.name_columns):
-            values = _values(self.images.paths, better)
-            names = [
-                old if new in (None, "") else str(new)
-                for old, new in zip(names, values, strict=True)
-            ]
-        self.images.require_unchanged()
+            pairs = zip(names, _values(self.shards.paths, better), strict=True)
+            names = [old if new in (None, "") else str(new) for old, new in pairs]
+        self.shards.require_unchanged()
         return names
 
-    def locate(self, index: int) -> str:
-        return self.images.locate(index)
-
-    @property
-    def accesses(self) -> tuple[Access, ...]:
-        return self.images.accesses
-
     def needs(self, indices: Indices) -> list[Need]:
-        cells = [c for c in (self.images, *self.columns.values()) if isinstance(c, ParquetCells)]
-        return [need for column in cells for need in column.needs(indices)]
-
-    def stamps(self, indices: Indices) -> Stamps | None:
-        return self.images.files.stamps(self.images.owners(indices))
+        return [need for cells in self._cells for need in cells.needs(indices)]
 
     def fingerprint(self) -> str:
-        cells = [c for c in (self.images, *self.columns.values()) if isinstance(c, ParquetCells)]
-        sources = [column.fingerprint() for column in cells]
+        sources = [cells.fingerprint() for cells in self._cells]
         return digest(sources, self.fields, self.columns.get("label"), self.classes)
 
 
-class _Layout:
+class _Layout(Layout):
     def __init__(self, request: Request, path: str) -> None:
-        self._request = request
         with parquet_file(path) as file:
             schema = file.schema_arrow
         self.types = dict(zip(schema.names, schema.types, strict=True))
-        listed = ", ".join(f"{name!r} ({type})" for name, type in self.types.items())
-        self.listing = f"The columns are {listed}."
+        super().__init__(request, "column", self.types)
         try:
             described = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
         except ValueError:
             raise FormatError(f"{path}: its Hugging Face description is not JSON") from None
         self._features = described.get("info", {}).get("features", {})
-
-    def named(self, argument: str, name: str) -> str:
-        if name not in self.types:
-            raise ArgumentError(
-                f"{argument}={name!r} is not a column of {self._request.where}. {self.listing}"
-            )
-        return name
-
-    def choose(self, argument: str, usual: Iterable[str]) -> str | None:
-        named = key_argument(self._request, argument)
-        if named is None:
-            return next((name for name in usual if name in self.types), None)
-        return self.named(argument, named) if named else None
 
     def bytes_of(self, name: str) -> str | None:
         """The leaf that holds a column's bytes, if it has any."""
@@ -241,8 +209,7 @@ def _values(files: Sequence[str], name: str) -> list[Any]:
     return [value for values in fs.each(of_file, files) for value in values]
 
 
-def _column(files: Sequence[str], name: str) -> Column:
-    values = _values(files, name)
+def _column(values: list[Any]) -> Column:
     if any(isinstance(value, list) and _are_numbers(value) for value in values):
         lists = [np.asarray(value or [], None if value else np.int64) for value in values]
         return gather(lists)
@@ -253,40 +220,19 @@ def _are_numbers(values: list[Any]) -> bool:
     return bool(values) and all(isinstance(value, int | float) for value in values)
 
 
-def _labels(
-    where: str,
-    files: Sequence[str],
-    name: str,
-    classes: tuple[str, ...] | None,
-    other_splits: Iterable[list[str]],
-) -> tuple[Column, tuple[str, ...] | None]:
-    index = _label_index(where, files, name)
-    if "names" in index.texts:
-        others = (_label_index(where, split, name).texts.get("names") for split in other_splits)
-        named = (names.tolist() for names in others if names)
-        return numbered(where, index.texts["names"].tolist(), classes, named)
-    return (index.arrays["numbers"] if index.arrays else _column(files, name)), classes
-
-
-def _label_index(where: str, files: Sequence[str], name: str) -> Index:
-    def build() -> Index:
+def _labels(files: Sequence[str], name: str) -> Column:
+    def read() -> dict[str, Column]:
         values = _values(files, name)
         if any(isinstance(value, str) for value in values):
-            return Index(texts={"names": Texts.pack(value or "" for value in values)})
-        if all(value is None or isinstance(value, int | float) for value in values):
-            # -1 is how Hugging Face marks a sample without a label.
-            numbers = np.array([-1 if value is None else value for value in values])
-            return Index(
-                {"numbers": numbers if numbers.dtype.kind == "f" else numbers.astype(np.int64)}
-            )
-        if not all(
-            value is None or value == [] or (isinstance(value, list) and _are_numbers(value))
-            for value in values
-        ):
-            raise FormatError(
-                f"{where}: the label {name!r} is neither numbers nor one class name. "
-                f"Pass label=False and extra={name!r} to get it as it is."
-            )
-        return Index()
+            return {name: [value or "" for value in values]}
+        # -1 is how Hugging Face marks a sample without a label.
+        if _are_numbers(numbers := [-1 if value is None else value for value in values]):
+            return {name: as_labels(np.array(numbers), None)[0]}
+        if all(isinstance(value, list) and _are_numbers(value) for value in values if value):
+            return {name: _column(values)}
+        raise FormatError(
+            f"{files[0]}: the label {name!r} is neither numbers nor one class name. "
+            f"Pass label=False and extra={name!r} to get it as it is."
+        )
 
-    return index_of_files("parquet-labels-1", files, name, build)
+    return cached_columns(files, ["labels", name], read)[name]

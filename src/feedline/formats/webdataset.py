@@ -4,7 +4,7 @@ import io
 import json
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -19,7 +19,7 @@ from feedline.formats.discovery.request import Match, Request
 from feedline.formats.records.columns import stored_labels
 from feedline.formats.records.fields import EncodedImage, Field, Numbers, Strings
 from feedline.formats.records.finding import ShardFinder
-from feedline.formats.records.naming import check_extras, key_argument
+from feedline.formats.records.naming import Layout
 from feedline.formats.records.scanned import ScannedShards, first_header, starts_as
 from feedline.formats.records.source import RecordSource
 from feedline.formats.records.values import Framing, Kind, Taken, Wanted
@@ -66,12 +66,11 @@ def open_source(request: Request) -> Source:
             fields["label"], classes = stored_labels(
                 request.where, shards, layout.label(label), classes, others
             )
-    elif label is None:
+    elif "label" not in request.options:
         _mention_folders(request.where, shards)
     if mask := layout.choose("mask", _MASKS):
         fields["mask"] = Strings(mask, as_text=False, required=True)
-    for name in check_extras(request.options.get("extra", ()), fields):
-        field = layout.named("extra", name)
+    for name, field in layout.extras(fields).items():
         is_number = field in _NUMBERS and layout.holds_whole_numbers(field)
         fields[name] = Numbers(field, Kind.INT64) if is_number else layout.member(field)
     return RecordSource(shards, EncodedImage(image), fields, shards.names, classes)
@@ -132,18 +131,19 @@ class Label(Member):
         return gather([-1 if number is None else number for number in numbers])
 
 
-class _Layout:
+class _Layout(Layout):
     def __init__(self, request: Request, shards: ScannedShards) -> None:
-        self._request, self._shards = request, shards
-        self._fields = list(shards.survey())
+        super().__init__(request, "field", dict.fromkeys(shards.survey()))
+        self.listing += " 'json.KEY' names a value inside the JSON."
+        self._shards = shards
         if not len(shards):
             raise FormatError(f"{request.where} holds no samples: no member's name has a suffix")
 
     def image(self) -> str:
         """Alternatives, since one dataset may mix JPEG and PNG."""
-        if named := key_argument(self._request, "image"):
-            return self.named("image", named)
-        images = [field for field in self._fields if has_image_suffix(f".{field}")]
+        if named := self.choose("image", ()):
+            return named
+        images = [field for field in self.names if has_image_suffix(f".{field}")]
         plain = [field for field in images if "." not in field]
         preferred = [field for field in _PREFERRED_IMAGES if field in plain]
         if plain:
@@ -154,30 +154,24 @@ class _Layout:
         taken.exactly(("jpg;png", Kind.BYTES), 1)
         raise FormatError(
             f"{self._shards.locate(0)}: {taken.errors[0]} Name the image's field with image=, or "
-            f"rename the members. All the fields are {some(self._fields, 20)}."
+            f"rename the members. All the fields are {some(self.names, 20)}."
         )
 
-    def choose(self, argument: str, usual: Iterable[str]) -> str | None:
-        named = key_argument(self._request, argument)
-        if named is None:
-            return next(filter(self._has, usual), None)
-        return named and self.named(argument, named)
+    def has(self, name: str) -> bool:
+        member = self.member(name)
+        if member.entry:
+            return member.field in self.names and bool(self._first_values(member))
+        return any(alternative in self.names for alternative in name.split(";"))
 
     def named(self, argument: str, name: str) -> str:
-        """A field as the user wrote it. Fields are in lower case, and entries of JSON are not."""
-        if self.member(name).entry and self._has(name):
-            return name
-        field = name.lower().lstrip(".")
-        if not any(alternative in self._fields for alternative in field.split(";")):
-            raise ArgumentError(
-                f"{argument}={name!r} is not a field of {self._request.where}. The fields are "
-                f"{some(self._fields, 20)}, and 'json.KEY' names a value inside the JSON."
-            )
-        return field
+        """Fields are in lower case, and entries of JSON are not."""
+        return super().named(
+            argument, name if self.member(name).entry else name.lower().lstrip(".")
+        )
 
     def member(self, name: str) -> Member:
         field, found, entry = name.partition("json.")
-        if found and name.lower() not in self._fields:
+        if found and name.lower() not in self.names:
             return Member(f"{field}json", tuple(entry.split(".")))
         return Member(name)
 
@@ -198,17 +192,10 @@ class _Layout:
         """Whether most of the first samples do: one that does not is then a bad sample."""
         if self.member(name).entry:
             return False
-        taken = self._shards.peek([(name, Kind.BYTES)])
-        texts = taken.strings(taken[name, Kind.BYTES].flat)
+        texts = self._shards.first_strings(name)
         whole = sum(re.fullmatch(rb"\s*-?\d+\s*", text) is not None for text in texts)
         fractions = any(re.fullmatch(rb"\s*-?\d*\.\d+\s*", text) for text in texts)
         return 2 * whole >= len(texts) and not fractions
-
-    def _has(self, name: str) -> bool:
-        member = self.member(name)
-        return member.field in self._fields and (
-            not member.entry or bool(self._first_values(member))
-        )
 
     def _first_values(self, member: Member) -> list[Any]:
         values = member.values(self._shards.peek(member.wanted))

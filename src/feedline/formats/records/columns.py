@@ -1,8 +1,8 @@
 """One field of every record, which takes a pass over the data and so is kept in the cache."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,41 +21,48 @@ from feedline.util.texts import Texts
 _STEP = 8192
 
 
-def whole_column(shards: Shards, wanted: Field) -> tuple[Column, NDArray[np.bool_]]:
-    """The column, and the rows that are bad, in which it holds filler."""
-    uncached: list[Column] = []
+def cached_columns(
+    paths: Sequence[str], shaped_by: Any, read: Callable[[], dict[str, Column]]
+) -> dict[str, Column]:
+    """What `read` gives for these files. Columns of numbers and of text are read only once."""
+    fresh: dict[str, Column] = {}
 
     def build() -> Index:
-        column, bad = _read_column(shards, wanted)
+        fresh.update(read())
+        arrays = {name: own for name, own in fresh.items() if isinstance(own, np.ndarray)}
+        texts = {name: Texts.pack(own) for name, own in fresh.items() if is_text_column(own)}
+        return Index(arrays, texts, {"whole": len(arrays) + len(texts) == len(fresh)})
+
+    index = index_of_files("columns-1", paths, shaped_by, build)
+    if not index.facts["whole"]:
+        return fresh or read()
+    return {**index.arrays, **{name: texts.tolist() for name, texts in index.texts.items()}}
+
+
+def is_text_column(column: Column) -> TypeGuard[list[str]]:
+    return isinstance(column, list) and all(isinstance(value, str) for value in column)
+
+
+def whole_column(shards: Shards, wanted: Field) -> tuple[Column, NDArray[np.bool_]]:
+    """The column, and the rows that are bad, in which it holds filler."""
+
+    def read() -> dict[str, Column]:
+        arena, pieces, done = Arena(), [], 0
+        bad = np.zeros(len(shards), bool)
+        with progress("Reading a column", len(shards)) as advance:
+            while done < len(shards):
+                indices = np.arange(done, min(done + _STEP, len(shards)))
+                taken = shards.take(indices, arena, wanted.wanted)
+                pieces.append(wanted.build(taken))
+                bad[indices[list(taken.errors)]] = True
+                done += taken.count
+                advance(taken.count)
         shards.require_unchanged()  # Or else old values would be kept for the new files.
-        if isinstance(column, np.ndarray):
-            return Index({"column": column, "bad": bad})
-        if isinstance(column, list) and all(isinstance(value, str) for value in column):
-            return Index({"bad": bad}, {"column": Texts.pack(column)})
-        uncached.append(column)
-        return Index({"bad": bad})
+        return {"column": chain(pieces), "bad": bad}
 
-    index = index_of_files("column-1", shards.paths, [shards.framing, shards.bounds, wanted], build)
+    found = cached_columns(shards.paths, [shards.framing, shards.bounds, wanted], read)
     shards.require_unchanged()
-    if "column" in index.arrays:
-        return index.arrays["column"], index.arrays["bad"]
-    if "column" in index.texts:
-        return index.texts["column"].tolist(), index.arrays["bad"]
-    return (uncached[0], index.arrays["bad"]) if uncached else _read_column(shards, wanted)
-
-
-def _read_column(shards: Shards, wanted: Field) -> tuple[Column, NDArray[np.bool_]]:
-    arena, pieces, done = Arena(), [], 0
-    bad = np.zeros(len(shards), bool)
-    with progress("Reading a column", len(shards)) as advance:
-        while done < len(shards):
-            indices = np.arange(done, min(done + _STEP, len(shards)))
-            taken = shards.take(indices, arena, wanted.wanted)
-            pieces.append(wanted.build(taken))
-            bad[indices[list(taken.errors)]] = True
-            done += taken.count
-            advance(taken.count)
-    return chain(pieces), bad
+    return found["column"], np.asarray(found["bad"])
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,18 +90,21 @@ def stored_labels(
     classes: tuple[str, ...] | None,
     other_splits: Iterable[Shards],
 ) -> tuple[StoredLabels, tuple[str, ...] | None]:
-    """`other_splits` is gone through only if the labels are names and `classes` is None."""
     labels, bad = whole_column(shards, origin)
-    if isinstance(labels, list) and all(isinstance(label, str) for label in labels):
-        others = (whole_column(split, origin)[0] for split in other_splits)
-        labels, classes = numbered(where, labels, classes, others)
+    others = (whole_column(split, origin)[0] for split in other_splits)
+    labels, classes = numbered(where, labels, classes, others)
     return StoredLabels(origin, labels, bad), classes
 
 
 def numbered(
-    where: str, names: list[Any], classes: tuple[str, ...] | None, other_splits: Iterable[Column]
-) -> tuple[Column, tuple[str, ...]]:
-    """Class names as labels, numbered in sorted order over all splits. No name gives -1."""
+    where: str, names: Column, classes: tuple[str, ...] | None, other_splits: Iterable[Column]
+) -> tuple[Column, tuple[str, ...] | None]:
+    """Class names as labels, numbered in sorted order over all splits. No name gives -1.
+
+    Other labels stay as they are. `other_splits` is gone through only if the classes are needed.
+    """
+    if not is_text_column(names):
+        return names, classes
     own = sorted(set(filter(None, names)))
     if classes is None:
         found = {name for other in other_splits for name in other if isinstance(name, str)}

@@ -1,21 +1,34 @@
 """Tells what the keys of a dataset of tf.train.Examples mean."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from numbers import Integral
+
+import numpy as np
 
 from feedline.data.fetched import BOX_FRAME
 from feedline.errors import ArgumentError, FormatError
 from feedline.formats.discovery.listing import is_image_start
 from feedline.formats.discovery.request import Request
 from feedline.formats.records.columns import stored_labels
-from feedline.formats.records.fields import Boxes, BoxLabels, Field, Numbers, Side, Size, Strings
-from feedline.formats.records.naming import LABELS, MASKS, NAMES, check_extras, key_argument
-from feedline.formats.records.pixels import stored_image, stored_mask
+from feedline.formats.records.fields import (
+    Boxes,
+    BoxLabels,
+    EncodedImage,
+    Field,
+    Numbers,
+    RawPixels,
+    Side,
+    Size,
+    Strings,
+)
+from feedline.formats.records.naming import LABELS, MASKS, NAMES, Layout
 from feedline.formats.records.shards import Shards
 from feedline.formats.records.source import RecordSource
-from feedline.formats.records.survey import Key
 from feedline.formats.records.values import Kind, Taken
+from feedline.spec import ENCODED, Spec
+from feedline.util.wording import warn
 
 OPTIONS = frozenset({"image", "label", "mask", "extra", "boxes", "shape", "value_range"})
 
@@ -28,6 +41,9 @@ _SIDES = (
 _SHAPES = ("image/shape", "shape")
 _BOX_PREFIXES = ("image/object/bbox/", "label/object/bbox/")
 _CORNERS = ("ymin", "xmin", "ymax", "xmax")
+# The channels and dtypes that raw pixels may have where no record states their channels. Four
+# bytes a pixel could be RGBA or one float, so they are neither.
+_UNSTATED = [(1, "uint8"), (3, "uint8"), (3, "float32"), (1, "uint16"), (3, "uint16")]
 _NOT_TEXT = re.compile(r"[\x00-\x08\x0e-\x1f\udc80-\udcff]")
 
 
@@ -56,8 +72,8 @@ def open_examples(
 ) -> RecordSource:
     if not len(shards):
         raise FormatError(f"{request.where} holds no records")
-    layout, options = _Layout(request, shards, hints), request.options
-    image = layout.choose("image", (*hints.images, *_IMAGES), Kind.BYTES)
+    layout, where, options = _Layout(request, shards, hints), request.where, request.options
+    image = layout.choose_bytes("image", (*hints.images, *_IMAGES))
     if image is None and (numbers := layout.first(_IMAGES)):
         raise FormatError(
             f"{request.where}: {numbers!r} is a list of numbers, and feedline reads an image only "
@@ -70,32 +86,28 @@ def open_examples(
         )
     fields: dict[str, Field] = {}
     classes = request.classes
-    label = layout.choose("label", (*hints.labels, *LABELS))
-    mask = layout.choose("mask", MASKS, Kind.BYTES)
+    label = layout.choose("label", filter(layout.has_values, (*hints.labels, *LABELS)))
+    mask = layout.choose_bytes("mask", MASKS)
     if label and layout.holds_images(label) and "label" not in options:
         label, mask = None, mask or (None if "mask" in options else label)
     if label:
         classes = classes or hints.classes.get(label)
-        fields["label"] = layout.label(label)
-        if isinstance(fields["label"], Strings):
-            fields["label"], classes = stored_labels(
-                request.where, shards, fields["label"], classes, other_splits
-            )
-    reader, spec = stored_image(request, shards, layout.keys, image, layout.sides)
+        fields["label"] = names = layout.label(label)
+        if isinstance(names, Strings):
+            fields["label"], classes = stored_labels(where, shards, names, classes, other_splits)
+    reader, spec = layout.image(image)
     if mask:
-        fields["mask"] = stored_mask(shards, mask, layout.sides)
+        fields["mask"] = layout.mask(mask)
     if options.get("boxes", True):
         fields |= layout.boxes()
-    for key in check_extras(options.get("extra", ()), fields):
-        fields[key] = layout.extra(key)
-    name = layout.first(NAMES)
-    return RecordSource(shards, reader, fields, layout.name(name), classes, spec)
+    fields |= {key: layout.extra(key) for key in layout.extras(fields)}
+    return RecordSource(shards, reader, fields, layout.name(), classes, spec)
 
 
-class _Layout:
+class _Layout(Layout):
     def __init__(self, request: Request, shards: Shards, hints: Hints) -> None:
-        self._request, self._shards, self._hints = request, shards, hints
-        self.keys: dict[str, Key] = {
+        self._shards, self._hints = shards, hints
+        self.keys = {
             name: replace(key, count=None) if name in hints.ragged else key
             for name, key in shards.survey().items()
         }
@@ -104,8 +116,7 @@ class _Layout:
             raise FormatError(
                 f"{request.where} holds no readable tf.train.Example ({shards.locate(0)}: {cause})"
             )
-        listed = ", ".join(f"{name!r} ({key})" for name, key in list(self.keys.items())[:200])
-        self.listing = f"The features are {listed}."
+        super().__init__(request, "feature", self.keys)
         shape = self.first(_SHAPES, Kind.INT64)
         stated = self.keys[shape].count or 0 if shape else 0
         self.sides: list[Side | None] = [
@@ -114,18 +125,56 @@ class _Layout:
         if shape and stated in (2, 3) and not any(self.sides):
             self.sides[:stated] = [(shape, axis) for axis in range(stated)]
 
-    def first(self, usual: Iterable[str], kind: Kind | None = None) -> str | None:
-        kinds = [kind] if kind else [Kind.BYTES, Kind.FLOAT, Kind.INT64]
-        return next((n for n in usual if n in self.keys and self.keys[n].kind in kinds), None)
+    def has_values(self, name: str, kind: Kind | None = None) -> bool:
+        """Whether some record has values, of this kind or of any, under the key."""
+        found = self.keys[name].kind if name in self.keys else Kind.NONE
+        return found is kind if kind else found is not Kind.NONE
 
-    def choose(self, argument: str, usual: Iterable[str], kind: Kind | None = None) -> str | None:
-        """The key that the user named, or else the first of the usual ones that is there."""
-        named = key_argument(self._request, argument)
-        if named is None:
-            return self.first(usual, kind)
-        if named and kind not in (None, self._named(argument, named).kind):
-            raise ArgumentError(f"{argument}={named!r} does not hold bytes. {self.listing}")
-        return named or None
+    def first(self, usual: Iterable[str], kind: Kind | None = None) -> str | None:
+        return next((name for name in usual if self.has_values(name, kind)), None)
+
+    def choose_bytes(self, argument: str, usual: Iterable[str]) -> str | None:
+        name = self.choose(argument, (name for name in usual if self.has_values(name, Kind.BYTES)))
+        if name and not self.has_values(name, Kind.BYTES):
+            raise ArgumentError(f"{argument}={name!r} does not hold bytes. {self.listing}")
+        return name
+
+    def image(self, key: str) -> tuple[EncodedImage | RawPixels, Spec]:
+        """Tells image files from raw pixels by content: tutorials store both as "image_raw"."""
+        shape = self.request.options.get("shape")
+        height, width, channels = self.sides if shape is None else _shape_argument(shape)
+        values = self._pixels(key, Size((height or 0, width or 0, channels or 1)))
+        if shape is None and (not values or any(map(is_image_start, values))):
+            return EncodedImage(key), ENCODED
+        stated = [(1, dtype) for dtype in ("uint8", "uint16", "float32")]
+        for depth, dtype in stated if channels else _UNSTATED:
+            each = depth * np.dtype(dtype).itemsize
+            fitting = [value for value, area in values.items() if len(value) == area * each]
+            if fitting and (dtype != "float32" or all(map(_look_like_floats, fitting))):
+                size = Size((height or 0, width or 0, channels or depth))
+                known, span = (
+                    map(self._constant, size.sides),
+                    self.request.options.get("value_range"),
+                )
+                return RawPixels(key, size, dtype), Spec(list(known), dtype, span)
+        found = f"{len(next(iter(values))):,}" if values else "no"
+        if shape is not None:
+            raise ArgumentError(f"shape={shape!r} does not fit {key!r}, which has {found} bytes")
+        warn(
+            f"{self.where}: {key!r} ({found} bytes) is not a common image file, nor pixels of a "
+            "size that the record states. For raw pixels, pass shape=(height, width, channels). "
+            "For any other coding, such as base64, convert it with a Map before Decode."
+        )
+        return EncodedImage(key), ENCODED
+
+    def mask(self, key: str) -> Field:
+        size = Size((self.sides[0] or 0, self.sides[1] or 0, 1))
+        if not self.holds_images(key):
+            for value, area in self._pixels(key, size).items():
+                for dtype in ("uint8", "uint16", "int32", "int64"):
+                    if len(value) == area * np.dtype(dtype).itemsize:
+                        return RawPixels(key, size, dtype)
+        return Strings(key, as_text=False, required=True)
 
     def holds_images(self, key: str) -> bool:
         return any(map(is_image_start, self._first_strings(key)))
@@ -136,13 +185,13 @@ class _Layout:
             return Numbers(name, key.kind or Kind.INT64, key.count or None)
         if key.count != 1 or not all(map(_is_text, self._first_strings(name))):
             raise FormatError(
-                f"{self._request.where}: the label {name!r} is neither numbers nor one class name. "
+                f"{self.where}: the label {name!r} is neither numbers nor one class name. "
                 f"Pass label=False and extra={name!r} to get it as it is. {self.listing}"
             )
         return Strings(name, as_text=True, required=True)
 
     def extra(self, name: str) -> Field:
-        key = self._named("extra", name)
+        key = self.keys[name]
         # Lists about objects stay lists even where every image has one object.
         per_object = "/object/" in name
         if key.kind is Kind.BYTES:
@@ -151,7 +200,8 @@ class _Layout:
         fixed = key.always and key.count and not per_object
         return Numbers(name, key.kind or Kind.INT64, key.count if fixed else None)
 
-    def name(self, name: str | None) -> Field | None:
+    def name(self) -> Field | None:
+        name = self.first(NAMES)
         if name is None or self.keys[name].count != 1:
             return None
         kind = self.keys[name].kind
@@ -163,7 +213,7 @@ class _Layout:
             names = [prefix + corner for corner in _CORNERS]
             if all(name in self.keys for name in names):
                 kinds = [
-                    Kind.INT64 if self.keys[n].kind is Kind.INT64 else Kind.FLOAT for n in names
+                    Kind.INT64 if self.has_values(n, Kind.INT64) else Kind.FLOAT for n in names
                 ]
                 boxes = Boxes(tuple(zip(names, kinds, strict=True)), size)
                 return self._labelled(
@@ -185,18 +235,21 @@ class _Layout:
             fields["box_labels"] = BoxLabels(label, boxes)
         return fields | ({BOX_FRAME: boxes.size} if boxes.size.wanted else {})
 
-    def _named(self, argument: str, name: str) -> Key:
-        if name not in self.keys:
-            raise ArgumentError(
-                f"{argument}={name!r} is not a feature of {self._request.where}. {self.listing}"
-            )
-        return self.keys[name]
-
     def _first_strings(self, name: str) -> list[bytes]:
-        if self.keys[name].kind is not Kind.BYTES:
-            return []
-        taken = self._shards.peek([(name, Kind.BYTES)])
-        return taken.strings(taken[name, Kind.BYTES].flat)
+        return self._shards.first_strings(name) if self.has_values(name, Kind.BYTES) else []
+
+    def _pixels(self, key: str, size: Size) -> dict[bytes, float]:
+        """Some values that are not empty, and how many numbers their records' sizes call for."""
+        taken = self._shards.peek([(key, Kind.BYTES), *size.wanted])
+        values = taken.strings(taken[key, Kind.BYTES].fixed(1, 0)[:, 0])
+        areas = size.build(taken).prod(1, dtype=float).tolist()
+        return {value: area for value, area in zip(values, areas, strict=True) if value}
+
+    def _constant(self, side: Side) -> int | None:
+        if isinstance(side, int):
+            return side
+        constant = self.keys[side[0]].constant
+        return constant if side[1] == 0 and constant and constant > 0 else None
 
 
 class _Digits(Numbers):
@@ -204,6 +257,19 @@ class _Digits(Numbers):
 
     def build(self, taken: Taken) -> list[str]:
         return [str(number) for number in super().build(taken)]
+
+
+def _look_like_floats(value: bytes) -> bool:
+    """Small int32s read as floats next to zero, which no picture is made of."""
+    sizes = np.abs(np.frombuffer(value, np.float32))
+    return bool(sizes.max() == 0 or sizes.max() > 1e-30)
+
+
+def _shape_argument(shape: object) -> tuple[int, ...]:
+    sides = list(shape) if isinstance(shape, Sequence) else []
+    if len(sides) in (2, 3) and all(isinstance(s, Integral) and int(s) > 0 for s in sides):
+        return (*map(int, sides), 1)[:3]
+    raise ArgumentError(f"shape= is (height, width) or (height, width, channels), not {shape!r}")
 
 
 def _is_text(value: bytes) -> bool:

@@ -65,12 +65,9 @@ class Strings:
 
     def build(self, taken: Taken) -> list[Any]:
         values = taken[self.wanted[0]]
-        if self.several:
-            spans = values.flat
-        else:
-            spans = (taken.exactly(self.wanted[0], 1) if self.required else values.fixed(1, 0))[
-                :, 0
-            ]
+        if self.required:
+            taken.exactly(self.wanted[0], 1)
+        spans = values.flat if self.several else values.fixed(1, 0)[:, 0]
         strings: list[Any] = taken.strings(spans)
         if self.as_text:
             strings = [string.decode(errors="surrogateescape") for string in strings]
@@ -131,7 +128,7 @@ class Boxes:
             boxes = boxes[:, [1, 0, 3, 2]]
         whole_numbers = self.keys[0][1] is Kind.INT64
         if whole_numbers or boxes.max(initial=0) > _LARGEST_FRACTION:
-            owners = np.repeat(np.arange(taken.count), counts)
+            owners = RaggedArray(counts, boxes).owners
             in_pixels = np.full(taken.count, whole_numbers) & (counts > 0)
             in_pixels[owners[boxes.max(axis=1) > _LARGEST_FRACTION]] = True
             sizes = np.where(in_pixels[:, None], self.size.build(taken), 1)
@@ -175,7 +172,7 @@ class EncodedImage:
 
     def groups(self, taken: Taken, places: tuple[Indices, Indices]) -> list[Group]:
         """The images of the rows that are still good."""
-        rows = _good_rows(taken)
+        rows = taken.good_rows
         return [Encoded(rows, taken.buffer, places[0][rows], places[1][rows])]
 
 
@@ -193,14 +190,14 @@ class RawPixels:
 
     def groups(self, taken: Taken, places: tuple[Indices, Indices]) -> list[Group]:
         starts, shapes = places
-        rows = _good_rows(taken)
+        rows = taken.good_rows
         return [PackedPixels(rows, taken.buffer, starts[rows], shapes[rows], self.dtype)]
 
     def build(self, taken: Taken) -> list[NDArray[Any]]:
         """As a mask."""
         starts, shapes = self.places(taken)
         masks = [np.empty((0, 0), self.dtype)] * taken.count
-        for row in _good_rows(taken).tolist():
+        for row in taken.good_rows.tolist():
             masks[row] = np.ndarray(shapes[row, :2], self.dtype, taken.buffer, starts[row]).copy()
         return masks
 
@@ -215,8 +212,3 @@ class RawPixels:
             cause = f"{self.key!r} has {lengths[row]:,} bytes, not {shape} of {self.dtype}"
             taken.errors.setdefault(row, cause)
         return starts, shapes
-
-
-def _good_rows(taken: Taken) -> Indices:
-    rows = np.arange(taken.count)
-    return np.delete(rows, list(taken.errors)) if taken.errors else rows

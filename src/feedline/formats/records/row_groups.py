@@ -19,8 +19,8 @@ from feedline.errors import FeedlineError, FormatError, MissingExtraError, Stora
 from feedline.formats.records.shards import Shards, index_of_files
 from feedline.io import fs
 from feedline.io.arena import Arena, Indices
-from feedline.io.cache.copies import copy_folder, in_place, new_copy, require_budget, require_space
-from feedline.io.cache.indexes import Index, cache_folder_for, locked
+from feedline.io.cache.copies import copy_folder, in_place, made_once, require_budget, require_space
+from feedline.io.cache.indexes import Index, cache_folder_for
 from feedline.io.file_reader import FileTable, Read
 from feedline.io.pinned_files import pinned
 from feedline.io.remote.ranges import Access, Download, Need
@@ -162,14 +162,14 @@ class ParquetCells(Shards):
         """For each row, where its value lies, its offset and its length."""
         file, _, rows, _, compressed = self._groups[group].tolist()
         copy = self._copy(group)
+
+        def write(out: IO[bytes]) -> None:
+            self._require_space()
+            out.write(self._find_values(group, out).tobytes())
+            self.files.require_unchanged(np.array([file]))
+
         try:
-            if not os.path.exists(copy):
-                with locked(copy):
-                    if not os.path.exists(copy):
-                        self._require_space()
-                        with new_copy(self.paths[file], copy) as out:
-                            out.write(self._find_values(group, out).tobytes())
-                            self.files.require_unchanged(np.array([file]))
+            made_once(self.paths[file], copy, write)
         except StorageError:
             # Values that lie in the file as they are need no cache folder.
             if compressed or (table := self._find_values(group, io.BytesIO()))[:, 0].any():

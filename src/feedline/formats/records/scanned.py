@@ -9,8 +9,7 @@ import numpy as np
 from feedline import _native
 from feedline.errors import FormatError
 from feedline.formats.records.shards import Shards, index_of_files
-from feedline.formats.records.survey import Key, keys_of, merged
-from feedline.formats.records.values import Framing
+from feedline.formats.records.values import Framing, Key, RawSurvey, keys_of, merged
 from feedline.io import fs
 from feedline.io.arena import Arena, Indices
 from feedline.io.cache.copies import (
@@ -126,7 +125,8 @@ def _scan(paths: Sequence[str], framing: Framing, declared: Sequence[int] | None
     scan = partial(scan_records, int(framing), max(_BLOCKS_AHEAD // len(paths), 1))
     packed = list(fs.in_parallel("Opening", lambda path: _is_packed(framing, path), paths))
     scans = fs.in_parallel("Indexing", scan, _readable_paths(paths, packed))
-    ranges, names, survey = [], bytearray(), merged([])
+    ranges, names = [], bytearray()
+    survey: RawSurvey = 0, {}
     for file, (flat, file_survey, file_names, scattered) in enumerate(scans):
         if scattered:
             raise FormatError(
@@ -138,7 +138,7 @@ def _scan(paths: Sequence[str], framing: Framing, declared: Sequence[int] | None
             found if declared is None else _as_declared(paths[file], found, declared[file])
         )
         names += file_names
-        survey = merged([survey, file_survey])
+        survey = merged(survey, file_survey)
     offsets, lengths = np.concatenate(ranges).T
     counts = np.array([len(found) for found in ranges])
     return Index(

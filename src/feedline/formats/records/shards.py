@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from feedline import _native
-from feedline.formats.records.survey import Key, keys_of
-from feedline.formats.records.values import Framing, Taken, Wanted
+from feedline.formats.records.values import Framing, Key, Kind, Taken, Wanted, keys_of
 from feedline.io import fs
 from feedline.io.arena import Arena, Indices
 from feedline.io.cache.indexes import Index, Watch, cached_index
@@ -41,6 +40,10 @@ class Shards(ABC):
 
     def peek(self, wanted: Sequence[Wanted]) -> Taken:
         return self.take(np.arange(min(PEEKED, len(self))), Arena(), wanted)
+
+    def first_strings(self, key: str) -> list[bytes]:
+        taken = self.peek([(key, Kind.BYTES)])
+        return taken.strings(taken[key, Kind.BYTES].flat)
 
     def survey(self) -> dict[str, Key]:
         """The keys of the first records; of all, where the format's index has seen them."""

@@ -1,4 +1,4 @@
-"""A source over records of named values: tf.train.Examples, or the samples of a tar."""
+"""Sources over shards."""
 
 import contextlib
 from collections.abc import Iterator, Mapping
@@ -29,7 +29,36 @@ def noting_reads(read: set[Shards]) -> Iterator[None]:
         _read.reset(token)
 
 
-class RecordSource(Source):
+class ShardSource(Source):
+    """Each sample's image is in one record of `shards`."""
+
+    shards: Shards
+
+    def __len__(self) -> int:
+        return len(self.shards)
+
+    def locate(self, index: int) -> str:
+        return self.shards.locate(index)
+
+    @property
+    def accesses(self) -> tuple[Access, ...]:
+        return self.shards.accesses
+
+    def needs(self, indices: Indices) -> list[Need]:
+        return self.shards.needs(indices)
+
+    def stamps(self, indices: Indices) -> Stamps | None:
+        self._note(indices)
+        return self.shards.files.stamps(self.shards.owners(indices))
+
+    def _note(self, indices: Indices) -> None:
+        if len(indices) and (read := _read.get()) is not None:
+            read.add(self.shards)
+
+
+class RecordSource(ShardSource):
+    """Records of named values: tf.train.Examples, or the samples of a tar."""
+
     def __init__(
         self,
         shards: Shards,
@@ -44,9 +73,6 @@ class RecordSource(Source):
         self.classes, self.spec = classes, spec
         wanted = [*image.wanted, *(key for field in fields.values() for key in field.wanted)]
         self._wanted = list(dict.fromkeys(wanted))
-
-    def __len__(self) -> int:
-        return len(self.shards)
 
     def fetch(self, indices: Indices, arena: Arena) -> Fetched:
         self._note(indices)
@@ -76,24 +102,6 @@ class RecordSource(Source):
             )
         return column
 
-    def locate(self, index: int) -> str:
-        return self.shards.locate(index)
-
-    @property
-    def accesses(self) -> tuple[Access, ...]:
-        return self.shards.accesses
-
-    def needs(self, indices: Indices) -> list[Need]:
-        return self.shards.needs(indices)
-
-    def stamps(self, indices: Indices) -> Stamps | None:
-        self._note(indices)
-        return self.shards.files.stamps(self.shards.owners(indices))
-
     def fingerprint(self) -> str:
         fields = {name: self.builders[name] for name in self.fields}
         return digest(self.shards.fingerprint(), self.image, fields, self.classes)
-
-    def _note(self, indices: Indices) -> None:
-        if len(indices) and (read := _read.get()) is not None:
-            read.add(self.shards)

@@ -1,7 +1,7 @@
-"""Named values, taken natively from a slice of records."""
+"""Named values, taken natively from a slice of records, and a survey of the keys they have."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from itertools import pairwise
@@ -36,6 +36,41 @@ class Kind(IntEnum):
 
 #: A key, and the kind of values to expect under it.
 Wanted = tuple[str, Kind]
+#: The core's form: a record count, and per key (kind, records, fewest, most, first, varies).
+RawSurvey = tuple[int, Mapping[str, Sequence[Any]]]
+
+
+@dataclass(frozen=True)
+class Key:
+    kind: Kind
+    #: How many values it has, where all records that have the key agree.
+    count: int | None
+    #: Whether every record has the key.
+    always: bool
+    #: Its first integer, where all records agree.
+    constant: int | None
+
+    def __str__(self) -> str:
+        kind = self.kind.name.lower()
+        return kind if self.count == 1 else f"{kind}[{'?' if self.count is None else self.count}]"
+
+
+def merged(one: RawSurvey, other: RawSurvey) -> RawSurvey:
+    keys = {**one[1], **other[1]}
+    for name in one[1].keys() & other[1].keys():
+        kinds, records, fewest, most, first, varies = zip(one[1][name], other[1][name], strict=True)
+        kind = kinds[0] if most[0] or not kinds[1] else kinds[1]
+        differs = any(varies) or first[0] != first[1]
+        keys[name] = kind, sum(records), min(fewest), max(most), first[0], differs
+    return one[0] + other[0], keys
+
+
+def keys_of(survey: RawSurvey) -> dict[str, Key]:
+    keys = {}
+    for name, (kind, records, fewest, most, first, varies) in sorted(survey[1].items()):
+        count = most if fewest == most else None
+        keys[name] = Key(Kind(kind), count, records >= survey[0], None if varies else first)
+    return keys
 
 
 @dataclass(frozen=True)
@@ -73,8 +108,9 @@ class Taken:
             self._starts, self._lengths = np.zeros((2, read.count), np.int64)
             self._starts[read.data.rows] = read.data.starts
             self._lengths[read.data.rows] = read.data.lengths
+        keys = [(os.fsencode(key), int(kind)) for key, kind in wanted]
         columns, self.errors = _native.core.take_fields(
-            self.buffer, self._starts, self._lengths, int(framing), _native_keys(wanted)
+            self.buffer, self._starts, self._lengths, int(framing), keys
         )
         self.errors.update(read.errors)
         self._values = {
@@ -84,6 +120,11 @@ class Taken:
 
     def __getitem__(self, wanted: Wanted) -> Values:
         return self._values[wanted]
+
+    @property
+    def good_rows(self) -> Indices:
+        rows = np.arange(self.count)
+        return np.delete(rows, list(self.errors)) if self.errors else rows
 
     def refuse(self, rows: NDArray[np.bool_], cause: str) -> None:
         for row in rows.nonzero()[0].tolist():
@@ -118,10 +159,6 @@ class Taken:
             lengths = lengths - _TFRECORD_HEADER - _TFRECORD_FOOTER
         _, keys = _native.core.survey_examples(self.buffer, starts, lengths)
         return f"it has no value for {key!r}. Its features are {some(keys, 20) or 'none'}."
-
-
-def _native_keys(wanted: Sequence[Wanted]) -> list[tuple[bytes, int]]:
-    return [(os.fsencode(key), int(kind)) for key, kind in wanted]
 
 
 def _typed(flat: Indices, kind: Kind) -> NDArray[Any]:
