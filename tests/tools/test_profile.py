@@ -14,7 +14,7 @@ from pictures import encoded, jpegs, noise, photo
 
 import feedline as fl
 from feedline.cache import catalogue
-from feedline.tools.profiling import cold, profiler, running, sample
+from feedline.tools.profiling import cold, running, sample
 
 STEPS = fl.Pipeline(fl.Decode(), fl.Resize((24, 24)), fl.Rescale(-1, 1), fl.RandomCrop(16))
 QUICK = {"seconds": 0, "runs": 1, "threads": 1}
@@ -267,7 +267,7 @@ def test_the_sample_has_its_share_of_the_large_files():
 
 
 def test_the_default_sample_keeps_to_its_room(data, monkeypatch):
-    monkeypatch.setattr(profiler, "_SAMPLE_BYTES", 24 * 24 * 3 * 4 * 7)
+    monkeypatch.setattr(sample, "_MOST_BYTES", 24 * 24 * 3 * 4 * 7)
     assert fl.profile(data, STEPS, strategies=[3], **QUICK).best.samples == 7
 
 

@@ -14,8 +14,7 @@ from typer.testing import CliRunner
 
 import feedline as fl
 from feedline.cli import app
-from feedline.tools.profiling.findings import StepTime
-from feedline.tools.profiling.results import Result
+from feedline.tools.profiling.results import Result, StepTime
 
 GB = 10**9
 HOSTILE = '=cmd|"<script>alert(1)</script>\x1b[31m[bold]\n, é'

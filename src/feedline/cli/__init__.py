@@ -7,14 +7,9 @@ from typing import Annotated
 import typer
 
 from feedline import __version__
-from feedline.cli import cache
-from feedline.cli.bench import bench
-from feedline.cli.check import check
-from feedline.cli.demo import demo
+from feedline.cli import commands
+from feedline.cli.commands import bench, check, demo, inspect, prepare, preview
 from feedline.cli.flags import Command, with_flags
-from feedline.cli.inspect import inspect
-from feedline.cli.prepare import prepare
-from feedline.cli.preview import preview
 from feedline.cli.profile import profile
 from feedline.errors import FeedlineError
 
@@ -28,7 +23,10 @@ app = typer.Typer(
 
 for _command in demo, bench, inspect, check, preview, prepare, profile:
     app.command(cls=Command)(_command)
-app.add_typer(cache.app, name="cache")
+_cache = typer.Typer(help="List and clear what feedline has cached.", no_args_is_help=True)
+_cache.command("list")(commands.list_entries)
+_cache.command("clear")(commands.clear_entries)
+app.add_typer(_cache, name="cache")
 
 
 def _show_version(asked: bool) -> None:

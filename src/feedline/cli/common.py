@@ -21,11 +21,6 @@ Data = Annotated[
     list[str], typer.Argument(help="A dataset: a folder, a URL, a pattern, or one or more files.")
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
-Seconds = Annotated[float, typer.Option(help="How long to measure.")]
-Executor = Annotated[
-    str,
-    typer.Option(help="threads, or ray for the cluster at RAY_ADDRESS or else a local one."),
-]
 PipelineName = Annotated[
     str,
     typer.Option(

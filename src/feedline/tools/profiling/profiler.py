@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from feedline.cache.catalogue import PROFILE_PREFIX
+from feedline.cache.choose import Ranking
 from feedline.data.dataset import Dataset
 from feedline.errors import ArgumentError, StorageError
 from feedline.formats.store.compression import compression_name
@@ -20,34 +21,20 @@ from feedline.loader import Loader
 from feedline.order.cores import default_threads, free_memory, thread_count
 from feedline.pipeline import Pipeline
 from feedline.plan.chain import arrange
-from feedline.plan.cuts import cuts
-from feedline.plan.planner import Plans
 from feedline.steps.python import Map
 from feedline.tools.profiling import sample as sampling
-from feedline.tools.profiling.ranking import Ranking
 from feedline.tools.profiling.report import Profile
 from feedline.tools.profiling.running import Bench
 from feedline.tools.profiling.steps import step_times
-from feedline.tools.profiling.strategies import (
-    READINGS,
-    Strategy,
-    crossed,
-    selected,
-    splits,
-    unsplit_note,
-)
+from feedline.tools.profiling.strategies import READINGS, crossed, selected, splits, unsplit_note
 from feedline.util.arguments import number, one_of, several, whole
 from feedline.util.progress import progress
-from feedline.util.rng import Ints
 from feedline.util.wording import warn
 
 T = TypeVar("T")
 
-# The default sample and length of a run are chosen to take about this long for all splits.
-_SECONDS_FOR_SAMPLE, _SECONDS_FOR_RUNS, _SECONDS_A_RUN = 14.0, 15.0, 0.5
-# Three runs, a warm-up before each, and the pass that tells how long they must be.
-_PASSES = 7
-_SAMPLE_BYTES = 1e9
+# The default length of a run is chosen so that all runs take about this long.
+_SECONDS_FOR_RUNS, _SECONDS_A_RUN = 15.0, 0.5
 _STEP_SECONDS, _STEP_SAMPLES = 0.05, 64
 
 
@@ -103,11 +90,10 @@ def profile(
     runs = whole("runs", runs, 1)
     seconds = None if seconds is None else number("seconds", seconds, 0)
     counts = _each("samples", samples, lambda value: _sample_count(value, len(data)))
-    threads = _each("threads", threads, thread_count)
+    threads = _each("threads", threads, thread_count) or [default_threads()]
     shards = _each("shards", shards, _shard_count) or [None]
     compression = _each("compression", compression, compression_name) or ["none"]
     reading = _each("reading", reading, lambda value: one_of("reading", value, READINGS))
-    threads = threads or [default_threads()]
 
     order = sampling.shuffled(data, seed)
     # A seek index serves JPEGs that go straight to the decoder.
@@ -119,8 +105,9 @@ def profile(
     in_memory = stamps is not None and not stamps.all()
     todo = crossed(found, chain, in_memory, threads, shards, compression, reading or ["warm"])
     if seconds is None:
-        seconds = min(_SECONDS_FOR_RUNS / len(found) / _PASSES, _SECONDS_A_RUN)
-    about = {"data": _description(data), "pipeline": repr(pipeline), "tag": str(tag)}
+        seconds = min(_SECONDS_FOR_RUNS / len(found) / sampling.PASSES, _SECONDS_A_RUN)
+    description = f"{data.format or 'data'}: {len(data):,} samples, from {data.locate(0)} on"
+    about = {"data": description, "pipeline": repr(pipeline), "tag": str(tag)}
 
     results, notes = [], unsplit_note(chain)
     with (
@@ -128,10 +115,13 @@ def profile(
         progress("Profiling", len(todo) * len(counts or [1])) as advance,
     ):
         bench = Bench(pipeline, folder / "strategy", int(batch_size), runs, seconds, options, about)
-        workers = min(*threads, default_threads())
-        for count in counts or [
-            _default_count(data, pipeline.plans(data), found, order, workers, folder)
-        ]:
+        if not counts:
+            workers, once = min(*threads, default_threads()), [split.after for split in found]
+            room = min(shutil.disk_usage(folder).free, free_memory()) / 4
+            counts = [
+                sampling.default_count(data, pipeline.plans(data), once, order, workers, room)
+            ]
+        for count in counts:
             sample = sampling.draw(data, pipeline, order, count, max(threads))
             notes += sample.notes
             for result in bench.results(todo, sample):
@@ -182,36 +172,6 @@ def _sample_count(value: Any, available: int) -> int:
 
 def _shard_count(value: Any) -> int | None:
     return None if value is None else whole("shards", value, 1, MAX_SHARDS)
-
-
-def _description(data: Dataset) -> str:
-    return f"{data.format or 'data'}: {len(data):,} samples, from {data.locate(0)} on"
-
-
-def _online_seconds(data: Dataset, plans: Plans, order: Ints) -> float:
-    """Roughly one thread's time for a sample. Views count as that many times the first."""
-    paths = plans.chain.paths()
-    return sampling.pilot(data, paths[0], plans.depth, order).seconds * len(paths)
-
-
-def _default_count(
-    data: Dataset,
-    plans: Plans,
-    found: list[Strategy],
-    order: Ints,
-    workers: int,
-    folder: Path,
-) -> int:
-    """As many samples as time and room allow, were no strategy faster than fully online."""
-    online = _online_seconds(data, plans, order)
-    pilots = {
-        steps: sampling.pilot(data, cuts(plans.chain)[steps].once, plans.depth, order)
-        for steps in {split.after for split in found}
-    }
-    seconds = sum(pilots[split.after].seconds + online * _PASSES for split in found) / workers
-    cost = sampling.Cost(seconds, max(pilot.size for pilot in pilots.values()))
-    room = min(_SAMPLE_BYTES, shutil.disk_usage(folder).free / 4, free_memory() / 4)
-    return min(sampling.affordable(cost, _SECONDS_FOR_SAMPLE, room), len(data))
 
 
 @contextlib.contextmanager

@@ -5,11 +5,10 @@ from collections.abc import Iterator
 from dataclasses import asdict, fields, replace
 from typing import Any, Self
 
+from feedline.cache.choose import Ranking
 from feedline.errors import ArgumentError, FeedlineError, FormatError
-from feedline.tools.profiling.findings import Findings, StepTime
 from feedline.tools.profiling.page import page
-from feedline.tools.profiling.ranking import Ranking
-from feedline.tools.profiling.results import Moment, Result, Run
+from feedline.tools.profiling.results import Findings, Moment, Result, Run, StepTime
 from feedline.tools.profiling.tables import (
     File,
     existing_file,

@@ -1,33 +1,29 @@
-"""What a profile records: the rows of its tables."""
+"""What a profile records, and what follows from its results."""
 
 import json
 import math
-from dataclasses import dataclass, replace
-from typing import Self
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any, NamedTuple, Self
 
-from feedline.cache.choose import CONCATENATED, IN_MEMORY, ONLINE
+from feedline.cache.choose import CONCATENATED, IN_MEMORY, ONLINE, Cost, Ranking, normalised
+from feedline.errors import ArgumentError, FormatError
 from feedline.tools.profiling.strategies import Strategy
 from feedline.util.sizes import shown
 
 _BUDGET_MARGIN, _MOST_OF_MEMORY = 1.25, 0.8
+_NORMALISED = ("normalised_offline", "normalised_storage", "normalised_throughput")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Result(Strategy):
+class Result(Cost, Strategy):
     """A strategy, and the means of its runs. Sizes and times are for `dataset_samples` samples."""
 
     samples: int
-    dataset_samples: int
     runs: int
-    images_per_s: float
     images_per_s_std: float
     images_per_s_min: float
     images_per_s_max: float
-    offline_seconds: float
-    #: All that an epoch reads from, which for fully online is the source.
-    stored_bytes: int
-    #: What the strategy writes beside the source.
-    extra_bytes: int
     source_bytes: int
     #: What an epoch took from the storage device, and not from the system's memory.
     disk_read_bytes: int
@@ -50,10 +46,6 @@ class Result(Strategy):
     tag: str = ""
 
     @property
-    def epoch_seconds(self) -> float:
-        return self.dataset_samples / self.images_per_s
-
-    @property
     def relative_size(self) -> float:
         return self.stored_bytes / max(self.source_bytes, 1)
 
@@ -62,9 +54,6 @@ class Result(Strategy):
         """Whether the sample was read from memory that the whole will not fit in."""
         sample = self.stored_bytes * self.samples / self.dataset_samples
         return self.reading != "cold" and sample <= self.free_memory_bytes < self.stored_bytes
-
-    def total_seconds(self, epochs: float) -> float:
-        return self.offline_seconds + epochs * self.epoch_seconds
 
     def extrapolated(self, samples: int) -> Self:
         factor = samples / self.dataset_samples
@@ -143,3 +132,72 @@ class Moment:
     memory_free: int
     memory_buffers: int
     memory_cached: int
+
+
+class StepTime(NamedTuple):
+    name: str
+    microseconds: float
+
+
+@dataclass(frozen=True, repr=False)
+class Findings:
+    #: Best first.
+    results: Sequence[Result]
+    ranking: Ranking = Ranking()  # noqa: RUF009
+    runs: Sequence[Run] = ()
+    system: Sequence[Moment] = ()
+    steps: Sequence[StepTime] = ()
+    notes: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        if not self.results:
+            raise FormatError("the profile has no results")
+        object.__setattr__(self, "results", self.ranking.best_first(self.results))
+
+    @property
+    def best(self) -> Result:
+        if not self.ranking.fits(self.results[0]):
+            least = min(result.extra_bytes for result in self.results)
+            raise ArgumentError(f"no strategy fits the budget. The smallest takes {shown(least)}.")
+        return self.results[0]
+
+    @property
+    def warnings(self) -> list[str]:
+        found = [result.problem for result in self.results if result.problem]
+        if large := [result for result in self.results if result.outgrows_memory]:
+            names = ", ".join(dict.fromkeys(result.name for result in large))
+            found.append(
+                f"The sample fits in memory, but the whole of {names} will not "
+                f"({shown(large[0].free_memory_bytes)} is free). Expect the speed of "
+                'reading="cold" there.'
+            )
+        return list(dict.fromkeys([*found, *self.notes]))
+
+    def speedup(self, result: Result) -> float | None:
+        """Against fully online on the same sample and threads, and as cold or as warm."""
+
+        def setting(of: Result) -> tuple[Any, ...]:
+            return of.samples, of.threads, of.reading == "cold"
+
+        online = (r for r in self.results if r.name == ONLINE and setting(r) == setting(result))
+        return next((result.images_per_s / r.images_per_s for r in online), None)
+
+    def summary(self) -> list[dict[str, Any]]:
+        """A row of plain values for each result, best first. pandas.DataFrame takes it."""
+        results, epochs = self.results, self.ranking.epochs
+        ranked = zip(results, self.ranking.scores(results), normalised(results), strict=True)
+        return [
+            {
+                "rank": rank,
+                **asdict(result),
+                "speedup": self.speedup(result),
+                "relative_size": result.relative_size,
+                "epoch_seconds": result.epoch_seconds,
+                "total_seconds": result.total_seconds(epochs) if epochs else None,
+                **dict(zip(_NORMALISED, measures, strict=True)),
+                "score": score,
+                "within_budget": self.ranking.fits(result),
+                "code": result.code,
+            }
+            for rank, (result, score, measures) in enumerate(ranked, 1)
+        ]

@@ -7,10 +7,10 @@ import shutil
 import statistics
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from feedline.cache.blobs import HEADER_BYTES
 from feedline.cache.choose import CONCATENATED, IN_MEMORY, ONLINE
@@ -38,20 +38,21 @@ _NOT_COLD = (
 _NOT_KEPT = "A part of the sample did not fit the disk or the memory, and ran uncached."
 
 
-class Feeding(NamedTuple):
-    """What a loader is given under a strategy."""
+@dataclass
+class Prepared:
+    """What a loader is given under a strategy, and what the offline steps took."""
 
+    strategy: Strategy
     data: Dataset
     pipeline: Pipeline
     cache: str
-
-
-class Offline(NamedTuple):
-    seconds: float
-    extra_bytes: int
+    folder: Path
+    free_memory: int
+    seconds: float = 0
+    extra_bytes: int = 0
     #: A first guess at the speed of an epoch.
-    images_per_s: float
-    complete: bool
+    images_per_s: float = 0
+    complete: bool = True
 
 
 @dataclass
@@ -82,26 +83,24 @@ class Bench:
                 turns: list[Iterator[Result | None]] = []
                 held = 0
                 while waiting and held <= room:
-                    own = replace(self, folder=Path(f"{self.folder}-{len(turns)}"))
-                    cleanup.callback(shutil.rmtree, own.folder, ignore_errors=True)
-                    own.folder.mkdir()
-                    strategy, memory = waiting.pop(0), free_memory()
-                    feeding, offline = own._offline(strategy, sample.data)
-                    held += offline.extra_bytes
-                    turns.append(own._measured(strategy, sample, feeding, offline, memory))
+                    folder = Path(f"{self.folder}-{len(turns)}")
+                    cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
+                    folder.mkdir()
+                    prepared = self._prepared(waiting.pop(0), sample.data, folder)
+                    held += prepared.extra_bytes
+                    turns.append(self._measured(prepared, sample))
                 for made in zip(*turns, strict=True):
                     yield from filter(None, made)
 
-    def _measured(
-        self, strategy: Strategy, sample: Sample, feeding: Feeding, offline: Offline, memory: int
-    ) -> Iterator[Result | None]:
+    def _measured(self, prepared: Prepared, sample: Sample) -> Iterator[Result | None]:
         """Pauses after each run, and ends with the result."""
+        strategy = prepared.strategy
         id, started, count = os.urandom(3).hex(), datetime.now().astimezone(), len(sample.data)
-        stored = offline.extra_bytes + sample.source_bytes * strategy.reads_source
+        stored = prepared.extra_bytes + sample.source_bytes * strategy.reads_source
         stages, runs = Costs(), []
         for number in range(self.run_count):
             monitor = Monitor(id, number)
-            with self._ready_loader(strategy, feeding, offline) as loader:
+            with self._ready_loader(prepared) as loader:
                 images = self._timed(loader, monitor, stages, once=strategy.reading == "cold")
             self.system += monitor.moments
             runs.append(
@@ -116,13 +115,13 @@ class Bench:
                     read_bytes=stored * images // count,
                     disk_read_bytes=monitor.disk_read_bytes,
                     peak_memory_bytes=monitor.peak_memory,
-                    sample_offline_seconds=offline.seconds,
+                    sample_offline_seconds=prepared.seconds,
                     sample_stored_bytes=stored,
                 )
             )
             yield None
         self.runs += runs
-        pinned = 0 if feeding.cache == ONLINE else min(offline.extra_bytes, _MAPPED_AT_OPENING)
+        pinned = 0 if prepared.cache == ONLINE else min(prepared.extra_bytes, _MAPPED_AT_OPENING)
         stayed_warm = strategy.reading == "cold" and any(
             run.disk_read_bytes < (run.read_bytes - pinned) / 2 for run in runs
         )
@@ -132,13 +131,13 @@ class Bench:
             **self.about,
             samples=count,
             dataset_samples=count,
-            offline_seconds=offline.seconds,
+            offline_seconds=prepared.seconds,
             stored_bytes=stored,
-            extra_bytes=offline.extra_bytes,
+            extra_bytes=prepared.extra_bytes,
             source_bytes=sample.source_bytes,
-            free_memory_bytes=memory,
+            free_memory_bytes=prepared.free_memory,
             batch_size=self.batch_size,
-            problem=_NOT_KEPT if not offline.complete else _NOT_COLD if stayed_warm else "",
+            problem=_NOT_KEPT if not prepared.complete else _NOT_COLD if stayed_warm else "",
             id=id,
             started=started.isoformat(" ", "seconds"),
         )
@@ -155,77 +154,74 @@ class Bench:
             stages[stage] += seconds - before["stage_seconds"][stage]
         return int(after["samples"] - before["samples"])
 
-    def _offline(self, strategy: Strategy, data: Dataset) -> tuple[Feeding, Offline]:
-        feeding, seconds, size = Feeding(data, self.pipeline, strategy.cache), 0.0, 0
+    def _prepared(self, strategy: Strategy, data: Dataset, folder: Path) -> Prepared:
+        made = Prepared(strategy, data, self.pipeline, strategy.cache, folder, free_memory())
         if strategy.reading == "cold":
             cold.evict(cold.source_files(data))
         if strategy.shards:
             started = time.perf_counter()
-            store = prepare(
+            made.data = prepare(
                 data,
                 self.pipeline,
-                to=self.folder / "store",
+                to=folder / "store",
                 after=strategy.after,
                 shards=strategy.shards,
                 compression=strategy.compression,
                 threads=strategy.threads,
             )
-            seconds = time.perf_counter() - started
-            size = sum(file.stat().st_size for file in cold.files_under(self.folder))
-            cache = CONCATENATED + IN_MEMORY if strategy.reading == "memory" else ONLINE
-            feeding = Feeding(store, self.pipeline.split(strategy.after)[1], cache)
+            made.seconds = time.perf_counter() - started
+            made.extra_bytes = sum(file.stat().st_size for file in cold.files_under(folder))
+            made.pipeline = self.pipeline.split(strategy.after)[1]
+            made.cache = CONCATENATED + IN_MEMORY if strategy.reading == "memory" else ONLINE
 
-        with self._loader(strategy, feeding, len(data)) as loader:
+        with self._loader(made, len(data)) as loader:
             first = epoch = _drain(loader)
-            if feeding.cache == ONLINE:
-                return feeding, Offline(seconds, size, len(data) / epoch, True)
-            stages = loader.stats()["stage_seconds"]
-            epoch = _drain(loader)
-            # A cache fills during an epoch, as a part of fetching. Only the surplus is offline.
-            seconds += max(first - epoch, first * stages["fetch"] / sum(stages.values()))
-            complete = strategy.reads_source or loader.stats()["cache_hits"] >= len(data)
-            # The header is the same for any number of samples, so it must not be extrapolated.
-            size = size or max(loader.cache_bytes - HEADER_BYTES, 0)
-            return feeding, Offline(seconds, size, len(data) / epoch, complete)
+            if made.cache != ONLINE:
+                stages = loader.stats()["stage_seconds"]
+                epoch = _drain(loader)
+                # A cache fills during an epoch, as a part of fetching. Only the surplus is offline.
+                made.seconds += max(first - epoch, first * stages["fetch"] / sum(stages.values()))
+                made.complete = strategy.reads_source or loader.stats()["cache_hits"] >= len(data)
+                # The header is the same for any number of samples, so it must not be extrapolated.
+                made.extra_bytes = made.extra_bytes or max(loader.cache_bytes - HEADER_BYTES, 0)
+        made.images_per_s = len(data) / epoch
+        return made
 
     @contextlib.contextmanager
-    def _ready_loader(
-        self, strategy: Strategy, feeding: Feeding, offline: Offline
-    ) -> Iterator[Loader]:
+    def _ready_loader(self, prepared: Prepared) -> Iterator[Loader]:
         """A new one for each run: an open one would hold memory, and pages against eviction."""
-        count = len(feeding.data)
+        strategy, count = prepared.strategy, len(prepared.data)
         if strategy.reading == "cold":
-            with self._loader(strategy, feeding, count) as loader:
-                sources = cold.source_files(feeding.data) if strategy.reads_source else []
-                cold.evict([*sources, *cold.files_under(self.folder)])
+            with self._loader(prepared, count) as loader:
+                sources = cold.source_files(prepared.data) if strategy.reads_source else []
+                cold.evict([*sources, *cold.files_under(prepared.folder)])
                 yield loader
         else:
-            images = max(round(offline.images_per_s * self.seconds), count)
-            with self._loader(strategy, feeding, images, whole_rounds=True) as loader:
+            images = max(round(prepared.images_per_s * self.seconds), count)
+            with self._loader(prepared, images, whole_rounds=True) as loader:
                 _drain(loader)
                 yield loader
 
     @contextlib.contextmanager
     def _loader(
-        self, strategy: Strategy, feeding: Feeding, images: int, whole_rounds: bool = False
+        self, prepared: Prepared, images: int, whole_rounds: bool = False
     ) -> Iterator[Loader]:
         """With its cache opened. Batches shrink where too few would leave threads idle."""
-        threads = strategy.threads
+        threads, in_memory = prepared.strategy.threads, prepared.strategy.reading == "memory"
+        budget = free_memory() // 2 if in_memory else shutil.disk_usage(prepared.folder).total
         batch_size = min(self.batch_size, math.ceil(images / (threads * _ROUNDS_A_RUN)))
         steps = math.ceil(images / batch_size / threads) * threads
         with Loader(
-            feeding.data,
-            feeding.pipeline,
+            prepared.data,
+            prepared.pipeline,
             batch_size=batch_size,
             shuffle=True,
             shard=False,
             threads=threads,
             steps_per_epoch=steps if whole_rounds else None,
-            cache=feeding.cache or False,
-            cache_dir=self.folder,
-            cache_budget=free_memory() // 2
-            if strategy.reading == "memory"
-            else shutil.disk_usage(self.folder).total,
+            cache=prepared.cache or False,
+            cache_dir=prepared.folder,
+            cache_budget=budget,
             **self.loader_options,
         ) as loader:
             loader.explain()

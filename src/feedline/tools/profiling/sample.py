@@ -16,10 +16,15 @@ from feedline.io.arena import Arena
 from feedline.loader import Loader
 from feedline.pipeline import Pipeline
 from feedline.plan.chain import Link
+from feedline.plan.cuts import cuts
 from feedline.plan.depth import Depth
+from feedline.plan.planner import Plans
 from feedline.util.rng import Ints, permutation
 
-_FEWEST, _MOST = 4, 1000
+#: Three runs, a warm-up before each, and the pass that tells how long they must be.
+PASSES = 7
+_FEWEST, _MOST, _MOST_BYTES = 4, 1000, 1e9
+_SECONDS_IN_ALL = 14.0
 _PILOTS, _PILOT_SECONDS = 8, 0.15
 _CANDIDATES_A_SAMPLE, _CANDIDATE_BYTES = 8, 500e6
 
@@ -29,13 +34,6 @@ class Sample(NamedTuple):
     source_bytes: int
     #: Bad samples that were drawn and left out.
     notes: list[str]
-
-
-class Cost(NamedTuple):
-    """Of one sample, on one thread."""
-
-    seconds: float
-    size: float
 
 
 def shuffled(data: Dataset, seed: int) -> Ints:
@@ -51,8 +49,24 @@ def _sizes(data: Dataset, indices: Ints) -> Ints:
     return np.array([sample.size for sample in raw_samples(data, indices)], np.int64)
 
 
-def pilot(data: Dataset, links: Sequence[Link], depth: Depth, order: Ints) -> Cost:
-    """Roughly what it costs to run these steps, and the size of their result."""
+def default_count(
+    data: Dataset, plans: Plans, splits: list[int], order: Ints, workers: int, room: float
+) -> int:
+    """As many samples as time and room allow, were no strategy faster than fully online.
+
+    `splits` has the number of steps that each strategy runs once.
+    """
+    paths = plans.chain.paths()  # Views count as that many times the first.
+    online = _pilot(data, paths[0], plans.depth, order)[0] * len(paths)
+    pilots = {n: _pilot(data, cuts(plans.chain)[n].once, plans.depth, order) for n in set(splits)}
+    seconds = sum(pilots[n][0] + online * PASSES for n in splits) / workers
+    size = max(1, *(size for _, size in pilots.values()))
+    count = min(_SECONDS_IN_ALL / seconds, min(room, _MOST_BYTES) / size)
+    return min(int(np.clip(count, _FEWEST, _MOST)), len(data))
+
+
+def _pilot(data: Dataset, links: Sequence[Link], depth: Depth, order: Ints) -> tuple[float, float]:
+    """Roughly one thread's seconds for these steps on a sample, and the size of their result."""
     sizes: list[int] = []
     arena = Arena()
     next(run_prefix(data, links, depth, order[:1], arena))  # The first also pays for imports.
@@ -63,11 +77,7 @@ def pilot(data: Dataset, links: Sequence[Link], depth: Depth, order: Ints) -> Co
         if len(sizes) == _PILOTS or (sizes and time.perf_counter() - started > _PILOT_SECONDS):
             break
     count = max(len(sizes), 1)
-    return Cost((time.perf_counter() - started) / count, sum(sizes) / count)
-
-
-def affordable(cost: Cost, seconds: float, room: float) -> int:
-    return int(np.clip(min(seconds / cost.seconds, room / max(cost.size, 1)), _FEWEST, _MOST))
+    return (time.perf_counter() - started) / count, sum(sizes) / count
 
 
 def draw(data: Dataset, pipeline: Pipeline, order: Ints, count: int, threads: int) -> Sample:

@@ -10,7 +10,7 @@ from feedline.plan.split import step_name
 from feedline.steps.batch.step import BatchStep
 from feedline.steps.choice import for_batches
 from feedline.steps.geometry.crop import CenterCrop
-from feedline.tools.profiling.findings import StepTime
+from feedline.tools.profiling.results import StepTime
 
 _PASSES = 4
 _SECONDS_IN_ALL = 6.0

@@ -3,8 +3,7 @@
 from collections.abc import Callable
 
 from feedline.cache.choose import CONCATENATED, INDEXED, ONLINE
-from feedline.tools.profiling.findings import Findings
-from feedline.tools.profiling.results import Result
+from feedline.tools.profiling.results import Findings, Result
 from feedline.util.sizes import shown
 from feedline.util.wording import printable
 
