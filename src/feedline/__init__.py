@@ -21,25 +21,25 @@ from feedline.steps.batch.mix import CutMix, MixUp
 from feedline.steps.batch.one_hot import OneHot
 from feedline.steps.choice import RandomApply, RandomChoice
 from feedline.steps.colour.adjust import ColorJitter, Grayscale, RandomGrayscale, RandomSolarize
-from feedline.steps.colour.blur import GaussianBlur
 from feedline.steps.colour.distortion import ColorDistortion
-from feedline.steps.colour.erase import RandomErasing
-from feedline.steps.colour.standardize import Standardize, SubtractMean
-from feedline.steps.colour.values import IMAGENET_MEAN, IMAGENET_STD, Normalize, Rescale, ToDtype
+from feedline.steps.colour.filters import GaussianBlur, RandomErasing
+from feedline.steps.colour.values import (
+    IMAGENET_MEAN,
+    IMAGENET_STD,
+    Normalize,
+    Rescale,
+    Standardize,
+    SubtractMean,
+    ToDtype,
+)
 from feedline.steps.decode import Decode
-from feedline.steps.geometry.affine import RandomAffine, RandomRotation
-from feedline.steps.geometry.crop import CenterCrop, CenterFraction, RandomCrop
-from feedline.steps.geometry.distorted_crop import RandomDistortedCrop
+from feedline.steps.geometry.crop import CenterCrop, CenterFraction, Pad, RandomCrop, RequireSize
 from feedline.steps.geometry.flip import RandomHorizontalFlip, RandomVerticalFlip
-from feedline.steps.geometry.pad import Pad
-from feedline.steps.geometry.require_size import RequireSize
-from feedline.steps.geometry.resize import Resize
-from feedline.steps.geometry.resized_crop import RandomResizedCrop
-from feedline.steps.geometry.shortest_size import RandomShortestSize
-from feedline.steps.geometry.spline_warp import RandomSplineWarp
-from feedline.steps.policies.auto_augment import AutoAugment
-from feedline.steps.policies.rand_augment import RandAugment, TrivialAugmentWide
+from feedline.steps.geometry.random_window import RandomDistortedCrop, RandomResizedCrop
+from feedline.steps.geometry.resize import RandomShortestSize, Resize
+from feedline.steps.geometry.warp import RandomAffine, RandomRotation, RandomSplineWarp
 from feedline.steps.policies.tensorflow import TFAutoAugment, TFRandAugment
+from feedline.steps.policies.torchvision import AutoAugment, RandAugment, TrivialAugmentWide
 from feedline.steps.python import Map
 from feedline.steps.step import Step
 from feedline.steps.views import Views

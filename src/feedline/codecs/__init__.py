@@ -2,7 +2,6 @@
 
 from feedline.codecs.conversion import Conversion
 from feedline.codecs.image_file import ImageFile
-from feedline.codecs.limits import DEFAULT_MAX_PIXELS, require_within
-from feedline.codecs.raster import Raster
+from feedline.codecs.raster import DEFAULT_MAX_PIXELS, Raster, require_within
 
 __all__ = ["DEFAULT_MAX_PIXELS", "Conversion", "ImageFile", "Raster", "require_within"]

@@ -10,10 +10,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from feedline.codecs.limits import DEFAULT_MAX_PIXELS
-from feedline.codecs.raster import Header, Raster
+from feedline.codecs.image_file import ImageFile
+from feedline.codecs.raster import DEFAULT_MAX_PIXELS, Raster
 from feedline.errors import ImageError
 from feedline.spec import ValueRange
+
+#: Both tell their stored `shape`, `has_alpha` and `is_deep` without decoding.
+Header = ImageFile | Raster
 
 _GREY_WEIGHTS = np.array([0.299, 0.587, 0.114])
 _NEARLY_OPAQUE = 0.9 * 255

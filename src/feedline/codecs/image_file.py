@@ -12,9 +12,15 @@ from numpy.typing import NDArray
 
 from feedline.codecs import png, tiff
 from feedline.codecs.high_depth import deep_pixels, stated_white
-from feedline.codecs.limits import DEFAULT_MAX_PIXELS, require_within
 from feedline.codecs.private_pillow import image_module, load_in_place, with_size_check
-from feedline.codecs.raster import ORIENTATION_TAG, Raster, as_stored, orientation_from
+from feedline.codecs.raster import (
+    DEFAULT_MAX_PIXELS,
+    ORIENTATION_TAG,
+    Raster,
+    as_stored,
+    orientation_from,
+    require_within,
+)
 from feedline.errors import ImageError
 
 # Pillow knows more, but some of those run other programs or decode while they open.

@@ -1,11 +1,12 @@
-"""Pixels as they are stored, with all that is needed to show them."""
+"""Pixels as they are stored, with all that is needed to show them, and how many there may be."""
 
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from feedline.errors import ImageError
 from feedline.spec import ValueRange
 from feedline.util.digest import Digestible
 
@@ -13,21 +14,6 @@ ORIENTATION_TAG = 0x0112
 
 #: The EXIF orientations that need each turn. An image is made upright by them in this order.
 TRANSPOSED, FLIPPED, MIRRORED = (5, 6, 7, 8), (3, 4, 7, 8), (2, 3, 6, 7)
-
-
-class Header(Protocol):
-    """What is known of an image before it is decoded. A `ImageFile` and a `Raster` both tell it."""
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        """Height, width and channels as stored, alpha included."""
-
-    @property
-    def has_alpha(self) -> bool: ...
-
-    @property
-    def is_deep(self) -> bool:
-        """Whether it has more than 8 bits."""
 
 
 @dataclass(frozen=True)
@@ -77,3 +63,17 @@ def upright(stored: NDArray[Any], orientation: int) -> NDArray[Any]:
 def as_stored(shown: NDArray[Any], orientation: int) -> NDArray[Any]:
     """The reverse of `upright`. Only the two quarter turns do not undo themselves."""
     return upright(shown, {6: 8, 8: 6}.get(orientation, orientation))
+
+
+#: The largest camera files, stitched from several exposures, have 400 million.
+DEFAULT_MAX_PIXELS = 1 << 29
+
+
+def require_within(height: int, width: int, max_pixels: int, bands: int = 1) -> None:
+    """A pixel counts once for every four bands."""
+    if height * width * -(-bands // 4) > max_pixels:
+        depth = f" of {bands:,} bands" * (bands > 4)
+        raise ImageError(
+            f"its header states {width:,} x {height:,} pixels{depth}, over the limit of "
+            f"{max_pixels:,}. Decode(max_pixels=) sets the limit"
+        )

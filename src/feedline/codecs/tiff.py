@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from feedline.codecs.limits import require_within
-from feedline.codecs.raster import ORIENTATION_TAG, Raster, orientation_from
+from feedline.codecs.raster import ORIENTATION_TAG, Raster, orientation_from, require_within
 from feedline.errors import ArgumentError, ImageError
 from feedline.util.arguments import several
 

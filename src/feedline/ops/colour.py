@@ -83,3 +83,14 @@ class Equalize(Op):
     """Flatten each channel's histogram of 256 levels."""
 
     range: ValueRange
+
+
+@dataclass(frozen=True, eq=False)
+class Saturate(Op):
+    """Scale the HSV saturation of floats, up to 1 at most, and clamp them to `range`."""
+
+    local = True
+
+    factor: Param
+    black: float
+    range: ValueRange

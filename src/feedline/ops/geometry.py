@@ -1,15 +1,13 @@
-"""Primitives that move pixels."""
+"""Primitives that move pixels, and keep rows and columns upright."""
 
 from dataclasses import dataclass, replace
 
-import numpy as np
-
-from feedline.ops.op import WINDOW, Op, Param, Sizes
-from feedline.util.rng import Ints
+from feedline.ops.op import WINDOW, Geometric, Op, Param, Sizes, pairs
+from feedline.util.rng import Floats, Ints
 
 
 @dataclass(frozen=True, eq=False)
-class Crop(Op):
+class Crop(Geometric):
     """A window, which pads where it reaches outside the image."""
 
     local = crops = fusable = True
@@ -22,15 +20,12 @@ class Crop(Op):
     fill: Param = 0
     mask_fill: int = 0
 
-    def move(self, sizes: Sizes) -> Sizes:
-        boxes = sizes.boxes
-        if boxes is not None:
-            before = _corners(sizes.height, sizes.width)
-            boxes = (boxes * before - _corners(self.top, self.left)) / _corners(
-                self.height, self.width
-            )
-            boxes = boxes.clip(0, 1)
-        return sizes.resized(self.height, self.width, boxes)
+    def size(self, sizes: Sizes) -> tuple[Param, Param]:
+        return self.height, self.width
+
+    def move_points(self, points: Floats, sizes: Sizes) -> Floats:
+        pixels = points * pairs(sizes.height, sizes.width) - pairs(self.top, self.left)
+        return pixels / pairs(self.height, self.width)
 
     def for_mask(self) -> Op:
         return replace(self, fill=self.mask_fill)
@@ -40,18 +35,15 @@ class Crop(Op):
 
 
 @dataclass(frozen=True, eq=False)
-class Resample(Op):
-    """A separable resize of the whole image, by Pillow's rule or, without antialiasing, torch's."""
-
-    local = resizes = fusable = starts_pass = True
+class ToSize(Geometric):
+    """An op that interpolates its input to `height` by `width` pixels."""
 
     height: Param
     width: Param
     filter: str
-    antialias: bool
 
-    def move(self, sizes: Sizes) -> Sizes:
-        return sizes.resized(self.height, self.width, sizes.boxes)
+    def size(self, sizes: Sizes) -> tuple[Param, Param]:
+        return self.height, self.width
 
     def for_mask(self) -> Op:
         return replace(self, filter="nearest")
@@ -61,52 +53,53 @@ class Resample(Op):
 
 
 @dataclass(frozen=True, eq=False)
-class Mirror(Op):
+class Resample(ToSize):
+    """A separable resize of the whole image, by Pillow's rule or, without antialiasing, torch's."""
+
+    local = resizes = fusable = starts_pass = True
+
+    antialias: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Interpolate(ToSize):
+    """TensorFlow's resize without antialiasing, to float32 or truncated to uint8.
+
+    Nearest keeps the type.
+    """
+
+    local = resizes = True
+
+    #: Output i lies at i * scale, not (i + 0.5) * scale - 0.5.
+    legacy: bool
+    truncate: bool = False
+
+
+class Mirror(Geometric):
     """Left to right."""
 
-    local = fusable = True
+    local = fusable = reflects = True
 
-    def move(self, sizes: Sizes) -> Sizes:
-        return _reflected(sizes, axis=1)
-
-    def for_mask(self) -> Op:
-        return self
+    def move_points(self, points: Floats, sizes: Sizes) -> Floats:
+        return points * pairs(1, -1) + pairs(0, 1)
 
 
-@dataclass(frozen=True, eq=False)
-class Flip(Op):
+class Flip(Geometric):
     """Top to bottom."""
 
-    local = True
+    local = reflects = True
 
-    def move(self, sizes: Sizes) -> Sizes:
-        return _reflected(sizes, axis=0)
-
-    def for_mask(self) -> Op:
-        return self
+    def move_points(self, points: Floats, sizes: Sizes) -> Floats:
+        return points * pairs(-1, 1) + pairs(1, 0)
 
 
-@dataclass(frozen=True, eq=False)
-class Transpose(Op):
+class Transpose(Geometric):
     """Rows become columns."""
 
-    local = True
+    local = reflects = True
 
-    def move(self, sizes: Sizes) -> Sizes:
-        boxes = None if sizes.boxes is None else sizes.boxes[..., [1, 0, 3, 2]]
-        return sizes.resized(sizes.width, sizes.height, boxes)
+    def size(self, sizes: Sizes) -> tuple[Param, Param]:
+        return sizes.width, sizes.height
 
-    def for_mask(self) -> Op:
-        return self
-
-
-def _corners(y: Param, x: Param) -> Param:
-    return np.stack(np.broadcast_arrays(y, x, y, x), -1).reshape(-1, 1, 4)
-
-
-def _reflected(sizes: Sizes, axis: int) -> Sizes:
-    if sizes.boxes is None:
-        return sizes
-    boxes = sizes.boxes.copy()
-    boxes[..., [axis, axis + 2]] = 1 - boxes[..., [axis + 2, axis]]
-    return sizes._replace(boxes=boxes)
+    def move_points(self, points: Floats, sizes: Sizes) -> Floats:
+        return points[..., ::-1]

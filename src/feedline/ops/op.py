@@ -1,6 +1,7 @@
 """What every primitive has, and the geometry that it passes on to the next."""
 
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -39,11 +40,6 @@ class Sizes(NamedTuple):
         heights = np.atleast_1d(height)
         return cls(heights, np.atleast_1d(width), np.zeros(len(heights), bool))
 
-    def resized(self, height: Param, width: Param, boxes: Floats | None) -> "Sizes":
-        both = np.empty((2, len(self.height)), np.int64)
-        both[0], both[1] = height, width
-        return Sizes(both[0], both[1], self.deep, boxes)
-
 
 @dataclass(frozen=True, eq=False)
 class Op:
@@ -63,8 +59,8 @@ class Op:
     #: Which samples the op applies to.
     when: Param = field(default=True, kw_only=True)
 
-    def move(self, sizes: Sizes) -> Sizes:
-        """A geometric op says here what it does to sizes and boxes."""
+    def after(self, sizes: Sizes) -> Sizes:
+        """The sizes and boxes that the next op starts from."""
         return sizes
 
     def for_mask(self) -> "Op | None":
@@ -78,20 +74,55 @@ class Op:
     def fusable_into(self, dtype: str) -> bool:
         return self.fusable
 
+
+@dataclass(frozen=True, eq=False)
+class Geometric(Op):
+    """An op that moves pixels. Where it takes a point decides what becomes of every target."""
+
+    #: Whether it gives a mirror image, in which left and right swap.
+    reflects: ClassVar[bool] = False
+    #: A box becomes the upright box around these points of it. A row picks (y, x) from its
+    #: (ymin, xmin, ymax, xmax), and two corners are enough while lines stay upright.
+    corners: ClassVar[tuple[tuple[int, int], ...]] = ((0, 1), (2, 3))
+
+    def size(self, sizes: Sizes) -> tuple[Param, Param]:
+        """The height and width of its output."""
+        return sizes.height, sizes.width
+
+    def move_points(self, points: Floats, sizes: Sizes) -> Floats:
+        """Where `points` go: [samples, k, 2] as (y, x) in 0..1. They may leave the image."""
+        return points
+
+    def for_mask(self) -> Op:
+        return self
+
+    def outline(self, boxes: Floats) -> Floats:
+        """[samples, k, points, 2]"""
+        return boxes[..., self.corners]
+
     def after(self, sizes: Sizes) -> Sizes:
-        moved = self.move(sizes)
-        if moved.boxes is not None and moved.boxes is not sizes.boxes:
-            # A box that is cropped down to a line would get an area again from a rotation.
-            moved = moved._replace(
-                boxes=np.where(visible(moved.boxes)[..., None], moved.boxes, np.nan)
-            )
-        if moved is sizes or self.when is True:
-            return moved
+        both = np.empty((2, len(sizes.height)), np.int64)
+        both[0], both[1] = self.size(sizes)
         boxes = sizes.boxes
-        if boxes is not None and moved.boxes is not None:
-            boxes = np.where(np.reshape(self.when, (-1, 1, 1)), moved.boxes, boxes)
-        height = np.where(self.when, moved.height, sizes.height)
-        return Sizes(height, np.where(self.when, moved.width, sizes.width), sizes.deep, boxes)
+        if boxes is not None and boxes.size and not self.resizes:
+            boxes = np.where(np.reshape(self.when, (-1, 1, 1)), self._moved(boxes, sizes), boxes)
+        if self.when is not True:
+            both = np.where(self.when, both, sizes[:2])
+        return Sizes(both[0], both[1], sizes.deep, boxes)
+
+    def _moved(self, boxes: Floats, sizes: Sizes) -> Floats:
+        outline = self.outline(boxes)
+        points = self.move_points(outline.reshape(len(boxes), -1, 2), sizes).reshape(outline.shape)
+        # One point at a time, since NumPy is slow to reduce a short axis.
+        each = np.moveaxis(points, 2, 0)
+        moved = np.concatenate([reduce(np.minimum, each), reduce(np.maximum, each)], -1).clip(0, 1)
+        # A box that is cropped down to a line would get an area again from a rotation.
+        return np.where(visible(moved)[..., None], moved, np.nan)
+
+
+def pairs(y: Param, x: Param) -> Floats:
+    """A (y, x) for each sample, in the shape that broadcasts against points."""
+    return np.stack(np.broadcast_arrays(y, x), -1).reshape(-1, 1, 2)
 
 
 @dataclass(frozen=True, eq=False)

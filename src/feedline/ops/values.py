@@ -1,4 +1,4 @@
-"""Primitives that change the channels, scale or dtype of each pixel."""
+"""Primitives that change the channels, scale or dtype of pixels."""
 
 from dataclasses import dataclass
 
@@ -46,3 +46,10 @@ class ToBytes(Op):
     local = True
 
     gain: float = 1.0
+
+
+@dataclass(frozen=True, eq=False)
+class Standardize(Op):
+    """To float32 with mean 0 and variance 1 over the whole image."""
+
+    fusable = True

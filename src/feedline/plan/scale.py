@@ -10,8 +10,7 @@ from feedline.errors import SpecError
 from feedline.plan.chain import Chain, Link
 from feedline.plan.check import check
 from feedline.spec import Spec
-from feedline.steps.colour.standardize import Standardize, SubtractMean
-from feedline.steps.colour.values import Normalize, ToDtype
+from feedline.steps.colour.values import Normalize, Standardize, SubtractMean, ToDtype
 from feedline.steps.python import Map
 from feedline.util.rng import Key
 

@@ -9,13 +9,13 @@ import numpy as np
 from feedline.errors import ArgumentError
 from feedline.fields.schema import Schema
 from feedline.ops.op import Op, Sizes
-from feedline.spec import Spec
+from feedline.spec import Spec, common_spec
 from feedline.steps.batch.step import BatchStep, WholeBatch
 from feedline.steps.decode import Decode
 from feedline.steps.python import Map
-from feedline.steps.step import Params, Refusal, Step
+from feedline.steps.step import Params, Probability, Refusal, Step
 from feedline.steps.views import flatten
-from feedline.util.arguments import numbers, probability
+from feedline.util.arguments import numbers
 from feedline.util.rng import Draws
 
 Branch = tuple[Step, ...]
@@ -26,10 +26,11 @@ class RandomApply(Step):
     """Run all of `transforms` with probability `p`, and otherwise none of them."""
 
     transforms: Any
-    p: float = 0.5
+    p: Probability = 0.5
 
     def __post_init__(self) -> None:
-        self.settle(transforms=_branch(self, self.transforms), p=probability("p", self.p))
+        super().__post_init__()
+        self.settle(transforms=_branch(self, self.transforms))
         if not self.transforms:
             raise ArgumentError("RandomApply needs at least one step")
 
@@ -163,9 +164,7 @@ def _common(spec: Spec, branches: Iterable[Branch], weights: Iterable[float]) ->
             "only steps that leave every sample with the same channels, dtype and range",
             "Move the step that changes them outside. For grey, use RandomGrayscale.",
         )
-    axes = zip(*(end.shape for end in ends), strict=True)
-    shape = [sizes[0] if len(set(sizes)) == 1 else None for sizes in axes]
-    return Spec(shape, ends[0].dtype, ends[0].range, centred=any(end.centred for end in ends))
+    return common_spec(ends)
 
 
 def _masked(branch: Branch, chosen: Any, rng: Draws, sizes: Sizes, spec: Spec) -> list[Op]:

@@ -1,5 +1,5 @@
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 from feedline.codecs import DEFAULT_MAX_PIXELS, Conversion
 from feedline.codecs.conversion import KEEP_THE_BANDS
@@ -7,7 +7,7 @@ from feedline.errors import ArgumentError
 from feedline.ops.op import Op, Sizes
 from feedline.ops.values import Channels
 from feedline.spec import Spec
-from feedline.steps.step import Params, Refusal, Step
+from feedline.steps.step import Check, Params, Refusal, Step
 from feedline.util.arguments import number, one_of, several, whole
 
 #: The defaults under which stores and loader states of format version 1 may have been written.
@@ -31,25 +31,19 @@ class Decode(Step):
         white: The value of white in images of more than 8 bits, such as 4095.
     """
 
-    channels: int | str = 3
-    exif: bool | str = "auto"
-    max_pixels: int = DEFAULT_MAX_PIXELS
+    channels: Annotated[int | str, Check(one_of, (1, 3, 4, "all"))] = 3
+    exif: Annotated[bool | str, Check(one_of, ("auto", False, True, "image"))] = "auto"
+    max_pixels: Annotated[int, Check(whole, 1)] = DEFAULT_MAX_PIXELS
     background: Any = 255
-    white: float | None = None
+    white: Annotated[float | None, Check(number, 1e-30)] = None
 
     def __post_init__(self) -> None:
-        self.settle(
-            channels=one_of("channels", self.channels, (1, 3, 4, "all")),
-            exif=one_of("exif", self.exif, ("auto", False, True, "image")),
-            max_pixels=whole("max_pixels", self.max_pixels, 1),
-        )
+        super().__post_init__()
         if self.background is not None:
             levels = tuple(whole("background", level, 0, 255) for level in several(self.background))
             if len(levels) not in (1, 3):
                 raise ArgumentError(f"background is one number or three, not {self.background!r}")
             self.settle(background=levels[0] if len(set(levels)) == 1 else levels)
-        if self.white is not None:
-            self.settle(white=number("white", self.white, 1e-30))
 
     @property
     def conversion(self) -> Conversion:

@@ -1,15 +1,14 @@
-"""Arguments that several geometric steps take, in the forms that torchvision accepts."""
+"""Arguments that several steps take, in the forms that torchvision accepts."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 from feedline.errors import ArgumentError
 from feedline.spec import Spec
-from feedline.steps.step import Refusal, require_channels
-from feedline.util.arguments import numbers, one_of, several, whole
+from feedline.steps.step import Check, Refusal, require_channels
+from feedline.util.arguments import interval, numbers, one_of, several, whole
 
 MAX_SIDE = 1 << 16
-BORDERS = ("constant", "edge", "reflect", "symmetric")
 _PILLOW_FILTERS = {0: "nearest", 2: "bilinear", 3: "bicubic"}
 
 
@@ -24,12 +23,11 @@ def height_and_width(name: str, value: Any) -> tuple[int, int]:
     return sides[0], sides[-1]
 
 
-def filter_name(value: Any) -> str:
+def filter_name(name: str, value: Any) -> str:
     """From a name, torchvision's InterpolationMode or Pillow's constant."""
     value = getattr(value, "value", value)
-    name = _PILLOW_FILTERS.get(value, value) if isinstance(value, int) else str(value).lower()
-    name = "nearest" if name == "nearest-exact" else name
-    return one_of("interpolation", name, _PILLOW_FILTERS.values())
+    given = _PILLOW_FILTERS.get(value, value) if isinstance(value, int) else str(value).lower()
+    return one_of(name, "nearest" if given == "nearest-exact" else given, _PILLOW_FILTERS.values())
 
 
 def margins(name: str, value: Any, low: int = 0) -> tuple[int, int, int, int]:
@@ -70,3 +68,11 @@ class Fill(NamedTuple):
 
 
 NO_FILL = Fill()
+
+Size = Annotated[Any, Check(height_and_width)]
+Filter = Annotated[Any, Check(filter_name)]
+Filling = Annotated[Any, Check(lambda _, value: Fill.of(value))]
+Border = Annotated[str, Check(one_of, ("constant", "edge", "reflect", "symmetric"))]
+#: The range of an aspect ratio or of a factor.
+Ratios = Annotated[Any, Check(interval, 1e-6, 1e6)]
+Flag = Annotated[bool, Check(lambda _, value: bool(value))]

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from feedline.steps.foreign import (
     through_albumentations,
     through_torchvision,
 )
-from feedline.steps.step import Refusal, Step
+from feedline.steps.step import Check, Refusal, Step
 from feedline.util.arguments import interval, is_from, one_of
 
 
@@ -40,10 +40,10 @@ class Map(Step):
     """
 
     fn: Callable[..., Any]
-    input: str = "numpy"
+    input: Annotated[str, Check(one_of, ("numpy", "pil", "torch", "sample"))] = "numpy"
     rng: bool = False
     pure: bool = False
-    value_range: ValueRange | None = None
+    value_range: Annotated[ValueRange | None, Check(interval)] = None
     kinds: Any = None
     #: Whether it gets samples as a native step does: each image in its own dtype, and boxes
     #: unrounded, with zeros for those cropped away.
@@ -52,9 +52,7 @@ class Map(Step):
     def __post_init__(self) -> None:
         if not callable(self.fn):
             raise ArgumentError(f"Map takes a function, not {self.fn!r}")
-        one_of("input", self.input, ("numpy", "pil", "torch", "sample"))
-        if self.value_range is not None:
-            self.settle(value_range=interval("value_range", self.value_range))
+        super().__post_init__()
         if self.kinds is not None:
             given = dict(self.kinds) if isinstance(self.kinds, tuple) else self.kinds
             self.settle(kinds=tuple(stated_kinds(given).items()) or None)

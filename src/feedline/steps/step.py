@@ -1,15 +1,31 @@
 """What a step is."""
 
-from dataclasses import MISSING, fields
-from typing import Any, cast
+from collections.abc import Callable
+from dataclasses import MISSING, dataclass, fields
+from typing import Annotated, Any, cast
 
 from feedline.errors import SpecError
 from feedline.ops.op import Op, Sizes
 from feedline.spec import Spec
 from feedline.steps.declared import Declared
+from feedline.util.arguments import probability
 from feedline.util.rng import Draws
 
 Params = dict[str, Any]
+
+
+class Check:
+    """Checks the argument that it annotates, as in `bits: Annotated[int, Check(whole, 0, 8)]`.
+
+    `function` gets the argument's name, its value and `limits`, and returns its plain form. An
+    argument whose default is None may be None.
+    """
+
+    def __init__(self, function: Callable[..., Any], *limits: Any) -> None:
+        self.function, self.limits = function, limits
+
+
+Probability = Annotated[float, Check(probability)]
 
 
 class Step:
@@ -21,6 +37,13 @@ class Step:
 
     #: What `Pipeline.from_steps` was told about this step.
     declared: Declared | None = None
+
+    def __post_init__(self) -> None:
+        for field in fields(cast(Any, self)):
+            value = getattr(self, field.name)
+            for check in getattr(field.type, "__metadata__", ()):
+                if isinstance(check, Check) and not (value is None and field.default is None):
+                    self.settle(**{field.name: check.function(field.name, value, *check.limits)})
 
     @property
     def random(self) -> bool:
@@ -58,6 +81,16 @@ class Step:
             if (value := getattr(self, field.name)) != field.default
         ]
         return f"{type(self).__name__}({', '.join(shown)})"
+
+
+@dataclass(frozen=True)
+class Sometimes(Step):
+    """A step that applies to each sample with probability `p`."""
+
+    p: Probability = 0.5
+
+    def draw(self, rng: Draws, sizes: Sizes) -> Params:
+        return {"apply": rng.uniform() < self.p}
 
 
 def _text(value: Any) -> str:

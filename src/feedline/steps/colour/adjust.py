@@ -1,7 +1,7 @@
 """Steps that change colours."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
@@ -10,9 +10,8 @@ from feedline.ops.op import Op, Sizes
 from feedline.ops.values import Channels
 from feedline.spec import Spec
 from feedline.steps.colour.values import known_range
-from feedline.steps.sometimes import Sometimes
-from feedline.steps.step import Params, Refusal, Step
-from feedline.util.arguments import interval, number, one_of, probability, several
+from feedline.steps.step import Check, Params, Probability, Refusal, Sometimes, Step
+from feedline.util.arguments import interval, number, one_of, several
 from feedline.util.rng import Draws
 
 _BASES = {"brightness": Base.CONSTANT, "contrast": Base.MEAN, "saturation": Base.GREY}
@@ -23,31 +22,44 @@ def require_grey_or_rgb(spec: Spec) -> None:
         raise Refusal("1 or 3 channels", "Decode() gives RGB, and a Map can pick some bands.")
 
 
+class ColourStep(Step):
+    """Takes grey or RGB images whose black and white are known."""
+
+    def output(self, spec: Spec) -> Spec:
+        require_grey_or_rgb(spec)
+        known_range(spec)
+        return spec
+
+
+def _spread(
+    name: str, value: Any, neutral: float, low: float, high: float
+) -> tuple[float, float] | None:
+    if len(several(value)) == 1:
+        reach = number(name, several(value)[0], 0, high)
+        value = (max(neutral - reach, low), neutral + reach)
+    ends = interval(name, value, low, high)
+    return None if ends == (neutral, neutral) else ends
+
+
+_Factors = Annotated[Any, Check(_spread, 1, 0, np.inf)]
+
+
 @dataclass(frozen=True)
-class ColorJitter(Step):
+class ColorJitter(ColourStep):
     """Change brightness, contrast, saturation and hue by random amounts, in a random order.
 
     Each is the range of its factor, or a number s for (1 - s, 1 + s). Hue is a shift in full
     circles, up to 0.5, and s means (-s, s).
     """
 
-    brightness: Any = None
-    contrast: Any = None
-    saturation: Any = None
-    hue: Any = None
-
-    def __post_init__(self) -> None:
-        self.settle(**{name: _spread(name, getattr(self, name), 1, 0, np.inf) for name in _BASES})
-        self.settle(hue=_spread("hue", self.hue, 0, -0.5, 0.5))
+    brightness: _Factors = None
+    contrast: _Factors = None
+    saturation: _Factors = None
+    hue: Annotated[Any, Check(_spread, 0, -0.5, 0.5)] = None
 
     @property
     def _names(self) -> list[str]:
         return [name for name in (*_BASES, "hue") if getattr(self, name)]
-
-    def output(self, spec: Spec) -> Spec:
-        require_grey_or_rgb(spec)
-        known_range(spec)
-        return spec
 
     def draw(self, rng: Draws, sizes: Sizes) -> Params:
         """An amount for each change, and a number for each that sorts them into their order."""
@@ -76,36 +88,16 @@ class ColorJitter(Step):
         return ops
 
 
-def _spread(
-    name: str, value: Any, neutral: float, low: float, high: float
-) -> tuple[float, float] | None:
-    if value is None:
-        return None
-    if len(several(value)) == 1:
-        reach = number(name, several(value)[0], 0, high)
-        value = (max(neutral - reach, low), neutral + reach)
-    ends = interval(name, value, low, high)
-    return None if ends == (neutral, neutral) else ends
-
-
 @dataclass(frozen=True)
 class Grayscale(Step):
     """Convert to grey, in one channel or in three equal ones."""
 
-    num_output_channels: int = 1
-
-    def __post_init__(self) -> None:
-        count = one_of("num_output_channels", self.num_output_channels, (1, 3))
-        self.settle(num_output_channels=count)
+    num_output_channels: Annotated[int, Check(one_of, (1, 3))] = 1
 
     def output(self, spec: Spec) -> Spec:
         require_grey_or_rgb(spec)
-        return Spec(
-            [*spec.shape[:2], self.num_output_channels],
-            spec.dtype,
-            spec.range,
-            centred=spec.centred,
-        )
+        shape = [*spec.shape[:2], self.num_output_channels]
+        return Spec(shape, spec.dtype, spec.range, centred=spec.centred)
 
     def lower(self, params: Params, sizes: Sizes, spec: Spec) -> list[Op]:
         return [Channels(1), Channels(3)] if self.num_output_channels == 3 else [Channels(1)]
@@ -115,7 +107,7 @@ class Grayscale(Step):
 class RandomGrayscale(Sometimes):
     """Convert to grey with probability `p`, keeping the number of channels."""
 
-    p: float = 0.1
+    p: Probability = 0.1
 
     def output(self, spec: Spec) -> Spec:
         require_grey_or_rgb(spec)
@@ -132,11 +124,8 @@ class RandomGrayscale(Sometimes):
 class RandomSolarize(Step):
     """With probability `p`, invert the values from `threshold` up, given on the image's scale."""
 
-    threshold: float
-    p: float = 0.5
-
-    def __post_init__(self) -> None:
-        self.settle(threshold=number("threshold", self.threshold), p=probability("p", self.p))
+    threshold: Annotated[float, Check(number)]
+    p: Probability = 0.5
 
     def output(self, spec: Spec) -> Spec:
         white = known_range(spec)[1]

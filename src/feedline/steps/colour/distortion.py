@@ -1,17 +1,16 @@
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
 from feedline.errors import ArgumentError
-from feedline.ops.colour import Base, Blend, Hue, Lift
+from feedline.ops.colour import Base, Blend, Hue, Lift, Saturate
 from feedline.ops.op import Op, Sizes
-from feedline.ops.tensorflow import Saturate
 from feedline.ops.values import Linear, ToBytes
 from feedline.spec import Spec, ValueRange
-from feedline.steps.colour.adjust import require_grey_or_rgb
+from feedline.steps.colour.adjust import ColourStep
 from feedline.steps.colour.values import known_range, rounding
-from feedline.steps.step import Params, Step
+from feedline.steps.step import Check, Params
 from feedline.util.arguments import interval, number, one_of, several
 from feedline.util.rng import Draws
 
@@ -21,7 +20,7 @@ _UNBOUNDED = (-np.inf, np.inf)
 
 
 @dataclass(frozen=True)
-class ColorDistortion(Step):
+class ColorDistortion(ColourStep):
     """Change brightness, contrast, saturation and hue by random amounts, as `tf.image` does.
 
     Each is the range of its amount, or a number s: (1 - s, 1 + s) for a factor and (-s, s) for a
@@ -39,13 +38,12 @@ class ColorDistortion(Step):
     contrast: Any = 0
     saturation: Any = 0
     hue: Any = 0
-    style: str = "tf"
+    style: Annotated[str, Check(one_of, ("tf", "torch"))] = "tf"
     order: Any = "random"
-    clip: str | None = "each"
+    clip: Annotated[str | None, Check(one_of, ("each", "end", None))] = "each"
 
     def __post_init__(self) -> None:
-        one_of("style", self.style, ("tf", "torch"))
-        one_of("clip", self.clip, ("each", "end", None))
+        super().__post_init__()
         for letter, name in _NAMES.items():
             self.settle(**{name: self._amounts(letter, getattr(self, name))})
         if self.order != "random":
@@ -69,11 +67,6 @@ class ColorDistortion(Step):
     @property
     def _letters(self) -> str:
         return "".join(letter for letter, name in _NAMES.items() if getattr(self, name))
-
-    def output(self, spec: Spec) -> Spec:
-        require_grey_or_rgb(spec)
-        known_range(spec)
-        return spec
 
     def draw(self, rng: Draws, sizes: Sizes) -> Params:
         if not (letters := self._letters):

@@ -1,13 +1,14 @@
 """Steps that change the scale or the dtype of values."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 from feedline.errors import ArgumentError
+from feedline.ops import values
 from feedline.ops.op import Op, Sizes
 from feedline.ops.values import Linear, Round, ToBytes
 from feedline.spec import FLOAT_DTYPES, Spec, ValueRange, dtype_name
-from feedline.steps.step import Params, Refusal, Step, require_channels
+from feedline.steps.step import Check, Params, Refusal, Step, require_channels
 from feedline.util.arguments import number, numbers, one_of
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
@@ -44,12 +45,12 @@ class Normalize(Step):
     `inplace` is accepted for torchvision's sake; it has no effect.
     """
 
-    mean: Any
-    std: Any
+    mean: Annotated[Any, Check(numbers)]
+    std: Annotated[Any, Check(numbers, 0)]
     inplace: bool = False
 
     def __post_init__(self) -> None:
-        self.settle(mean=numbers("mean", self.mean), std=numbers("std", self.std, 0))
+        super().__post_init__()
         if 0 in self.std:
             raise ArgumentError(f"std must be above zero, not {self.std}")
 
@@ -86,11 +87,11 @@ class Normalize(Step):
 class Rescale(Step):
     """Map black to `low` and white to `high`, as floats."""
 
-    low: float = 0.0
-    high: float = 1.0
+    low: Annotated[float, Check(number)] = 0.0
+    high: Annotated[float, Check(number)] = 1.0
 
     def __post_init__(self) -> None:
-        self.settle(low=number("low", self.low), high=number("high", self.high))
+        super().__post_init__()
         if self.low >= self.high:
             raise ArgumentError(f"low must be below high, not {self.low} and {self.high}")
 
@@ -138,3 +139,31 @@ class ToDtype(Step):
 
 def _between(source: ValueRange, target: ValueRange) -> Linear:
     return Linear(source[0], (target[1] - target[0]) / (source[1] - source[0]), target[0])
+
+
+@dataclass(frozen=True)
+class Standardize(Step):
+    """Give each image mean 0 and variance 1, over all its channels together.
+
+    This is `tf.image.per_image_standardization`: `(x - mean) / max(std, 1 / sqrt(values))`.
+    """
+
+    def output(self, spec: Spec) -> Spec:
+        return float_spec(spec, None, centred=True)
+
+    def lower(self, params: Params, sizes: Sizes, spec: Spec) -> list[Op]:
+        return [values.Standardize(), *rounding(spec.dtype)]
+
+
+@dataclass(frozen=True)
+class SubtractMean(Step):
+    """Subtract `mean`, given on the image's own scale (0..255 for uint8), and do not divide."""
+
+    mean: Annotated[Any, Check(numbers)]
+
+    def output(self, spec: Spec) -> Spec:
+        require_channels(spec, "mean", self.mean)
+        return float_spec(spec, None, centred=max(self.mean) > 0)
+
+    def lower(self, params: Params, sizes: Sizes, spec: Spec) -> list[Op]:
+        return [Linear(self.mean), *rounding(spec.dtype)]

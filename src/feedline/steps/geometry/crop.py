@@ -1,19 +1,27 @@
-"""Centred crops, and random ones of a fixed size."""
+"""Steps that keep a window of the image, or add a border around it."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
 from feedline.ops.geometry import Crop
 from feedline.ops.op import Op, Refuse, Sizes
 from feedline.spec import Spec
-from feedline.steps.options import BORDERS, NO_FILL, Fill, height_and_width, margins
-from feedline.steps.step import Params, Refusal, Step, with_size
+from feedline.steps.options import (
+    MAX_SIDE,
+    NO_FILL,
+    Border,
+    Filling,
+    Size,
+    margins,
+)
+from feedline.steps.step import Check, Params, Refusal, Step, with_size
 from feedline.util.arguments import number, one_of
 from feedline.util.rng import Draws, Ints
 
 _ROUNDINGS = {"even": np.rint, "down": np.floor, "up": np.ceil}
+_RESIZE_IT = "Resize or crop it first."
 _REMEDY = "Set pad_if_needed=True, or put a Resize before it."
 
 
@@ -25,13 +33,9 @@ class CenterCrop(Step):
     `tf.image.resize_with_crop_or_pad`, or "up".
     """
 
-    size: Any
-    fill: Any = NO_FILL
-    rounding: str = "even"
-
-    def __post_init__(self) -> None:
-        self.settle(size=height_and_width("size", self.size), fill=Fill.of(self.fill))
-        one_of("rounding", self.rounding, _ROUNDINGS)
+    size: Size
+    fill: Filling = NO_FILL
+    rounding: Annotated[str, Check(one_of, _ROUNDINGS)] = "even"
 
     def output(self, spec: Spec) -> Spec:
         self.fill.check(spec)
@@ -55,14 +59,8 @@ class CenterFraction(Step):
     With `square`, keep a centred square whose side is that fraction of the shorter one.
     """
 
-    fraction: float
-    square: bool = False
-
-    def __post_init__(self) -> None:
-        self.settle(
-            fraction=number("fraction", self.fraction, 1e-6, 1),
-            square=one_of("square", self.square, (False, True)),
-        )
+    fraction: Annotated[float, Check(number, 1e-6, 1)]
+    square: Annotated[bool, Check(one_of, (False, True))] = False
 
     def output(self, spec: Spec) -> Spec:
         if None in spec.shape[:2]:
@@ -94,19 +92,11 @@ class RandomCrop(Step):
     `padding` is one number, (left and right, top and bottom), or (left, top, right, bottom).
     """
 
-    size: Any
-    padding: Any = None
+    size: Size
+    padding: Annotated[Any, Check(margins)] = None
     pad_if_needed: bool = False
-    fill: Any = NO_FILL
-    padding_mode: str = "constant"
-
-    def __post_init__(self) -> None:
-        self.settle(
-            size=height_and_width("size", self.size),
-            padding=None if self.padding is None else margins("padding", self.padding),
-            fill=Fill.of(self.fill),
-            padding_mode=one_of("padding_mode", self.padding_mode, BORDERS),
-        )
+    fill: Filling = NO_FILL
+    padding_mode: Border = "constant"
 
     def output(self, spec: Spec) -> Spec:
         self.fill.check(spec)
@@ -136,3 +126,63 @@ class RandomCrop(Step):
 
     def _too_small(self, sizes: Sizes) -> Any:
         return (np.minimum(*self._spare(sizes)) < 0) & (not self.pad_if_needed)
+
+
+@dataclass(frozen=True)
+class Pad(Step):
+    """Add a border. Negative padding crops.
+
+    `padding` is one number, (left and right, top and bottom), or (left, top, right, bottom).
+    """
+
+    padding: Annotated[Any, Check(margins, -MAX_SIDE)]
+    fill: Filling = NO_FILL
+    padding_mode: Border = "constant"
+
+    def output(self, spec: Spec) -> Spec:
+        self.fill.check(spec)
+        if None in spec.shape[:2]:
+            return with_size(spec, None, None)
+        height, width = _padded(self.padding, *spec.shape[:2])
+        if min(height, width) < 1:
+            raise Refusal("more pixels than it crops")
+        return with_size(spec, height, width)
+
+    def lower(self, params: Params, sizes: Sizes, spec: Spec) -> list[Op]:
+        parts = [self.padding]
+        if min(self.padding) < 0 < max(self.padding) and self.padding_mode != "constant":
+            # What is cropped away must not come back in the border.
+            parts = [tuple(end(0, side) for side in self.padding) for end in (min, max)]
+        cause = f"{self} leaves nothing of its {{height}}x{{width}} pixels."
+        ops: list[Op] = []
+        height, width = sizes.height, sizes.width
+        for part in parts:
+            height, width = _padded(part, height, width)
+            ops.append(Refuse(cause, when=(height < 1) | (width < 1)))
+            height, width = height.clip(1), width.clip(1)
+            ops.append(Crop(-part[1], -part[0], height, width, self.padding_mode, *self.fill))
+        return ops
+
+
+def _padded(padding: tuple[int, ...], height: Any, width: Any) -> tuple[Any, Any]:
+    left, top, right, bottom = padding
+    return height + top + bottom, width + left + right
+
+
+@dataclass(frozen=True)
+class RequireSize(Step):
+    """Change nothing, and treat an image of any other size as a bad sample."""
+
+    size: Size
+
+    def output(self, spec: Spec) -> Spec:
+        if None not in spec.shape[:2] and spec.shape[:2] != self.size:
+            raise Refusal("{}x{} pixels".format(*self.size), _RESIZE_IT)
+        return with_size(spec, *self.size)
+
+    def lower(self, params: Params, sizes: Sizes, spec: Spec) -> list[Op]:
+        height, width = self.size
+        cause = (
+            f"it has {{height}}x{{width}} pixels, not {height}x{width}. Resize or crop it first."
+        )
+        return [Refuse(cause, when=(sizes.height != height) | (sizes.width != width))]

@@ -3,8 +3,7 @@ from dataclasses import dataclass
 from feedline.ops.geometry import Flip, Mirror
 from feedline.ops.op import Op, Sizes
 from feedline.spec import Spec
-from feedline.steps.sometimes import Sometimes
-from feedline.steps.step import Params
+from feedline.steps.step import Params, Sometimes
 
 
 @dataclass(frozen=True)

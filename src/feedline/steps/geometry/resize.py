@@ -1,19 +1,26 @@
+"""Steps that resize the whole image."""
+
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
 from feedline.codecs import DEFAULT_MAX_PIXELS
 from feedline.errors import ArgumentError
-from feedline.ops.geometry import Resample
+from feedline.ops.geometry import Interpolate, Resample
 from feedline.ops.op import Op, Param, Refuse, Sizes
-from feedline.ops.tensorflow import Interpolate
 from feedline.ops.values import Linear, ToBytes
 from feedline.spec import Spec, dtype_name
-from feedline.steps.options import filter_name, height_and_width, side
-from feedline.steps.step import Params, Refusal, Step, with_size
+from feedline.steps.options import (
+    Filter,
+    Flag,
+    filter_name,
+    height_and_width,
+    side,
+)
+from feedline.steps.step import Check, Params, Refusal, Step, with_size
 from feedline.util.arguments import one_of, several
-from feedline.util.rng import Ints
+from feedline.util.rng import Draws, Ints
 
 
 @dataclass(frozen=True)
@@ -50,7 +57,7 @@ class Resize(Step):
     def _settle_convention(self) -> None:
         one_of("convention", self.convention, ("torchvision", "tf", "tf1"))
         if not (self._tensorflow and self.interpolation == "area"):
-            self.settle(interpolation=filter_name(self.interpolation))
+            self.settle(interpolation=filter_name("interpolation", self.interpolation))
         usual = self.antialias is None or bool(self.antialias) != self._tensorflow
         self.settle(antialias=None if usual else bool(self.antialias))
         if self.convention == "tf1" and self.antialias:
@@ -87,10 +94,7 @@ class Resize(Step):
         if isinstance(self.size, tuple):
             return self._resize(self.size[0], self.size[1], spec)
         height, width = self._keeping_aspect(sizes)
-        return [
-            refuse_huge(height, width),
-            *self._resize(height, width, spec),
-        ]
+        return [_refuse_huge(height, width), *self._resize(height, width, spec)]
 
     def _resize(self, height: Param, width: Param, spec: Spec) -> list[Op]:
         method, legacy = self.interpolation, self.convention == "tf1"
@@ -125,9 +129,38 @@ class Resize(Step):
         return np.where(wide, new_short, new_long), np.where(wide, new_long, new_short)
 
 
-def refuse_huge(height: Ints, width: Ints) -> Refuse:
+def _refuse_huge(height: Ints, width: Ints) -> Refuse:
     """Keeping an extreme aspect ratio can ask for any number of pixels."""
     return Refuse(
         "resizing its {height}x{width} pixels makes too large an image. Give max_size.",
         when=height * width > DEFAULT_MAX_PIXELS,
     )
+
+
+def _sides(name: str, value: Any) -> tuple[int, ...]:
+    return tuple(side(name, size) for size in several(value) or (value,))
+
+
+@dataclass(frozen=True)
+class RandomShortestSize(Step):
+    """Resize the shorter side to one of `min_size`, or less if the longer passes `max_size`."""
+
+    min_size: Annotated[Any, Check(_sides)]
+    max_size: Annotated[int | None, Check(side)] = None
+    interpolation: Filter = "bilinear"
+    antialias: Flag = True
+
+    def output(self, spec: Spec) -> Spec:
+        return with_size(spec, None, None)
+
+    def draw(self, rng: Draws, sizes: Sizes) -> Params:
+        return {"shorter": np.array(self.min_size)[rng.below(len(self.min_size))]}
+
+    def lower(self, params: Params, sizes: Sizes, spec: Spec) -> list[Op]:
+        both = np.array([sizes.height, sizes.width])
+        ratio = np.minimum(params["shorter"] / both.min(0), (self.max_size or np.inf) / both.max(0))
+        height, width = np.maximum(both * ratio, 1).astype(np.int64)
+        return [
+            _refuse_huge(height, width),
+            Resample(height, width, self.interpolation, self.antialias),
+        ]

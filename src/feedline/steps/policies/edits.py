@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from feedline.ops.affine import Warp, matrices
 from feedline.ops.colour import AutoContrast, Base, Blend, Equalize, Lift, Posterize, Solarize
 from feedline.ops.filters import Blur, gaussian_taps
 from feedline.ops.op import Op, Sizes
+from feedline.ops.warp import Warp, matrices
 from feedline.spec import Spec, ValueRange
-from feedline.steps.colour.adjust import require_grey_or_rgb
+from feedline.steps.colour.adjust import ColourStep
 from feedline.steps.colour.values import known_range
-from feedline.steps.geometry.affine import cos_and_sin
-from feedline.steps.options import Fill, filter_name
-from feedline.steps.step import Params, Step
+from feedline.steps.geometry.warp import cos_and_sin
+from feedline.steps.options import Fill
+from feedline.steps.step import Params
 from feedline.util.rng import Floats, Ints
 
 #: The most edits that one sample may get.
@@ -66,18 +66,14 @@ _BASES = by_edit(
 )
 
 
-class Policy(Step):
+class Policy(ColourStep):
     """Draws an "edit" and an "amount" for each round and sample."""
 
     interpolation: Any
     fill: Any
 
-    def __post_init__(self) -> None:
-        self.settle(interpolation=filter_name(self.interpolation), fill=Fill.of(self.fill))
-
     def output(self, spec: Spec) -> Spec:
-        require_grey_or_rgb(spec)
-        known_range(spec)
+        super().output(spec)
         Fill.of(self.fill).check(spec)
         return spec
 

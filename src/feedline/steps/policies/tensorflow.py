@@ -1,7 +1,7 @@
 """RandAugment and AutoAugment as the tensorflow/models repository has them."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
@@ -10,9 +10,9 @@ from feedline.ops.op import Op, Sizes
 from feedline.spec import Spec
 from feedline.steps.colour.adjust import require_grey_or_rgb
 from feedline.steps.options import MAX_SIDE, Fill
-from feedline.steps.policies.auto_augment import pairs_table, pick_pair
 from feedline.steps.policies.edits import FACTORS, MAX_ROUNDS, Edit, by_edit, edit_ops
-from feedline.steps.step import Params, Refusal, Step
+from feedline.steps.policies.torchvision import pairs_table, pick_pair
+from feedline.steps.step import Check, Params, Refusal, Step
 from feedline.util.arguments import number, whole
 from feedline.util.rng import Draws, Floats, Ints
 
@@ -34,6 +34,7 @@ _AT_LEVEL_10 = by_edit(
     | {Edit.Posterize: 4, Edit.Solarize: 256, Edit.SolarizeAdd: 110}
 )
 _GREY = 128
+_Pixels = Annotated[float, Check(number, 0, MAX_SIDE)]
 
 
 class _Policy(Step):
@@ -41,7 +42,7 @@ class _Policy(Step):
     fill: Any
 
     def __post_init__(self) -> None:
-        self.settle(translate=number("translate", self.translate, 0, MAX_SIDE))
+        super().__post_init__()
         if self.fill != _GREY:
             self.settle(fill=Fill.of(self.fill))
 
@@ -76,19 +77,11 @@ class TFRandAugment(_Policy):
     `translate` is a shift, and `cutout` half a covered square's side, in pixels at magnitude 10.
     """
 
-    num_ops: int = 2
-    magnitude: float = 10.0
-    translate: float = 100.0
-    cutout: float = 40.0
+    num_ops: Annotated[int, Check(whole, 1, MAX_ROUNDS)] = 2
+    magnitude: Annotated[float, Check(number, 0, 10)] = 10.0
+    translate: _Pixels = 100.0
+    cutout: _Pixels = 40.0
     fill: Any = _GREY
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.settle(
-            num_ops=whole("num_ops", self.num_ops, 1, MAX_ROUNDS),
-            magnitude=number("magnitude", self.magnitude, 0, 10),
-            cutout=number("cutout", self.cutout, 0, MAX_SIDE),
-        )
 
     def draw(self, rng: Draws, sizes: Sizes) -> Params:
         pick = _PICKS[rng.below(len(_PICKS), count=self.num_ops)]
@@ -115,7 +108,7 @@ class TFRandAugment(_Policy):
 class TFAutoAugment(_Policy):
     """Apply one of the 25 pairs of edits of policy v0. `translate` is a shift at magnitude 10."""
 
-    translate: float = 250.0
+    translate: _Pixels = 250.0
     fill: Any = _GREY
 
     def draw(self, rng: Draws, sizes: Sizes) -> Params:

@@ -1,20 +1,72 @@
+"""Crops whose size and shape are drawn."""
+
+import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
 from feedline.errors import ArgumentError
-from feedline.ops.geometry import Crop
-from feedline.ops.op import Op, Sizes
+from feedline.ops.geometry import Crop, Resample
+from feedline.ops.op import WINDOW, Op, Sizes
 from feedline.spec import Spec
 from feedline.steps.geometry.crop import centred_square
-from feedline.steps.step import Params, Step, with_size
-from feedline.util.arguments import interval, one_of, probability, whole
-from feedline.util.rng import Draws, Floats
+from feedline.steps.options import (
+    Filter,
+    Flag,
+    Ratios,
+    Size,
+)
+from feedline.steps.step import Check, Params, Probability, Step, with_size
+from feedline.util.arguments import interval, one_of, whole
+from feedline.util.rng import Draws, Floats, Ints
+
+_ATTEMPTS = 10
+
+
+@dataclass(frozen=True)
+class RandomResizedCrop(Step):
+    """Crop a window of random area and aspect ratio, and resize it to `size`.
+
+    `scale` is the range of its share of the area; `ratio` that of its width over its height.
+    """
+
+    size: Size
+    scale: Annotated[Any, Check(interval, 0)] = (0.08, 1.0)
+    ratio: Annotated[Any, Check(interval, 1e-6)] = (3 / 4, 4 / 3)
+    interpolation: Filter = "bilinear"
+    antialias: Flag = True
+
+    def output(self, spec: Spec) -> Spec:
+        return with_size(spec, *self.size)
+
+    def draw(self, rng: Draws, sizes: Sizes) -> Params:
+        area = rng.uniform(self.scale[0], self.scale[1], _ATTEMPTS) * (sizes.height * sizes.width)
+        ratio = np.exp(rng.uniform(math.log(self.ratio[0]), math.log(self.ratio[1]), _ATTEMPTS))
+        heights, widths = np.rint(np.sqrt(area / ratio)), np.rint(np.sqrt(area * ratio))
+        fits = (heights <= sizes.height) & (widths <= sizes.width) & (heights * widths > 0)
+        first = fits.argmax(0) * len(rng) + np.arange(len(rng))
+        height, width, found = heights.take(first), widths.take(first), fits.take(first)
+        down, across = rng.uniform(count=2)
+        top, left = down * (sizes.height + 1 - height), across * (sizes.width + 1 - width)
+        box = np.array([top, left, height, width], np.int64)
+        if not found.all():
+            box = np.where(found, box, self._largest_centred(sizes))
+        return dict(zip(WINDOW, box, strict=True))
+
+    def _largest_centred(self, sizes: Sizes) -> Ints:
+        """The window for an image on which every attempt failed. Its ratio is in range."""
+        whole = np.array([sizes.height, sizes.width])
+        size = np.rint([sizes.width / self.ratio[0], sizes.height * self.ratio[1]]).clip(1, whole)
+        return np.concatenate([(whole - size) // 2, size]).astype(np.int64)
+
+    def lower(self, params: Params, sizes: Sizes, spec: Spec) -> list[Op]:
+        height, width = self.size
+        return [Crop(**params), Resample(height, width, self.interpolation, self.antialias)]
+
 
 # Nearly every sample succeeds within the first attempts, so only the others make the later ones.
 _FIRST_ATTEMPTS, _LATER_ATTEMPTS = 6, 48
-_MAX_ATTEMPTS = 10_000
 
 
 @dataclass(frozen=True)
@@ -31,22 +83,15 @@ class RandomDistortedCrop(Step):
             centred square whenever the window would be the whole image.
     """
 
-    scale: tuple[float, float] = (0.05, 1.0)
-    ratio: tuple[float, float] = (0.75, 1.33)
-    min_covered: float = 0.1
-    attempts: int = 100
-    use_boxes: bool = True
-    fallback: str = "image"
+    scale: Annotated[Any, Check(interval, 0, 1)] = (0.05, 1.0)
+    ratio: Ratios = (0.75, 1.33)
+    min_covered: Probability = 0.1
+    attempts: Annotated[int, Check(whole, 1, 10_000)] = 100
+    use_boxes: Annotated[bool, Check(one_of, (False, True))] = True
+    fallback: Annotated[str, Check(one_of, ("image", "square"))] = "image"
 
     def __post_init__(self) -> None:
-        self.settle(
-            scale=interval("scale", self.scale, 0, 1),
-            ratio=interval("ratio", self.ratio, 1e-6, 1e6),
-            min_covered=probability("min_covered", self.min_covered),
-            attempts=whole("attempts", self.attempts, 1, _MAX_ATTEMPTS),
-            use_boxes=one_of("use_boxes", self.use_boxes, (False, True)),
-            fallback=one_of("fallback", self.fallback, ("image", "square")),
-        )
+        super().__post_init__()
         if self.scale[0] == 0:
             raise ArgumentError(f"scale must start above zero, not {self.scale}")
 
@@ -68,7 +113,7 @@ class RandomDistortedCrop(Step):
             rows, made = rows[~found], made + count
         if self.fallback == "square" and (uncut := (window[2:] == image).all(0)).any():
             window = np.where(uncut, centred_square(sizes, 1.0), window)
-        return dict(zip(("top", "left", "height", "width"), window.astype(np.int64), strict=True))
+        return dict(zip(WINDOW, window.astype(np.int64), strict=True))
 
     def lower(self, params: Params, sizes: Sizes, spec: Spec) -> list[Op]:
         return [Crop(**params)]

@@ -1,16 +1,41 @@
-"""DeiT's training pipeline, with the settings that it gives timm."""
+"""torchvision's ImageNet pipelines, and DeiT's with the settings that it gives timm."""
+
+from typing import Any
 
 from feedline.pipeline import Pipeline
-from feedline.recipes.imagenet import imagenet
 from feedline.steps.batch.mix import CutMix, MixUp
 from feedline.steps.batch.one_hot import OneHot
 from feedline.steps.choice import RandomChoice
-from feedline.steps.colour.erase import RandomErasing
+from feedline.steps.colour.filters import RandomErasing
 from feedline.steps.colour.values import IMAGENET_MEAN, IMAGENET_STD, Normalize
 from feedline.steps.decode import Decode
+from feedline.steps.geometry.crop import CenterCrop
 from feedline.steps.geometry.flip import RandomHorizontalFlip
-from feedline.steps.geometry.resized_crop import RandomResizedCrop
-from feedline.steps.policies.rand_augment import RandAugment
+from feedline.steps.geometry.random_window import RandomResizedCrop
+from feedline.steps.geometry.resize import Resize
+from feedline.steps.options import side
+from feedline.steps.policies.torchvision import RandAugment
+
+
+def imagenet(
+    train: bool = True,
+    size: int = 224,
+    *,
+    resize_size: int | None = None,
+    interpolation: Any = "bilinear",
+    exif: bool | str = "auto",
+) -> Pipeline:
+    """A random resized crop and a flip for training; a resize and a centre crop for evaluation.
+
+    `resize_size` is the shorter side before the centre crop: 256 for a `size` of 224, and in that
+    proportion for others.
+    """
+    if train:
+        geometry = [RandomResizedCrop(size, interpolation=interpolation), RandomHorizontalFlip()]
+    else:
+        shorter = shorter_side(size, resize_size)
+        geometry = [Resize(shorter, interpolation), CenterCrop(size)]
+    return Pipeline(Decode(exif=exif), geometry, Normalize(IMAGENET_MEAN, IMAGENET_STD))
 
 
 def deit(
@@ -51,3 +76,8 @@ def deit(
         RandomErasing(erasing, (0.02, 1 / 3), (0.3, 1 / 0.3), "random"),
         RandomChoice(mixes) if len(mixes) == 2 else mixes or smoothing,
     )
+
+
+def shorter_side(size: int, resize_size: int | None) -> int:
+    """Before a centre crop: unless it is given, 256 for a `size` of 224, and in that proportion."""
+    return round(side("size", size) * 256 / 224) if resize_size is None else resize_size

@@ -1,26 +1,55 @@
-"""The multi-view input of Supervised Contrastive Learning."""
+"""Several views of each image: SimCLR, and Supervised Contrastive Learning."""
 
 from typing import Any
 
 from feedline.errors import ArgumentError
 from feedline.pipeline import Pipeline
-from feedline.recipes.parts import to_dtype
+from feedline.recipes.classification import imagenet
+from feedline.recipes.tensorflow import to_dtype
 from feedline.steps.choice import RandomApply
-from feedline.steps.colour.blur import GaussianBlur
+from feedline.steps.colour.adjust import ColorJitter, RandomGrayscale
 from feedline.steps.colour.distortion import ColorDistortion
-from feedline.steps.colour.values import Normalize, Rescale
+from feedline.steps.colour.filters import GaussianBlur
+from feedline.steps.colour.values import IMAGENET_MEAN, IMAGENET_STD, Normalize, Rescale
 from feedline.steps.decode import Decode
-from feedline.steps.geometry.crop import CenterCrop, CenterFraction
-from feedline.steps.geometry.distorted_crop import RandomDistortedCrop
+from feedline.steps.geometry.crop import CenterCrop, CenterFraction, RequireSize
 from feedline.steps.geometry.flip import RandomHorizontalFlip
-from feedline.steps.geometry.require_size import RequireSize
+from feedline.steps.geometry.random_window import RandomDistortedCrop, RandomResizedCrop
 from feedline.steps.geometry.resize import Resize
-from feedline.steps.geometry.spline_warp import RandomSplineWarp
+from feedline.steps.geometry.warp import RandomSplineWarp
 from feedline.steps.options import side
 from feedline.steps.policies.tensorflow import TFAutoAugment, TFRandAugment
 from feedline.steps.step import Step
 from feedline.steps.views import MAX_VIEWS, Views
 from feedline.util.arguments import number, numbers, one_of, probability, several, whole
+
+
+def simclr(
+    train: bool = True,
+    size: int = 224,
+    views: int = 2,
+    *,
+    strength: float = 1.0,
+    blur: float = 0.5,
+    exif: bool | str = "auto",
+) -> Pipeline:
+    """A list of views, each cropped, flipped, jittered, greyed and blurred on its own.
+
+    `strength` scales the colour jitter, and `blur` is the probability of a blur over a tenth of
+    the side; the paper uses 0.5 and 0 on CIFAR-10. Evaluation is one centre crop, as in `imagenet`.
+    """
+    if not train:
+        return imagenet(False, size, exif=exif)
+    spread = 0.8 * number("strength", strength, 0, 2.5)
+    view = [
+        RandomResizedCrop(size),
+        RandomHorizontalFlip(),
+        RandomApply([ColorJitter(spread, spread, spread, spread / 4)], 0.8),
+        RandomGrayscale(0.2),
+        RandomApply([GaussianBlur(side("size", size) // 10 | 1)], probability("blur", blur)),
+    ]
+    return Pipeline(Decode(exif=exif), Views(views, view), Normalize(IMAGENET_MEAN, IMAGENET_STD))
+
 
 _TYPES = ("simclr", "stacked_randaugment", "randaugment", "autoaugment", "identity")
 _STATISTICS = {"cifar10": ((-0.0172, -0.0356, -0.107), (0.4046, 0.3988, 0.402))}

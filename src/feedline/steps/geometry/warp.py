@@ -1,19 +1,48 @@
-"""Rotation, translation, scaling and shear."""
+"""Rotation, translation, scaling, shear and smooth warps."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
 from feedline.codecs import DEFAULT_MAX_PIXELS
 from feedline.errors import ArgumentError
-from feedline.ops.affine import Warp, matrices
 from feedline.ops.op import Op, Param, Refuse, Sizes
+from feedline.ops.warp import SplineWarp, Warp, matrices
 from feedline.spec import Spec
-from feedline.steps.options import NO_FILL, Fill, filter_name
-from feedline.steps.step import Params, Step, with_size
+from feedline.steps.options import (
+    MAX_SIDE,
+    NO_FILL,
+    Filling,
+    Filter,
+    Flag,
+    Ratios,
+)
+from feedline.steps.step import Check, Params, Step, with_size
 from feedline.util.arguments import interval, number, numbers, several
 from feedline.util.rng import Draws, Floats, Ints
+
+
+def _angles(name: str, value: Any) -> tuple[float, float]:
+    if len(several(value)) != 1:
+        return interval(name, value)
+    reach = number(name, several(value)[0], 0)
+    return 0 - reach, reach
+
+
+def _point(name: str, value: Any, *limits: float) -> tuple[float, ...]:
+    if len(point := numbers(name, value)) != 2:
+        raise ArgumentError(f"{name} must be a pair (x, y), not {value!r}")
+    return tuple(number(name, part, *limits) for part in point)
+
+
+def _shear(name: str, value: Any) -> tuple[float, ...]:
+    ends = several(value)
+    along_x, along_y = (ends[:2], ends[2:]) if len(ends) == 4 else (value, 0)
+    angles = _angles(name, along_x) + _angles(name, along_y)
+    if max(map(abs, angles)) >= 90:
+        raise ArgumentError(f"{name} must be under 90 degrees, not {ends}")
+    return angles
 
 
 @dataclass(frozen=True)
@@ -23,15 +52,11 @@ class RandomRotation(Step):
     `expand` grows the image until it holds all of the rotated one. `center` is (x, y) in pixels.
     """
 
-    degrees: Any
-    interpolation: Any = "nearest"
-    expand: bool = False
-    center: Any = None
-    fill: Any = NO_FILL
-
-    def __post_init__(self) -> None:
-        _settle_shared(self)
-        self.settle(expand=bool(self.expand))
+    degrees: Annotated[Any, Check(_angles)]
+    interpolation: Filter = "nearest"
+    expand: Flag = False
+    center: Annotated[Any, Check(_point)] = None
+    fill: Filling = NO_FILL
 
     def output(self, spec: Spec) -> Spec:
         self.fill.check(spec)
@@ -42,7 +67,7 @@ class RandomRotation(Step):
 
     def lower(self, params: Params, sizes: Sizes, spec: Spec) -> list[Op]:
         cos, sin = cos_and_sin(params["angle"])
-        linear, centre = (cos, -sin, sin, cos), self.center or middle(sizes)
+        linear, centre = (cos, -sin, sin, cos), self.center or _middle(sizes)
         matrix = matrices(linear, centre, (0, 0))
         if not self.expand:
             return [Warp(matrix, sizes.height, sizes.width, self.interpolation, *self.fill)]
@@ -81,27 +106,13 @@ class RandomAffine(Step):
         shear: In degrees: a number or a range along x, or the ranges along x and y as four numbers.
     """
 
-    degrees: Any
-    translate: Any = None
-    scale: Any = None
-    shear: Any = None
-    interpolation: Any = "nearest"
-    fill: Any = NO_FILL
-    center: Any = None
-
-    def __post_init__(self) -> None:
-        _settle_shared(self)
-        if self.translate is not None:
-            shares = _point("translate", self.translate)
-            self.settle(translate=tuple(number("translate", share, 0, 1) for share in shares))
-        if self.scale is not None:
-            self.settle(scale=interval("scale", self.scale, 1e-6, 1e6))
-        if self.shear is not None:
-            ends = several(self.shear)
-            along_x, along_y = (ends[:2], ends[2:]) if len(ends) == 4 else (self.shear, 0)
-            self.settle(shear=_angles("shear", along_x) + _angles("shear", along_y))
-            if max(map(abs, self.shear)) >= 90:
-                raise ArgumentError(f"shear must be under 90 degrees, not {ends}")
+    degrees: Annotated[Any, Check(_angles)]
+    translate: Annotated[Any, Check(_point, 0, 1)] = None
+    scale: Ratios = None
+    shear: Annotated[Any, Check(_shear)] = None
+    interpolation: Filter = "nearest"
+    fill: Filling = NO_FILL
+    center: Annotated[Any, Check(_point)] = None
 
     def output(self, spec: Spec) -> Spec:
         self.fill.check(spec)
@@ -126,7 +137,7 @@ class RandomAffine(Step):
         d, e = slope_y * cos - sin, slope_y * sin + cos
         matrix = matrices(
             (cos + slope_x * d, sin + slope_x * e, d, e),
-            self.center or middle(sizes),
+            self.center or _middle(sizes),
             (params["across"], params["down"]),
         )
         return [Warp(matrix, sizes.height, sizes.width, self.interpolation, *self.fill)]
@@ -138,27 +149,27 @@ def cos_and_sin(degrees: Floats) -> tuple[Floats, Floats]:
     return np.cos(radians).round(15), np.sin(radians).round(15)
 
 
-def middle(sizes: Sizes) -> tuple[Param, Param]:
+def _middle(sizes: Sizes) -> tuple[Param, Param]:
     return sizes.width / 2, sizes.height / 2
 
 
-def _settle_shared(step: RandomRotation | RandomAffine) -> None:
-    step.settle(
-        degrees=_angles("degrees", step.degrees),
-        interpolation=filter_name(step.interpolation),
-        center=None if step.center is None else _point("center", step.center),
-        fill=Fill.of(step.fill),
-    )
+_THIRDS = np.array([(1, 1), (1, 2), (2, 1), (2, 2)]) / 3
 
 
-def _angles(name: str, value: Any) -> tuple[float, float]:
-    if len(several(value)) != 1:
-        return interval(name, value)
-    reach = number(name, several(value)[0], 0)
-    return 0 - reach, reach
+@dataclass(frozen=True)
+class RandomSplineWarp(Step):
+    """Move the four points at thirds of the image, and the rest smoothly with them.
 
+    Each coordinate moves by a normal draw, whose deviation is drawn once an image from 0 to
+    `max_shift` pixels. The edge repeats.
+    """
 
-def _point(name: str, value: Any) -> tuple[float, ...]:
-    if len(point := numbers(name, value)) != 2:
-        raise ArgumentError(f"{name} must be a pair (x, y), not {value!r}")
-    return point
+    max_shift: Annotated[float, Check(number, 0, MAX_SIDE)] = 23.0
+
+    def draw(self, rng: Draws, sizes: Sizes) -> Params:
+        shifts = rng.uniform(None, self.max_shift) * rng.normal(count=8)
+        return {"shifts": shifts.T.reshape(-1, 4, 2)}
+
+    def lower(self, params: Params, sizes: Sizes, spec: Spec) -> list[Op]:
+        starts = _THIRDS * np.stack(sizes[:2], -1)[:, None]
+        return [SplineWarp.moving(starts, params["shifts"], sizes)]
