@@ -11,12 +11,12 @@ from feedline.codecs import Raster
 from feedline.codecs.in_memory import Image, as_image, as_pixels, layout_name, spec_of
 from feedline.data.classes import ClassesArgument, class_names, in_label_order, labels_of
 from feedline.data.dataset import Dataset
-from feedline.data.fetched import Column, Fetched, Group, Pixels, one_image
+from feedline.data.fetched import Column, Fetched, Group, Pixels, joined, one_image
 from feedline.data.source import Source, gather, take
 from feedline.errors import ArgumentError, NotFoundError
 from feedline.fields.field import DenseField, Field, ObjectField, tv_type
 from feedline.fields.schema import Kinds, Schema, stated_kinds
-from feedline.io.arena import Arena, Encoded, Indices, Stamps
+from feedline.io.arena import Arena, Indices, Stamps
 from feedline.spec import ENCODED, Spec, ValueRange, common_spec
 from feedline.util.arguments import is_from
 from feedline.util.digest import digest
@@ -144,11 +144,8 @@ class StoredArrays(Arrays):
 def image_groups(images: dict[int, Image]) -> list[Group]:
     """Separate Python objects, by row, in the form that a worker takes."""
     groups = [one_image(row, one) for row, one in images.items() if not isinstance(one, bytes)]
-    if files := {row: image for row, image in images.items() if isinstance(image, bytes)}:
-        lengths = np.array([len(file) for file in files.values()])
-        buffer = np.frombuffer(b"".join(files.values()), np.uint8)
-        groups.append(Encoded(np.array(list(files)), buffer, np.cumsum(lengths) - lengths, lengths))
-    return groups
+    files = {row: image for row, image in images.items() if isinstance(image, bytes)}
+    return [*groups, joined(files)] if files else groups
 
 
 def as_labels(

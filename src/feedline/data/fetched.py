@@ -1,5 +1,6 @@
 """What a dataset hands to a worker for a slice of a batch."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
@@ -75,12 +76,21 @@ def inputs_of(groups: list[Group], count: int) -> "_native.core.Inputs":
 
 
 def one_image(row: int, image: Image) -> Group:
-    rows, zero = np.array([row]), np.zeros(1, np.int64)
     if isinstance(image, bytes):
-        return Encoded(rows, np.frombuffer(image, np.uint8), zero, np.array([len(image)]))
+        return joined({row: image})
+    rows = np.array([row])
     return (
-        Unconverted(rows, image) if isinstance(image, Raster) else Pixels(rows, image[None], zero)
+        Unconverted(rows, image)
+        if isinstance(image, Raster)
+        else Pixels(rows, image[None], rows * 0)
     )
+
+
+def joined(files: dict[int, bytes]) -> Encoded:
+    """Separate Python objects, by row, in one buffer."""
+    lengths = np.array([len(file) for file in files.values()], np.int64)
+    buffer = np.frombuffer(b"".join(files.values()), np.uint8)
+    return Encoded(np.array(list(files), np.int64), buffer, lengths.cumsum() - lengths, lengths)
 
 
 def deep_images(group: PackedPixels, spec: Spec) -> list[Group]:
@@ -102,6 +112,10 @@ def kept(group: G, keep: NDArray[np.bool_], rows: Indices | None = None) -> G:
     each |= {name: v for name, v in vars(group).items() if name in _FOR_EACH_ROW}
     parts: dict[str, Any] = {name: values[keep] for name, values in each.items()}
     return replace(group, **parts)
+
+
+def without(group: G, bad_rows: Collection[int]) -> G:
+    return kept(group, ~np.isin(group.rows, list(bad_rows))) if bad_rows else group
 
 
 _FOR_EACH_ROW = ("starts", "lengths", "picks", "shapes", "seek_starts", "seek_lengths")

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -43,11 +44,25 @@ class RaggedArray:
         return self.flat[self._starts[row] :][: self.counts[row]]
 
     def __iter__(self) -> Iterator[NDArray[Any]]:
-        return map(self.__getitem__, range(len(self)))
+        return iter(self.by_row(self.flat))
 
     def copy(self) -> list[NDArray[Any]] | NDArray[Any]:
         """The column as users get it."""
-        return list(RaggedArray(self.counts, self.flat.copy()))
+        return self.by_row(self.flat.copy())
+
+    def by_row(self, flat: Any) -> list[Any]:
+        """Cut anything that has one entry for each of `flat`."""
+        return [flat[start:end] for start, end in pairwise([0, *self.counts.cumsum().tolist()])]
+
+    def fixed(self, count: int, filler: float) -> NDArray[Any]:
+        """[rows, count, ...], with `filler` in the rows that have another length."""
+        shape = (len(self), count, *self.flat.shape[1:])
+        fits = self.counts == count
+        if fits.all():
+            return self.flat.reshape(shape)
+        rows = np.full(shape, filler, self.flat.dtype)
+        rows[fits] = self.flat[np.repeat(fits, self.counts)].reshape(-1, *shape[1:])
+        return rows
 
     def take(self, rows: NDArray[np.int64]) -> Self:
         counts = self.counts[rows]

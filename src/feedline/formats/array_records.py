@@ -6,8 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
 from typing import Any
 
-import numpy as np
-
+from feedline.data.fetched import joined
 from feedline.data.source import Source
 from feedline.errors import FormatError, MissingExtraError, StorageError
 from feedline.formats.discovery.request import Match, Request
@@ -15,7 +14,7 @@ from feedline.formats.records import examples
 from feedline.formats.records.finding import ShardFinder
 from feedline.formats.records.shards import Shards
 from feedline.io import fs
-from feedline.io.arena import Arena, Encoded, Indices
+from feedline.io.arena import Arena, Indices
 from feedline.io.cache.copies import local_copy, require_budget_for
 from feedline.io.file_reader import MAX_SAMPLE_BYTES, Read, size_fault
 from feedline.io.file_starts import first_bytes
@@ -57,10 +56,12 @@ class ArrayRecordShards(Shards):
     def read(self, indices: Indices, arena: Arena) -> Read:
         owners = self.owners(indices)
         numbers = (indices - self.bounds[owners]).tolist()
-        room, used = arena.room(), 0
-        spans: list[tuple[int, int, int]] = []
+        records: dict[int, bytes] = {}
         errors: dict[int, str] = {}
+        held = 0
         for row, (file, number) in enumerate(zip(owners.tolist(), numbers, strict=True)):
+            if row and held >= arena.budget:
+                break
             try:
                 record = _shared_readers()(*self._identities[file]).read([number])[0]
             except RuntimeError as error:
@@ -68,20 +69,12 @@ class ArrayRecordShards(Shards):
                 continue
             if not record:  # The library gives this for a file that has shrunk, too.
                 errors[row] = "the record is empty, or the file ends before it"
-                continue
-            if len(record) > MAX_SAMPLE_BYTES:
+            elif len(record) > MAX_SAMPLE_BYTES:
                 errors[row] = size_fault(len(record), too_large=True)
-                continue
-            if used + len(record) > len(room):
-                if row:
-                    break
-                room = arena.room(len(record))
-            room.data[used : used + len(record)] = record
-            spans.append((row, used, len(record)))
-            used += len(record)
+            else:
+                records[row], held = record, held + len(record)
         self.files.require_unchanged(owners)
-        rows, starts, lengths = np.array(spans, np.int64).reshape(-1, 3).T.copy()
-        return Read(len(spans) + len(errors), Encoded(rows, room, starts, lengths), errors)
+        return Read(len(records) + len(errors), joined(records), errors)
 
 
 @cache

@@ -1,13 +1,12 @@
 """MNIST and its relatives: idx files of images and labels, plain or gzipped."""
 
 import gzip
-import io
 import math
 import os
 import re
 import zlib
 from dataclasses import replace
-from typing import IO, Any, cast
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +21,7 @@ from feedline.formats.discovery.splits import choose_split, split_word
 from feedline.formats.fixed_records import FixedRecords, RecordLayout
 from feedline.io import fs
 from feedline.io.arena import Arena, Indices, Stamps
+from feedline.io.cache.copies import PACKED_HEAD, unpacked_start
 from feedline.io.file_starts import first_bytes
 from feedline.spec import Spec
 from feedline.util.wording import some
@@ -31,7 +31,6 @@ MAX_UNPACKED_BYTES = 8 << 30
 
 _DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4"}
 _PROBED_FILES = 16
-_HEAD = 1 << 14  # A gzip file's name and tables come before its content.
 
 
 def recognises(request: Request) -> Match:
@@ -72,7 +71,7 @@ class Transposed(View):
 
 
 def _as_stored(request: Request, images: str) -> Source:
-    dtype, shape = _stated(images)
+    dtype, shape = _header(images)
     if dtype != "u1" or 0 in shape[1:]:
         raise FormatError(f"{images} holds {np.dtype(dtype).name}{list(shape)}, not 8-bit images")
     columns: dict[str, Any] = {}
@@ -134,53 +133,40 @@ def _is_gzip(path: str) -> bool:
     return first_bytes(path, 2) == b"\x1f\x8b"
 
 
-def _content(path: str, file: IO[bytes]) -> IO[bytes]:
-    return cast(IO[bytes], gzip.open(file)) if _is_gzip(path) else file
-
-
-def _stated(path: str) -> tuple[str, tuple[int, ...]]:
-    return _header(path, _content(path, io.BytesIO(first_bytes(path, _HEAD))))
+def _header(path: str) -> tuple[str, tuple[int, ...]]:
+    """The dtype and shape that an idx file states. Any other file has no axes."""
+    head = first_bytes(path, PACKED_HEAD)
+    head = (unpacked_start(head, 20) or b"") if _is_gzip(path) else head
+    axes = head[3] if len(head) > 3 and head[:2] == b"\0\0" and head[2] in _DTYPES else 0
+    if not 1 <= axes <= 4 or len(head) < 4 + 4 * axes:
+        return "", ()
+    return _DTYPES[head[2]], tuple(np.frombuffer(head, ">u4", axes, 4).tolist())
 
 
 def _dimensions(path: str) -> int:
-    """The number of axes of an idx file, and 0 for any other."""
-    try:
-        return len(_stated(path)[1])
-    except FormatError:
-        return 0
-
-
-def _read(path: str, file: IO[bytes], size: int) -> bytearray:
-    """In pieces, so that a header that lies takes no more memory than the file fills."""
-    data = bytearray()
-    try:
-        while len(data) < size and (piece := file.read(min(size - len(data), 1 << 22))):
-            data += piece
-    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise FormatError(f"{path} is a damaged or cut-off gzip file: {error}") from None
-    return data
-
-
-def _header(path: str, file: IO[bytes]) -> tuple[str, tuple[int, ...]]:
-    magic = _read(path, file, 4)
-    if len(magic) == 4 and magic[:2] == b"\0\0" and magic[2] in _DTYPES and 1 <= magic[3] <= 4:
-        sizes = _read(path, file, 4 * magic[3])
-        if len(sizes) == 4 * magic[3]:
-            return _DTYPES[magic[2]], tuple(np.frombuffer(sizes, ">u4").tolist())
-    raise FormatError(f"{path} does not start with an idx header")
+    return len(_header(path)[1])
 
 
 def _load(path: str) -> NDArray[Any]:
-    with fs.open_file(path, blocks_ahead=4) as stored:
-        file = _content(path, stored)
-        dtype, shape = _header(path, file)
-        size = math.prod(shape) * np.dtype(dtype).itemsize
-        if size > MAX_UNPACKED_BYTES:
-            raise FormatError(
-                f"{path} claims {size:,} bytes, and at most {MAX_UNPACKED_BYTES:,} are unpacked "
-                "into memory. If it really is that large, gunzip it."
-            )
-        data = _read(path, file, size + 1)  # The extra byte makes gzip check its CRC.
+    dtype, shape = _header(path)
+    if not shape:
+        raise FormatError(f"{path} does not start with an idx header")
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    if size > MAX_UNPACKED_BYTES:
+        raise FormatError(
+            f"{path} claims {size:,} bytes, and at most {MAX_UNPACKED_BYTES:,} are unpacked "
+            "into memory. If it really is that large, gunzip it."
+        )
+    data = bytearray()
+    try:
+        with fs.open_file(path, blocks_ahead=4) as stored:
+            file = gzip.open(stored) if _is_gzip(path) else stored  # noqa: SIM115
+            file.read(4 + 4 * len(shape))
+            # In pieces, so that a header that lies takes no more memory than the file fills.
+            while len(data) <= size and (piece := file.read(1 << 22)):
+                data += piece
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise FormatError(f"{path} is a damaged or cut-off gzip file: {error}") from None
     if len(data) != size:
         amount = "more" if len(data) > size else f"only {len(data):,}"
         raise FormatError(f"{path}: its header promises {size:,} bytes, but it holds {amount}")

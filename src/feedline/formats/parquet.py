@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from feedline.data.arrays import as_labels
-from feedline.data.fetched import Column, Fetched, kept
+from feedline.data.fetched import Column, Fetched, without
 from feedline.data.source import Source, gather, take
 from feedline.errors import ArgumentError, FormatError
 from feedline.formats.discovery.request import Match, Request
@@ -112,9 +112,7 @@ class ParquetSource(ShardSource):
             else:
                 fields[name] = take(column, indices)
         errors |= dict.fromkeys(data.rows[data.lengths == 0].tolist(), "its image is empty")
-        if errors:
-            data = kept(data, ~np.isin(data.rows, list(errors)))
-        return Fetched(read.count, [data], fields, errors)
+        return Fetched(read.count, [without(data, errors)], fields, errors)
 
     def column(self, name: str) -> Column:
         column = self.columns.get(name)

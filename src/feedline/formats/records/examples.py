@@ -26,7 +26,7 @@ from feedline.formats.records.fields import (
 from feedline.formats.records.naming import LABELS, MASKS, NAMES, Layout
 from feedline.formats.records.shards import Shards
 from feedline.formats.records.source import RecordSource
-from feedline.formats.records.values import Kind, Taken
+from feedline.formats.records.values import Kind
 from feedline.spec import ENCODED, Spec
 from feedline.util.wording import warn
 
@@ -205,7 +205,7 @@ class _Layout(Layout):
         if name is None or self.keys[name].count != 1:
             return None
         kind = self.keys[name].kind
-        return Strings(name, as_text=True) if kind is Kind.BYTES else _Digits(name, kind)
+        return Strings(name, as_text=True) if kind is Kind.BYTES else Numbers(name, kind)
 
     def boxes(self) -> dict[str, Field]:
         size = Size(tuple(side or 0 for side in self.sides[:2]))
@@ -250,13 +250,6 @@ class _Layout(Layout):
             return side
         constant = self.keys[side[0]].constant
         return constant if side[1] == 0 and constant and constant > 0 else None
-
-
-class _Digits(Numbers):
-    """A number that serves as a sample's name."""
-
-    def build(self, taken: Taken) -> list[str]:
-        return [str(number) for number in super().build(taken)]
 
 
 def _look_like_floats(value: bytes) -> bool:

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from feedline.data.fetched import Column, Group, PackedPixels
+from feedline.data.fetched import Column, PackedPixels
 from feedline.data.ragged import RaggedArray
 from feedline.formats.records.values import Kind, Taken, Wanted
 from feedline.io.arena import Encoded, Indices
@@ -44,8 +44,7 @@ class Numbers:
 
     def build(self, taken: Taken) -> Column:
         if self.count is None:
-            values = taken[self.wanted[0]]
-            return values.by_row(values.flat)
+            return list(taken[self.wanted[0]])
         rows = taken.exactly(self.wanted[0], self.count, filler=-1)
         return rows[:, 0] if self.count == 1 else rows
 
@@ -153,7 +152,7 @@ class BoxLabels:
             labels.counts != self.boxes.counts(taken),
             f"{self.key!r} has not one label for each box. boxes=False leaves the boxes out.",
         )
-        return RaggedArray(labels.counts, labels.flat)
+        return labels
 
 
 @dataclass(frozen=True)
@@ -164,16 +163,11 @@ class EncodedImage:
     def wanted(self) -> list[Wanted]:
         return [(self.key, Kind.BYTES)]
 
-    def places(self, taken: Taken) -> tuple[Indices, Indices]:
-        """Each row's start and length."""
-        starts, lengths = taken.exactly(self.wanted[0], 1)[:, 0].T
+    def images(self, taken: Taken) -> Encoded:
+        """Of all rows, with filler in the bad ones."""
+        starts, lengths = taken.exactly(self.wanted[0], 1)[:, 0].T.copy()
         taken.refuse(lengths == 0, "its image is empty")
-        return starts, lengths
-
-    def groups(self, taken: Taken, places: tuple[Indices, Indices]) -> list[Group]:
-        """The images of the rows that are still good."""
-        rows = taken.good_rows
-        return [Encoded(rows, taken.buffer, places[0][rows], places[1][rows])]
+        return Encoded(np.arange(taken.count), taken.buffer, starts, lengths)
 
 
 @dataclass(frozen=True)
@@ -188,22 +182,14 @@ class RawPixels:
     def wanted(self) -> list[Wanted]:
         return [(self.key, Kind.BYTES), *self.size.wanted]
 
-    def groups(self, taken: Taken, places: tuple[Indices, Indices]) -> list[Group]:
-        starts, shapes = places
-        rows = taken.good_rows
-        return [PackedPixels(rows, taken.buffer, starts[rows], shapes[rows], self.dtype)]
-
     def build(self, taken: Taken) -> list[NDArray[Any]]:
         """As a mask."""
-        starts, shapes = self.places(taken)
-        masks = [np.empty((0, 0), self.dtype)] * taken.count
-        for row in taken.good_rows.tolist():
-            masks[row] = np.ndarray(shapes[row, :2], self.dtype, taken.buffer, starts[row]).copy()
-        return masks
+        masks, none = self.images(taken), np.empty((0, 0), self.dtype)
+        rows = range(taken.count)
+        return [none if row in taken.errors else masks.image(row)[..., 0].copy() for row in rows]
 
-    def places(self, taken: Taken) -> tuple[Indices, Indices]:
-        """Each row's start and shape."""
-        starts, lengths = taken.exactly(self.wanted[0], 1)[:, 0].T
+    def images(self, taken: Taken) -> PackedPixels:
+        starts, lengths = taken.exactly(self.wanted[0], 1)[:, 0].T.copy()
         shapes = self.size.build(taken)
         # In floats, since the product of false sizes can wrap around to the true length.
         needed = shapes.prod(axis=1, dtype=float) * np.dtype(self.dtype).itemsize
@@ -211,4 +197,4 @@ class RawPixels:
             shape = " x ".join(map(str, shapes[row]))
             cause = f"{self.key!r} has {lengths[row]:,} bytes, not {shape} of {self.dtype}"
             taken.errors.setdefault(row, cause)
-        return starts, shapes
+        return PackedPixels(np.arange(taken.count), taken.buffer, starts, shapes, self.dtype)

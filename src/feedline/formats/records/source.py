@@ -4,7 +4,15 @@ import contextlib
 from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
 
-from feedline.data.fetched import BOX_FRAME, Column, Fetched, PackedPixels, deep_images
+from feedline.data.fetched import (
+    BOX_FRAME,
+    Column,
+    Fetched,
+    Group,
+    PackedPixels,
+    deep_images,
+    without,
+)
 from feedline.data.source import Source
 from feedline.formats.records.columns import StoredLabels, whole_column
 from feedline.formats.records.fields import EncodedImage, Field, RawPixels
@@ -78,9 +86,10 @@ class RecordSource(ShardSource):
         self._note(indices)
         taken = self.shards.take(indices, arena, self._wanted)
         # The image comes first, so that its fault is the one reported for a sample with several.
-        places = self.image.places(taken)
+        images = self.image.images(taken)
         fields = {name: builder.build(taken) for name, builder in self.builders.items()}
-        (group,) = groups = self.image.groups(taken, places)
+        group = without(images, taken.errors)
+        groups: list[Group] = [group]
         if self.spec.is_deep and isinstance(group, PackedPixels) and group.dtype != "uint8":
             groups = deep_images(group, self.spec)
         return Fetched(taken.count, groups, fields, taken.errors)
@@ -100,7 +109,7 @@ class RecordSource(ShardSource):
                 f"column {name!r} holds -1 or nothing for {bad.sum():,} bad samples. "
                 f"The first is {self.locate(int(bad.argmax()))}."
             )
-        return column
+        return column if name in self.builders else list(map(str, column))
 
     def fingerprint(self) -> str:
         fields = {name: self.builders[name] for name in self.fields}

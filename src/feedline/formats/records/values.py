@@ -4,13 +4,13 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from feedline import _native
+from feedline.data.ragged import RaggedArray
 from feedline.io.arena import Indices
 from feedline.io.file_reader import Read
 from feedline.util.wording import some
@@ -73,28 +73,6 @@ def keys_of(survey: RawSurvey) -> dict[str, Key]:
     return keys
 
 
-@dataclass(frozen=True)
-class Values:
-    """One key's values for all rows, end to end. Bytes are rows of (start, length)."""
-
-    counts: Indices
-    flat: NDArray[Any]
-
-    def fixed(self, count: int, filler: float) -> NDArray[Any]:
-        """[rows, count, ...], with `filler` in the rows that have another number of values."""
-        shape = (len(self.counts), count, *self.flat.shape[1:])
-        fits = self.counts == count
-        if fits.all():
-            return self.flat.reshape(shape)
-        rows = np.full(shape, filler, self.flat.dtype)
-        rows[fits] = self.flat[np.repeat(fits, self.counts)].reshape(-1, *shape[1:])
-        return rows
-
-    def by_row(self, flat: Any) -> list[Any]:
-        """Cut anything that has one entry for each value."""
-        return [flat[start:end] for start, end in pairwise([0, *self.counts.cumsum().tolist()])]
-
-
 class Taken:
     """The wanted values of the records that were read. `errors` collects the rows that are bad."""
 
@@ -114,17 +92,13 @@ class Taken:
         )
         self.errors.update(read.errors)
         self._values = {
-            want: Values(counts, _typed(flat, want[1]))
+            want: RaggedArray(counts, _typed(flat, want[1]))
             for want, (counts, flat) in zip(wanted, columns, strict=True)
         }
 
-    def __getitem__(self, wanted: Wanted) -> Values:
+    def __getitem__(self, wanted: Wanted) -> RaggedArray:
+        """One key's values in each row. Bytes are given as (start, length) in `buffer`."""
         return self._values[wanted]
-
-    @property
-    def good_rows(self) -> Indices:
-        rows = np.arange(self.count)
-        return np.delete(rows, list(self.errors)) if self.errors else rows
 
     def refuse(self, rows: NDArray[np.bool_], cause: str) -> None:
         for row in rows.nonzero()[0].tolist():

@@ -33,16 +33,12 @@ def prepared_under(folder: str, breadth: int = 10_000, depth: int = 3) -> list[s
     if depth == 0 or not fs.may_scan(folder):
         return []
     with fs.scan(folder) as entries:
-        below = sorted(
-            e.name for e in islice(entries, breadth) if e.name[0] != "." and fs.is_dir(e.path)
-        )
-    if fs.is_costly(folder) and breadth <= GLANCE:
-        below = [name for name in below if name != "downloads"][:2]
+        names = [entry.name for entry in islice(entries, breadth) if fs.is_dir(entry.path)]
     # `downloads` holds unpacked archives, and an unfinished version has a suffix.
+    below = sorted(name for name in names if not re.search(r"^\.|^downloads$|incomplete", name))
     return [
         found
-        for name in below
-        if name != "downloads" and "incomplete" not in name
+        for name in (fs.affordable(below, folder, 2) if breadth <= GLANCE else below)
         for found in prepared_under(fs.join(folder, name), breadth, depth - 1)
         if _VERSION.fullmatch(basename(found))
     ]
@@ -81,7 +77,7 @@ def locate(folder: str, name: str | None) -> str:
 
 def require_data_dir(folder: str, name: str) -> None:
     """Where there is no data directory yet, say how to prepare the dataset in it."""
-    if not fs.is_costly(folder) and not fs.exists(folder):
+    if not fs.may_scan(folder) and not fs.exists(folder):
         locate(folder, name)
 
 
@@ -108,11 +104,10 @@ def _matches(path: str, wanted: re.Match[str], wanted_config: str | None) -> boo
 
 
 def _listed(prepared: list[str]) -> str:
-    references = []
-    for path in prepared:
-        name, config, version = _identity(path)
-        references.append(f"{name}/{config}:{version}" if config else f"{name}:{version}")
-    return ", ".join(references)
+    return ", ".join(
+        f"{name}/{config}:{version}" if config else f"{name}:{version}"
+        for name, config, version in map(_identity, prepared)
+    )
 
 
 def _choose(folder: str, prepared: list[str]) -> str:

@@ -108,14 +108,9 @@ def _shard_paths(
 ) -> list[str]:
     template = split.get("filepathTemplate") or _TEMPLATE
     digits = max(len(str(count)), 5)
-    for name, value in {
-        "SHARD_X_OF_Y": "{SHARD_INDEX}-of-{NUM_SHARDS}",
-        "NUM_SHARDS": f"{count:0{digits}}",
-        "DATASET": info.get("name", ""),
-        "SPLIT": split["name"],
-        "FILEFORMAT": format,
-    }.items():
+    known = {"DATASET": info.get("name", ""), "SPLIT": split["name"], "FILEFORMAT": format}
+    known |= {"SHARD_X_OF_Y": "{SHARD_INDEX}-of-{NUM_SHARDS}", "NUM_SHARDS": f"{count:0{digits}}"}
+    for name, value in known.items():
         template = template.replace(f"{{{name}}}", value)
-    return [
-        fs.join(folder, template.replace("{SHARD_INDEX}", f"{n:0{digits}}")) for n in range(count)
-    ]
+    names = (template.replace("{SHARD_INDEX}", f"{n:0{digits}}") for n in range(count))
+    return [fs.join(folder, name) for name in names]

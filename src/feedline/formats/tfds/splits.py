@@ -8,7 +8,7 @@ from feedline.errors import ArgumentError
 from feedline.formats.discovery.splits import choose_split
 
 _TERM = re.compile(r"([\w-]+)(?:\[(.*)\])?")
-_BOUND = re.compile(r"(?:(-?[\d_.]+)(%|shard)?)?")
+_WHOLE = r"-?\d+(?:_\d+)*"
 _FORMS = "Write it like 'train', 'train[100:200]', 'train[:10%]', 'train[:4shard]' or 'train+test'."
 
 
@@ -38,10 +38,16 @@ def _positions(term: str, selector: str | None, shard_lengths: Sequence[int]) ->
     size = sum(shard_lengths)
     if selector is None:
         return range(size)
-    unit, bounds = _parse(term, selector)
+    if shard := re.fullmatch(rf"({_WHOLE})shard", selector):
+        selector = f"{shard[0]}:{int(shard[1]) + 1 or ''}"
+    # One bound may give the unit for both.
+    unit = next((unit for unit in ("%", "shard") if unit in selector), "")
+    number = rf"{_WHOLE}\.?\d*|-?\.\d+" if unit == "%" else _WHOLE
+    bound = f"(?:({number})(?:{unit})?)?"
+    if not (match := re.fullmatch(f"{bound}:{bound}", selector)):
+        raise ArgumentError(f"split {term!r} cannot be understood. {_FORMS}")
+    bounds: list[Any] = [(float if unit == "%" else int)(n) if n else None for n in match.groups()]
     if unit == "shard":
-        if len(bounds) == 1 and bounds[0] is not None:
-            bounds.append(bounds[0] + 1 or None)
         first, end, _ = slice(*bounds).indices(len(shard_lengths))
         return range(sum(shard_lengths[:first]), sum(shard_lengths[:end]))
     limit = 100 if unit == "%" else size
@@ -53,21 +59,3 @@ def _positions(term: str, selector: str | None, shard_lengths: Sequence[int]) ->
     if unit == "%":
         bounds = [None if bound is None else round(bound * size / 100) for bound in bounds]
     return range(size)[slice(*bounds)]
-
-
-def _parse(term: str, selector: str) -> tuple[str, list[Any]]:
-    """The unit, which one bound may give for both, and the bounds."""
-    refusal = ArgumentError(f"split {term!r} cannot be understood. {_FORMS}")
-    parts = selector.split(":")
-    matches = [match for part in parts if (match := _BOUND.fullmatch(part))]
-    units = {match[2] for match in matches if match[2]} or {""}
-    if len(matches) != len(parts) or len(units) != 1:
-        raise refusal
-    unit = units.pop()
-    if len(parts) != 2 and (len(parts), unit) != (1, "shard"):
-        raise refusal
-    number = float if unit == "%" else int
-    try:
-        return unit, [number(match[1]) if match[1] else None for match in matches]
-    except ValueError:
-        raise refusal from None
