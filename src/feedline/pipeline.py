@@ -14,11 +14,10 @@ from feedline.engine.depth import decide_depth, require_known_scale
 from feedline.errors import NotFoundError
 from feedline.fields.schema import Kinds, Schema
 from feedline.plan.chain import arrange
-from feedline.plan.check import check, stand_in
+from feedline.plan.check import check, require_kinds, stand_in
 from feedline.plan.depth import Depth, ending
 from feedline.plan.explain import explain
-from feedline.plan.geometry import require_kinds
-from feedline.plan.planner import RULES, Plans
+from feedline.plan.planner import Plans
 from feedline.plan.split import offline_count
 from feedline.spec import Spec, ValueRange
 from feedline.step_list import read_step_list
@@ -99,16 +98,15 @@ class Pipeline:
         check(self._chain, data.spec)
         require_known_scale(self._chain, data)
         require_kinds(self._chain, data.schema)
-        return self._plans(data.spec, data.schema, dtype, decide_depth(self._chain, data))
-
-    def _plans(self, spec: Spec, schema: Schema, dtype: str | None, depth: Depth) -> Plans:
-        return Plans(self._chain, spec, schema, dtype, depth, RULES if self._optimise else ())
+        depth = decide_depth(self._chain, data)
+        return Plans(self._chain, data.spec, data.schema, dtype, depth, self._optimise)
 
     def explain(self, spec: Spec | None = None, dtype: str | None = None) -> str:
         """Each step with its result, what the planner made of them, and the SIMD level."""
         spec = spec or stand_in(self._chain)
         depth = Depth(bool(ending(self._chain, spec).in_floats))
-        plan = explain(self._plans(spec, Schema(), dtype, depth).root, dtype, depth)
+        plans = Plans(self._chain, spec, Schema(), dtype, depth, self._optimise)
+        plan = explain(plans, plans.root)
         plan += [f"{link.label} -> runs on the whole batch" for link in self._chain.batch_links]
         if depth.ends_in_floats and (spec.is_encoded or spec.is_deep):
             plan.append("* Images of more than 8 bits keep them, as float32 where this says uint8.")

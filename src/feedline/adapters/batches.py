@@ -1,11 +1,10 @@
 """What the adapters share."""
 
-import itertools
 from typing import Any
 
 import numpy as np
 
-from feedline.engine.batches.assemble import PerView
+from feedline.engine.batches.assemble import PerView, rows_of
 from feedline.errors import ArgumentError
 from feedline.loader import Loader
 from feedline.util.arguments import several
@@ -22,18 +21,7 @@ def require_loader(adapter: str, loader: Any, *frameworks: str) -> Loader:
 def real_rows(batch: dict[str, Any]) -> dict[str, Any]:
     """The batch without the rows that last="pad" has added or blanked."""
     valid = batch.get("valid")
-    if valid is None or valid.all():
-        return batch
-
-    def cut(value: Any) -> Any:
-        if isinstance(value, PerView):
-            return PerView(map(cut, value))
-        if isinstance(value, list):
-            return list(itertools.compress(value, valid.tolist()))
-        # Text stays on the host.
-        return value[valid.tolist() if isinstance(value, np.ndarray) else valid]
-
-    return {name: cut(value) for name, value in batch.items()}
+    return batch if valid is None or valid.all() else rows_of(batch, np.flatnonzero(valid.tolist()))
 
 
 def by_name(loader: Loader, batch: Any) -> dict[str, Any]:

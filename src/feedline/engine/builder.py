@@ -1,5 +1,6 @@
 """Makes finished batches from their indices. It is a pure function of those, on any thread."""
 
+import functools
 import itertools
 import time
 from dataclasses import dataclass, field
@@ -11,16 +12,16 @@ from feedline.data.dataset import Dataset
 from feedline.engine.bad_samples import sample_name
 from feedline.engine.batches.arrays import BatchArrays, SliceResult
 from feedline.engine.batches.assemble import Batch, PerView, assemble, fit_boxes, rows_of, zero_rows
-from feedline.engine.batches.batch_steps import run_batch_steps
 from feedline.engine.batches.buffers import BufferPool
 from feedline.engine.costs import Costs
 from feedline.engine.reader import Reader, slice_limit
 from feedline.engine.slices.slice import Slice
-from feedline.errors import SampleError
+from feedline.errors import FeedlineError, SampleError, StepError
 from feedline.io.arena import ArenaPool, shared_arenas, thread_arena
 from feedline.order.epochs import Cursor, IndexBatch
 from feedline.plan.planner import Plans
-from feedline.steps.batch.step import WholeBatch
+from feedline.steps.batch.step import BatchStep, WholeBatch
+from feedline.steps.step import Refusal
 from feedline.util.rng import Draws, Ints
 
 _SUBSTITUTE_ATTEMPTS = 200
@@ -42,7 +43,7 @@ class Job:
     """Batches of one epoch that are made together. Only the last may be short."""
 
     index_batches: list[IndexBatch]
-    batch_arrays: BatchArrays
+    arrays: BatchArrays
     draws: Draws
 
 
@@ -64,55 +65,48 @@ class BatchBuilder:
 
     def __post_init__(self) -> None:
         self.active_reader = self.reader or Reader(self.data, self.plans)
+        self.name = functools.partial(sample_name, self.data)
         self._classes = len(self.data.classes or ()) or None
 
-    def name(self, index: int) -> str:
-        return sample_name(self.data, index)
-
     def start(self, index_batches: list[IndexBatch]) -> Job:
-        indices = np.concatenate([index_batch.indices for index_batch in index_batches])
-        repeats = [
-            index_batch.occurrences
-            for index_batch in index_batches
-            if index_batch.occurrences is not None
-        ]
-        draws = Draws.of_samples(
-            self.seed, index_batches[0].epoch, indices, np.concatenate(repeats) if repeats else None
-        )
+        indices = np.concatenate([own.indices for own in index_batches])
+        repeats = [own.occurrences for own in index_batches if own.occurrences is not None]
+        occurrences = np.concatenate(repeats) if repeats else None
+        draws = Draws.of_samples(self.seed, index_batches[0].epoch, indices, occurrences)
         last = self.batch_size if self.last == "pad" else len(index_batches[-1].indices)
         if (slots := self.batch_size * (len(index_batches) - 1) + last or 1) > len(indices):
             indices = np.concatenate([indices, np.full(slots - len(indices), len(self.data))])
-        return Job(index_batches, BatchArrays(indices, self.pool, self.channels_first), draws)
+        return Job(index_batches, BatchArrays(indices, self.pool.array, self.channels_first), draws)
 
     def fill(self, job: Job, slots: Ints) -> None:
         """Reads and makes the samples in some of a job's slots, on this thread."""
-        self._fill(job.batch_arrays, slots, job.draws.take(slots))
+        self._fill(job.arrays, slots, job.draws.take(slots))
 
     def finish(self, job: Job) -> list[FinishedBatch]:
         """Applies the policies for bad samples and short batches, once every slot is filled."""
-        batch_arrays = job.batch_arrays
-        batch_arrays.slice_results.sort(key=lambda slice_result: slice_result.slots[0])
+        arrays = job.arrays
+        arrays.results.sort(key=lambda result: result.slots[0])
         causes = sorted(
-            (int(p.slots[r]), c) for p in batch_arrays.slice_results for r, c in p.errors.items()
+            (int(own.slots[r]), c) for own in arrays.results for r, c in own.errors.items()
         )
-        bad = {slot: (int(batch_arrays.indices[slot]), cause) for slot, cause in causes}
+        bad = {slot: (int(arrays.indices[slot]), cause) for slot, cause in causes}
         if len(bad) == len(job.draws) > 0 and not self.skip_errors:
             return [FinishedBatch({}, job.index_batches[0].after, 0, dict([bad[0]]), Costs())]
         blank = self._mend(job, list(bad))
 
-        whole = assemble(batch_arrays, self.plans.chain, self.channels_first)
+        whole = assemble(arrays, self.plans.chain)
         if self.last == "pad":
             if blank:
                 zero_rows(whole, np.array(blank))
                 whole["index"][blank] = len(self.data)
             whole["valid"] = whole["index"] < len(self.data)
         costs = Costs()
-        for slice_result in batch_arrays.slice_results:
-            costs.add(**slice_result.costs)
+        for result in arrays.results:
+            costs.add(**result.costs)
 
         finished = []
         for start, index_batch in zip(itertools.count(0, self.batch_size), job.index_batches):
-            end = min(start + self.batch_size, len(batch_arrays.indices))
+            end = min(start + self.batch_size, len(arrays.indices))
             rows, gaps = slice(start, end), [slot for slot in blank if start <= slot < end]
             shortened = gaps and self.last != "pad"
             batch = rows_of(whole, np.setdiff1d(np.arange(start, end), gaps) if shortened else rows)
@@ -128,7 +122,7 @@ class BatchBuilder:
 
     def _mend(self, job: Job, bad: list[int]) -> list[int]:
         """Substitutes where that is the policy, and gives the slots that hold no sample."""
-        slots = len(job.batch_arrays.indices)
+        slots = len(job.arrays.indices)
         if self.skip_errors and self.last == "drop":
             while bad:
                 self._substitute(job, bad.pop(0))
@@ -139,54 +133,63 @@ class BatchBuilder:
 
     def _through_batch_steps(self, batch: Batch, draws: Draws, costs: Costs) -> Batch:
         started = time.perf_counter()
+        per_view = [name for name, value in batch.items() if isinstance(value, PerView)]
         rows = np.flatnonzero(batch["index"] < len(self.data))
-        whole = WholeBatch(
-            batch,
-            rows,
-            batch["index"][rows],
-            self.channels_first,
-            self._classes,
-            self.mixing,
-            self.name,
-            self.plans.batch_schema,
-        )
-        batch = run_batch_steps(self.plans.chain.batch_links, whole, draws)
+        facts = self.channels_first, self._classes, self.mixing, self.name, self.plans.batch_schema
+        whole, rng = WholeBatch(batch, rows, batch["index"][rows], *facts), draws.together()
+        for link in self.plans.chain.batch_links:
+            assert isinstance(link.step, BatchStep)
+            try:
+                link.step.apply(whole, rng.child(*link.key))
+            except Refusal as refusal:
+                raise link.refused(refusal) from None
+            except FeedlineError:
+                raise
+            except Exception as error:
+                which = "a batch without samples"
+                if len(rows):
+                    which = f"the batch that starts with {self.name(int(whole.indices[0]))}"
+                cause = f"{type(error).__name__}: {error}"
+                raise StepError(f"{link.label} failed on {which}: {cause}") from error
         costs.add(batch_steps=time.perf_counter() - started)
-        return batch
+        return {
+            name: PerView(value) if name in per_view and isinstance(value, list) else value
+            for name, value in whole.fields.items()
+        }
 
-    def _fill(self, batch_arrays: BatchArrays, slots: Ints, draws: Draws) -> SliceResult:
+    def _fill(self, arrays: BatchArrays, slots: Ints, draws: Draws) -> SliceResult:
         """Makes the samples in these slots, and gives the last result of them."""
         arena, limit, done = thread_arena(), slice_limit(self.data, self.plans), 0
         while done < len(slots):
             started = time.perf_counter()
-            parts = self.active_reader.read(batch_arrays.indices[slots[done:][:limit]], arena)
+            parts = self.active_reader.read(arrays.indices[slots[done:][:limit]], arena)
             seconds = (time.perf_counter() - started) / len(parts)
             for part in parts:
                 rows = part.rows + done
-                work = Slice(part.plans, batch_arrays, slots[rows], draws.take(rows), self.name)
-                batch_arrays.slice_results.append(slice_result := work.run(part.fetched))
-                slice_result.costs.add(fetch=seconds)
+                work = Slice(part.plans, arrays, slots[rows], draws.take(rows), self.name)
+                arrays.results.append(result := work.run(part.fetched))
+                result.costs.add(fetch=seconds)
             done += sum(len(part.rows) for part in parts)
         self.active_reader.require_intact()
         arena.trim()
-        return slice_result
+        return result
 
     def _substitute(self, job: Job, slot: int) -> None:
         """Puts a good sample in a slot, chosen by seed, epoch and the sample that it replaces."""
-        epoch, bad = job.index_batches[0].epoch, job.batch_arrays.indices[slot : slot + 1]
+        epoch, bad = job.index_batches[0].epoch, job.arrays.indices[slot : slot + 1]
         choice = Draws.of_samples(self.seed, epoch, bad).child("substitute")
         eligible = job.index_batches[0].eligible
         picks: Ints = choice.below(
             len(self.data if eligible is None else eligible), count=_SUBSTITUTE_ATTEMPTS
         )
         for index in picks if eligible is None else eligible[picks]:
-            job.batch_arrays.indices[slot] = index[0]
+            job.arrays.indices[slot] = index[0]
             draws = Draws.of_samples(self.seed, epoch, index, _SUBSTITUTE_OCCURRENCE)
-            if not (slice_result := self._fill(job.batch_arrays, np.array([slot]), draws)).errors:
+            if not (result := self._fill(job.arrays, np.array([slot]), draws)).errors:
                 return
         raise SampleError(
             f"{_SUBSTITUTE_ATTEMPTS} samples drawn at random were all bad. "
-            f"The last was {self.name(int(index[0]))}: {slice_result.errors[0]}"
+            f"The last was {self.name(int(index[0]))}: {result.errors[0]}"
         )
 
 

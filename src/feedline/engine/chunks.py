@@ -6,14 +6,14 @@ slices, each of which a worker plans and runs when its job is due.
 """
 
 import time
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from feedline import _native
-from feedline.data.fetched import Fetched, inputs_of, kept
+from feedline.data.fetched import Fetched, inputs_of
 from feedline.data.ragged import RaggedArray
 from feedline.data.source import split
 from feedline.engine.batches.arrays import BatchArrays, SliceResult
@@ -21,7 +21,7 @@ from feedline.engine.batches.assemble import Batch, assemble, fit_boxes, rows_of
 from feedline.engine.builder import BatchBuilder, FinishedBatch, Job
 from feedline.engine.costs import Costs
 from feedline.engine.reader import Part, slice_limit
-from feedline.engine.slices.images import Images, Program, native_rows
+from feedline.engine.slices.images import Images, Program
 from feedline.engine.slices.slice import Slice
 from feedline.fields.schema import Schema
 from feedline.io.arena import Arena, Lease
@@ -62,7 +62,7 @@ class NativeRows(NamedTuple):
     #: The arguments of `BatchArrays.array` for each array that it writes to.
     layouts: list[tuple[Any, tuple[int, ...], np.dtype[Any]]]
     #: Their small fields.
-    slice_result: SliceResult
+    result: SliceResult
 
 
 class PythonSlice(NamedTuple):
@@ -79,7 +79,7 @@ class SpanWork:
     span: Span
     #: Where the span starts in its chunk.
     position: int
-    #: Each with the rows of its `slice_result` that lie in the span, and their slots.
+    #: Each with the rows of its `result` that lie in the span, and their slots.
     native: list[tuple[NativeRows, Ints, Ints]] = field(default_factory=list)
     python: list[PythonSlice] = field(default_factory=list)
     #: Where the core makes the whole job by itself, its batches, which lack only their images.
@@ -102,7 +102,7 @@ class Chunk:
     ) -> None:
         self._builder, self._lease, self._slice_length = builder, lease, slice_length
         started = time.perf_counter()
-        self._indices = np.concatenate([job.batch_arrays.indices[a:b] for _, job, a, b in spans])
+        self._indices = np.concatenate([job.arrays.indices[a:b] for _, job, a, b in spans])
         self.parts = builder.active_reader.read(self._indices, arena)
         self.count = sum(len(part.rows) for part in self.parts)
         self.read_seconds = time.perf_counter() - started
@@ -132,8 +132,8 @@ class Chunk:
         is_native = np.zeros(len(part.rows), bool)
         if (native := self._native_rows(part)) is not None:
             is_native[:] = True
-            is_native[list(native.slice_result.errors)] = False
-            self.works[0].costs.add(**native.slice_result.costs)
+            is_native[list(native.result.errors)] = False
+            self.works[0].costs.add(**native.result.costs)
             self._add_native(native, part, np.flatnonzero(is_native))
         if not is_native.all():
             self._add_slices(part, np.flatnonzero(~is_native))
@@ -145,34 +145,23 @@ class Chunk:
             return None
         if _box_places(fetched, builder.data.schema) > _MOST_BOX_PLACES:
             return None
-        if not (is_native := native_rows(fetched, part.plans.root.conversion)).any():
-            return None
-        if not is_native.all():
-            groups = [kept(group, is_native[group.rows]) for group in fetched.images]
-            others = dict.fromkeys(np.flatnonzero(~is_native).tolist(), "it is left to a slice")
-            fetched = replace(fetched, images=[g for g in groups if len(g.rows)], errors=others)
-
         spans = [work.span for work in self.works]
         draws = Draws.end_to_end([job.draws.take(slice(a, b)) for _, job, a, b in spans])
-        batch_arrays = BatchArrays(self._indices[part.rows], _Templates(), builder.channels_first)
+        arrays = BatchArrays(self._indices[part.rows], _template, builder.channels_first)
         bound: list[_native.core.BoundProgram] = []
 
         def bind(images: Images, program: Program) -> None:
             inputs = inputs_of(images.for_the_core(), fetched.count)
-            templates = [array[0] for array in batch_arrays.arrays.values()]
-            places = part.rows, len(spans[0].job.batch_arrays.indices), templates
+            templates = [array[0] for array in arrays.arrays.values()]
+            places = part.rows, len(spans[0].job.arrays.indices), templates
             bound.append(_native.core.BoundProgram(program.native(), inputs, *places, self._lease))
 
         rows = np.arange(fetched.count)
-        slice_result = Slice(
-            part.plans, batch_arrays, rows, draws.take(part.rows), builder.name, bind
-        ).run(fetched)
-        batch_arrays.slice_results.append(slice_result)
-        self._batch_arrays = batch_arrays
-        layouts = [
-            (key, array.shape[1:], array.dtype) for key, array in batch_arrays.arrays.items()
-        ]
-        return NativeRows(bound[0], layouts, slice_result) if bound else None
+        work = Slice(part.plans, arrays, rows, draws.take(part.rows), builder.name, bind)
+        arrays.results.append(result := work.run(fetched))
+        self._arrays = arrays
+        layouts = [(key, array.shape[1:], array.dtype) for key, array in arrays.arrays.items()]
+        return NativeRows(bound[0], layouts, result) if bound else None
 
     def _add_native(self, native: NativeRows, part: Part, rows: Ints) -> None:
         builder, positions = self._builder, part.rows[rows]
@@ -184,29 +173,22 @@ class Chunk:
                 continue
             slots = positions[first:last] + (start - work.position)
             work.native.append((native, rows[first:last], slots))
-            if (
-                last - first == len(job.batch_arrays.indices)
-                and not builder.plans.chain.batch_links
-            ):
-                # Assembling the fields of all such jobs at once takes a third of the time.
-                whole = whole or self._assembled()
-                work.without_images, end = [], int(rows[first])
-                for index_batch in job.index_batches:
-                    count, costs = (
-                        len(index_batch.indices),
-                        Costs() if work.without_images else work.costs,
-                    )
-                    batch = fit_boxes(rows_of(whole, slice(end, end := end + count)))
-                    work.without_images.append(
-                        FinishedBatch(batch, index_batch.after, count, {}, costs)
-                    )
+            if last - first < len(job.arrays.indices) or builder.plans.chain.batch_links:
+                continue
+            # Assembling the fields of all such jobs at once takes a third of the time.
+            whole = whole or self._assembled()
+            work.without_images, end, costs = [], int(rows[first]), work.costs
+            for own in job.index_batches:
+                batch = fit_boxes(rows_of(whole, slice(end, end := end + len(own.indices))))
+                work.without_images.append(
+                    FinishedBatch(batch, own.after, len(own.indices), {}, costs)
+                )
+                costs = Costs()
 
     def _assembled(self) -> Batch:
-        whole = assemble(
-            self._batch_arrays, self._builder.plans.chain, self._builder.channels_first
-        )
+        whole = assemble(self._arrays, self._builder.plans.chain)
         if self._builder.last == "pad":
-            whole["valid"] = np.ones(len(self._batch_arrays.indices), bool)
+            whole["valid"] = np.ones(len(self._arrays.indices), bool)
         return whole
 
     def _add_slices(self, part: Part, rows: Ints) -> None:
@@ -229,9 +211,7 @@ def _box_places(fetched: Fetched, schema: Schema) -> int:
     return int(RaggedArray.of(fetched.fields[schema.boxes.name]).counts.max()) * fetched.count
 
 
-class _Templates:
-    """Lends arrays in which all slots are one, which show where a sample goes in its slot."""
-
-    def array(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
-        slot = np.empty(shape[1:], dtype)
-        return np.ndarray(shape, dtype, slot.view(np.uint8), strides=(0, *slot.strides))
+def _template(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """An array in which all slots are one, which shows where a sample goes in its slot."""
+    slot = np.empty(shape[1:], dtype)
+    return np.ndarray(shape, dtype, slot.view(np.uint8), strides=(0, *slot.strides))

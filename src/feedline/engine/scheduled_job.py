@@ -22,13 +22,13 @@ _TURNS_FOR_EACH_THREAD = 4
 
 class ScheduledJob:
     def __init__(self, builder: BatchBuilder, job: Job, pool: ThreadPool) -> None:
-        self.index_batches, self.slots = job.index_batches, len(job.batch_arrays.indices)
+        self.index_batches, self.slots = job.index_batches, len(job.arrays.indices)
         self._builder, self._job, self._pool = builder, job, pool
         #: What the core has been given: a chunk's result, some of its rows, and their slots here.
         self._native: list[tuple[SliceResult, Ints, Ints]] = []
         #: `SpanWork.without_images`, and the arrays that its images go to.
         self._planned: list[FinishedBatch] | None = None
-        self._arrays: list[NDArray[Any]] = []
+        self._images: list[NDArray[Any]] = []
         self._costs: list[Costs] = []
         #: What was raised, by the slot at which it happened.
         self._failures: dict[int, BaseException] = {}
@@ -55,7 +55,7 @@ class ScheduledJob:
         for own in work.python:  # They take longest, so they go first.
             self._pool.run(functools.partial(self._run_slice, own))
         for native, rows, slots in work.native:
-            self._native.append((native.slice_result, rows, slots))
+            self._native.append((native.result, rows, slots))
             try:
                 self._run_native(native, work)
             except Exception as error:
@@ -79,28 +79,24 @@ class ScheduledJob:
             finished[0].costs.add(**costs)
         finished[0].costs["execute"] += seconds
         # A worker may still refer to this object, and must not keep the batch from being reused.
-        self._finished_batches, self._arrays, self._planned = [], [], None
-        self._job.batch_arrays.arrays.clear()
+        self._finished_batches, self._images, self._planned = [], [], None
+        self._job.arrays.arrays.clear()
         return finished
 
     def _run_native(self, native: NativeRows, work: SpanWork) -> None:
         self._planned = work.without_images
-        self._arrays = arrays = [self._job.batch_arrays.array(*layout) for layout in native.layouts]
+        self._images = [self._job.arrays.array(*layout) for layout in native.layouts]
         begin, span = work.position, work.span
-        end, shift = begin + span.end - span.start, span.start - begin
-        self._pool.queue.add_rows(
-            self._id, native.program, begin, end, shift, self._at_a_time, arrays
-        )
+        rows = begin, begin + span.length, span.start - begin
+        self._pool.queue.add_rows(self._id, native.program, *rows, self._at_a_time, self._images)
 
     def _run_slice(self, own: PythonSlice) -> None:
-        batch_arrays, draws = self._job.batch_arrays, self._job.draws.take(own.slots)
+        arrays, draws = self._job.arrays, self._job.draws.take(own.slots)
         try:
-            slice_result = Slice(own.plans, batch_arrays, own.slots, draws, self._builder.name).run(
-                own.fetched
-            )
+            work = Slice(own.plans, arrays, own.slots, draws, self._builder.name)
+            arrays.results.append(work.run(own.fetched))
         except BaseException as error:
             return self._fail(int(own.slots[0]), len(own.slots), error)
-        batch_arrays.slice_results.append(slice_result)
         self._pool.queue.complete(self._id, len(own.slots))
 
     def _fail(self, slot: int, samples: int, error: BaseException) -> None:
@@ -125,20 +121,20 @@ class ScheduledJob:
             return self._with_images(self._planned)
         if self._planned:
             self._costs.append(self._planned[0].costs)
-        for slice_result, rows, slots in self._native:
+        for result, rows, slots in self._native:
             if declined:
                 rows, slots = rows[good := ~np.isin(slots, declined)], slots[good]
             if len(rows):
-                job.batch_arrays.slice_results.append(slice_result.part(rows, slots, Costs()))
+                job.arrays.results.append(result.part(rows, slots))
         if declined:
             builder.fill(job, np.sort(declined))
         return builder.finish(job)
 
     def _with_images(self, planned: list[FinishedBatch]) -> list[FinishedBatch]:
-        start, views = 0, self._arrays
+        start, views = 0, self._images
         for finished in planned:
             if len(planned) > 1:
-                views = [array[start : start + finished.samples] for array in self._arrays]
+                views = [array[start : start + finished.samples] for array in self._images]
             batch, start = finished.batch, start + finished.samples
             batch["image"] = PerView(views) if type(batch["image"]) is PerView else views[0]
         return planned

@@ -11,10 +11,8 @@ def handover_for(framework: str, device: Any, layout: str | None) -> Handover:
     one_of("framework", framework, ("numpy", "torch", "jax", "tensorflow"))
     if layout is None:
         layout = "NCHW" if framework == "torch" else "NHWC"
-    if (
-        one_of("layout", layout, ("NHWC", "NCHW", "channels_last")) == "channels_last"
-        and framework != "torch"
-    ):
+    one_of("layout", layout, ("NHWC", "NCHW", "channels_last"))
+    if layout == "channels_last" and framework != "torch":
         raise ArgumentError(
             'layout="channels_last" is a memory format of framework="torch". Use layout="NHWC".'
         )
@@ -32,11 +30,9 @@ def _make(framework: str, device: Any, layout: str) -> Handover:
         from feedline.handover.torch import TorchHandover, torch_device
 
         place = torch_device(device)
-        return (
-            CudaHandover(layout, Gpu(place))
-            if place.type == "cuda"
-            else TorchHandover(layout, place)
-        )
+        if place.type == "cuda":
+            return CudaHandover(layout, Gpu(place))
+        return TorchHandover(layout, place)
     if framework == "jax":
         from feedline.handover.jax import JaxHandover
 

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass, replace
 
-from feedline.errors import ArgumentError
+from feedline.errors import ArgumentError, SpecError
 from feedline.steps.batch.one_hot import OneHot
 from feedline.steps.batch.step import BatchStep
 from feedline.steps.choice import for_batches
 from feedline.steps.python import Map
-from feedline.steps.step import Step
+from feedline.steps.step import Refusal, Step
 from feedline.steps.views import Views
 from feedline.util.rng import Key
 
@@ -22,6 +22,9 @@ class Link:
     @property
     def label(self) -> str:
         return self.step.declared.label if self.step.declared else f"step {self.number} {self.step}"
+
+    def refused(self, refusal: Refusal, given: str = "") -> SpecError:
+        return SpecError(f"{self.label} takes {refusal.takes}{given}. {refusal.remedy}".strip())
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,18 +1,23 @@
-"""The type check."""
+"""Checks the steps against each other, and against the fields of the data."""
 
 import itertools
 from dataclasses import replace
 
+import numpy as np
+
 from feedline.errors import SpecError
 from feedline.fields.schema import Schema
+from feedline.ops.op import Op, Refuse, Sizes
 from feedline.plan.chain import Chain, Link
 from feedline.spec import ENCODED, Spec
 from feedline.steps.batch.map_batch import MapBatch
+from feedline.steps.batch.mix import mixes
 from feedline.steps.batch.step import BatchStep
 from feedline.steps.declared import allows, shapes_agree
 from feedline.steps.decode import Decode
 from feedline.steps.python import Map
-from feedline.steps.step import Refusal
+from feedline.steps.step import Refusal, Step
+from feedline.util.rng import Draws
 
 #: What to try where the real spec comes only with the data, or from a function.
 _STAND_INS = (
@@ -33,8 +38,7 @@ def spec_after(link: Link, spec: Spec, giver: str) -> Spec:
             raise Refusal("pixels", "Put Decode() before it.")
         after = step.output(spec)
     except Refusal as refusal:
-        mismatch = f"{link.label} takes {refusal.takes}, but {giver} gives {spec}."
-        raise SpecError(f"{mismatch} {refusal.remedy}".strip()) from None
+        raise link.refused(refusal, f", but {giver} gives {spec}") from None
     stated = declared and declared.output.get("image")
     if stated and not isinstance(step, Map) and not allows(stated, after):
         raise SpecError(f"{link.label} declares {stated} as its output, but {step} gives {after}.")
@@ -87,6 +91,14 @@ def stand_in(chain: Chain, giver: str = "the data") -> Spec:
     raise errors[0]
 
 
+def trial_ops(step: Step, spec: Spec | None = None) -> list[Op]:
+    """A step's ops for one made-up sample. Their kinds and order are those for every sample."""
+    spec = spec or stand_in(Chain((Link(step, "", ()),)))
+    sizes = Sizes.of(*(size or 1 for size in spec.shape[:2] or (1, 1)))
+    ops = step.ops(Draws.of_samples(0, 0, np.zeros(1, np.int64)), sizes, spec)
+    return [op for op in ops if not isinstance(op, Refuse)]
+
+
 def _check_one_decode(chain: Chain) -> None:
     firsts = [view.links[0].step if view.links else None for view in chain.views]
     ways = {s.conversion if isinstance(s, Decode) else None for s in firsts}
@@ -116,10 +128,32 @@ def check_fields(chain: Chain, schema: Schema) -> bool:
         try:
             link.step.check_data(schema)
         except Refusal as refusal:
-            raise SpecError(f"{link.label} takes {refusal.takes}. {refusal.remedy}") from None
+            raise link.refused(refusal) from None
         if any(isinstance(step, MapBatch) for step in link.step.parts()):
             return False
     return True
+
+
+def require_kinds(chain: Chain, schema: Schema, remedy: str = "") -> None:
+    """Refuses to move pixels away from a field that has no kind.
+
+    `remedy` says where `kinds=` goes, if not to the dataset.
+    """
+    for path in chain.paths() if schema.doubtful else ():
+        own = schema
+        for link in path + chain.batch_links:
+            if _moves_pixels(link.step):
+                own.refuse_doubtful(link.label, remedy)
+            if isinstance(link.step, Map):
+                own = own.with_kinds(dict(link.step.kinds or ()))
+
+
+def _moves_pixels(step: Step) -> bool:
+    if isinstance(step, BatchStep):
+        return mixes([step])
+    if isinstance(step, Map):
+        return step.input == "sample" and step.is_transform
+    return any(op.for_mask() for op in trial_ops(step))
 
 
 def output_dtype(spec: Spec, wanted: str | None) -> str:

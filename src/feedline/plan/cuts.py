@@ -4,8 +4,7 @@ from dataclasses import dataclass, replace
 
 from feedline.fields.schema import Schema
 from feedline.plan.chain import Chain, Link
-from feedline.plan.check import stand_in
-from feedline.plan.planner import trial_ops
+from feedline.plan.check import stand_in, trial_ops
 from feedline.spec import Spec
 from feedline.steps.batch.step import BatchStep
 from feedline.steps.python import Map

@@ -7,9 +7,9 @@ import numpy as np
 
 from feedline.ops.op import Op
 from feedline.ops.values import Linear, Round
-from feedline.plan.chain import Chain, Link
-from feedline.plan.planner import Plans, trial_ops
-from feedline.plan.segment import Segment
+from feedline.plan.chain import Link
+from feedline.plan.check import trial_ops
+from feedline.plan.planner import Plans, Segment
 from feedline.steps.batch.one_hot import OneHot
 
 
@@ -54,14 +54,14 @@ def defer_scaling(plans: Plans, route: Route = _TO_A_DEVICE) -> tuple[Plans, Sca
 
     chain = plans.chain
     kept = [
-        _without(view, links)
+        replace(view, links=view.links[: -len(links)])
         for view, (links, _) in zip(chain.views or (chain,), tails, strict=True)
     ]
     host = replace(chain, views=tuple(kept)) if chain.views else kept[0]
     links, ops = tails[0]
     labels = ", ".join(link.label for link in links)
     return (
-        plans.of_bytes(host),
+        replace(plans, chain=host, dtype=None),
         Scaling(ops, plans.dtype or ends[0].spec.dtype),
         f"{travel} as uint8, and {route.taker} runs {labels}.",
     )
@@ -72,9 +72,7 @@ def _tail(segment: Segment) -> tuple[tuple[Link, ...], tuple[Op, ...]]:
     links: tuple[Link, ...] = ()
     ops: tuple[Op, ...] = ()
     for link, spec in reversed(segment.stages):
-        if link.step.random:
-            break
-        own = trial_ops(link.step, spec)
+        own = [] if link.step.random else trial_ops(link.step, spec)
         if not own or not all(_is_fixed_scale(op) for op in own):
             break
         links, ops = (link, *links), (*own, *ops)
@@ -86,7 +84,3 @@ def _tail(segment: Segment) -> tuple[tuple[Link, ...], tuple[Op, ...]]:
 def _is_fixed_scale(op: Op) -> bool:
     per_sample = any(isinstance(value, np.ndarray) for value in vars(op).values())
     return type(op) in (Linear, Round) and op.when is True and not per_sample
-
-
-def _without(chain: Chain, tail: tuple[Link, ...]) -> Chain:
-    return replace(chain, links=chain.links[: -len(tail)])

@@ -88,7 +88,7 @@ def _resized(
     width, height = after if size == before else after[::-1]
     ops = field.ops([*turning, Resample(height, width, "nearest", True)])
     output = np.empty((height, width, 1), field.dtype)
-    program = Program(ops, (0,) * len(ops), [], [output], np.zeros(1, np.int64))
+    program = Program(ops, [output], np.zeros(1, np.int64))
     Images([one_image(0, values)], 1, Conversion(), {}, Costs()).run(program)
     return output[..., 0]
 

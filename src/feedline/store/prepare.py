@@ -23,9 +23,8 @@ from feedline.io.urls.typed import StorageOptions, options_for, place
 from feedline.order.cores import thread_count
 from feedline.pipeline import Pipeline
 from feedline.plan.chain import arrange
-from feedline.plan.check import check
+from feedline.plan.check import check, require_kinds
 from feedline.plan.depth import Depth
-from feedline.plan.geometry import require_kinds
 from feedline.plan.planner import conversion_of
 from feedline.spec import Spec
 from feedline.steps.step import Step

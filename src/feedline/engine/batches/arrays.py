@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from feedline.data.fetched import Column
 from feedline.data.source import take
-from feedline.engine.batches.buffers import Lender
+from feedline.engine.batches.buffers import Allocate
 from feedline.engine.costs import Costs
 from feedline.engine.slices.targets import Objects
 from feedline.errors import SpecError
@@ -36,11 +36,11 @@ class SliceResult(NamedTuple):
     def good_rows(self) -> list[int]:
         return [row for row in range(len(self.slots)) if row not in self.errors]
 
-    def part(self, rows: Ints, slots: Ints, costs: Costs) -> "SliceResult":
+    def part(self, rows: Ints, slots: Ints) -> "SliceResult":
         """Some good rows of a result that no Python step has been at, in other slots."""
         fields = {name: take(column, rows) for name, column in self.fields.items()}
         objects = {view: own.take(rows) for view, own in self.objects.items()}
-        return SliceResult(slots, fields, self.dense, objects, {}, {}, costs)
+        return SliceResult(slots, fields, self.dense, objects, {}, {}, Costs())
 
 
 def unequal_sizes(first: str, second: str) -> SpecError:
@@ -53,28 +53,28 @@ def unequal_sizes(first: str, second: str) -> SpecError:
 class BatchArrays:
     """Arrays with a slot for each sample. The first slice to learn an array's shape makes it."""
 
-    def __init__(self, indices: Ints, pool: Lender, channels_first: bool) -> None:
+    def __init__(self, indices: Ints, allocate: Allocate, channels_first: bool) -> None:
         #: The sample in each slot.
         self.indices = indices
         #: By name and view, as they lie in memory.
         self.arrays: dict[tuple[str, int], NDArray[Any]] = {}
         #: The slots that are filled in FLOAT_IMAGE.
         self.in_floats = np.zeros(len(indices), bool)
-        self.slice_results: list[SliceResult] = []
-        self._pool, self._channels_first = pool, channels_first
+        self.results: list[SliceResult] = []
+        self._allocate, self.channels_first = allocate, channels_first
         self._lock = threading.Lock()
 
     def array(self, key: tuple[str, int], slot: tuple[int, ...], dtype: Any) -> NDArray[Any]:
         """As it lies in memory. `slot` and `dtype` count only if there is none yet."""
         with self._lock:
             if key not in self.arrays:
-                self.arrays[key] = self._pool.array((len(self.indices), *slot), dtype)
+                self.arrays[key] = self._allocate((len(self.indices), *slot), dtype)
             return self.arrays[key]
 
     def target(self, name: str, view: int, shape: tuple[int, ...], dtype: str) -> NDArray[Any]:
         """The array, as [slots, height, width, channels] whatever its layout."""
         height, width, channels = shape
-        stored = (channels, height, width) if self._channels_first else shape
+        stored = (channels, height, width) if self.channels_first else shape
         array = self.array((name, view), stored, numpy_dtype(dtype))
         if array.shape[1:] != stored or array.dtype != numpy_dtype(dtype):
             raise unequal_sizes(
@@ -83,7 +83,7 @@ class BatchArrays:
             )
         if dtype == "bfloat16":
             array = array.view(np.uint16)
-        return array.transpose(0, 2, 3, 1) if self._channels_first else array
+        return array.transpose(0, 2, 3, 1) if self.channels_first else array
 
     def image(self, view: int) -> NDArray[Any] | None:
         """The filled array. It holds floats if any of its images does."""

@@ -1,5 +1,6 @@
 """From a job's filled arrays to the dict that the caller gets."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,9 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline.data.fetched import Column
-from feedline.data.source import take
+from feedline.data.source import own_copy, take
 from feedline.engine.batches.arrays import BatchArrays, SliceResult
-from feedline.engine.batches.columns import blank_out, joined
 from feedline.errors import SpecError
 from feedline.fields.schema import MAIN
 from feedline.ops.op import visible
@@ -37,78 +37,80 @@ class PerView(list[Any]):
     """A field with a batch for each view, told apart from a list with an item for each sample."""
 
 
-def assemble(batch_arrays: BatchArrays, chain: Chain, channels_first: bool) -> Batch:
-    slots = len(batch_arrays.indices)
-    slice_results = [
-        slice_result
-        for slice_result in batch_arrays.slice_results
-        if len(slice_result.errors) < len(slice_result.slots)
-    ]
-    views = [
-        _targets(batch_arrays, slice_results, view, channels_first)
-        for view in range(len(chain.views) or 1)
-    ]
-    if any(view.keys() != views[0].keys() for view in views):
+def assemble(arrays: BatchArrays, chain: Chain) -> Batch:
+    results = [result for result in arrays.results if len(result.errors) < len(result.slots)]
+    views = [_targets(arrays, results, view) for view in range(len(chain.views) or 1)]
+    batch = views[0]
+    if any(view.keys() != batch.keys() for view in views):
         raise SpecError("a function adds a field to some views only. Add it to all of them.")
-    batch: Batch = {}
-    stacked = _stacked(slice_results[0], chain)
-    for name, first in views[0].items():
-        single = not chain.views or name in stacked
-        batch[name] = first if single else PerView(view[name] for view in views)
-    batch.update(
-        _fields(
-            [(slice_result.slots, slice_result.fields) for slice_result in slice_results], slots
-        )
-    )
-    batch["index"] = batch_arrays.indices
+    if chain.views:
+        stacked = {own.name for own in (MAIN, *results[0].dense[0]) if own.is_image and chain.stack}
+        batch = {
+            name: first if name in stacked else PerView(view[name] for view in views)
+            for name, first in batch.items()
+        }
+    batch |= _fields([(result.slots, result.fields) for result in results], len(arrays.indices))
+    batch["index"] = arrays.indices
     return batch
 
 
-def _stacked(slice_result: SliceResult, chain: Chain) -> list[str]:
-    return (
-        [own.name for own in (MAIN, *slice_result.dense[0]) if own.is_image] if chain.stack else []
-    )
-
-
-def _targets(
-    batch_arrays: BatchArrays, slice_results: list[SliceResult], view: int, channels_first: bool
-) -> Batch:
-    slots = len(batch_arrays.indices)
-    if (
-        len(
-            {
-                (slice_result.dense[view], view in slice_result.objects)
-                for slice_result in slice_results
-            }
-        )
-        > 1
-    ):
+def _targets(arrays: BatchArrays, results: list[SliceResult], view: int) -> Batch:
+    if len({(result.dense[view], view in result.objects) for result in results}) > 1:
         raise SpecError(_UNEQUAL_FIELDS)
-    found: Batch = {MAIN.name: batch_arrays.image(view)}
-    for field in slice_results[0].dense[view]:
-        array: Any = batch_arrays.arrays.get(
-            (field.name, view)
-        )  # Stacked images are all in view 0.
-        found[field.name] = array if field.is_image else array.squeeze(1 if channels_first else 3)
-    if view in slice_results[0].objects:
-        found.update(_objects(slice_results, view, slots))
-    return found | _fields([(p.slots, p.view_fields.get(view, {})) for p in slice_results], slots)
+    slots, found = len(arrays.indices), {MAIN.name: arrays.image(view)}
+    for field in results[0].dense[view]:
+        array: Any = arrays.arrays.get((field.name, view))  # Stacked images are all in view 0.
+        channel_axis = 1 if arrays.channels_first else 3
+        found[field.name] = array if field.is_image else array.squeeze(channel_axis)
+    if view in results[0].objects:
+        found |= _objects(results, view, slots)
+    return found | _fields([(own.slots, own.view_fields.get(view, {})) for own in results], slots)
 
 
 def _fields(parts: list[tuple[Ints, dict[str, Column]]], slots: int) -> Batch:
     names = parts[0][1].keys()
     if any(fields.keys() != names for _, fields in parts):
         raise SpecError(_UNEQUAL_FIELDS)
-    return {name: joined([(where, own[name]) for where, own in parts], slots) for name in names}
+    return {name: _joined([(where, own[name]) for where, own in parts], slots) for name in names}
 
 
-def _objects(slice_results: list[SliceResult], view: int, slots: int) -> Batch:
+def _joined(parts: list[tuple[Ints, Column]], slots: int) -> Column:
+    """One column from the parts that fill given slots. Other slots are blank."""
+    if len(parts) == 1 and len(parts[0][0]) == slots and not isinstance(parts[0][1], list):
+        return parts[0][1].copy()
+    arrays = [part for _, part in parts if isinstance(part, np.ndarray)]
+    if len(arrays) == len(parts) and len({array.shape[1:] for array in arrays}) == 1:
+        column = np.zeros((slots, *arrays[0].shape[1:]), np.result_type(*arrays))
+        for where, part in parts:
+            column[where] = part
+        return column
+    items = np.empty(slots, object)
+    items.fill(_blank(parts[0][1][0]))
+    for where, part in parts:
+        items[where] = np.fromiter(_copies(part), object, len(part))
+    listed: list[Any] = items.tolist()
+    return listed
+
+
+def _copies(part: Column) -> Iterable[Any]:
+    """The values may be the dataset's own. Text and arrays cost no Python call each."""
+    types = set(map(type, part))
+    if types <= {str, bytes}:
+        return part
+    return map(np.ndarray.copy if types == {np.ndarray} else own_copy, part)
+
+
+def _blank(like: Any) -> Any:
+    return like[:0] if isinstance(like, str | bytes | list) or np.ndim(like) else None
+
+
+def _objects(results: list[SliceResult], view: int, slots: int) -> Batch:
     """Padded to the most that a good sample has, until `fit_boxes` cuts them to each batch."""
     parts = []
-    for slice_result in slice_results:
-        where, own = slice_result.slots, slice_result.objects[view]
-        if slice_result.errors:
-            rows = np.delete(np.arange(len(where)), list(slice_result.errors))
+    for result in results:
+        where, own = result.slots, result.objects[view]
+        if result.errors:
+            rows = np.delete(np.arange(len(where)), list(result.errors))
             where, own = where[rows], own.take(rows)
         parts.append((where, own))
     counts, first = np.zeros(slots, np.int64), parts[0][1]
@@ -143,10 +145,9 @@ def _padded(name: str, parts: list[tuple[Ints, Any]], shape: tuple[int, int]) ->
 def fit_boxes(batch: Batch) -> Batch:
     """Pads objects only to the most that a sample of this batch has, however it was made."""
     if isinstance(counts := batch.pop(_COUNTS, None), PerView):
+        most = [own.counts.max(initial=0) for own in counts]
         for name in counts[0].names:
-            batch[name] = PerView(
-                map(_fitted, batch[name], (own.counts.max(initial=0) for own in counts))
-            )
+            batch[name] = PerView(map(_fitted, batch[name], most))
     elif counts:
         most = counts.counts.max(initial=0)
         batch.update({name: _fitted(batch[name], most) for name in counts.names})
@@ -175,4 +176,8 @@ def _cut(column: Any, rows: slice | Ints) -> Any:
 def zero_rows(batch: Batch, rows: Ints) -> None:
     for column in batch.values():
         for part in column if isinstance(column, PerView) else [column]:
-            blank_out(part.counts if isinstance(part, _Counts) else part, rows)
+            if isinstance(part := part.counts if isinstance(part, _Counts) else part, np.ndarray):
+                part[rows] = np.zeros((), part.dtype)
+            else:
+                for row in rows.tolist():
+                    part[row] = _blank(part[row])

@@ -9,12 +9,14 @@ import weakref
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pickle import PickleBuffer
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 Bytes = NDArray[np.uint8]
+#: Gives an array of a shape and dtype, with any contents.
+Allocate = Callable[[tuple[int, ...], np.dtype[Any]], NDArray[Any]]
 
 ALIGNMENT = 64
 # A block is kept for this many times as many loans as the pool has blocks.
@@ -36,10 +38,6 @@ def trim_heap() -> None:
     """Has glibc give back freed memory that lies between blocks in use. Others do so unasked."""
     with contextlib.suppress(AttributeError):
         ctypes.CDLL(None).malloc_trim(0)
-
-
-class Lender(Protocol):
-    def array(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]: ...
 
 
 @dataclass(slots=True, eq=False)

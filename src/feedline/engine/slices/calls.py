@@ -17,9 +17,9 @@ from feedline.errors import SpecError, StepError
 from feedline.fields.schema import MAIN, Schema
 from feedline.ops.op import visible
 from feedline.plan.chain import Link
-from feedline.plan.geometry import require_kinds
+from feedline.plan.check import require_kinds
+from feedline.plan.planner import PythonStep
 from feedline.plan.scale import require_unit_scale, scale_kept
-from feedline.plan.segment import PythonStep
 from feedline.spec import Spec
 from feedline.steps.foreign import Sample
 from feedline.steps.python import Map
@@ -37,7 +37,7 @@ class Call:
     #: What the step takes, by row. A native program fills these arrays after the Call is made.
     images: dict[int, Any]
     targets: Targets
-    slice_result: SliceResult
+    result: SliceResult
     indices: Ints
     #: Names the sample in a row.
     name: Callable[[int], str]
@@ -57,7 +57,7 @@ class Call:
         scales: dict[str, dict[int, str | None]] = {
             name: {} for name, widened in self.widened.items() if widened and asks_scale
         }
-        for row in self.slice_result.good_rows():
+        for row in self.result.good_rows():
             sample = self._sample(step, row)
             # A function may change its image in place.
             before = {name: sample[name].copy() for name in scales}
@@ -121,7 +121,7 @@ class Call:
         sample = {}
         if step.input == "sample":
             # Copies, because a column may be the dataset's own.
-            columns = self.slice_result.fields | (own_fields or {})
+            columns = self.result.fields | (own_fields or {})
             sample = {name: own_copy(column[row]) for name, column in columns.items()}
         sample[MAIN.name] = self.images[row]
         for image in schema.images[1:]:
@@ -153,7 +153,7 @@ class Call:
         columns: dict[str, Any] = {
             name: [own[name] for own in rows] for name in schema if name not in (MAIN.name, "index")
         }
-        causes = dict(self.slice_result.errors)
+        causes = dict(self.result.errors)
         new_targets = read_targets(schema, columns, causes)
         for row in sorted(causes.keys() & results.keys()):
             raise SpecError(f"after {self.link.label} on {self.name(row)}, {causes[row]}.")
@@ -169,7 +169,7 @@ class Call:
         self, columns: dict[str, Any], schema: Schema, rows: list[int]
     ) -> dict[str, Column] | None:
         """Takes in the fields that do not move. Inside Views, gives those of this view alone."""
-        shared = self.slice_result.fields
+        shared = self.result.fields
         fields = {name: gather(list(map(_plain, values))) for name, values in columns.items()}
         if self.targets.own_fields is None:
             shared.clear()

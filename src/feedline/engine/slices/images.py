@@ -1,7 +1,7 @@
 """The images of a slice on their way into a program: their headers, and who decodes them."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from feedline import _native
 from feedline.codecs import Conversion, ImageFile, Raster, require_within
 from feedline.data.fetched import (
-    Fetched,
     Group,
     PackedPixels,
     Pixels,
@@ -24,31 +23,32 @@ from feedline.engine.costs import Costs
 from feedline.errors import ImageError
 from feedline.io.arena import Encoded
 from feedline.ops.op import Op
-from feedline.plan.segment import Mode
 from feedline.util.rng import Ints
 
 # What Pillow has decoded waits for the program in groups of about this many bytes.
 _WAITING_BYTES = 8 << 20
 # Pillow holds an image in many pieces, whose room the heap would keep.
 _HUGE_PIXELS = 16 << 20
-_WINDOWED, _FUSED = int(Mode.WINDOWED), int(Mode.FUSED)
 
 
 class Program(NamedTuple):
     """Ops with their parameters for each sample, and where the results go."""
 
     ops: list[Op]
-    modes: tuple[int, ...]
-    views: list["Program"]
     #: A batch with a slot for each sample, an array for each, or None where it forks.
     output: NDArray[Any] | list[NDArray[Any]] | None
     slots: Ints
+    #: How many of the last ops run inside the pass that writes the output.
+    fused: int = 0
+    #: Whether ops compute only the part of an image that later ones read, where they can.
+    windowed: bool = True
+    views: Sequence["Program"] = ()
 
     def native(self) -> "_native.core.Program":
-        core = _native.core
+        core, first_fused = _native.core, len(self.ops) - self.fused
         ops = [
-            core.Op(type(op).__name__, bool(mode & _WINDOWED), bool(mode & _FUSED), vars(op))
-            for op, mode in zip(self.ops, self.modes, strict=True)
+            core.Op(type(op).__name__, self.windowed and op.local, place >= first_fused, vars(op))
+            for place, op in enumerate(self.ops)
         ]
         if isinstance(self.output, np.ndarray):
             return core.Program.into_batch(ops, self.output, self.slots)
@@ -72,11 +72,14 @@ class Images:
         errors: dict[int, str],
         costs: Costs,
         blame: str = "",
+        core_only: bool = False,
     ) -> None:
-        """`blame` goes before each cause, to tell which of a sample's images is bad."""
-        self._groups: list[Group] = [
-            group for group in groups if not isinstance(group, Unconverted)
-        ]
+        """`blame` goes before each cause, to tell which of a sample's images is bad.
+
+        With `core_only`, an image that Python would have to convert counts as bad.
+        """
+        self._groups: list[Group] = [own for own in groups if not isinstance(own, Unconverted)]
+        self._core_only = core_only
         self._count, self._conversion = count, conversion
         self._errors, self._costs, self.blame = errors, costs, blame
         #: By row, the images that are converted in Python.
@@ -120,15 +123,13 @@ class Images:
             self._probe_in_python(group.rows.tolist(), group.raster)
         else:
             _native.core.probe(inputs_of([group], self._count), table)
-            self._probe_in_python(self._not_for_the_core(group))
-
-    def _not_for_the_core(self, group: Group) -> list[int]:
-        pixels = (self.height * self.width)[group.rows]
-        limit = self._conversion.max_pixels
-        rows: list[int] = group.rows[(pixels == 0) | (pixels > limit)].tolist()
-        return rows
+            pixels = (self.height * self.width)[group.rows]
+            left = (pixels == 0) | (pixels > self._conversion.max_pixels)
+            self._probe_in_python(group.rows[left].tolist())
 
     def _probe_in_python(self, rows: list[int], raster: Raster | None = None) -> None:
+        if self._core_only:
+            return self._errors.update(dict.fromkeys(rows, "it is left to a slice"))
         conversion = self._conversion
         for row in rows:
             try:
@@ -178,19 +179,6 @@ class Images:
         finally:
             seconds, pixels = time.perf_counter() - started, image.height * image.width
             self._costs.add(pillow=seconds, pillow_samples=1, pillow_pixels=pixels)
-
-
-def native_rows(fetched: Fetched, conversion: Conversion) -> NDArray[np.bool_]:
-    """Which images the core takes as they are, as far as their headers tell."""
-    sizes = np.zeros((4, fetched.count), np.int64)
-    files: list[Group] = [group for group in fetched.images if isinstance(group, Encoded)]
-    _native.core.probe(inputs_of(files, fetched.count), sizes)
-    pixels = sizes[0] * sizes[1]
-    found: NDArray[np.bool_] = (pixels > 0) & (pixels <= conversion.max_pixels)
-    for group in fetched.images:
-        if isinstance(group, Pixels | PackedPixels):
-            found[group.rows] = True
-    return found
 
 
 def stored_file(groups: list[Group], row: int) -> bytes:

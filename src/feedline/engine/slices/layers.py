@@ -12,7 +12,7 @@ from feedline.codecs.raster import TRANSPOSED
 from feedline.engine.slices.images import Images
 from feedline.fields.field import DenseField
 from feedline.ops.op import Op, Sizes
-from feedline.plan.segment import Segment
+from feedline.plan.planner import Segment
 from feedline.spec import ENCODED, DeepSpec, Spec
 from feedline.util.rng import Ints
 

@@ -8,8 +8,8 @@ import numpy as np
 from feedline.data.dataset import Dataset
 from feedline.engine.bad_samples import sample_name
 from feedline.engine.batches.arrays import BatchArrays
-from feedline.engine.batches.buffers import BufferPool
 from feedline.engine.slices.slice import SHORT_SLICE, Slice
+from feedline.fields.schema import MAIN
 from feedline.io.arena import Arena
 from feedline.plan.chain import Chain, Link
 from feedline.plan.depth import Depth
@@ -50,18 +50,13 @@ def run_prefix(
     while len(indices):
         fetched = data.fetch(indices[:SHORT_SLICE], arena)
         taken, indices = indices[: fetched.count], indices[fetched.count :]
-        batch_arrays, draws = (
-            BatchArrays(taken, BufferPool(1), False),
-            Draws.of_samples(0, 0, taken),
-        )
-        work = Slice(
-            plans, batch_arrays, np.arange(len(taken)), draws, lambda i: sample_name(data, i)
-        )
+        arrays, draws = BatchArrays(taken, np.empty, False), Draws.of_samples(0, 0, taken)
+        work = Slice(plans, arrays, np.arange(len(taken)), draws, lambda i: sample_name(data, i))
         errors = {int(taken[row]): cause for row, cause in work.run(fetched).errors.items()}
         specs = {
             DeepSpec(part.spec.shape) if part.widens and part.spec.dtype == "uint8" else part.spec
-            for part in plans.segments()
-            if part.call and part.call.link is last
+            for (_, _, image), part in plans.segments.items()
+            if image == MAIN.name and part.call and part.call.link is last
         }
         # Targets turn with their image. Without steps, a Decode that comes later has had no say.
         rows = work.converted if not links else work.turned if data.schema.targets else set()

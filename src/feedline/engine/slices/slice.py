@@ -24,8 +24,7 @@ from feedline.ops.op import Op, Refuse, Sizes
 from feedline.ops.values import Channels
 from feedline.plan.chain import Link
 from feedline.plan.check import output_dtype
-from feedline.plan.planner import Plans
-from feedline.plan.segment import Mode, Segment
+from feedline.plan.planner import Plans, Segment
 from feedline.spec import Spec
 from feedline.steps.decode import Decode
 from feedline.steps.python import Map
@@ -42,26 +41,23 @@ class Slice:
     """A row is a sample's position in the slice; its slot is its position in the job's arrays."""
 
     plans: Plans
-    batch_arrays: BatchArrays
+    arrays: BatchArrays
     slots: Ints
     draws: Draws
     #: Names the sample of an index, for messages.
     name: Callable[[int], str]
-    #: What is done with the images and their program.
-    execute: Callable[[Images, Program], None] = Images.run
+    #: Takes the images and their program, to run them later. Those that need Python count as bad.
+    bind: Callable[[Images, Program], None] | None = None
     #: The rows that were turned upright, that were converted in Python, and that had over 8 bits.
     turned: set[int] = field(default_factory=set)
     converted: set[int] = field(default_factory=set)
     deep: set[int] = field(default_factory=set)
 
     def run(self, fetched: Fetched) -> SliceResult:
-        fields = dict(fetched.fields)
-        slice_result = self._result = SliceResult(
-            self.slots, fields, {}, {}, {}, dict(fetched.errors), Costs()
-        )
-        targets = read_targets(self.plans.schema, fields, slice_result.errors)
-        self._run(self.plans.root, fetched.images, targets)
-        return slice_result
+        fields, errors = dict(fetched.fields), dict(fetched.errors)
+        self._result = SliceResult(self.slots, fields, {}, {}, {}, errors, Costs())
+        self._run(self.plans.root, fetched.images, read_targets(self.plans.schema, fields, errors))
+        return self._result
 
     def _run(self, segment: Segment, groups: list[Group], targets: Targets) -> None:
         calls: list[Call] = []
@@ -73,18 +69,21 @@ class Slice:
         while calls:
             call = calls.pop(0)
             started = time.perf_counter()
-            result = call.run(self.draws)
+            called = call.run(self.draws)
             self._result.costs.add(python=time.perf_counter() - started)
-            if result:
-                images, spec, targets = result
-                self._run(self.plans.after(call.step, spec), _groups(images), targets)
+            if called:
+                images, spec, targets = called
+                rest = self.plans.segment(call.step.rest, spec, call.link.label)
+                self._run(rest, _groups(images), targets)
 
     def _execute(
         self, segment: Segment, groups: list[Group], targets: Targets, calls: list[Call]
     ) -> None:
-        slice_result, count = self._result, len(self.slots)
+        errors, costs, count = self._result.errors, self._result.costs, len(self.slots)
         started = time.perf_counter()
-        images = Images(groups, count, segment.conversion, slice_result.errors, slice_result.costs)
+        images = Images(groups, count, segment.conversion, errors, costs, "", bool(self.bind))
+        if self.bind and len(errors) == count:
+            return
         layers = [self._layer(MAIN, images, segment, images.orientation)]
         if is_turned := len(layers[0].first_ops) and images.orientation.max() > 1:
             self.turned.update(np.flatnonzero(images.orientation > 1).tolist())
@@ -96,19 +95,17 @@ class Slice:
             orientation = Orientation(images, segment.conversion.exif)
             for dense in targets.schema.dense:
                 layers.append(self._target_layer(dense, segment, targets, orientation))
-            layers, sizes = aligned(layers, slice_result.errors)
+            layers, sizes = aligned(layers, errors)
             if corners is not None:
                 corners = orientation.upright_boxes(corners, targets.box_frames)
         probed = time.perf_counter()
         program, *others = self._lower(layers, Sizes(*sizes[:3], corners), targets, calls)
         drawn = time.perf_counter()
-        if len(slice_result.errors) < count:
-            self.execute(images, program)
+        if len(errors) < count:
+            (self.bind or Images.run)(images, program)
             for layer, other in zip(layers[1:], others, strict=True):
                 layer.images.run(other)
-        slice_result.costs.add(
-            probe=probed - started, draw=drawn - probed, execute=time.perf_counter() - drawn
-        )
+        costs.add(probe=probed - started, draw=drawn - probed, execute=time.perf_counter() - drawn)
 
     def _target_layer(
         self, dense: DenseField, segment: Segment, targets: Targets, orientation: Orientation
@@ -116,7 +113,9 @@ class Slice:
         values, errors, conversion = targets.dense[dense.name], self._result.errors, Conversion()
         if dense.is_image and values:
             spec = spec_beside(segment, dense.name, values, errors)
-            segment = self.plans.beside(segment, dense.name, spec)
+            segment = self.plans.segment(
+                segment.chain, spec, f"the field {dense.name!r}", dense.name
+            )
             conversion = segment.conversion
         count, blame = len(self.slots), f"its {dense.name}: "
         images = Images(_groups(values), count, conversion, errors, self._result.costs, blame)
@@ -169,12 +168,7 @@ class Slice:
             if layer.field.is_image and layer is not layers[0]:
                 ops, sizes = self._ops(layer, before._replace(deep=layer.images.deep))
             ops, end = layer.with_ops(ops, sizes, errors)
-            ops = layer.field.ops(layer.first_ops + ops)
-            if layer.field.is_image:
-                modes = (int(Mode.WINDOWED),) * len(layer.first_ops) + layer.segment.modes
-            else:
-                modes = tuple(int(Mode.WINDOWED) * op.local for op in ops)
-            lowered.append((ops, modes))
+            lowered.append(layer.field.ops(layer.first_ops + ops))
             ends.append(end)
 
         objects = targets.objects and targets.objects.moved(main_ops, before, after)
@@ -199,14 +193,17 @@ class Slice:
             calls.append(self._call_after(ends, outputs, targets))
         else:
             outputs = [self._batch_array(end) for end in ends]
-            self._result.dense[segment.view] = targets.schema.dense
-            self._result.view_fields[segment.view] = own_fields or {}
+            self._result.dense[segment.chain.view] = targets.schema.dense
+            self._result.view_fields[segment.chain.view] = own_fields or {}
             if objects:
-                self._result.objects[segment.view] = objects
-        return [
-            Program(ops, modes, [view[place] for view in views], outputs[place], self.slots)
-            for place, (ops, modes) in enumerate(lowered)
-        ]
+                self._result.objects[segment.chain.view] = objects
+        programs = []
+        for place, (layer, ops) in enumerate(zip(layers, lowered, strict=True)):
+            fused, forks = layer.segment.fused * layer.field.is_image, [own[place] for own in views]
+            programs.append(
+                Program(ops, outputs[place], self.slots, fused, self.plans.optimise, forks)
+            )
+        return programs
 
     def _ops(self, layer: Layer, sizes: Sizes) -> tuple[list[Op], Sizes]:
         """Those of an image's steps, and the sizes after them."""
@@ -228,7 +225,7 @@ class Slice:
 
     def _call(self, segment: Segment, images: dict[int, Any], targets: Targets) -> Call:
         assert segment.call
-        indices = self.batch_arrays.indices[self.slots]
+        indices = self.arrays.indices[self.slots]
         return Call(segment.call, images, targets, self._result, indices, self._name)
 
     def _call_after(self, layers: list[Layer], outputs: list[Any], targets: Targets) -> Call:
@@ -252,23 +249,21 @@ class Slice:
 
     def _batch_array(self, layer: Layer) -> NDArray[Any]:
         segment, name, chain = layer.segment, layer.field.name, self.plans.chain
-        spec, view = segment.spec, segment.view
+        spec, view = segment.spec, segment.chain.view
         height, width, depth = spec.shape
         if height is None or width is None or depth is None or layer.scale is not None:
             height, width, depth = self._common_shape(_shapes(layer.sizes, _channels(layer)))
         if not layer.field.is_image:
-            return self.batch_arrays.target(name, view, (height, width, 1), layer.field.dtype)
+            return self.arrays.target(name, view, (height, width, 1), layer.field.dtype)
         dtype = output_dtype(spec, self.plans.dtype)
         dtype = "float32" if dtype == "uint8" and segment.widens else dtype  # For a MapBatch.
         # A device runs the last steps.
         if dtype == "uint8" and segment.conversion.keeps_depth and layer.field is MAIN:
-            self.batch_arrays.in_floats[self.slots] = in_floats = layer.sizes.deep.any()
+            self.arrays.in_floats[self.slots] = in_floats = layer.sizes.deep.any()
             name, dtype = (FLOAT_IMAGE, "float32") if in_floats else (name, dtype)
         if not chain.stack:
-            return self.batch_arrays.target(name, view, (height, width, depth), dtype)
-        stacked = self.batch_arrays.target(
-            name, 0, (height, width, depth * len(chain.views)), dtype
-        )
+            return self.arrays.target(name, view, (height, width, depth), dtype)
+        stacked = self.arrays.target(name, 0, (height, width, depth * len(chain.views)), dtype)
         return stacked[..., view * depth : (view + 1) * depth]
 
     def _common_shape(self, shapes: Ints) -> list[int]:
@@ -298,7 +293,7 @@ class Slice:
                 )
 
     def _name(self, row: int) -> str:
-        return self.name(int(self.batch_arrays.indices[self.slots[row]]))
+        return self.name(int(self.arrays.indices[self.slots[row]]))
 
 
 def _groups(images: dict[int, Any]) -> list[Group]:

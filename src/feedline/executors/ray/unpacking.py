@@ -17,8 +17,7 @@ from feedline.engine.slices.images import Images, Program
 from feedline.fields.field import DenseField
 from feedline.fields.schema import Schema
 from feedline.plan.defer import Scaling
-from feedline.plan.fuse_write import fuse_write
-from feedline.plan.segment import Planned, Setting
+from feedline.plan.planner import fused_count
 
 
 @dataclass(frozen=True)
@@ -54,17 +53,15 @@ class Unpacker:
         """By the kernels that would have run on the actor, so the bits are the same."""
         pixels = stored.transpose(0, 2, 3, 1) if self.channels_first else stored
         rows = np.arange(len(pixels))
-        batch_arrays = BatchArrays(rows, self.pool, self.channels_first)
+        batch_arrays = BatchArrays(rows, self.pool.array, self.channels_first)
         target = batch_arrays.target("image", 0, pixels.shape[1:], scaling.dtype)
-        planned = tuple(Planned(op, "") for op in scaling.ops)
-        fused, _ = fuse_write(planned, Setting(False, scaling.dtype, None))
-        modes = tuple(int(one.mode) for one in fused)
+        fused = fused_count(scaling.ops, scaling.dtype)
         views = zip(
             np.split(pixels, self.stacked, 3), np.split(target, self.stacked, 3), strict=True
         )
         for view, output in views if len(rows) else ():
             images = Images([Pixels(rows, view, rows)], len(rows), Conversion(), {}, Costs())
-            images.run(Program(list(scaling.ops), modes, [], output, rows))
+            images.run(Program(list(scaling.ops), output, rows, fused))
         return batch_arrays.arrays["image", 0]
 
 
