@@ -29,11 +29,18 @@ class View(Source):
         self.notes, self.folders, self.kinds = base.notes, base.folders, dict(base.kinds)
         self.uneven, self.runs_users_code = base.uneven, base.runs_users_code
 
+    def in_base(self, indices: Indices) -> Indices:
+        """The indices that these samples have in `base`."""
+        return indices
+
     def __len__(self) -> int:
         return len(self.base)
 
+    def fetch(self, indices: Indices, arena: Arena) -> Fetched:
+        return self.base.fetch(self.in_base(indices), arena)
+
     def locate(self, index: int) -> str:
-        return self.base.locate(index)
+        return self.base.locate(int(self.in_base(np.array([index]))[0]))
 
     def example(self) -> dict[str, Any]:
         return self.base.example()
@@ -43,10 +50,10 @@ class View(Source):
         return self.base.accesses
 
     def needs(self, indices: Indices) -> list[Need]:
-        return self.base.needs(indices)
+        return self.base.needs(self.in_base(indices))
 
     def stamps(self, indices: Indices) -> Stamps | None:
-        return self.base.stamps(indices)
+        return self.base.stamps(self.in_base(indices))
 
 
 class Selection(View):
@@ -58,23 +65,14 @@ class Selection(View):
         super().__init__(base)
         self.picks = picks
 
+    def in_base(self, indices: Indices) -> Indices:
+        return self.picks[indices]
+
     def __len__(self) -> int:
         return len(self.picks)
 
-    def fetch(self, indices: Indices, arena: Arena) -> Fetched:
-        return self.base.fetch(self.picks[indices], arena)
-
     def column(self, name: str) -> Column:
         return select(self.base.column(name), self.picks)
-
-    def locate(self, index: int) -> str:
-        return self.base.locate(int(self.picks[index]))
-
-    def needs(self, indices: Indices) -> list[Need]:
-        return self.base.needs(self.picks[indices])
-
-    def stamps(self, indices: Indices) -> Stamps | None:
-        return self.base.stamps(self.picks[indices])
 
     def fingerprint(self) -> str:
         return digest(self.base.fingerprint(), self.picks)
@@ -208,9 +206,9 @@ class Concatenation(Source):
         ]
 
     def stamps(self, indices: Indices) -> Stamps | None:
-        owners = np.searchsorted(self.bounds, indices, "right") - 1
         stamps = np.zeros(len(indices), np.uint64)
-        for number, part in enumerate(self.parts):
+        owners = np.searchsorted(self.bounds, indices, "right") - 1
+        for number, part in enumerate(self.parts):  # Each, as one without stamps decides for all.
             rows = owners == number
             if (own := part.stamps(indices[rows] - self.bounds[number])) is None:
                 return None

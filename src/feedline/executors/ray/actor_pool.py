@@ -12,7 +12,7 @@ from feedline.errors import ClusterError, ClusterWarning
 from feedline.executors.ray.connection import Connection, connect
 from feedline.executors.ray.private import free_resources
 from feedline.executors.ray.settings import Ray
-from feedline.executors.ray.sizing import Resources, Size, Want, size_for
+from feedline.executors.ray.sizing import Size, Want, size_for
 from feedline.order.ranks import find_job
 
 # A call only waits for the actor's own threads, so this just has to exceed the calls in flight.
@@ -21,7 +21,7 @@ _OWN_OPTIONS = {"CPU": "num_cpus", "GPU": "num_gpus", "memory": "memory"}
 
 # Reentrant, since the garbage collector may make a loader leave at any moment.
 _lock = threading.RLock()
-_teams: dict[tuple[Connection, str], "ActorPool"] = {}
+_pools: dict[tuple[Connection, str], "ActorPool"] = {}
 
 
 class ActorPool:
@@ -40,29 +40,23 @@ class ActorPool:
             world = max(want.world, job.world if job else 1)
             want = want._replace(world=1 if connection.is_private else world)
             nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-            actor_pool = _teams.get((connection, repr(settings)))
-            if actor_pool is None:
-                actor_pool = cls(
-                    settings, connection, size_for(settings, nodes, want, _free_by_node())
-                )
-                actor_pool._check_room()
-                _teams[connection, repr(settings)] = actor_pool
+            if pool := _pools.get((connection, repr(settings))):
+                alike = Ray(settings.actors, pool.size.threads, resources=settings.resources)
+                pool.size = max(pool.size, size_for(alike, nodes, want))
             else:
-                alike = Ray(settings.actors, actor_pool.size.threads, resources=settings.resources)
-                actor_pool.size = max(actor_pool.size, size_for(alike, nodes, want))
-            actor_pool._members.add(member)
-            actor_pool.actors += [
-                actor_pool._new_actor()
-                for _ in range(actor_pool.size.actors - len(actor_pool.actors))
-            ]
-            return actor_pool
+                pool = cls(settings, connection, size_for(settings, nodes, want, free_resources()))
+                pool._check_room()
+                _pools[connection, repr(settings)] = pool
+            pool._members.add(member)
+            pool.actors += [pool._new_actor() for _ in range(pool.size.actors - len(pool.actors))]
+            return pool
 
     def leave(self, member: str) -> bool:
         """Whether the actors go on, for other members."""
         with _lock:
             self._members.discard(member)
             if not self._members:
-                _teams.pop((self.connection, repr(self.settings)), None)
+                _pools.pop((self.connection, repr(self.settings)), None)
                 for actor in self.actors if self.connection.is_open else ():
                     ray.kill(actor)
             return bool(self._members) and self.connection.is_open
@@ -76,15 +70,12 @@ class ActorPool:
 
     def shortage(self) -> str:
         """What an actor needs, beside what there is."""
-        needs, whole, free = self._needs(), ray.cluster_resources(), ray.available_resources()
+        whole, free = ray.cluster_resources(), ray.available_resources()
         return "; ".join(
             f"each needs {amount:g} {name}, and the cluster has {whole.get(name, 0):g} "
             f"with {free.get(name, 0):g} free"
-            for name, amount in needs.items()
+            for name, amount in self.settings.needs(self.size.threads).items()
         )
-
-    def _needs(self) -> dict[str, float]:
-        return self.settings.needs(self.size.threads)
 
     def _check_room(self) -> None:
         if self.size.room >= self.size.actors:
@@ -104,7 +95,7 @@ class ActorPool:
         warnings.warn(f"{facts}. {plan}", ClusterWarning, stacklevel=2)
 
     def _new_actor(self) -> Any:
-        needs = self._needs()
+        needs = self.settings.needs(self.size.threads)
         own = {option: needs.pop(name) for name, option in _OWN_OPTIONS.items() if name in needs}
         options = _actor_class().options(
             **own,
@@ -114,13 +105,6 @@ class ActorPool:
             scheduling_strategy="SPREAD",
         )
         return options.remote()
-
-
-def _free_by_node() -> list[Resources]:
-    """Ray's public call gives only the sum. Its ray:// client cannot ask for more."""
-    if ray.util.client.ray.is_connected():
-        return []
-    return free_resources()
 
 
 @functools.cache

@@ -33,7 +33,7 @@ _QUIET_SECONDS = 20.0
 
 
 @dataclass
-class _Seat:
+class _Worker:
     actor: Any
     #: Until this is answered, the actor gets no call.
     greeting: Any
@@ -47,13 +47,13 @@ class Dispatcher:
         member = uuid.uuid4().hex
         self.actor_pool = actor_pool = ActorPool.joined(member, settings, want)
         self.size, self._costs = actor_pool.size, costs
-        self._result_of: list[Any] = []
+        self._work: list[Any] = []
         # Ray ends a job's actors with it.
-        self.close = weakref.finalize(self, _leave, actor_pool, member, self._result_of)
+        self.close = weakref.finalize(self, _leave, actor_pool, member, self._work)
         self.close.atexit = False
         kept_in_children.add(self)  # It holds Ray's handles or references.
         try:
-            self._result_of.append(ray.put((SearchPath(), work, self.size)))
+            self._work.append(ray.put((SearchPath(), work, self.size)))
         except (TypeError, pickle.PicklingError) as error:
             self.close()
             raise ArgumentError(
@@ -61,7 +61,7 @@ class Dispatcher:
                 f"cannot be pickled: {error.__cause__ or error}"
             ) from error
         self._changed = threading.Condition()
-        self._seats = [_Seat(actor, self._greet(actor)) for actor in actor_pool.actors]
+        self._workers = [_Worker(actor, self._greet(actor)) for actor in actor_pool.actors]
         self._failure: BaseException | None = None
         self._last_loss = ""
         self._warned = False
@@ -73,7 +73,7 @@ class Dispatcher:
     @property
     def running(self) -> int:
         """The actors that have answered since the last loss."""
-        return sum(seat.greeting is None for seat in self._seats)
+        return sum(worker.greeting is None for worker in self._workers)
 
     def call(
         self,
@@ -88,18 +88,18 @@ class Dispatcher:
         `check` may find the worker `Unfit` from what it gave.
         """
         for _ in range(_ATTEMPTS):
-            with self._seat(stopping, depth) as seat:
+            with self._free_worker(stopping, depth) as worker:
                 try:
-                    reference = seat.actor.call.remote(self._result_of, method, *arguments)
+                    reference = worker.actor.call.remote(self._work, method, *arguments)
                     while not ray.wait([reference], timeout=POLL_SECONDS, fetch_local=False)[0]:
-                        self._require_going(stopping)
+                        self._require_active(stopping)
                     answer = ray.get(reference)
                 except _LOSSES as loss:
-                    self._call_the_roll(stopping, loss)
+                    self._greet_all_again(stopping, loss)
                     continue
                 except exceptions.RayError as error:
                     raise ClusterError(f"Ray failed: {error}") from error
-            with _naming(seat.who):
+            with _naming(worker.who):
                 check(value := self._value(answer))
             return value
         raise ClusterError(
@@ -108,31 +108,31 @@ class Dispatcher:
         )
 
     @contextlib.contextmanager
-    def _seat(self, stopping: threading.Event, depth: int) -> Iterator[_Seat]:
+    def _free_worker(self, stopping: threading.Event, depth: int) -> Iterator[_Worker]:
         with self._changed:
             last_running = time.monotonic()
             while True:
-                self._require_going(stopping)
+                self._require_active(stopping)
                 self._hear_greetings()
-                running = [seat for seat in self._seats if seat.greeting is None]
+                running = [worker for worker in self._workers if worker.greeting is None]
                 if running:
-                    seat, last_running = min(running, key=lambda s: s.calls), time.monotonic()
-                    if seat.calls < depth:
+                    worker, last_running = min(running, key=lambda s: s.calls), time.monotonic()
+                    if worker.calls < depth:
                         break
                 else:
-                    self._complain(time.monotonic() - last_running)
+                    self._report_waiting(time.monotonic() - last_running)
                 self._changed.wait(POLL_SECONDS)
-            seat.calls += 1
+            worker.calls += 1
             # To the back of the queue, so that equally busy actors take turns.
-            self._seats.sort(key=lambda other: other is seat)
+            self._workers.sort(key=lambda other: other is worker)
         try:
-            yield seat
+            yield worker
         finally:
             with self._changed:
-                seat.calls -= 1
+                worker.calls -= 1
                 self._changed.notify()
 
-    def _require_going(self, stopping: threading.Event) -> None:
+    def _require_active(self, stopping: threading.Event) -> None:
         if stopping.is_set() or not self.close.alive:
             raise ClosedError("the pass was stopped")
         if self._failure:
@@ -140,10 +140,10 @@ class Dispatcher:
         self.actor_pool.connection.require_open()
 
     def _greet(self, actor: Any) -> Any:
-        return actor.greet.remote(release(), self._result_of)
+        return actor.greet.remote(release(), self._work)
 
     def _hear_greetings(self) -> None:
-        waiting = {seat.greeting: seat for seat in self._seats if seat.greeting is not None}
+        waiting = {worker.greeting: worker for worker in self._workers if worker.greeting is not None}
         if not waiting:
             return
         for greeting in ray.wait(list(waiting), num_returns=len(waiting), timeout=0)[0]:
@@ -154,34 +154,34 @@ class Dispatcher:
                 raise
             self._changed.notify_all()
 
-    def _hear(self, seat: _Seat) -> None:
+    def _hear(self, worker: _Worker) -> None:
         try:
-            seat.who, answer = ray.get(seat.greeting)
+            worker.who, answer = ray.get(worker.greeting)
         except _LOSSES as loss:
             self._last_loss = str(loss)
             if isinstance(loss, exceptions.ActorDiedError):
-                seat.actor = self.actor_pool.successor(seat.actor)
-            seat.greeting = self._greet(seat.actor)
+                worker.actor = self.actor_pool.successor(worker.actor)
+            worker.greeting = self._greet(worker.actor)
             return
         except exceptions.RayError as error:
             raise ClusterError(f"Ray cannot start an actor: {error}") from error
-        with _naming(seat.who):
+        with _naming(worker.who):
             if isinstance(answer, str):
                 raise Unfit(f"{answer}. Install this process's version on every node")
             self._value(answer._replace(cpu_seconds=0))
-        seat.greeting = None
+        worker.greeting = None
 
-    def _call_the_roll(self, stopping: threading.Event, loss: Exception) -> None:
+    def _greet_all_again(self, stopping: threading.Event, loss: Exception) -> None:
         """Others may have gone with this actor, and Ray takes a while to notice a lost node."""
         with self._changed:
-            self._require_going(stopping)
+            self._require_active(stopping)
             self._last_loss = str(loss)
             self._costs.add(remade=1)
-            for seat in self._seats:
-                if seat.greeting is None:
-                    seat.greeting = self._greet(seat.actor)
+            for worker in self._workers:
+                if worker.greeting is None:
+                    worker.greeting = self._greet(worker.actor)
 
-    def _complain(self, waited: float) -> None:
+    def _report_waiting(self, waited: float) -> None:
         timeout = self.actor_pool.settings.timeout
         if waited < min(timeout, _QUIET_SECONDS) or (self._warned and waited < timeout):
             return

@@ -1,25 +1,27 @@
 """All that feedline takes from Ray's private modules. pyproject.toml bounds Ray's version."""
 
 import contextlib
-import importlib
+import operator
 import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import ray
 
-from feedline.errors import ClusterError
+from feedline.util.private import require_private
 
 
 def saved_address() -> str | None:
     """`ray start` leaves the cluster's address in a file, where a plain `ray.init()` looks too."""
-    address: str | None = _private("utils", "read_ray_address")()
+    address: str | None = _private("utils.read_ray_address")()
     return address
 
 
 def free_resources() -> list[Mapping[str, float]]:
-    """For each node. The public call gives only their sum."""
-    return list(_private("state", "available_resources_per_node")().values())
+    """For each node. The public call gives only their sum, and a ray:// client gets no more."""
+    if ray.util.client.ray.is_connected():
+        return []
+    return list(_private("state.available_resources_per_node")().values())
 
 
 @contextlib.contextmanager
@@ -31,14 +33,15 @@ def kept_to_this_machine() -> Iterator[None]:
     server for both, which asks the metadata addresses of three clouds where it is running.
     """
     variables = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
-    replaced = [
-        (_private("ray_constants"), "ENABLE_RAY_CLUSTER", False),
-        (_private("node", "Node"), "start_api_server", lambda *_, **__: None),
-    ]
+    replaced = {
+        "ray_constants.ENABLE_RAY_CLUSTER": False,
+        "node.Node.start_api_server": lambda *_, **__: None,
+    }
     with contextlib.ExitStack() as undo:
-        for owner, name, value in replaced:
-            undo.callback(setattr, owner, name, _attribute(owner, name))
-            setattr(owner, name, value)
+        for path, replacement in replaced.items():
+            owner, _, name = path.rpartition(".")
+            undo.callback(setattr, _private(owner), name, _private(path))
+            setattr(_private(owner), name, replacement)
         for name, value in variables.items():
             if name in os.environ:
                 undo.callback(os.environ.update, {name: os.environ[name]})
@@ -48,22 +51,6 @@ def kept_to_this_machine() -> Iterator[None]:
         yield
 
 
-def _private(module: str, name: str | None = None) -> Any:
-    try:
-        found = importlib.import_module(f"ray._private.{module}")
-    except ModuleNotFoundError:
-        raise _unsupported(module) from None
-    return _attribute(found, name) if name else found
-
-
-def _attribute(owner: Any, name: str) -> Any:
-    if not hasattr(owner, name):
-        raise _unsupported(name)
-    return getattr(owner, name)
-
-
-def _unsupported(name: str) -> ClusterError:
-    return ClusterError(
-        f"Ray {ray.__version__} has no {name}, which feedline needs. Install Ray 2.61, or upgrade "
-        "feedline."
-    )
+def _private(name: str) -> Any:
+    require_private("ray", ray, f"_private.{name}")
+    return operator.attrgetter(name)(ray._private)
