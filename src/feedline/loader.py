@@ -6,8 +6,9 @@ import functools
 import itertools
 import os
 import sys
+import time
 import weakref
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, Self
 
@@ -18,9 +19,9 @@ from feedline.engine.batches.tuples import as_given, check_tuple
 from feedline.engine.costs import Costs
 from feedline.engine.stats import summarise
 from feedline.errors import ArgumentError, ClosedError
-from feedline.executors import passes
+from feedline.executors.base import Executor, RunConfig
 from feedline.executors.ray.settings import Ray, ray_settings
-from feedline.executors.runner import RunConfig, ThreadRunner
+from feedline.executors.threads import ThreadExecutor
 from feedline.handover import handover_for
 from feedline.handover.base import Batches
 from feedline.order import state as states
@@ -39,6 +40,7 @@ from feedline.steps.decode import Decode
 from feedline.store.repeats import refuse_repeats
 from feedline.util.arguments import one_of, several, whole
 from feedline.util.callers import call_stack
+from feedline.util.forks import this_process
 
 
 class Loader:
@@ -148,27 +150,30 @@ class Loader:
             output_dtype(end, self._dtype)
         known = check_fields(plans.chain, data.schema) and None not in ends
         check_tuple(self._fields, data.schema if known else None, self._last)
+        host_plans = self._handover.host_plans(plans)
+        caching.leave_to_device(plans.chain, host_plans.chain)
         config = RunConfig(
             data,
-            plans,
-            list(ends),
+            host_plans,
             self._sampling.seed,
             self.batch_size,
             self._last,
+            self._handover.layout == "NCHW",
             self._bad.skip,
             self.threads,
             None if prefetch is None else whole("prefetch", prefetch),
             self._sampling.block_window,
         )
-        self._runner: ThreadRunner
+        self._executor: Executor
         if settings := ray_settings(executor):
-            from feedline.executors.ray.runner import RayRunner
+            from feedline.executors.ray.executor import RayExecutor
 
-            self._runner = RayRunner(
+            self._executor = RayExecutor(
                 config, self._handover, caching, settings, self._threads, self._shard
             )
         else:
-            self._runner = ThreadRunner(config, self._handover, caching)
+            self._executor = ThreadExecutor(config, self._handover, caching)
+        self._mixing = True
         self._place = Position()
         self._agreement = Agreement(self._shard.automatic)
         self._passes: weakref.WeakSet[Generator[Any, None, None]] = weakref.WeakSet()
@@ -189,12 +194,11 @@ class Loader:
     @property
     def mixup_enabled(self) -> bool:
         """Whether MixUp and CutMix mix. Switched off, they still give smoothed rows as labels."""
-        builder = self._runner.builder()
-        return builder.mixing and mixes(builder.plans.chain.every_step())
+        return self._mixing and mixes(self._executor.config.plans.chain.every_step())
 
     @mixup_enabled.setter
     def mixup_enabled(self, enabled: bool) -> None:
-        self._runner.mixing = bool(enabled)
+        self._mixing = bool(enabled)
 
     @property
     def threads(self) -> int:
@@ -209,7 +213,7 @@ class Loader:
     @property
     def cache_bytes(self) -> int:
         """The size of this loader's cache, as far as it is filled."""
-        return self._runner.cache_bytes()
+        return self._executor.cache_bytes()
 
     @property
     def epoch(self) -> int:
@@ -248,7 +252,7 @@ class Loader:
     def peek(self) -> Any:
         """The batch that comes next in a new pass, without using it up."""
         index_batches = self._order().index_batches(self._place.span(None).start, None)
-        (finished,) = self._finished_batches(itertools.islice(index_batches, 1), just_one=True)
+        (finished,) = self._finished_batches(itertools.islice(index_batches, 1), ahead=False)
         if not self._bad.skip:
             self._bad.report(finished.errors)
         return as_given(self._fields, finished)
@@ -271,12 +275,12 @@ class Loader:
         loader = type(self).__new__(type(self))
         loader.__setstate__(self.__getstate__() | {"arguments": self._arguments | given})
         loader._place.restore(self._place.reached)
-        self._runner.release_until_next_pass()
+        self._executor.release()
         return loader
 
     def __getstate__(self) -> dict[str, Any]:
-        mixing = self._runner.mixing
-        return {"arguments": self._arguments, "place": copy.copy(self._place), "mixing": mixing}
+        place = copy.copy(self._place)
+        return {"arguments": self._arguments, "place": place, "mixing": self._mixing}
 
     def __setstate__(self, pickled: dict[str, Any]) -> None:
         Loader.__init__(self, **pickled["arguments"])
@@ -285,19 +289,21 @@ class Loader:
     def explain(self) -> str:
         """The plan, the SIMD level and how the work is spread."""
         plan = self.pipeline.explain(self.dataset.spec, self._dtype)
-        self._runner.share_machine(self.threads)
+        self._executor.share_machine(self.threads)
         reading = [access.description for access in self.dataset.accesses]
-        return "\n".join([*self.dataset.notes, *reading, plan, *self._runner.explain()])
+        workers, *notes = self._executor.explain()
+        work = f"batches of {self.batch_size} in {self._handover.layout}, made on {workers}"
+        return "\n".join([*self.dataset.notes, *reading, plan, work, *notes])
 
     def stats(self) -> dict[str, Any]:
         """Counts and times since the loader was made, with advice on whether it keeps up."""
         remote = bool(self.dataset.accesses)
-        own = summarise(self._costs, self._bad.skipped, self._runner.threads, remote)
-        return own | self._runner.stats()
+        own = summarise(self._costs, self._bad.skipped, self._executor.threads, remote)
+        return own | self._executor.stats()
 
     def close(self) -> None:
         """End every pass and its threads or actors, and give back the loader's memory."""
-        self._runner.close()
+        self._executor.close()
         for batches in list(self._passes):
             with contextlib.suppress(ValueError):  # Another thread is in it, and will find out.
                 batches.close()
@@ -315,23 +321,56 @@ class Loader:
         return self._order_for(*self._shard.read())
 
     def _pass(self) -> Generator[Any, None, None]:
-        nested = self._place.is_in_a_loop(call_stack()) or interrupts_training(self._place)
-        order, span = self._order(), self._place.span(self._epochs, nested)
+        """Hands out the batches of one `for` loop, and keeps the books on each."""
+        place, costs = self._place, self._costs
+        nested = place.is_in_a_loop(call_stack()) or interrupts_training(place)
+        order, span = self._order(), place.span(self._epochs, nested)
         progress = Progress(span, nested, fetches_ahead())
-        rank_check: contextlib.AbstractContextManager[Callable[[], None]]
-        rank_check = self._agreement.checking(order, self._identity, span.start)
-        if nested:  # It may run on this rank alone.
-            rank_check = contextlib.nullcontext(lambda: None)
-        yield from passes.Pass(
-            progress,
-            self._place,
-            self._bad,
-            self._costs,
-            self._runner.builder,
-            functools.partial(self._require_shard, (order.rank, order.world)),
-            lambda start: self._finished_batches(order.index_batches(start, span.end_epoch)),
-            functools.partial(as_given, self._fields),
-        ).run(rank_check)
+        cursor, mixing, process = span.start, None, None
+        with (
+            contextlib.ExitStack() as ending,
+            self._agreement.checking(order, self._identity, cursor, nested) as compare_ranks,
+        ):
+            ending.callback(place.end, progress)
+            making = ending.enter_context(contextlib.ExitStack())
+            for step in itertools.count():
+                if not (process and process.is_current):
+                    process = this_process()
+                    _refuse_dataloader_worker()
+                if step.bit_count() <= 1:  # Seldom, as both take some microseconds.
+                    progress.asked_at = call_stack()
+                    self._require_shard((order.rank, order.world))
+                if step and place.restored and not nested:
+                    raise ClosedError("a state was loaded during this pass. Start a new one.")
+                asked = time.perf_counter()
+                self._executor.require_open()
+                # Waiting batches are made again if mixing is switched, so that timing never shows.
+                if mixing != self._mixing:
+                    making.close()
+                    mixing = self._mixing
+                    batches = self._finished_batches(order.index_batches(cursor, span.end_epoch))
+                    making.callback(batches.close)
+                finished = next(batches, None)
+                self._executor.require_open()
+                waited = time.perf_counter() - asked
+                if finished:
+                    compare_ranks()
+                    self._bad.report(finished.errors)
+                if not step:
+                    place.begin(progress)
+                if not finished:
+                    return place.finish(progress)
+                place.advance(progress, cursor := finished.after)
+                # Some trainers count batches and never ask for one more, so the threads end now.
+                if cursor.epoch == span.end_epoch:
+                    batches.close()
+                costs.count(finished.costs, finished.samples, waited, first=not step)
+                # No name here may keep the batch, or its memory could not be reused in time.
+                ready = [as_given(self._fields, finished)]
+                del finished
+                left = time.perf_counter()
+                yield ready.pop()
+                costs["away"] += time.perf_counter() - left
 
     def _require_shard(self, began_with: tuple[int, int]) -> None:
         if self.shard != began_with:
@@ -341,12 +380,19 @@ class Loader:
                 "batch before that, use peek()."
             )
 
-    def _finished_batches(
-        self, index_batches: Iterator[IndexBatch], just_one: bool = False
-    ) -> Batches:
-        self._runner.share_machine(self.threads)
-        batches = self._handover.deliver(
-            self._runner.batches(index_batches, just_one), self._fields
-        )
-        self._passes.add(batches)
+    def _finished_batches(self, index_batches: Iterator[IndexBatch], ahead: bool = True) -> Batches:
+        self._executor.share_machine(self.threads)
+        made = self._executor.batches(index_batches, self._mixing, ahead)
+        self._passes.add(batches := self._handover.deliver(made, self._fields))
         return batches
+
+
+def _refuse_dataloader_worker() -> None:
+    worker_info = getattr(sys.modules.get("torch.utils.data"), "get_worker_info", None)
+    if worker_info and worker_info():
+        raise ArgumentError(
+            "a feedline Loader cannot run in a worker of torch's DataLoader: each worker has a "
+            "copy of it, so samples would come once for each worker, and epochs and state would "
+            'be lost. Iterate over the loader itself, with framework="torch": it has threads of '
+            "its own. Where a DataLoader is required, give it num_workers=0 and batch_size=None."
+        )

@@ -98,7 +98,7 @@ def test_an_actor_that_ray_will_not_restart_is_replaced(cluster):
     with loader_of(count=40, executor=ONE, prefetch=0) as loader:
         batches = iter(loader)
         found = [next(batches)]
-        (actor,) = loader._runner._dispatcher.actor_pool.actors
+        (actor,) = loader._executor._dispatcher.actor_pool.actors
         ray.kill(actor)
         eventually(lambda: not cluster.actors())
         assert contents([*found, *batches]) == contents(loader_of(count=40))

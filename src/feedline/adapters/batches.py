@@ -28,7 +28,7 @@ def by_name(loader: Loader, batch: Any) -> dict[str, Any]:
     """A batch as a dict, also where `fields` made it a tuple, with its lists of views marked."""
     if not isinstance(batch, dict):
         batch = dict(zip(several(loader.arguments["fields"]), batch, strict=True))
-    views = len(loader._runner.builder().plans.chain.views)
+    views = len(loader._executor.config.plans.chain.views)
 
     def marked(value: Any) -> Any:
         if views and isinstance(value, list) and len(value) == views:

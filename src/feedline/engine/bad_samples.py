@@ -40,4 +40,4 @@ class BadSamples:
                     "`feedline check DATA` lists every bad file."
                 )
             self.skipped[index] = message
-            warnings.warn(f"skipped {message}", DataWarning, stacklevel=4)
+            warnings.warn(f"skipped {message}", DataWarning, stacklevel=3)

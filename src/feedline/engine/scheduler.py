@@ -22,7 +22,6 @@ from feedline.engine.slices.slice import LONGEST_SLICE
 from feedline.engine.thread_pool import ThreadPool
 from feedline.io.remote.read_ahead import Claim
 from feedline.order.epochs import IndexBatch
-from feedline.util.forks import gate
 
 
 class Scheduler:
@@ -54,7 +53,7 @@ class Scheduler:
             # The first batch waits for none of this, and the user's code never runs early.
             yield from itertools.islice(jobs, None if self._builder.data.runs_users_code else 1)
         coming = self._unsubmitted
-        while self.pool.process == gate.process:
+        while self.pool.process.is_current:
             taken = 0
             while (not coming or self._wants_more(taken)) and (job := next(jobs, None)):
                 self._take(job)
@@ -100,7 +99,7 @@ class Scheduler:
 
     def interrupt(self) -> None:
         """Ends the requests, and with them the workers' waiting. Any thread may call it."""
-        if self._remote and self.pool.process == gate.process:
+        if self._remote and self.pool.process.is_current:
             self._remote.requests.close()
 
     def stop(self) -> None:

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable
 
 from feedline import _native
-from feedline.util.forks import gate
+from feedline.util.forks import gate, this_process
 
 # A thread that is stuck in storage or in a user's function must not hold up the program's end.
 _STOP_SECONDS = 10.0
@@ -21,7 +21,7 @@ class ThreadPool:
     has ended, though another may still be training."""
 
     def __init__(self, size: int) -> None:
-        self.size, self.process, self.core = size, gate.process, _native.core
+        self.size, self.process, self.core = size, this_process(), _native.core
         self.queue = self.core.WorkQueue()
         #: By job id, what to run when the queue says that a job needs finishing.
         self.finishers: dict[int, Task] = {}
@@ -38,7 +38,7 @@ class ThreadPool:
         self.queue.add_task()
 
     def stop(self) -> None:
-        if self.process != gate.process:
+        if not self.process.is_current:
             return
         self.queue.stop()
         await_end(self._threads)

@@ -3,12 +3,11 @@
 import itertools
 import math
 from collections import deque
-from collections.abc import Generator, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Generator, Iterator
+from typing import NamedTuple, Protocol
 
 from feedline.engine.builder import FinishedBatch
 from feedline.engine.slices.slice import LONGEST_SLICE
-from feedline.executors.threads import Executor, Jobs, Pending
 from feedline.order.epochs import IndexBatch
 
 # Python's cost is for each slice, whatever its length, and only one thread can pay it at a time.
@@ -18,6 +17,30 @@ _JOB_VALUES = 3 << 20
 # While one job is held up, the other threads go on until they have made this much more.
 _SPARE_VALUES, _MOST_SPARE_JOBS = 64 << 20, 256
 
+Jobs = Iterator[list[IndexBatch]]
+#: Waits for a job's batches. It may give None while the job is held up and workers are idle.
+Pending = Callable[[], list[FinishedBatch] | None]
+
+
+def awaited(pending: Pending) -> list[FinishedBatch]:
+    """For a caller that has no more work to give to idle workers."""
+    while (finished := pending()) is None:
+        pass
+    return finished
+
+
+class Workers(Protocol):
+    """The threads or actors that make the jobs of one pass."""
+
+    def read_ahead(self, jobs: Jobs) -> Jobs:
+        """The same jobs, which must then be submitted in this order. It may start to read them."""
+
+    def submit(self, index_batches: list[IndexBatch]) -> Pending:
+        """Starts on some batches, and gives a function that waits for them."""
+
+    def close(self) -> None:
+        """Drops the work that has not started, and waits for the rest."""
+
 
 class JobLimits(NamedTuple):
     batches_per_job: int
@@ -26,6 +49,10 @@ class JobLimits(NamedTuple):
     jobs_ahead: int
     #: How many more may be made while that one is held up, as by a huge image.
     spare_jobs: int = 0
+
+    @property
+    def batches_ahead(self) -> int:
+        return (self.jobs_ahead - 1) * self.batches_per_job
 
     @classmethod
     def of(
@@ -57,30 +84,30 @@ class JobLimits(NamedTuple):
 
 
 def in_order(
-    executor: Executor, index_batches: Iterator[IndexBatch], schedule: JobLimits, batch_size: int
+    workers: Workers, index_batches: Iterator[IndexBatch], limits: JobLimits, batch_size: int
 ) -> Generator[FinishedBatch, None, None]:
-    """The batches, in order. Closing the generator closes the executor."""
+    """The batches, in order. Closing the generator closes the workers."""
     failures: list[Exception] = []
     index_batches = _until_failure(index_batches, failures)
-    jobs = executor.read_ahead(_jobs(index_batches, schedule.batches_per_job, batch_size))
+    jobs = workers.read_ahead(_jobs(index_batches, limits.batches_per_job, batch_size))
     pending: deque[Pending] = deque()
     try:
         while True:
             # Topping up only now lets the new job reuse the batch that the consumer has let go.
-            while len(pending) < schedule.jobs_ahead and (job := next(jobs, None)):
-                pending.append(executor.submit(job))
+            while len(pending) < limits.jobs_ahead and (job := next(jobs, None)):
+                pending.append(workers.submit(job))
             if not pending:
                 break
             while (ready := pending[0]()) is None:
-                room = schedule.jobs_ahead + schedule.spare_jobs - len(pending)
-                more = itertools.islice(jobs, min(room, 2 * schedule.jobs_ahead))
-                pending.extend(map(executor.submit, more))
+                room = limits.jobs_ahead + limits.spare_jobs - len(pending)
+                more = itertools.islice(jobs, min(room, 2 * limits.jobs_ahead))
+                pending.extend(map(workers.submit, more))
             pending.popleft()
             ready.reverse()
             while ready:
                 yield ready.pop()
     finally:
-        executor.close()
+        workers.close()
     if failures:
         raise failures.pop()
 

@@ -1,40 +1,58 @@
 """Making batches on this machine's threads."""
 
+import dataclasses
 import functools
 import weakref
-from collections.abc import Callable, Iterator
-from typing import Protocol
+from collections.abc import Iterator
 
+from feedline.cache.caching import Caching
 from feedline.engine.builder import BatchBuilder, FinishedBatch
 from feedline.engine.scheduled_job import ScheduledJob
 from feedline.engine.scheduler import Scheduler
+from feedline.executors.base import Executor, RunConfig
+from feedline.executors.schedule import JobLimits, Jobs, Pending, awaited, in_order
+from feedline.handover.base import Batches, Handover
+from feedline.order.cores import local_ranks
 from feedline.order.epochs import IndexBatch
-from feedline.util.forks import gate
-
-Jobs = Iterator[list[IndexBatch]]
-#: Waits for a job's batches. It may give None while the job is held up and workers are idle.
-Pending = Callable[[], list[FinishedBatch] | None]
+from feedline.util.forks import Process, gate
 
 
-def awaited(pending: Pending) -> list[FinishedBatch]:
-    """For a caller that has no more work to give to idle workers."""
-    while (finished := pending()) is None:
-        pass
-    return finished
+class ThreadExecutor(Executor):
+    def __init__(self, config: RunConfig, handover: Handover, caching: Caching) -> None:
+        super().__init__(config, handover, caching)
+        self._passes: weakref.WeakSet[ThreadWorkers] = weakref.WeakSet()
+        self._local_ranks = local_ranks()
 
+    def batches(self, index_batches: Iterator[IndexBatch], mixing: bool, ahead: bool) -> Batches:
+        config = self.config
+        limits = self._local_limits if ahead else JobLimits(1, config.threads, 1)
+        builder = config.builder(self.pool, mixing)
+        builder = dataclasses.replace(builder, reader=self._caching.reader(builder))
+        workers = ThreadWorkers(builder, config.threads, limits.slices_per_job, config.block_window)
+        self._passes.add(workers)
+        return in_order(workers, index_batches, limits, config.batch_size)
 
-class Executor(Protocol):
-    def read_ahead(self, jobs: Jobs) -> Jobs:
-        """The same jobs, which must then be submitted in this order. It may start to read them."""
+    def explain(self) -> list[str]:
+        work = f"{self.threads} threads, up to {self._local_limits.batches_ahead} ahead"
+        cache = self._caching.explain(self.config.builder(self.pool))
+        return [work, *self._handover.notes(), *cache]
 
-    def submit(self, index_batches: list[IndexBatch]) -> Pending:
-        """Starts on some batches, and gives a function that waits for them."""
+    def cache_bytes(self) -> int:
+        return self._caching.blobs.size() if self._caching.blobs else 0
+
+    def share_machine(self, threads: int) -> None:
+        if (ranks := local_ranks()) > self._local_ranks:
+            self._local_ranks = ranks
+            self._caching.close()  # It opens again within this rank's part of the memory.
+        super().share_machine(threads)
 
     def close(self) -> None:
-        """Drops the work that has not started, and waits for the rest."""
+        for workers in list(self._passes):
+            workers.interrupt()  # Another thread may be waiting on them.
+        super().close()
 
 
-class ThreadExecutor:
+class ThreadWorkers:
     """A fork leaves the threads behind, so a child goes on with a scheduler of its own."""
 
     def __init__(self, builder: BatchBuilder, threads: int, slices: int, block_window: int) -> None:
@@ -45,9 +63,10 @@ class ThreadExecutor:
         return self._scheduler.read_ahead(jobs)
 
     def submit(self, index_batches: list[IndexBatch]) -> Pending:
-        if self._scheduler.pool.process != gate.process:
+        if not self._scheduler.pool.process.is_current:
             self._start()
-        return functools.partial(self._wait, gate.process, self._scheduler.submit(index_batches))
+        job = self._scheduler.submit(index_batches)
+        return functools.partial(self._wait, self._scheduler.pool.process, job)
 
     def interrupt(self) -> None:
         self._scheduler.interrupt()
@@ -55,8 +74,8 @@ class ThreadExecutor:
     def close(self) -> None:
         self._stop()
 
-    def _wait(self, process: int, job: ScheduledJob) -> list[FinishedBatch] | None:
-        if process == gate.process:
+    def _wait(self, process: Process, job: ScheduledJob) -> list[FinishedBatch] | None:
+        if process.is_current:
             return self._scheduler.wait(job)
         return awaited(self.submit(job.index_batches))
 

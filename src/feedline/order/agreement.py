@@ -60,9 +60,12 @@ class Agreement:
 
     @contextlib.contextmanager
     def checking(
-        self, order: Order, identity: Callable[[], State], start: Cursor
+        self, order: Order, identity: Callable[[], State], start: Cursor, nested: bool
     ) -> Iterator[Callable[[], None]]:
         """Spans a pass. Gives a function to call before handing out each batch."""
+        if nested:  # It may run on this rank alone.
+            yield lambda: None
+            return
         job = find_job() if (order.world > 1 or self._automatic) and self._store_works else None
         # Shards that are not the job's ranks may belong to groups with data of their own.
         shared = job and job.world > 1 and (self._automatic or job[:2] == (order.rank, order.world))

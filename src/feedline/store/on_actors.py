@@ -11,8 +11,7 @@ from feedline.engine.costs import Costs
 from feedline.errors import ClosedError
 from feedline.executors.ray import data_check
 from feedline.executors.ray.actor import Unfit
-from feedline.executors.ray.call_threads import CallThreads
-from feedline.executors.ray.dispatcher import Dispatcher
+from feedline.executors.ray.dispatcher import CallThreads, Dispatcher
 from feedline.executors.ray.settings import Ray
 from feedline.executors.ray.sizing import Size, Want
 from feedline.formats.store.manifest import shard_names

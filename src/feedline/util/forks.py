@@ -63,8 +63,6 @@ class _Gate:
     """
 
     def __init__(self) -> None:
-        #: As `os.getpid()`, for checks that are made for every batch.
-        self.process = os.getpid()
         self._working: set[int] = set()
         self._changed = threading.Condition()
         self._forks_waiting = 0
@@ -105,7 +103,6 @@ class _Gate:
         self._changed.release()
 
     def in_child(self) -> None:
-        self.process = os.getpid()
         self._torn |= not (self._was_quiet or self._is_quiet())
         self._changed, self._working, self._forks_waiting = threading.Condition(), set(), 0
 

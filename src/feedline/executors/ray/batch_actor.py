@@ -10,13 +10,13 @@ from typing import NamedTuple
 from feedline.cache.caching import Caching
 from feedline.engine.batches.buffers import BufferPool
 from feedline.engine.builder import FinishedBatch
+from feedline.executors.base import RunConfig
 from feedline.executors.ray import data_check
-from feedline.executors.ray.failure import Failure
+from feedline.executors.ray.actor import Failure
 from feedline.executors.ray.sizing import Size
-from feedline.executors.runner import RunConfig
-from feedline.executors.threads import Pending, ThreadExecutor, awaited
+from feedline.executors.schedule import Pending, awaited
+from feedline.executors.threads import ThreadWorkers
 from feedline.order.epochs import IndexBatch
-from feedline.plan.planner import Plans
 from feedline.util.rng import Ints
 
 MOST_JOBS_A_CALL = 8
@@ -32,10 +32,8 @@ class ActorResult(NamedTuple):
 
 @dataclass(frozen=True)
 class BatchWork:
+    #: Its plans are without the steps that the consumer runs.
     config: RunConfig
-    #: Without the steps that the consumer runs.
-    plans: Plans
-    channels_first: bool
     caching: Caching
     snapshot: data_check.Snapshot
 
@@ -46,48 +44,44 @@ class BatchWork:
 
 class BatchActor:
     def __init__(self, work: BatchWork, size: Size) -> None:
-        self._config, self._threads, self._caching = work.config, size.threads, work.caching
-        self._schedule = work.config.schedule(size.threads, None)
-        pool = BufferPool(self._schedule.jobs_ahead * MOST_JOBS_A_CALL * work.config.arrays)
-        self._builder = work.config.builder(work.plans, work.channels_first, pool)
+        config, self._caching = work.config, work.caching
+        limits = config.limits(size.threads, None)
+        pool = BufferPool(limits.jobs_ahead * MOST_JOBS_A_CALL * len(config.array_sizes(1)))
+        self._builder = config.builder(pool)
         self._caching.move_to(size.threads, max(min(size.actors, size.room_on_a_node), 1))
-        self._reader = self._caching.reader(self._builder)
+        reader = self._caching.reader(self._builder)
+        #: By whether they mix. Their threads start only with their first job.
+        self._workers = {
+            mixing: ThreadWorkers(
+                dataclasses.replace(self._builder, reader=reader, mixing=mixing),
+                size.threads,
+                limits.slices_per_job,
+                config.block_window,
+            )
+            for mixing in (True, False)
+        }
         self._lock = threading.Lock()
-        self._by_mixing: dict[bool, ThreadExecutor] = {}
 
     def make(
         self, jobs: list[list[IndexBatch]], eligible: Ints | None, mixing: bool
     ) -> ActorResult:
+        workers = self._workers[mixing]
+        whole = ([batch._replace(eligible=eligible) for batch in job] for job in jobs)
         with self._lock:
-            if mixing not in self._by_mixing:
-                builder = dataclasses.replace(self._builder, reader=self._reader, mixing=mixing)
-                self._by_mixing[mixing] = self._config.executor_for(
-                    builder, self._threads, self._schedule.slices_per_job
-                )
-            threads = self._by_mixing[mixing]
-            whole = (
-                [index_batch._replace(eligible=eligible) for index_batch in job] for job in jobs
-            )
-            pending = [threads.submit(job) for job in threads.read_ahead(whole)]
+            pending = [workers.submit(job) for job in workers.read_ahead(whole)]
         results = list(map(_result, pending))
-        bad = [
-            i
-            for job in results
-            if isinstance(job, list)
-            for finished in job
-            for i in finished.errors
-        ]
-        return ActorResult(
-            results, data_check.snapshot(self._builder.data, bad), self._cache_bytes()
-        )
+        finished = [batch for job in results if isinstance(job, list) for batch in job]
+        bad = [index for batch in finished for index in batch.errors]
+        snapshot = data_check.snapshot(self._builder.data, bad)
+        return ActorResult(results, snapshot, self._cache_bytes())
 
     def explain(self) -> list[str]:
         return self._caching.explain(self._builder)
 
     def close(self) -> None:
         with self._lock:
-            for threads in self._by_mixing.values():
-                threads.close()
+            for workers in self._workers.values():
+                workers.close()
         self._caching.close()
 
     def _cache_bytes(self) -> dict[str, int]:

@@ -4,6 +4,7 @@ Ray restarts a lost actor. Its own retry of a call would wait for that very acto
 the cluster has shrunk, so a lost call is sent again from here, to any actor that answers.
 """
 
+import atexit
 import contextlib
 import pickle
 import threading
@@ -12,6 +13,7 @@ import uuid
 import warnings
 import weakref
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,10 +21,10 @@ import ray
 from ray import exceptions
 
 from feedline.engine.costs import Costs
+from feedline.engine.thread_pool import await_end
 from feedline.errors import ArgumentError, ClosedError, ClusterError, ClusterWarning
 from feedline.executors.ray.actor import Answer, SearchPath, Unfit, Work, release
 from feedline.executors.ray.actor_pool import ActorPool
-from feedline.executors.ray.call_threads import POLL_SECONDS
 from feedline.executors.ray.settings import Ray
 from feedline.executors.ray.sizing import Want
 from feedline.util.forks import kept_in_children
@@ -30,6 +32,43 @@ from feedline.util.forks import kept_in_children
 _LOSSES = (exceptions.RayActorError, exceptions.ObjectLostError, exceptions.OutOfMemoryError)
 _ATTEMPTS = 5
 _QUIET_SECONDS = 20.0
+_POLL_SECONDS = 0.1
+_under_way: "weakref.WeakSet[CallThreads]" = weakref.WeakSet()
+
+
+class CallThreads:
+    """A thread for each call in flight, so that results and losses are handled side by side."""
+
+    def __init__(self) -> None:
+        self.stopping = threading.Event()
+        self._threads: list[threading.Thread] = []
+        _under_way.add(self)
+
+    def start(self, function: Callable[..., Any], *arguments: object) -> Future[Any]:
+        future: Future[Any] = Future()
+
+        def run() -> None:
+            try:
+                future.set_result(function(*arguments))
+            except BaseException as error:
+                # A traceback would tie the actors to the future until the next garbage collection.
+                stopped = self.stopping.is_set()
+                future.set_exception(ClosedError("the pass was stopped") if stopped else error)
+
+        thread = threading.Thread(None, run, "feedline-ray", daemon=True)
+        thread.start()
+        self._threads = [*filter(threading.Thread.is_alive, self._threads), thread]
+        return future
+
+    def stop(self) -> None:
+        self.stopping.set()
+        await_end(self._threads)
+
+
+@atexit.register  # After Ray's own hook, so that it runs before that.
+def _stop_all() -> None:
+    for call_threads in list(_under_way):
+        call_threads.stop()
 
 
 @dataclass
@@ -91,7 +130,7 @@ class Dispatcher:
             with self._free_worker(stopping, depth) as worker:
                 try:
                     reference = worker.actor.call.remote(self._work, method, *arguments)
-                    while not ray.wait([reference], timeout=POLL_SECONDS, fetch_local=False)[0]:
+                    while not ray.wait([reference], timeout=_POLL_SECONDS, fetch_local=False)[0]:
                         self._require_active(stopping)
                     answer = ray.get(reference)
                 except _LOSSES as loss:
@@ -121,7 +160,7 @@ class Dispatcher:
                         break
                 else:
                     self._report_waiting(time.monotonic() - last_running)
-                self._changed.wait(POLL_SECONDS)
+                self._changed.wait(_POLL_SECONDS)
             worker.calls += 1
             # To the back of the queue, so that equally busy actors take turns.
             self._workers.sort(key=lambda other: other is worker)
@@ -143,7 +182,9 @@ class Dispatcher:
         return actor.greet.remote(release(), self._work)
 
     def _hear_greetings(self) -> None:
-        waiting = {worker.greeting: worker for worker in self._workers if worker.greeting is not None}
+        waiting = {
+            worker.greeting: worker for worker in self._workers if worker.greeting is not None
+        }
         if not waiting:
             return
         for greeting in ray.wait(list(waiting), num_returns=len(waiting), timeout=0)[0]:

@@ -14,22 +14,18 @@ from feedline.engine.batches.assemble import Batch, PerView
 from feedline.engine.batches.buffers import BufferPool
 from feedline.engine.costs import Costs
 from feedline.engine.slices.images import Images, Program
+from feedline.executors.base import RunConfig
 from feedline.fields.field import DenseField
-from feedline.fields.schema import Schema
 from feedline.plan.defer import Scaling
 from feedline.plan.planner import fused_count
 
 
 @dataclass(frozen=True)
 class Unpacker:
+    config: RunConfig
     pool: BufferPool
     #: The last steps, which the actors have left out.
     scaling: Scaling | None
-    channels_first: bool
-    #: How many views lie side by side in an image's channels.
-    stacked: int
-    padded: bool
-    schema: Schema
 
     def batch(self, batch: Batch) -> Batch:
         return {name: self._column(name, value, batch) for name, value in batch.items()}
@@ -39,10 +35,10 @@ class Unpacker:
             return PerView(self._column(name, view, batch) for view in value)
         if name == "image" and self.scaling:
             image = self._scaled(value, self.scaling)
-            if self.padded:
+            if self.config.last == "pad":
                 image[~batch["valid"]] = 0  # Scaling has moved these rows away from zero.
             return image
-        is_dense = isinstance(self.schema.get(name), DenseField)
+        is_dense = isinstance(self.config.plans.batch_schema.get(name), DenseField)
         if is_dense and isinstance(value, np.ndarray) and value.dtype != object:
             own = self.pool.array(value.shape, value.dtype)
             own[...] = value
@@ -51,14 +47,14 @@ class Unpacker:
 
     def _scaled(self, stored: NDArray[Any], scaling: Scaling) -> NDArray[Any]:
         """By the kernels that would have run on the actor, so the bits are the same."""
-        pixels = stored.transpose(0, 2, 3, 1) if self.channels_first else stored
+        chain, channels_first = self.config.plans.chain, self.config.channels_first
+        pixels = stored.transpose(0, 2, 3, 1) if channels_first else stored
         rows = np.arange(len(pixels))
-        batch_arrays = BatchArrays(rows, self.pool.array, self.channels_first)
+        batch_arrays = BatchArrays(rows, self.pool.array, channels_first)
         target = batch_arrays.target("image", 0, pixels.shape[1:], scaling.dtype)
         fused = fused_count(scaling.ops, scaling.dtype)
-        views = zip(
-            np.split(pixels, self.stacked, 3), np.split(target, self.stacked, 3), strict=True
-        )
+        stacked = len(chain.views) if chain.stack else 1  # Views side by side in the channels.
+        views = zip(np.split(pixels, stacked, 3), np.split(target, stacked, 3), strict=True)
         for view, output in views if len(rows) else ():
             images = Images([Pixels(rows, view, rows)], len(rows), Conversion(), {}, Costs())
             images.run(Program(list(scaling.ops), output, rows, fused))
