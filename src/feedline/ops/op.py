@@ -108,7 +108,7 @@ class Geometric(Op):
             boxes = np.where(np.reshape(self.when, (-1, 1, 1)), self._moved(boxes, sizes), boxes)
         if self.when is not True:
             both = np.where(self.when, both, sizes[:2])
-        return Sizes(both[0], both[1], sizes.deep, boxes)
+        return sizes._replace(height=both[0], width=both[1], boxes=boxes)
 
     def _moved(self, boxes: Floats, sizes: Sizes) -> Floats:
         outline = self.outline(boxes)

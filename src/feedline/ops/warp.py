@@ -90,7 +90,7 @@ class SplineWarp(Geometric):
 
     def outline(self, boxes: Floats) -> Floats:
         low, high = boxes[..., None, :2], boxes[..., None, 2:]
-        return low + (high - low) * _OUTLINE
+        return np.asarray(low + (high - low) * _OUTLINE)
 
     def move_points(self, points: Floats, sizes: Sizes) -> Floats:
         sides = pairs(sizes.height, sizes.width)

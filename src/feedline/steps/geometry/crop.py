@@ -182,7 +182,5 @@ class RequireSize(Step):
 
     def lower(self, params: Params, sizes: Sizes, spec: Spec) -> list[Op]:
         height, width = self.size
-        cause = (
-            f"it has {{height}}x{{width}} pixels, not {height}x{width}. Resize or crop it first."
-        )
+        cause = f"it has {{height}}x{{width}} pixels, not {height}x{width}. {_RESIZE_IT}"
         return [Refuse(cause, when=(sizes.height != height) | (sizes.width != width))]
