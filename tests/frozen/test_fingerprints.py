@@ -8,7 +8,7 @@ import pytest
 from frozen.cases import STEPS, built, drawn, fingerprint
 
 import feedline as fl
-from feedline.order.fingerprint import step_fingerprint
+from feedline.order.fingerprint import describe, step_fingerprint
 from feedline.store.identity import steps_fingerprint
 from feedline.util.digest import digest
 
@@ -67,3 +67,12 @@ def test_a_state_loads_under_either_spelling_of_the_first_defaults(wrap):
     for saved, other in ({"exif": False}, {}), ({}, {"background": 0}), ({}, {"exif": True}):
         with pytest.raises(fl.FeedlineError, match="pipeline differs"):
             loader(**other).load_state_dict(loader(**saved).state_dict())
+
+
+def test_a_changed_default_shows_in_a_caches_description_and_in_no_state():
+    def blur(default):
+        fields = [("radius", int, default)]
+        return dataclasses.make_dataclass("Blur", fields, bases=(fl.Step,), frozen=True)()
+
+    assert step_fingerprint(blur(1)) == step_fingerprint(blur(2))
+    assert describe(blur(1), None) == describe(blur(1), None) != describe(blur(2), None)

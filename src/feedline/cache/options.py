@@ -15,6 +15,8 @@ from feedline.engine.reader import Reader
 from feedline.engine.slices.prefix import run_prefix
 from feedline.errors import ArgumentError
 from feedline.io.arena import Arena, Stamps
+from feedline.order.fingerprint import describe
+from feedline.util.digest import digest
 from feedline.plan.cuts import Cut, cacheable
 from feedline.spec import Spec
 from feedline.util.rng import Ints, permutation
@@ -56,7 +58,7 @@ def option_for(builder: BatchBuilder, strategy: str) -> Option | None:
     conversion = builder.plans.root.conversion
     conversion = replace(conversion, keeps_depth=conversion.keeps_depth and data.deep_share() > 0)
     # Users' code can be edited between runs without a trace, so its results are not kept on disk.
-    identity = None if cut.has_users_code else repr([data.spec, conversion, *steps])
+    identity = None if cut.has_users_code else digest(data.spec, conversion, describe(steps, None))
     return Option(
         keeps,
         identity,

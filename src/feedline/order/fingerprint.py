@@ -1,4 +1,7 @@
-"""Tells pipelines apart, in any process: no memory address or absolute path takes part."""
+"""The one description of a step, by which loader states, stores and caches tell steps apart.
+
+It is the same in any process: no memory address or absolute path takes part.
+"""
 
 import dataclasses
 import enum
@@ -7,7 +10,7 @@ import os
 import re
 from collections.abc import Hashable, Mapping
 from numbers import Real
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -21,15 +24,18 @@ _LIBRARIES_WITH_STABLE_REPR = ("albumentations", "kornia", "timm", "torchvision"
 
 
 def step_fingerprint(step: Step, first_defaults: bool = False) -> str:
-    """The kind of step, and a digest of its arguments.
+    """For a loader's state: the kind of step, and a short digest of its arguments."""
+    arguments = describe(step, "first defaults" if first_defaults else "defaults")
+    return f"{type(step).__name__}:{digest(arguments)[:8]}"
 
-    With `first_defaults`, it is the fingerprint that 0.1.0 gave this step. Decode had other
-    defaults then, and fingerprints leave defaults out.
+
+def describe(value: Any, without: Literal["defaults", "first defaults", None] = "defaults") -> Any:
+    """A step, or an argument of one, as plain values that `digest` takes.
+
+    Without the arguments that are at their defaults, a step can gain an argument and still accept
+    older states and stores. "first defaults" gives the description of 0.1.0, in which Decode had
+    other defaults. With None all arguments count, so that a changed default outdates a cache.
     """
-    return f"{type(step).__name__}:{digest(_described(step, first_defaults))[:8]}"
-
-
-def _described(value: Any, first_defaults: bool = False) -> Any:
     value = plain(value)
     kind = type(value)
     if isinstance(value, str | os.PathLike):
@@ -42,25 +48,19 @@ def _described(value: Any, first_defaults: bool = False) -> Any:
     if isinstance(value, np.ndarray) and not value.dtype.hasobject:
         return value
     if isinstance(value, list | tuple):
-        return [_described(item, first_defaults) for item in value]
+        return [describe(item, without) for item in value]
     if isinstance(value, Mapping):
-        return _described(sorted(value.items(), key=lambda item: str(item[0])))
+        return describe(sorted(value.items(), key=lambda item: str(item[0])), without)
     if isinstance(value, functools.partial):
-        return _described([value.func, value.args, value.keywords])
+        return describe([value.func, value.args, value.keywords], without)
     if dataclasses.is_dataclass(kind) and isinstance(value, Step | Hashable):
-        # Without the defaults, a step can gain an argument and still accept older states.
-        defaults = {
-            field.name: field.default for field in dataclasses.fields(kind) if field.compare
-        }
-        if first_defaults and isinstance(value, Decode):
+        defaults = {own.name: own.default for own in dataclasses.fields(kind) if own.compare}
+        if without == "first defaults" and isinstance(value, Decode):
             defaults |= {k: v for k, v in FIRST_DEFAULTS.items() if getattr(value, k) is v}
-        given = {
-            name: own
-            for name, default in defaults.items()
-            if digest(own := _described(getattr(value, name), first_defaults))
-            != digest(_described(default))
-        }
-        return [kind.__name__, *map(list, given.items())]
+        given = [[name, describe(getattr(value, name), without)] for name in defaults]
+        if without:
+            given = [own for own in given if digest(own[1]) != digest(describe(defaults[own[0]]))]
+        return [kind.__name__, *given]
     if kind.__module__.split(".")[0] in _LIBRARIES_WITH_STABLE_REPR:
         return re.sub(r" at 0x[0-9a-fA-F]+", "", repr(value))
     # Any other object may count its calls or hold a cache, so only its name is stable.

@@ -1,8 +1,10 @@
-"""Turns a few samples into records. A chunk is the unit of parallel work and of resuming."""
+"""Turns a few samples into records. A block is the unit of parallel work and of resuming."""
 
-import json
+import itertools
 import zlib
-from collections.abc import Iterator, Mapping
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -22,6 +24,7 @@ from feedline.fields.schema import Schema
 from feedline.formats.store.manifest import spec_to_json
 from feedline.io.arena import Indices, Stamps, thread_arena
 from feedline.io.file_reader import MAX_SAMPLE_BYTES
+from feedline.io.remote.traffic import StoragePool
 from feedline.plan.chain import Chain, Link
 from feedline.plan.cuts import Cut
 from feedline.plan.depth import Depth
@@ -32,7 +35,10 @@ from feedline.store.example import to_record
 from feedline.store.lossy import Lossy
 from feedline.util.texts import Texts
 
-_SMALL_IMAGE_VALUES, _CHUNK_OF_SMALL_IMAGES = 64 * 64 * 3, 128
+_SMALL_IMAGE_VALUES, _BLOCK_OF_SMALL_IMAGES = 64 * 64 * 3, 128
+_BYTES_AHEAD = 1 << 30
+#: The samples' names, by index.
+Names = Texts | dict[int, str]
 
 
 @dataclass
@@ -55,9 +61,6 @@ class Block:
     shapes: dict[str, list[int] | None] = field(default_factory=dict)
     #: The index and the cause of each bad sample.
     errors: list[tuple[int, str]] = field(default_factory=list)
-
-    def to_line(self) -> bytes:
-        return json.dumps(vars(self)).encode() + b"\n"
 
 
 def place_in(values: list[Any], value: Any) -> int:
@@ -99,9 +102,9 @@ class BlockEncoder:
         """Depends on the data alone, so that any thread count writes and resumes alike."""
         sides = [side or _SMALL_IMAGE_VALUES for side in self.data.spec.shape]
         small = sides and np.prod(sides) <= _SMALL_IMAGE_VALUES
-        return _CHUNK_OF_SMALL_IMAGES if small else SHORT_SLICE
+        return _BLOCK_OF_SMALL_IMAGES if small else SHORT_SLICE
 
-    def make(self, span: range, names: Texts | Mapping[int, str]) -> tuple[Block, list[bytes]]:
+    def make(self, span: range, names: Names) -> tuple[Block, list[bytes]]:
         block, records, indices = Block(span.start, span.stop), [], np.arange(span.start, span.stop)
         for prepared in (
             run_prefix(self.data, self.links, self.depth, indices, thread_arena())
@@ -119,13 +122,28 @@ class BlockEncoder:
                 place_in(block.specs, spec_to_json(spec))
         return block, records
 
+    def make_in_order(
+        self, spans: Iterable[range], names: Names, threads: int
+    ) -> Generator[tuple[Block, list[bytes]], None, None]:
+        waiting, ahead = iter(spans), min(threads, 4)
+        pending: deque[Future[tuple[Block, list[bytes]]]] = deque()
+        with StoragePool(threads, "feedline") as pool:
+            while True:
+                more = itertools.islice(waiting, max(ahead - len(pending), 0))
+                pending.extend(pool.submit(self.make, span, names) for span in more)
+                if not pending:
+                    return
+                block, records = pending.popleft().result()
+                ahead = min(2 * threads + 2, max(_BYTES_AHEAD // (sum(block.length) + 1), 2))
+                yield block, records
+
     def _add(self, block: Block, sample: Sample, name: str) -> bytes:
         schema = self.schema.for_names(sample)
         if self.lossy:
             sample = self.lossy(sample, schema, self.conversion)
         if not len(sample["image"]):
             raise ImageError("its image is empty")
-        sample = _as_stored(sample, schema, bool(self.links or self.lossy))
+        sample = _as_stored(sample, schema, after_steps=bool(self.links or self.lossy))
         framed, layout = to_record(sample, schema, name, self.compression)
         if len(framed) > MAX_SAMPLE_BYTES:
             raise ImageError(
@@ -168,11 +186,12 @@ def _storable(image: Image, spec: Spec) -> bytes | NDArray[Any]:
 
 def content_stamps(data: Dataset, indices: Indices) -> Stamps:
     """For samples without a file whose times would show a change."""
-    sums = {
-        index: zlib.crc32(_payload(sample, data.schema.for_names(sample)))
-        for prepared in untouched(data, indices)
-        for index, sample in prepared.samples.items()
-    }
+    sums = {}
+    for prepared in untouched(data, indices):
+        for index, sample in prepared.samples.items():
+            schema = data.schema.for_names(sample)
+            framed, _ = to_record(_as_stored(sample, schema, after_steps=False), schema, "", "none")
+            sums[index] = zlib.crc32(framed[:-4])
     return np.array([sums.get(index, 0) for index in indices.tolist()], np.uint64)
 
 
@@ -180,7 +199,3 @@ def _as_stored(sample: Sample, schema: Schema, after_steps: bool) -> Sample:
     return sample | {
         own.name: own.to_store(sample[own.name], after_steps) for own in schema.targets
     }
-
-
-def _payload(sample: Sample, schema: Schema) -> bytes:
-    return to_record(_as_stored(sample, schema, False), schema, "", "none").framed[:-4]

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from feedline.errors import ArgumentError, StorageError
-from feedline.formats.store.manifest import INDEX, WORK, Manifest, shard_names
+from feedline.formats.store.manifest import INDEX, WORK, Job, Manifest, shard_names
 from feedline.io import fs
 from feedline.io.cache.access import make_folder, section
 from feedline.io.cache.indexes import cache_folder
@@ -39,6 +39,8 @@ class BucketFolder(StoreFolder):
         #: The names of the logs that earlier runs have uploaded.
         self.logged: set[str] = set()
         self._target: str = url
+        #: Says which unfinished store the files on this machine belong to.
+        self._attempt = self.work.with_name("job")
 
     def __reduce__(self) -> tuple[Any, ...]:
         return BucketFolder, (self._url,)
@@ -78,7 +80,7 @@ class BucketFolder(StoreFolder):
         self.logged = {name for name in self._work_files() if name.endswith(".log")}
         list(fs.each(download, [fs.join(self.path, WORK, name) for name in self.logged]))
 
-    def begin(self, job: dict[str, Any], found: Manifest | None, resume: bool) -> None:
+    def begin(self, job: Job, found: Manifest | None, resume: bool) -> None:
         super().begin(job, found, resume)
         self._target = self._written_to(found)
         self._attempt.write_text(self._attempt_in(self.manifest()))
@@ -126,18 +128,13 @@ class BucketFolder(StoreFolder):
         if self._upload:
             self._upload.result()
 
-    @property
-    def _attempt(self) -> Path:
-        """Says which unfinished store the files on this machine belong to."""
-        return self.work.with_name("job")
-
     def _attempt_in(self, found: Manifest | None) -> str:
         return digest(found and self.unfinished(found))
 
     def _written_to(self, found: Manifest | None) -> str:
         return super()._written_to(found) if found and found["complete"] else self.path
 
-    def _add_index(self, job: dict[str, Any], sizes: list[int], index: bytes) -> None:
+    def _add_index(self, job: Job, sizes: list[int], index: bytes) -> None:
         self._await_upload()
         found = self.manifest()
         begun = found and (self.unfinished(found) or found)

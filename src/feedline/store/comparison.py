@@ -1,20 +1,14 @@
 """Makes some samples again, and compares their records with those that a store holds."""
 
-from collections.abc import Mapping
 from contextlib import closing
-from dataclasses import dataclass
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from feedline.formats.store.manifest import Arrays, Manifest
 from feedline.store.blocks import Block, BlockEncoder
-from feedline.store.summary import record_columns
-from feedline.store.writing import in_order
+from feedline.store.summary import Written
 from feedline.util.progress import progress
 from feedline.util.rng import Draws, Ints
-from feedline.util.texts import Texts
 
 # The job already lists every setting of feedline's own steps, so a few samples are enough for them.
 # Each sample can be costly: reading it may unpack a whole row group.
@@ -29,35 +23,6 @@ class Difference(NamedTuple):
     repeats: bool
 
 
-@dataclass(frozen=True)
-class Written:
-    """The records of a store, finished or not."""
-
-    #: For each record, its sample's index in the source.
-    indices: Ints
-    #: For each record its "checksum", "length" and "layout", and perhaps its "label".
-    columns: Arrays
-    layouts: list[dict[str, Any]]
-    names: Texts
-    #: The names of the samples that were left out, by index.
-    skipped: Mapping[int, str]
-
-    @classmethod
-    def of_store(cls, manifest: Manifest, index: Arrays) -> "Written":
-        skipped = {sample["index"]: sample["name"] for sample in manifest["skipped"]}
-        indices = np.delete(np.arange(manifest["samples"] + len(skipped)), list(skipped))
-        names = Texts(index["name"], index["name_bounds"])
-        return cls(indices, index, manifest["layouts"], names, skipped)
-
-    @classmethod
-    def of_blocks(cls, blocks: list[Block], names: Texts) -> "Written":
-        skipped = {index: names[index] for block in blocks for index, _ in block.errors}
-        kept = [i for block in blocks for i in range(block.start, block.end) if i not in skipped]
-        columns, layouts, _ = record_columns(blocks)
-        own = Texts.pack(names[index] for index in kept)
-        return cls(np.array(kept, np.int64), columns, layouts, own, skipped)
-
-
 def first_difference(written: Written, encoder: BlockEncoder, threads: int) -> Difference | None:
     count = _SPREAD_WITH_USERS_CODE if encoder.has_users_code else _SPREAD
     expected: dict[int, list[Any]] = {}
@@ -69,15 +34,16 @@ def first_difference(written: Written, encoder: BlockEncoder, threads: int) -> D
     for index in _spread(np.array(list(written.skipped), np.int64), count // 4):
         expected[index], names[index] = [], written.skipped[index]
 
-    make, spans = partial(encoder.make, names=names), [range(i, i + 1) for i in expected]
+    spans = [range(i, i + 1) for i in expected]
     with (
-        closing(in_order(make, spans, threads)) as made,
+        closing(encoder.make_in_order(spans, names, threads)) as made,
         progress("Checking the store", len(spans)) as advance,
     ):
         for span, (block, _) in zip(spans, made, strict=True):
             if _outcome(block) != expected[span.start]:
                 cause = block.errors[0][1] if block.errors else None
-                return Difference(span.start, cause, _outcome(make(span)[0]) == _outcome(block))
+                again, _ = encoder.make(span, names)
+                return Difference(span.start, cause, _outcome(again) == _outcome(block))
             advance(1)
     return None
 

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,13 +23,10 @@ Features = dict[str, Pieces]
 _START = np.zeros(1, np.int64)
 
 
-class Record(NamedTuple):
-    framed: bytes
-    #: The type of the image, and of each field.
-    layout: dict[str, Any]
-
-
-def to_record(sample: Sample, schema: Schema, name: str, compression: str) -> Record:
+def to_record(
+    sample: Sample, schema: Schema, name: str, compression: str
+) -> tuple[bytes, dict[str, Any]]:
+    """The framed record, and its layout: the type of the image, and of each field."""
     image = sample["image"]
     found: Features = {features.NAME: _strings([os.fsencode(name)])}
     types = {}
@@ -48,7 +45,7 @@ def to_record(sample: Sample, schema: Schema, name: str, compression: str) -> Re
         for piece in _nested(1, _nested(1, [os.fsencode(key)]) + _nested(2, feature))
     ]
     image_type = "bytes" if isinstance(image, bytes) else image.dtype.name
-    return Record(_framed(b"".join(_nested(1, entries))), {"image": image_type, "fields": types})
+    return _framed(b"".join(_nested(1, entries))), {"image": image_type, "fields": types}
 
 
 def masked_crc(data: bytes) -> bytes:

@@ -9,25 +9,22 @@ place meanwhile, so there is no moment without a whole store.
 
 import contextlib
 import json
-import os
 import re
 import uuid
-from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any
+
+from filelock import FileLock, Timeout
 
 from feedline.errors import ArgumentError
 from feedline.formats.store.manifest import (
-    FORMAT,
     INDEX,
     MANIFEST,
     MOVING,
-    VERSION,
     WORK,
     Manifest,
-    description,
+    Job,
+    new_manifest,
     read_manifest,
     shard_names,
 )
@@ -47,14 +44,12 @@ WORK_FILE = re.compile(
 )
 
 
-def _head(job: dict[str, Any]) -> Manifest:
-    return {"format": FORMAT, "version": VERSION, "description": description(job), "job": job}
+class StoreFolder:
+    """A folder on a disk. `BucketFolder` overrides what object storage does in another way."""
 
-
-class StoreFolder(ABC):
-    def __init__(self, path: str, work: Path) -> None:
+    def __init__(self, path: str, work: Path | None = None) -> None:
         """`work` is the folder on this machine in which shards are written."""
-        self.path, self.work = path, work
+        self.path, self.work = path, work or Path(path, WORK)
 
     def manifest(self) -> Manifest | None:
         """None where there is no store yet. Refuses a folder that holds anything else."""
@@ -89,15 +84,15 @@ class StoreFolder(ABC):
         files = [fs.join(folder, name) for folder in folders for name in fs.glob(folder, "data-*")]
         return sum(map(fs.size, files)) > _FALSE_START_BYTES
 
-    @abstractmethod
     def has_file(self, path: str) -> bool:
         """Whether a path leads to a file of this folder."""
+        places = () if fs.is_url(path) else (Path(path), Path(path).resolve())
+        folders = (p.parent.parent if p.parent.name == WORK else p.parent for p in places)
+        return any(folder.exists() and folder.samefile(self.path) for folder in folders)
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         """Waits for any other writer. The system frees the lock of one that is killed."""
-        from filelock import FileLock, Timeout
-
         self.work.parent.mkdir(parents=True, exist_ok=True)
         lock = FileLock(self.work.with_name(STORE_LOCK))
         with progress(f"Waiting for another process to prepare {self.path}") as advance:
@@ -110,10 +105,10 @@ class StoreFolder(ABC):
         finally:
             lock.release()
 
-    def recall(self, found: Manifest) -> None:  # noqa: B027
+    def recall(self, found: Manifest) -> None:
         """Puts the logs of an earlier run where `writer` reads them."""
 
-    def begin(self, job: dict[str, Any], found: Manifest | None, resume: bool) -> None:
+    def begin(self, job: Job, found: Manifest | None, resume: bool) -> None:
         """Without `resume`, an unfinished store is deleted. A finished one stays as it is."""
         own = shard_names(found["job"]["shards"]) if found else []
         taken = set(shard_names(job["shards"])) - set(own)
@@ -129,7 +124,7 @@ class StoreFolder(ABC):
         replaces = bool(found and found["complete"])
         if found and not replaces:
             self._remove([*own, INDEX])
-        begun = _head(job) | {"complete": False, "attempt": uuid.uuid4().hex}
+        begun = new_manifest(job, complete=False, attempt=uuid.uuid4().hex)
         self._write_manifest(_NEXT if replaces else MANIFEST, begun)
 
     def writer(self, name: str, spans: list[range]) -> ShardWriter:
@@ -138,8 +133,6 @@ class StoreFolder(ABC):
     @contextlib.contextmanager
     def marked(self) -> Iterator[bytes]:
         """Lets other machines write shards. By `mark` they tell that they see this very folder."""
-        from filelock import FileLock
-
         self.work.mkdir(exist_ok=True)
         self._write(_MARK, mark := uuid.uuid4().bytes)
         try:
@@ -155,17 +148,17 @@ class StoreFolder(ABC):
     def mark(self) -> bytes:
         return fs.read_bytes(fs.join(self.path, _MARK))
 
-    @abstractmethod
-    def sole_writer(self, name: str, spans: list[range]) -> AbstractContextManager[ShardWriter]:
+    @contextlib.contextmanager
+    def sole_writer(self, name: str, spans: list[range]) -> Iterator[ShardWriter]:
         """On another machine, where a writer that was given up for lost may still be at work."""
+        with FileLock(self.work / f"{name}.lock"):
+            yield self.writer(name, spans)
 
-    def finish(
-        self, job: dict[str, Any], facts: dict[str, Any], index: bytes, found: Manifest | None
-    ) -> Manifest:
+    def finish(self, job: Job, facts: Manifest, index: bytes, found: Manifest | None) -> Manifest:
         """`found` is what was here before `begin`."""
         self._add_index(job, facts["shard_bytes"], index)
         replaced = found["job"]["shards"] if found and found["complete"] else 0
-        manifest = _head(job) | {"complete": True, **facts, MOVING: replaced}
+        manifest = new_manifest(job, complete=True, **facts) | {MOVING: replaced}
         self._write_manifest(MANIFEST, manifest)
         return self.tidy(manifest)
 
@@ -204,54 +197,24 @@ class StoreFolder(ABC):
         """The folder in which whole shards wait until all are written."""
         return fs.join(self.path, WORK)
 
-    @abstractmethod
-    def _add_index(self, job: dict[str, Any], sizes: list[int], index: bytes) -> None:
+    def _add_index(self, job: Job, sizes: list[int], index: bytes) -> None:
         """Afterwards, every shard and the index are safely stored."""
-
-    @abstractmethod
-    def _move_out(self, names: list[str]) -> None:
-        """From WORK. Each file is whole in one of its two places at any moment."""
-
-    @abstractmethod
-    def _write(self, name: str, content: bytes) -> None:
-        """All of it or nothing."""
-
-    @abstractmethod
-    def _remove(self, names: list[str]) -> None: ...
-
-
-class DiskFolder(StoreFolder):
-    def __init__(self, folder: Path) -> None:
-        super().__init__(str(folder), folder / WORK)
-        self._folder = folder
-
-    @contextlib.contextmanager
-    def sole_writer(self, name: str, spans: list[range]) -> Iterator[ShardWriter]:
-        from filelock import FileLock
-
-        with FileLock(self.work / f"{name}.lock"):
-            yield self.writer(name, spans)
-
-    def has_file(self, path: str) -> bool:
-        places = () if fs.is_url(path) else (Path(path), Path(path).resolve())
-        folders = (p.parent.parent if p.parent.name == WORK else p.parent for p in places)
-        return any(folder.exists() and os.path.samefile(folder, self.path) for folder in folders)
-
-    def _add_index(self, job: dict[str, Any], sizes: list[int], index: bytes) -> None:
         self._write(f"{WORK}/{INDEX}", index)
 
     def _move_out(self, names: list[str]) -> None:
+        """From WORK. Each file is whole in one of its two places at any moment."""
         for name in names:
-            (self.work / name).replace(self._folder / name)
-        flush_to_disk(self._folder)
+            (self.work / name).replace(Path(self.path, name))
+        flush_to_disk(Path(self.path))
 
     def _write(self, name: str, content: bytes) -> None:
+        """All of it or nothing."""
         self.work.mkdir(exist_ok=True)
         draft = self.work / "draft"
         draft.write_bytes(content)
         flush_to_disk(draft)
-        flush_to_disk(draft.replace(self._folder / name).parent)
+        flush_to_disk(draft.replace(Path(self.path, name)).parent)
 
     def _remove(self, names: list[str]) -> None:
         for name in names:
-            (self._folder / name).unlink(missing_ok=True)
+            Path(self.path, name).unlink(missing_ok=True)

@@ -19,15 +19,14 @@ from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from feedline.fields.schema import Schema
-from feedline.order.fingerprint import step_fingerprint
+from feedline.formats.store.manifest import Job, is_of_first_release
+from feedline.order.fingerprint import describe
 from feedline.steps.decode import FIRST_DEFAULTS, Decode
 from feedline.steps.python import Map
 from feedline.steps.step import Step
 from feedline.util.arguments import plain
 from feedline.util.digest import digest
 from feedline.util.texts import Texts
-
-Job = dict[str, Any]
 
 _DIFFERENCES = {
     "data": "other data",
@@ -39,9 +38,18 @@ _DIFFERENCES = {
     "shards": "another number of shards",
 }
 _MUTATORS = {"add", "append", "clear", "extend", "insert", "pop", "remove", "setdefault", "update"}
-_ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
+_ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR")
 _NAME_LOADS = ("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_FAST")
 _MOST_NESTING = 8
+#: Where these keep the function that they stand for.
+_WRAPPERS: dict[type, tuple[str, ...]] = {
+    functools.partial: ("func",),
+    functools.cached_property: ("func",),
+    MethodType: ("__func__", "__self__"),
+    staticmethod: ("__func__",),
+    classmethod: ("__func__",),
+    property: ("fget",),
+}
 
 
 def differences(stored: Job, job: Job, of_files: bool) -> list[str]:
@@ -49,24 +57,29 @@ def differences(stored: Job, job: Job, of_files: bool) -> list[str]:
 
     `of_files` says whether the data's images are encoded files, and not pixels.
     """
-    if "steps_fingerprint" not in stored:
-        stored = _upgraded(stored, job, of_files)
+    if is_of_first_release(stored):  # Its digest of the steps cannot be made again.
+        then, now = _texts(stored_steps(stored)), _texts(job["steps"])
+        # Decode's new defaults do nothing to plain pixels. A Pillow image that they do change has
+        # another content stamp now, so its store is not served.
+        if not of_files and _texts(stored["steps"][:1]) == now[:1]:
+            then[:1] = now[:1]
+        stored = stored | {
+            "steps_fingerprint": job["steps_fingerprint"] if then == now else None,
+            "keeps_depth": False,
+            "lossy_conversion": job["lossy_conversion"],  # See `may_lack_blending`.
+        }
     found = [text for key, text in _DIFFERENCES.items() if stored.get(key) != job[key]]
     # Only the kinds that move decide what is stored.
-    then, now = (own.get("kinds", {}) for own in (stored, job))
-    same = Schema(then | now, then).targets == Schema(then | now, now).targets
+    before, after = (own.get("kinds", {}) for own in (stored, job))
+    same = Schema(before | after, before).targets == Schema(before | after, after).targets
     return found if same else [*found, "other kinds of fields"]
 
 
-def ways_to_keep(stored: Job, job: Job, of_files: bool) -> str:
+def ways_to_keep(stored: Job, job: Job, found: list[str]) -> str:
     """Sentences for the refusal of a store that only a new default keeps from being served."""
     advice = ""
-    is_old = "steps_fingerprint" not in stored
-    if (
-        is_old
-        and _texts(stored["steps"]) == _texts(job["steps"])
-        and _DIFFERENCES["steps_fingerprint"] in differences(stored, job, of_files)
-    ):
+    reads_the_same = _texts(stored["steps"]) == _texts(job["steps"])
+    if is_of_first_release(stored) and reads_the_same and _DIFFERENCES["steps_fingerprint"] in found:
         advice += (
             " The defaults of Decode have changed since: it now turns photos upright and blends "
             "transparency. To keep the store, write Decode(exif=False, background=None), or open "
@@ -85,24 +98,10 @@ def _texts(steps: list[str]) -> list[str]:
     return [re.sub(r" at 0x\w+", "", step) for step in steps]
 
 
-def _upgraded(stored: Job, job: Job, of_files: bool) -> Job:
-    """A job of 0.1.0. Its `steps_digest` cannot be made again, so steps are compared as text."""
-    then, now = _texts(stored_steps(stored)), _texts(job["steps"])
-    # Decode's new defaults do nothing to plain pixels. A Pillow image that they do change has
-    # another content stamp now, so its store is not served.
-    if not of_files and _texts(stored["steps"][:1]) == now[:1]:
-        then[:1] = now[:1]
-    return stored | {
-        "steps_fingerprint": job["steps_fingerprint"] if then == now else None,
-        "keeps_depth": False,
-        "lossy_conversion": job["lossy_conversion"],  # See `may_lack_blending`.
-    }
-
-
 def stored_steps(stored: Job) -> list[str]:
     """As they are written today. The first release left out other defaults."""
     steps: list[str] = stored["steps"]
-    return steps if "steps_fingerprint" in stored else list(map(_with_first_defaults, steps))
+    return list(map(_with_first_defaults, steps)) if is_of_first_release(stored) else steps
 
 
 def _with_first_defaults(step: str) -> str:
@@ -115,15 +114,13 @@ def _with_first_defaults(step: str) -> str:
 def may_lack_blending(stored: Job, job: Job, names: Texts) -> bool:
     """Whether a lossy store of the first release may have dropped an alpha channel."""
     blends = job["lossy_conversion"] and job["lossy_conversion"]["background"] is not None
-    if "lossy_conversion" in stored or not blends:
+    if not (is_of_first_release(stored) and blends):
         return False
     return not all(name.lower().endswith((".jpg", ".jpeg")) for name in names.tolist())
 
 
 def steps_fingerprint(steps: Sequence[Step]) -> str:
-    return digest(
-        [[step_fingerprint(s), _code_of(s.fn if isinstance(s, Map) else s)] for s in steps]
-    )
+    return digest([[describe(s), _code_of(s.fn if isinstance(s, Map) else s)] for s in steps])
 
 
 def _code_of(value: Any) -> list[Any]:
@@ -151,59 +148,40 @@ def _reachable_functions(value: Any) -> list[FunctionType]:
     """
     found, size = {id(value): value}, 0
     while size != len(found):
-        size, values = len(found), list(found.values())
-        functions = list(dict.fromkeys(own for each in values for own in _own_functions(each)))
-        names = dict.fromkeys(
-            step.argval
-            for function in functions
-            for step in _instructions(function.__code__)
-            if step.opname in (*_ATTRIBUTE_LOADS, "LOAD_SUPER_ATTR")
-        )
-        scopes = [scope for each in values for scope in _scopes(each)]
-        members = [scope[name] for scope in scopes for name in names if name in scope]
-        found |= {id(each): each for function in functions for each in _outer(function).values()}
-        found |= {
-            id(each): each
-            for each in members
-            if isinstance(each, type | ModuleType) or _own_functions(each)
-        }
+        size, functions = len(found), list(filter(_is_users_function, found.values()))
+        done = (step for function in functions for step in _instructions(function.__code__))
+        names = {step.argval for step in done if step.opname in _ATTRIBUTE_LOADS}
+        found |= {id(part): part for each in found.values() for part in _leads_to(each, names)}
     return functions
 
 
-def _scopes(value: Any) -> list[Mapping[str, Any]]:
-    """Where the functions that are attributes of a value are defined."""
-    if isinstance(value, functools.partial):
-        return _scopes(value.func)
-    if isinstance(value, MethodType):
-        return _scopes(value.__self__)
+def _leads_to(value: Any, names: set[str]) -> list[Any]:
+    """What a call of `value`, or of its attributes with these names, may run or read."""
+    if _is_users_function(value):
+        return [*_outer(value).values(), vars(value).get("__wrapped__")]
+    for wrapper, attributes in _WRAPPERS.items():
+        if isinstance(value, wrapper):
+            return [getattr(value, attribute) for attribute in attributes]
     if isinstance(value, ModuleType):
         is_installed = _is_installed(vars(value).get("__file__") or "", value.__name__)
-        return [] if is_installed else [vars(value)]
-    return [vars(kind) for kind in (value if isinstance(value, type) else type(value)).__mro__]
-
-
-def _own_functions(value: Any) -> list[FunctionType]:
-    """The user's code that runs when a function, an object or a step is called."""
-    if isinstance(value, functools.partial | functools.cached_property):
-        return _own_functions(value.func)
-    if isinstance(value, MethodType | staticmethod | classmethod):
-        return _own_functions(value.__func__)
-    if isinstance(value, property):
-        return _own_functions(value.fget)
-    found = [value, inspect.getattr_static(value, "__wrapped__", None)]
-    if callable(value) or isinstance(value, Step):
-        found += [
-            member
-            for kind in type(value).__mro__
-            for name, member in vars(kind).items()
-            if name == "__call__" or not name.startswith("__")
-        ]
-    return [
-        each
-        for each in found
-        if isinstance(each, FunctionType)
-        and not _is_installed(each.__code__.co_filename, each.__globals__.get("__name__", ""))
+        scopes: list[Mapping[str, Any]] = [] if is_installed else [vars(value)]
+    else:
+        scopes = [vars(own) for own in (value if isinstance(value, type) else type(value)).__mro__]
+    # A library may call any method of such an object, as torch calls `forward`.
+    is_called = isinstance(value, Step) or (callable(value) and not isinstance(value, type))
+    return [inspect.getattr_static(value, "__wrapped__", None)] + [
+        member
+        for scope in scopes
+        for name, member in scope.items()
+        if (name in names and (callable(member) or isinstance(member, (ModuleType, *_WRAPPERS))))
+        or (is_called and _is_users_function(member) and (name == "__call__" or name[:2] != "__"))
     ]
+
+
+def _is_users_function(value: Any) -> bool:
+    return isinstance(value, FunctionType) and not _is_installed(
+        value.__code__.co_filename, value.__globals__.get("__name__", "")
+    )
 
 
 def _is_installed(file: str, module: str) -> bool:

@@ -1,7 +1,6 @@
 """Writes a store's shards on Ray actors, one shard a call."""
 
 import contextlib
-import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
@@ -19,8 +18,6 @@ from feedline.store.blocks import Block
 from feedline.store.folder import StoreFolder
 from feedline.store.writing import Writing, require_few_errors
 from feedline.util.progress import progress
-
-_REMEDY = "Choose a folder that every node shares under this path, or a URL that each may write to"
 
 
 @contextlib.contextmanager
@@ -57,47 +54,44 @@ def _all_shards(
     return shards
 
 
-@dataclass(frozen=True)
+@dataclass
 class ShardWork:
+    """An actor's side. Each actor has a copy of its own."""
+
     writing: Writing
     folder: StoreFolder
     mark: bytes
     snapshot: data_check.Snapshot
+    threads: int = 1
+    is_closed: bool = False
 
-    def open(self, size: Size) -> "ShardWriting":
+    def open(self, size: Size) -> "ShardWork":
         data_check.require_same_data(self.writing.encoder.data, self.snapshot)
-        opened = ShardWriting(self, size.threads)
-        opened.require_mark()
-        return opened
-
-
-class ShardWriting:
-    """An actor's side."""
-
-    def __init__(self, work: ShardWork, threads: int) -> None:
-        self._work, self._threads = work, threads
-        self._closed = threading.Event()
+        self.require_mark()
+        self.threads = size.threads
+        return self
 
     def require_mark(self) -> None:
-        folder = self._work.folder
         try:
-            if folder.mark() == self._work.mark:
+            if self.folder.mark() == self.mark:
                 return
             cause = "another folder has that name there"
         except OSError as error:
             cause = (error.strerror or str(error)).rstrip(".")
-        raise Unfit(f"cannot see the destination {folder.path}: {cause}. {_REMEDY}")
+        raise Unfit(
+            f"cannot see the destination {self.folder.path}: {cause}. Choose a folder that every "
+            "node shares under this path, or a URL that each may write to"
+        )
 
     def write(self, number: int, name: str) -> list[Block]:
-        writing = self._work.writing
-        with self._work.folder.sole_writer(name, writing.spans(number)) as writer:
+        with self.folder.sole_writer(name, self.writing.spans(number)) as writer:
             self.require_mark()  # The run may have ended while this waited for its turn.
-            writing.fill([writer], self._threads, self._require_open)
+            self.writing.fill([writer], self.threads, self._require_open)
         return writer.blocks
 
     def close(self) -> None:
-        self._closed.set()
+        self.is_closed = True
 
     def _require_open(self, written: int) -> None:
-        if self._closed.is_set():
+        if self.is_closed:
             raise ClosedError("the store's writing was stopped")

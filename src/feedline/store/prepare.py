@@ -3,9 +3,7 @@
 import errno
 import math
 import os
-from contextlib import nullcontext
 from dataclasses import asdict
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -30,10 +28,10 @@ from feedline.spec import Spec
 from feedline.steps.step import Step
 from feedline.store.blocks import BlockEncoder
 from feedline.store.bucket_folder import BucketFolder
-from feedline.store.folder import DiskFolder, StoreFolder
+from feedline.store.folder import StoreFolder
 from feedline.store.identity import steps_fingerprint
 from feedline.store.lossy import Lossy, require_jpeg_pixels
-from feedline.store.updating import Update, Writers
+from feedline.store.updating import Update
 from feedline.store.writing import require_few_errors
 from feedline.util.arguments import one_of, whole
 from feedline.util.digest import digest
@@ -88,8 +86,9 @@ def prepare(
         data = open_dataset(data, storage_options=options_for(str(data), storage_options, str(to)))
     require_samples("prepare", data)
     pipeline = pipeline if isinstance(pipeline, Pipeline) else Pipeline(pipeline or ())
-    check(arrange(pipeline.steps), data.spec)
-    require_known_scale(arrange(pipeline.steps), data)
+    chain = arrange(pipeline.steps)
+    check(chain, data.spec)
+    require_known_scale(chain, data)
     offline = pipeline.split(after)[0].steps
     lossy = _lossy(longest_side, jpeg_quality)
     (spec,) = check(arrange(offline), data.spec)
@@ -98,12 +97,12 @@ def prepare(
     compression = compression_name(compression)
     skip = one_of("on_error", on_error, ("raise", "skip")) == "skip"
     limit = error_limit(data, max_errors)
-    writers = _writers(executor, threads)
-    threads = thread_count(threads)
+    threads = None if threads is None else thread_count(threads)
+    ray = ray_settings(executor)
     if shards is None:
         shards = min(math.ceil(len(data) / _SAMPLES_A_SHARD), MAX_SHARDS)
     depth = Depth() if lossy or not offline else pipeline.depth_to_store(data)
-    conversion = conversion_of(arrange(pipeline.steps))
+    conversion = conversion_of(chain)
     job = {
         "data": digest(data.fingerprint(), len(data), data.spec, data.fields, data.classes),
         "source_notes": list(data.notes),
@@ -126,9 +125,7 @@ def prepare(
             )
     if encoder.schema.stated:
         job["kinds"] = encoder.schema.stated
-    update = Update(
-        folder, job, encoder, writers, threads, limit if skip else None, bool(overwrite)
-    )
+    update = Update(folder, job, encoder, ray, threads, limit if skip else None, bool(overwrite))
     try:
         if not folder.manifest():
             require_place_for_store(folder.path, data.folders, data.classes or ())
@@ -151,9 +148,8 @@ def prepare(
             f"the store {folder.path} leaves out {len(skipped):,} of {len(data):,} samples as bad: "
             f"{causes}. Its manifest lists them all."
         )
-    kinds = {
-        k: v for k, v in encoder.schema.stated.items() if k in manifest["layouts"][0]["fields"]
-    }
+    stored = manifest["layouts"][0]["fields"]
+    kinds = {name: kind for name, kind in encoder.schema.stated.items() if name in stored}
     return open_dataset(folder.path, format="store", kinds=kinds)
 
 
@@ -162,16 +158,9 @@ def _folder(to: Any, options: StorageOptions | None) -> StoreFolder:
         given = repr(to) if isinstance(to, str | None) else f"a {type(to).__name__}"
         raise ArgumentError(f"to= takes the path or URL of a folder, not {given}")
     folder = place(os.fspath(to), options)
-    return BucketFolder(folder) if isinstance(folder, Url) else DiskFolder(Path(folder).absolute())
-
-
-def _writers(executor: Any, threads: int | None) -> Writers:
-    count = thread_count(threads)
-    if settings := ray_settings(executor):
-        from feedline.store.on_actors import shards_on_actors
-
-        return partial(shards_on_actors, settings, threads and count)
-    return lambda writing, folder: nullcontext(partial(writing.all_shards, folder, count))
+    if isinstance(folder, Url):
+        return BucketFolder(folder)
+    return StoreFolder(str(Path(folder).absolute()))
 
 
 def _lossy(longest_side: int | None, quality: int | None) -> Lossy | None:

@@ -1,4 +1,4 @@
-"""A shard being written, with a log of the chunks that it holds, from which it resumes."""
+"""A shard being written, with a log of the blocks that it holds, from which it resumes."""
 
 import json
 import os
@@ -27,7 +27,7 @@ class ShardWriter:
         return sum(sum(block.length) for block in self.blocks)
 
     def recover(self, is_current: Callable[[Block], bool]) -> None:
-        """Keeps the chunks that an earlier run wrote, up to the first that cannot be trusted."""
+        """Keeps the blocks that an earlier run wrote, up to the first that cannot be trusted."""
         lines = self.read_log(is_current)
         if self.path.exists():
             if not self.remaining and self.path.stat().st_size == self.size:
@@ -51,7 +51,7 @@ class ShardWriter:
         with self._part.open("ab") as file:
             file.writelines(records)
         with self._log.open("ab") as log:
-            log.write(block.to_line())
+            log.write(json.dumps(vars(block)).encode() + b"\n")
         self.blocks.append(block)
         self._seal_if_whole()
 

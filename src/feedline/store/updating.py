@@ -1,28 +1,28 @@
 """Decides whether the store at a place is served, finished, made again or refused, and does it."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from dataclasses import dataclass
 from typing import Any
 
 from feedline.data.classes import old_order_advice
 from feedline.engine.bad_samples import sample_name
 from feedline.errors import ArgumentError, FeedlineError, FormatError, SampleError
+from feedline.executors.ray.settings import Ray
+from feedline.order.cores import thread_count
 from feedline.formats.records.shards import Shards
 from feedline.formats.records.source import noting_reads
-from feedline.formats.store.manifest import Manifest, description, read_index
+from feedline.formats.store.manifest import Job, Manifest, description, read_index
 from feedline.store.blocks import Block, BlockEncoder
-from feedline.store.comparison import Difference, Written, first_difference
+from feedline.store.comparison import Difference, first_difference
 from feedline.store.folder import StoreFolder
-from feedline.store.identity import Job, differences, may_lack_blending, stored_steps, ways_to_keep
-from feedline.store.summary import list_fields, summarise
-from feedline.store.writing import Writing, bad_sample, rehearse, source_stamps
+from feedline.store.identity import differences, may_lack_blending, stored_steps, ways_to_keep
+from feedline.store.summary import Written, list_fields, summarise
+from feedline.store.writing import Writing, bad_sample, source_stamps
 from feedline.util.digest import digest
 from feedline.util.texts import Texts
 from feedline.util.wording import warn
-
-#: A context that starts the threads or actors, and yields the function that writes all shards.
-Writers = Callable[[Writing, StoreFolder], AbstractContextManager[Callable[[], list[list[Block]]]]]
 
 _REPLACE = "Choose another folder, or replace it with overwrite=True (--overwrite)."
 
@@ -32,11 +32,16 @@ class Update:
     folder: StoreFolder
     job: Job
     encoder: BlockEncoder
-    writers: Writers
-    threads: int
+    ray: Ray | None
+    #: As the user gave them, since Ray has a default of its own.
+    given_threads: int | None
     #: How many bad samples may be left out. None where the first is an error.
     max_errors: int | None
     overwrite: bool
+
+    @property
+    def threads(self) -> int:
+        return thread_count(self.given_threads)
 
     def run(self) -> Manifest:
         folder, data, read = self.folder, self.encoder.data, set[Shards]()
@@ -53,16 +58,14 @@ class Update:
             cause = self._outdated(found, state) if found else None
             if found and not cause:
                 return found
-            names = [str(name) for name in data.column("name")]
-            writing = Writing(
-                self.encoder, Texts.pack(names), stamps, self.job["shards"], self.max_errors
-            )
+            names = Texts.pack(map(str, data.column("name")))
+            writing = Writing(self.encoder, names, stamps, self.job["shards"], self.max_errors)
             if found and found["complete"]:
                 self._rehearse(writing, read)
             if found and any(folder.has_file(path) for shards in read for path in shards.paths):
                 raise ArgumentError(f"the data is read from {folder.path}. Choose another folder.")
             resume = self._can_resume(found, writing)
-            with self.writers(writing, folder) as write:
+            with self._writers(writing) as write:
                 if found and found["complete"] and not self._differences(found):
                     warn(f"preparing the store {folder.path} again: {cause}")
                 folder.begin(self.job, found, resume)
@@ -73,6 +76,14 @@ class Update:
             facts, index = summarise(shards, names)
             facts = state | facts | {"lists": list_fields(self.encoder), "classes": data.classes}
             return folder.finish(self.job, facts, index, found)
+
+    def _writers(self, writing: Writing) -> AbstractContextManager[Callable[[], list[list[Block]]]]:
+        """Starts any actors, and gives the function that writes all shards."""
+        if not self.ray:
+            return nullcontext(partial(writing.all_shards, self.folder, self.threads))
+        from feedline.store.on_actors import shards_on_actors
+
+        return shards_on_actors(self.ray, self.given_threads, writing, self.folder)
 
     def _found(self) -> Manifest | None:
         found = self.folder.manifest()
@@ -86,7 +97,7 @@ class Update:
     def _require_same_job(self, found: Manifest) -> None:
         if others := self._differences(found):
             data = self.encoder.data
-            advice = ways_to_keep(found["job"], self.job, data.spec.is_encoded)
+            advice = ways_to_keep(found["job"], self.job, others)
             if "other data" in others and found.get("classes") != data.classes:
                 advice += old_order_advice(data.classes)
             made = description(found["job"] | {"steps": stored_steps(found["job"])})
@@ -99,7 +110,7 @@ class Update:
         """Also shows whether a function of the steps reads the store."""
         try:
             with noting_reads(read):
-                rehearse(writing)
+                writing.rehearse()
         except FeedlineError as error:
             error.add_note(
                 f"The store {self.folder.path} is as it was. fl.open takes it unchecked."

@@ -1,12 +1,9 @@
-"""Makes the chunks that a store still lacks on several threads, and writes them in order."""
+"""Makes the blocks that a store still lacks on several threads, and writes them in order."""
 
 import itertools
-from collections import deque
-from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import Future
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
@@ -25,9 +22,7 @@ from feedline.util.digest import digest
 from feedline.util.progress import progress
 from feedline.util.texts import Texts
 
-_BYTES_AHEAD = 1 << 30
 _STAMPED_AT_ONCE = 256
-FinishedBatch = tuple[Block, list[bytes]]
 
 
 def source_stamps(data: Dataset, threads: int, read: set[Shards]) -> Stamps:
@@ -72,7 +67,7 @@ class Writing:
         return [writer.blocks for writer in writers]
 
     def logged(self, folder: StoreFolder) -> list[Block]:
-        """The chunks of an earlier run that resuming would keep."""
+        """The blocks of an earlier run that resuming would keep."""
         writers = self._writers(folder)
         for writer in writers:
             writer.read_log(self._is_current)
@@ -88,9 +83,7 @@ class Writing:
             advance(sum(block.end - block.start for block in writer.blocks))
         require_few_errors(self.encoder.data, errors, self.max_errors)
         spans = [span for writer in writers for span in writer.remaining]
-        with closing(
-            in_order(partial(self.encoder.make, names=self.names), spans, threads)
-        ) as made:
+        with closing(self.encoder.make_in_order(spans, self.names, threads)) as made:
             for writer in writers:
                 for block, records in itertools.islice(made, len(writer.remaining)):
                     errors += block.errors
@@ -98,6 +91,17 @@ class Writing:
                     block.stamp = self._stamp(block)
                     writer.append(block, records)
                     advance(block.end - block.start)
+
+    def rehearse(self) -> None:
+        """Raises what would stop the writing at its start, such as a source that is not mounted."""
+        errors = []
+        for span in _spans(0, len(self.names), self.encoder.block_size):
+            block, records = self.encoder.make(span, self.names)
+            errors += block.errors
+            require_few_errors(self.encoder.data, errors, self.max_errors)
+            if records:
+                return
+        raise bad_sample(self.encoder.data, *errors[0])
 
     def _writers(self, folder: StoreFolder) -> list[ShardWriter]:
         names = shard_names(self.shards)
@@ -109,18 +113,6 @@ class Writing:
     def _is_current(self, block: Block) -> bool:
         skip = self.max_errors is not None
         return block.stamp == self._stamp(block) and (skip or not block.errors)
-
-
-def rehearse(writing: Writing) -> None:
-    """Raises what would stop the writing at its start, such as a source that is not mounted."""
-    encoder, errors = writing.encoder, []
-    for span in _spans(0, len(writing.names), encoder.block_size):
-        block, records = encoder.make(span, writing.names)
-        errors += block.errors
-        require_few_errors(encoder.data, errors, writing.max_errors)
-        if records:
-            return
-    raise bad_sample(encoder.data, *errors[0])
 
 
 def require_few_errors(data: Dataset, errors: list[tuple[int, str]], limit: int | None) -> None:
@@ -144,19 +136,3 @@ def bad_sample(data: Dataset, index: int, cause: str) -> SampleError:
 
 def _spans(start: int, end: int, size: int) -> list[range]:
     return [range(first, min(first + size, end)) for first in range(start, end, size)]
-
-
-def in_order(
-    make: Callable[[range], FinishedBatch], spans: Iterable[range], threads: int
-) -> Generator[FinishedBatch, None, None]:
-    waiting, ahead = iter(spans), min(threads, 4)
-    pending: deque[Future[FinishedBatch]] = deque()
-    with StoragePool(threads, "feedline") as pool:
-        while True:
-            more = itertools.islice(waiting, max(ahead - len(pending), 0))
-            pending.extend(pool.submit(make, span) for span in more)
-            if not pending:
-                return
-            block, records = pending.popleft().result()
-            ahead = min(2 * threads + 2, max(_BYTES_AHEAD // (sum(block.length) + 1), 2))
-            yield block, records

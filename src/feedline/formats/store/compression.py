@@ -13,9 +13,10 @@ _PIECE_BYTES = 64 << 20
 
 
 def compression_name(given: Any) -> str:
-    """From a user's argument, also in TensorFlow's spelling: "GZIP", or "" for none."""
+    """From an argument or a manifest, also in TensorFlow's spelling: "GZIP", or "" for none."""
     name = one_of("compression", str(given or "none").lower(), COMPRESSIONS)
-    require_library(name)
+    if name == "zstd":
+        _zstandard()  # A missing library is an error before any work is done.
     return name
 
 
@@ -39,11 +40,6 @@ def decompress(data: bytes | memoryview, compression: str) -> bytes:
         return _inflated(data, _WINDOW_BITS[compression])
     except damage as error:
         raise ValueError(f"its {compression} data is damaged ({error})") from None
-
-
-def require_library(compression: str) -> None:
-    if compression == "zstd":
-        _zstandard()
 
 
 def _require_within_limit(size: int) -> None:

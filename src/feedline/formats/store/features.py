@@ -84,11 +84,8 @@ class StoredNumbers:
             values = exact_key(self.field.name), Kind.BYTES
         else:
             values = key, Kind.FLOAT if self.type.startswith("float") else Kind.INT64
-        return (
-            [values]
-            if self.shape is not None
-            else [values, (shape_key(self.field.name), Kind.INT64)]
-        )
+        shapes = shape_key(self.field.name), Kind.INT64
+        return [values, shapes] if self.shape is None else [values]
 
     def build(self, taken: Taken) -> Column:
         wanted = self.wanted[0]

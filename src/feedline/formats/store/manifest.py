@@ -26,6 +26,8 @@ MAX_SHARDS = 99_999
 _SCALING_STEP = re.compile(r"\b(Normalize|Standardize|SubtractMean|Map)\((?:mean=)?\(?(-?[\d.]+)?")
 
 Manifest = dict[str, Any]
+#: The part of a manifest that says what `prepare` was asked for.
+Job = dict[str, Any]
 Arrays = dict[str, NDArray[Any]]
 
 
@@ -49,10 +51,14 @@ def spec_from_json(spec: dict[str, Any]) -> Spec:
     return Spec(spec["shape"], spec["dtype"], value_range, centred=spec.get("centred", False))
 
 
+def is_of_first_release(job: Job) -> bool:
+    return "steps_fingerprint" not in job
+
+
 def stored_spec(manifest: Manifest) -> Spec:
     """In a store of 0.1.0, only the steps' texts tell whether the values are centred."""
     spec, job = manifest["spec"], manifest["job"]
-    if "steps_fingerprint" not in job:
+    if is_of_first_release(job):
         steps = _SCALING_STEP.findall(" ".join([*job["source_notes"], *job["steps"]]))
         name, mean = steps[-1] if steps else ("Map", "")
         spec = spec | {"centred": name == "Standardize" or (name != "Map" and float(mean or 0) > 0)}
@@ -61,6 +67,11 @@ def stored_spec(manifest: Manifest) -> Spec:
 
 def damaged(folder: str, cause: str) -> FormatError:
     return FormatError(f"the store {folder} is damaged: {cause}. Copy or prepare it again.")
+
+
+def new_manifest(job: Job, **facts: Any) -> Manifest:
+    head = {"format": FORMAT, "version": VERSION, "description": description(job), "job": job}
+    return head | facts
 
 
 def read_manifest(folder: str) -> Manifest:
@@ -128,7 +139,7 @@ def steps_text(steps: list[str]) -> str:
     return f"after {', '.join(steps)}" if steps else "no steps applied"
 
 
-def description(job: dict[str, Any]) -> str:
+def description(job: Job) -> str:
     """What was done to the samples, in a line."""
     parts = [steps_text(job["steps"])]
     if lossy := job["lossy"]:

@@ -9,7 +9,7 @@ import numpy as np
 from feedline.errors import FormatError, StorageError
 from feedline.formats.records.shards import Shards
 from feedline.formats.records.values import Framing, Kind, Taken, Wanted
-from feedline.formats.store.compression import decompress
+from feedline.formats.store.compression import compression_name, decompress
 from feedline.formats.store.features import is_compressed
 from feedline.formats.store.manifest import MOVING, Arrays, Manifest, read_manifest, store_files
 from feedline.io import fs
@@ -28,7 +28,7 @@ class StoreShards(Shards):
     ) -> None:
         self.records = np.flatnonzero(index["layout"] == layout)
         self._index, self._folder, self.framing = index, folder, framing
-        self._compression: str = manifest["job"]["compression"]
+        self._compression = compression_name(manifest["job"]["compression"])
         self._firsts = np.cumsum([0, *manifest["shard_samples"]])
         self._manifest = manifest
         paths = store_files(folder, manifest)[:-1]

@@ -15,7 +15,6 @@ from feedline.formats.discovery.splits import refuse_split
 from feedline.formats.records.fields import EncodedImage, Field, RawPixels, Size
 from feedline.formats.records.source import RecordSource
 from feedline.formats.store import features
-from feedline.formats.store.compression import require_library
 from feedline.formats.store.manifest import (
     MANIFEST,
     WORK,
@@ -68,8 +67,17 @@ def _is_store(path: str) -> bool:
 def _open(folder: str, request: Request) -> Source:
     state = _state(folder)
     while True:
+        manifest, _ = state
         try:
-            return _opened(folder, state[0], request)
+            if not manifest or not manifest["complete"]:
+                raise FormatError(
+                    f"the store {folder} is unfinished: it is still being written, or the writing "
+                    "was interrupted. Run the same fl.prepare(...) or `feedline prepare` again to "
+                    "finish it; that carries on where it stopped."
+                )
+            return Store(folder, manifest, request)
+        except (KeyError, TypeError, IndexError) as error:
+            raise damaged(folder, f"its manifest lacks or misstates {error}") from error
         except (FormatError, FileNotFoundError):
             # Its replacement may have been moving in.
             before, state = state, _state(folder)
@@ -82,28 +90,8 @@ def _state(folder: str) -> tuple[Manifest | None, list[str]]:
     return manifest, store_files(folder, manifest) if manifest else []
 
 
-def _opened(folder: str, manifest: Manifest | None, request: Request) -> Source:
-    if not manifest or not manifest["complete"]:
-        raise FormatError(
-            f"the store {folder} is unfinished: it is still being written, or the writing was "
-            "interrupted. Run the same fl.prepare(...) or `feedline prepare` again to finish it; "
-            "that carries on where it stopped."
-        )
-    try:
-        store = Store(folder, manifest, request)
-        if manifest["job"]["steps"] and manifest["kernel_version"] != _native.KERNEL_VERSION:
-            warn(
-                f"the store {folder} was made by a feedline whose steps give other pixels than "
-                "this one's. Run prepare again to bring it up to date."
-            )
-    except (KeyError, TypeError, IndexError) as error:
-        raise damaged(folder, f"its manifest lacks or misstates {error}") from error
-    return store
-
-
 class Store(View):
     def __init__(self, folder: str, manifest: Manifest, request: Request) -> None:
-        require_library(manifest["job"]["compression"])
         self._index = index = read_index(folder, manifest)
         stored = manifest["classes"]
         classes = request.classes or (None if stored is None else tuple(stored))
@@ -127,6 +115,11 @@ class Store(View):
             for field in part.builders.values()
         )
         self.notes = (f"store: {description(manifest['job'])}",)
+        if manifest["job"]["steps"] and manifest["kernel_version"] != _native.KERNEL_VERSION:
+            warn(
+                f"the store {folder} was made by a feedline whose steps give other pixels than "
+                "this one's. Run prepare again to bring it up to date."
+            )
 
     def fetch(self, indices: Indices, arena: Arena) -> Fetched:
         return self.base.fetch(indices, arena)
@@ -154,11 +147,6 @@ def _field(manifest: Manifest, layout: int, schema: Schema, name: str) -> Field:
         return features.StoredBoxes(layout)
     if type in features.STRING_TYPES:
         return features.StoredStrings(schema[name], type, layout)
-    shape = manifest["shapes"][name]
-    return features.StoredNumbers(
-        schema[name],
-        type,
-        layout,
-        None if shape is None else tuple(shape),
-        name in manifest["lists"],
-    )
+    shape, listed = manifest["shapes"][name], name in manifest["lists"]
+    shape = None if shape is None else tuple(shape)
+    return features.StoredNumbers(schema[name], type, layout, shape, listed)

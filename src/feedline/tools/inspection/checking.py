@@ -86,23 +86,17 @@ class _SplitCheck:
         if isinstance(pixels, bytes):
             picture = ImageFile(pixels, self.max_pixels)
             orientation, pixels = picture.orientation(), picture.raster().pixels
-        for field in self.data.schema.dense:
-            mask, own_tag = field.read(sample.fields[field.name], self.max_pixels)
-            if not isinstance(mask, np.ndarray) or field.is_image:
-                if isinstance(mask, bytes):
-                    ImageFile(mask, self.max_pixels).raster()
-                continue
-            sizes = {pixels.shape[:2], upright(pixels, orientation).shape[:2]}
+        schema = self.data.schema
+        sizes = {pixels.shape[:2], upright(pixels, orientation).shape[:2]}
+        for field in schema.dense:
+            mask, tag = field.read(sample.fields[field.name], self.max_pixels)
+            if isinstance(mask, bytes):
+                ImageFile(mask, self.max_pixels).raster()
             # Beside several images, a mask may have the size of any.
-            if len(self.data.schema.images) == 1 and not sizes & {
-                mask.shape[:2],
-                upright(mask, own_tag).shape[:2],
-            }:
-                height, width = pixels.shape[:2]
-                raise ImageError(
-                    f"it is {width}x{height}, but its {field.name} is "
-                    f"{mask.shape[1]}x{mask.shape[0]}"
-                )
+            elif isinstance(mask, np.ndarray) and len(schema.images) == 1:
+                if not sizes & {mask.shape[:2], upright(mask, tag).shape[:2]}:
+                    own, other = (f"{one.shape[1]}x{one.shape[0]}" for one in (pixels, mask))
+                    raise ImageError(f"it is {own}, but its {field.name} is {other}")
         if orientation != 1:
             self.rotated[sample.index] = orientation
         return pixels
