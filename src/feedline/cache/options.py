@@ -16,9 +16,9 @@ from feedline.engine.slices.prefix import run_prefix
 from feedline.errors import ArgumentError
 from feedline.io.arena import Arena, Stamps
 from feedline.order.fingerprint import describe
-from feedline.util.digest import digest
 from feedline.plan.cuts import Cut, cacheable
 from feedline.spec import Spec
+from feedline.util.digest import digest
 from feedline.util.rng import Ints, permutation
 
 # The first of them that is not bad tells what the steps give.

@@ -79,7 +79,11 @@ def ways_to_keep(stored: Job, job: Job, found: list[str]) -> str:
     """Sentences for the refusal of a store that only a new default keeps from being served."""
     advice = ""
     reads_the_same = _texts(stored["steps"]) == _texts(job["steps"])
-    if is_of_first_release(stored) and reads_the_same and _DIFFERENCES["steps_fingerprint"] in found:
+    if (
+        is_of_first_release(stored)
+        and reads_the_same
+        and _DIFFERENCES["steps_fingerprint"] in found
+    ):
         advice += (
             " The defaults of Decode have changed since: it now turns photos upright and blends "
             "transparency. To keep the store, write Decode(exif=False, background=None), or open "

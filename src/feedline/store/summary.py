@@ -6,7 +6,13 @@ from typing import Any
 import numpy as np
 
 from feedline.errors import SpecError
-from feedline.formats.store.manifest import Arrays, Manifest, pack_index, spec_from_json, spec_to_json
+from feedline.formats.store.manifest import (
+    Arrays,
+    Manifest,
+    pack_index,
+    spec_from_json,
+    spec_to_json,
+)
 from feedline.io.arena import Arena, Indices
 from feedline.spec import DeepSpec
 from feedline.steps.python import Map
@@ -58,7 +64,7 @@ def summarise(shards: list[list[Block]], names: Texts) -> tuple[dict[str, Any], 
     written = Written.of_blocks(blocks, names)
     lengths = [np.array([n for block in own for n in block.length], np.int64) for own in shards]
     offsets = np.concatenate([np.cumsum(own) - own for own in lengths])
-    packed_names = {"name": written.names.blob, "name_bounds": written.names.bounds}
+    packed_names: Arrays = {"name": written.names.blob, "name_bounds": written.names.bounds}
     index, account = pack_index({"offset": offsets} | written.columns | packed_names)
     errors = [error for block in blocks for error in block.errors]
     return {

@@ -2,18 +2,18 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from functools import partial
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from feedline.data.classes import old_order_advice
 from feedline.engine.bad_samples import sample_name
 from feedline.errors import ArgumentError, FeedlineError, FormatError, SampleError
 from feedline.executors.ray.settings import Ray
-from feedline.order.cores import thread_count
 from feedline.formats.records.shards import Shards
 from feedline.formats.records.source import noting_reads
 from feedline.formats.store.manifest import Job, Manifest, description, read_index
+from feedline.order.cores import thread_count
 from feedline.store.blocks import Block, BlockEncoder
 from feedline.store.comparison import Difference, first_difference
 from feedline.store.folder import StoreFolder

@@ -92,11 +92,11 @@ class _SplitCheck:
             mask, tag = field.read(sample.fields[field.name], self.max_pixels)
             if isinstance(mask, bytes):
                 ImageFile(mask, self.max_pixels).raster()
-            # Beside several images, a mask may have the size of any.
-            elif isinstance(mask, np.ndarray) and len(schema.images) == 1:
-                if not sizes & {mask.shape[:2], upright(mask, tag).shape[:2]}:
-                    own, other = (f"{one.shape[1]}x{one.shape[0]}" for one in (pixels, mask))
-                    raise ImageError(f"it is {own}, but its {field.name} is {other}")
+            if not isinstance(mask, np.ndarray) or len(schema.images) > 1:
+                continue  # Beside several images, a mask may have the size of any.
+            if not sizes & {mask.shape[:2], upright(mask, tag).shape[:2]}:
+                own, other = (f"{one.shape[1]}x{one.shape[0]}" for one in (pixels, mask))
+                raise ImageError(f"it is {own}, but its {field.name} is {other}")
         if orientation != 1:
             self.rotated[sample.index] = orientation
         return pixels
