@@ -14,7 +14,7 @@ from feedline.data.source import Source, gather, take
 from feedline.errors import ArgumentError, FormatError
 from feedline.formats.discovery.request import Match, Request
 from feedline.formats.records import examples
-from feedline.formats.records.columns import cached_columns, numbered
+from feedline.formats.records.columns import cached_column, numbered
 from feedline.formats.records.finding import ShardFinder
 from feedline.formats.records.naming import LABELS, MASKS, NAMES, Layout
 from feedline.formats.records.row_groups import ParquetCells, leaf_values, parquet_file
@@ -219,18 +219,18 @@ def _are_numbers(values: list[Any]) -> bool:
 
 
 def _labels(files: Sequence[str], name: str) -> Column:
-    def read() -> dict[str, Column]:
+    def read() -> Column:
         values = _values(files, name)
         if any(isinstance(value, str) for value in values):
-            return {name: [value or "" for value in values]}
+            return [value or "" for value in values]
         # -1 is how Hugging Face marks a sample without a label.
         if _are_numbers(numbers := [-1 if value is None else value for value in values]):
-            return {name: as_labels(np.array(numbers), None)[0]}
+            return as_labels(np.array(numbers), None)[0]
         if all(isinstance(value, list) and _are_numbers(value) for value in values if value):
-            return {name: _column(values)}
+            return _column(values)
         raise FormatError(
             f"{files[0]}: the label {name!r} is neither numbers nor one class name. "
             f"Pass label=False and extra={name!r} to get it as it is."
         )
 
-    return cached_columns(files, ["labels", name], read)[name]
+    return cached_column(files, ["labels", name], lambda: (read(), np.zeros(0, bool)))[0]

@@ -19,34 +19,35 @@ from feedline.util.progress import progress
 from feedline.util.texts import Texts
 
 _STEP = 8192
+#: A column, and the rows that are bad, in which it holds filler.
+Checked = tuple[Column, NDArray[np.bool_]]
 
 
-def cached_columns(
-    paths: Sequence[str], shaped_by: Any, read: Callable[[], dict[str, Column]]
-) -> dict[str, Column]:
-    """What `read` gives for these files. Columns of numbers and of text are read only once."""
-    fresh: dict[str, Column] = {}
+def cached_column(paths: Sequence[str], shaped_by: Any, read: Callable[[], Checked]) -> Checked:
+    """What `read` gives for these files. A column of numbers or of text is read only once."""
+    fresh: list[Checked] = []
 
     def build() -> Index:
-        fresh.update(read())
-        arrays = {name: own for name, own in fresh.items() if isinstance(own, np.ndarray)}
-        texts = {name: Texts.pack(own) for name, own in fresh.items() if is_text_column(own)}
-        return Index(arrays, texts, {"whole": len(arrays) + len(texts) == len(fresh)})
+        fresh.append(read())
+        column, bad = fresh[0]
+        if isinstance(column, np.ndarray):
+            return Index({"column": column, "bad": bad})
+        return Index({"bad": bad}, {"column": Texts.pack(column)} if is_text_column(column) else {})
 
-    index = index_of_files("columns-1", paths, shaped_by, build)
-    if not index.facts["whole"]:
-        return fresh or read()
-    return {**index.arrays, **{name: texts.tolist() for name, texts in index.texts.items()}}
+    index = index_of_files("column-1", paths, shaped_by, build)
+    if "column" in index.arrays:
+        return index.arrays["column"], index.arrays["bad"]
+    if "column" in index.texts:
+        return index.texts["column"].tolist(), index.arrays["bad"]
+    return fresh[0] if fresh else read()
 
 
 def is_text_column(column: Column) -> TypeGuard[list[str]]:
     return isinstance(column, list) and all(isinstance(value, str) for value in column)
 
 
-def whole_column(shards: Shards, wanted: Field) -> tuple[Column, NDArray[np.bool_]]:
-    """The column, and the rows that are bad, in which it holds filler."""
-
-    def read() -> dict[str, Column]:
+def whole_column(shards: Shards, wanted: Field) -> Checked:
+    def read() -> Checked:
         arena, pieces, done = Arena(), [], 0
         bad = np.zeros(len(shards), bool)
         with progress("Reading a column", len(shards)) as advance:
@@ -58,11 +59,11 @@ def whole_column(shards: Shards, wanted: Field) -> tuple[Column, NDArray[np.bool
                 done += taken.count
                 advance(taken.count)
         shards.require_unchanged()  # Or else old values would be kept for the new files.
-        return {"column": chain(pieces), "bad": bad}
+        return chain(pieces), bad
 
-    found = cached_columns(shards.paths, [shards.framing, shards.bounds, wanted], read)
+    found = cached_column(shards.paths, [shards.framing, shards.bounds, wanted], read)
     shards.require_unchanged()
-    return found["column"], np.asarray(found["bad"])
+    return found
 
 
 @dataclass(frozen=True, eq=False)
