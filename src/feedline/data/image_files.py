@@ -1,17 +1,23 @@
 """Samples that are one image file each: the source behind folders, lists and tables."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
+from typing import Any, cast
 
 import numpy as np
 
 from feedline.data.fetched import Column, Fetched, kept
+from feedline.data.ragged import MultiHot
 from feedline.data.source import Source, StoredColumn, select, take
 from feedline.errors import SampleError
+from feedline.io import fs
 from feedline.io.arena import Arena, Indices, Stamps
+from feedline.io.cache.indexes import Index, Watch, cached_index
 from feedline.io.file_reader import FileTable
 from feedline.io.remote.ranges import Access, Need
 from feedline.util.digest import digest
+from feedline.util.texts import Texts
+from feedline.util.wording import warn
 
 
 class ImageFiles(Source):
@@ -93,3 +99,39 @@ class ImageFiles(Source):
         read = files.read_whole(indices, arena)
         errors = {r: f"its {name} {files.path(indices[r])}: {e}" for r, e in read.errors.items()}
         return read.as_bytes(), errors
+
+
+def cached_files(
+    kind: str, key: list[Any], build: Callable[[Watch, Callable[[str], None]], ImageFiles]
+) -> ImageFiles:
+    """Like `cached_index`. The warnings that `build` gives are repeated at every later open."""
+
+    def to_index(watch: Watch) -> Index:
+        warnings: list[str] = []
+        source = build(watch, warnings.append)
+        tables = {"image": source.files, **source.others}
+        index = Index(texts={name: table.names for name, table in tables.items()})
+        index.facts = {"roots": {name: table.root for name, table in tables.items()}}
+        index.facts.update(columns=list(source.columns), classes=source.classes, warnings=warnings)
+        for name, column in source.columns.items():
+            if isinstance(column, MultiHot):
+                index.facts["width"], index.arrays["label counts"] = column.width, column.counts
+                column = column.flat
+            if isinstance(column, np.ndarray):
+                index.arrays[name] = column
+            else:
+                index.texts[name] = Texts.pack(cast(list[str], column))
+        return index
+
+    index = cached_index(kind, key, to_index)
+    facts, arrays, texts = index.facts, index.arrays, index.texts
+    for message in facts["warnings"]:
+        warn(message)
+    stored: dict[str, StoredColumn] = {**arrays, **texts}
+    if "width" in facts:
+        stored["label"] = MultiHot(arrays["label counts"], arrays["label"], facts["width"])
+    roots = {name: fs.restored(root, key[0][0]) for name, root in facts["roots"].items()}
+    files = {name: FileTable.under(root, texts[name]) for name, root in roots.items()}
+    columns = {name: stored[name] for name in facts["columns"]}
+    classes = None if facts["classes"] is None else tuple(facts["classes"])
+    return ImageFiles(files.pop("image"), columns, classes, files)

@@ -2,13 +2,13 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
 
-from feedline.formats.discovery.left_out import LeftOut
 from feedline.io import fs
 from feedline.io.arena import Indices
 from feedline.io.cache.indexes import Index, Watch, cached_index
@@ -16,12 +16,16 @@ from feedline.io.file_starts import files_that, first_bytes
 from feedline.io.paths import is_clutter, is_new_store
 from feedline.util.progress import progress
 from feedline.util.texts import Texts
-from feedline.util.wording import warn
+from feedline.util.wording import counted, some, warn
 
 # HEIC needs a Pillow plug-in. Listing it gives an error where leaving it out would lose samples
 # in silence.
 _IMAGE_SUFFIXES = {"jpg", "jpeg", "jpe", "jfif", "png", "apng", "bmp", "dib", "gif", "tif", "tiff"}
 _IMAGE_SUFFIXES |= {"webp", "ppm", "pgm", "pbm", "pnm", "tga", "jp2", "j2k", "avif", "heic", "heif"}
+_UNREAD_SUFFIXES = {"jxl", "jxr", "jpx", "jpf", "j2c", "mpo", "dcm", "dicom", "nii", "nrrd", "svs"}
+_UNREAD_SUFFIXES |= {"ndpi", "fits", "exr", "hdr", "pfm", "psd", "svg", "ico", "pcx", "qoi", "dds"}
+_UNREAD_SUFFIXES |= {"dng", "cr2", "cr3", "nef", "arw", "orf", "raf", "rw2"}
+_SNIFFED_SUFFIXES = 8
 _IMAGE_START = re.compile(
     rb"\xff\xd8\xff|\x89PNG\r\n|GIF8[79]a|RIFF....WEBP|II\*\0|MM\0\*|BM....\0\0\0\0", re.DOTALL
 )
@@ -88,7 +92,9 @@ def holds_images(folder: str, watch: Watch = lambda path: None) -> bool:
                     continue
                 if _is_folder(entry):
                     pending.append(entry.path)
-                elif _is_image(entry):
+                elif has_image_suffix(entry.name) or (
+                    "." not in entry.name and starts_like_an_image(entry.path)
+                ):
                     return True
     return False
 
@@ -131,15 +137,13 @@ def _scan_tree(root: str, watch: Watch) -> Index:
     loose, subfolders, others = _scan(root, watch)
     above = fs.identities_above(root)
     counts: dict[str, int] = {}
-    left_out = LeftOut()
-    left_out.add(others)
 
     def names() -> Iterator[str]:
         yield from loose
         with progress(f"Listing {root}", len(subfolders)) as advance:
             for top in subfolders:
                 found, other_files = _scan_branch(root, top, set(above), watch)
-                left_out.add(other_files)
+                others.extend(other_files)
                 if any(found.values()) or (
                     list(found) == [top]
                     and not other_files
@@ -151,11 +155,29 @@ def _scan_tree(root: str, watch: Watch) -> Index:
                 advance(1)
 
     texts = Texts.pack(names())
-    unread = left_out.images(starts_like_an_image)
     return Index(
         {"counts": np.array(list(counts.values()), np.int64)},
         {"names": texts},
-        {"loose": len(loose), "folders": list(counts), "unread": unread},
+        {"loose": len(loose), "folders": list(counts), "unread": _unread(others)},
+    )
+
+
+def _unread(others: list[str]) -> str:
+    """Words about the other files that are images, by their suffix or by one file's content."""
+    examples = {os.path.splitext(path)[1].lower(): path for path in sorted(others, reverse=True)}
+    counts = Counter(filter(None, (os.path.splitext(path)[1].lower() for path in others)))
+    suffixes = [
+        suffix
+        for rank, (suffix, _) in enumerate(counts.most_common())
+        if suffix[1:] in _UNREAD_SUFFIXES
+        or (rank < _SNIFFED_SUFFIXES and starts_like_an_image(examples[suffix]))
+    ]
+    if not suffixes:
+        return ""
+    return (
+        f"{counted(sum(counts[suffix] for suffix in suffixes), 'image')} with a suffix that "
+        f"feedline does not read: {some(suffixes)}, as in {examples[suffixes[0]]}. Convert such "
+        "files to PNG or JPEG, or rename those that are."
     )
 
 
@@ -209,11 +231,6 @@ def _is_folder(entry: fs.Entry) -> bool:
         return entry.is_dir()
     except OSError:  # A link that leads to itself.
         return False
-
-
-def _is_image(entry: fs.Entry) -> bool:
-    name = entry.name
-    return has_image_suffix(name) or ("." not in name and starts_like_an_image(entry.path))
 
 
 def _enter(folder: str, seen: set[object], watch: Watch) -> bool:

@@ -169,8 +169,7 @@ def _data_folders(format: str, given: Request, found: Request) -> tuple[DataFold
     by_name = is_direct and format in ("cifar", "mnist")
     # A loose image is only a weak sign of a folder of images, which a surer format beats.
     in_shards = is_direct and format in ("tfrecord", "array_record", "webdataset", "parquet")
-    is_cheap = not fs.is_costly(found.paths[0])
-    is_sure = in_shards and is_cheap and _module(format).recognises(found) > Match.MAYBE
+    is_sure = in_shards and _module(format).recognises(found) > Match.MAYBE
     return tuple(
         DataFolder(path, by_name or (is_direct and format == "folder"), by_name or is_sure)
         for path in _folders(found if given.split else given)

@@ -132,11 +132,8 @@ def classes_of_all_splits(
     """One class list for the split at `root` and the others. None for an unlabelled split."""
     classes = set(own)
     if root in splits:
-        # On a server, looking into a folder costs a request, so a name that is a class here is
-        # taken to be one there.
-        known = own if fs.is_costly(root) else []
         found = {
-            os.path.basename(s): set(own if s == root else _class_folders(s, known)) for s in splits
+            os.path.basename(s): set(own if s == root else _class_folders(s, own)) for s in splits
         }
         main = max(found, key=lambda s: (bool(found[s]), split_kind(s) == "train", len(found[s])))
         # Splits that went through different systems may spell one accent in two ways.
@@ -160,7 +157,7 @@ def classes_of_all_splits(
 
 
 def _class_folders(root: str, known: list[str]) -> list[str]:
-    """The class folders of a split, found without listing its images."""
+    """The class folders of a split. Those that are `known` from another are not looked into."""
 
     def build(watch: Watch) -> Index:
         watch(root)

@@ -17,8 +17,8 @@ def require_equal_sizes(images: FileTable, masks: FileTable) -> None:
     """Reads every header, once. A file that cannot be read is left to fail as a bad sample."""
 
     def check(watch: Watch) -> Index:
-        step = max(len(images) // _PAIRS_ON_A_SERVER, 1) if fs.is_costly(images.root) else 1
-        paths = [(images.path(n), masks.path(n)) for n in range(0, len(images), step)]
+        rows = fs.affordable(range(len(images)), images.root, _PAIRS_ON_A_SERVER)
+        paths = [(images.path(n), masks.path(n)) for n in rows]
         for folder in {fs.parent(path) for pair in paths for path in pair}:
             watch(folder)
         sizes = iter(fs.each(_size, [path for pair in paths for path in pair]))

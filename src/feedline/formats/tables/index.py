@@ -1,14 +1,15 @@
-"""Reading tables of paths and labels into an index."""
+"""Reading tables of paths and labels into a dataset."""
 
 import contextlib
 import os
 import re
+from collections.abc import Callable
 from itertools import chain, compress
 from typing import Any
 
 import numpy as np
 
-from feedline.data.ragged import MultiHot
+from feedline.data.image_files import ImageFiles
 from feedline.errors import ArgumentError, FormatError, NotFoundError
 from feedline.formats.discovery.listing import children
 from feedline.formats.discovery.request import Request
@@ -24,10 +25,9 @@ from feedline.formats.tables.labels import Column
 from feedline.formats.tables.paths import IMAGE_TITLES, template_columns
 from feedline.formats.tables.text import Table, has_image_name, plain, read_table
 from feedline.io import fs
-from feedline.io.cache.indexes import Index, Watch
+from feedline.io.cache.indexes import Watch
 from feedline.io.file_reader import FileTable
 from feedline.util.arguments import several
-from feedline.util.texts import Texts
 from feedline.util.wording import some
 
 _LABEL_TITLES = (
@@ -39,12 +39,11 @@ _WAY_OUT = 'missing="skip" leaves such rows out'
 
 
 class TableReader:
-    """Builds one index. Its warnings are stored, since they hold for every later open too."""
+    """Makes one dataset of some tables."""
 
-    def __init__(self, request: Request, watch: Watch) -> None:
+    def __init__(self, request: Request, watch: Watch, warn: Callable[[str], None]) -> None:
         self.where, self.options, self.watch = request.where, request.options, watch
-        self.classes = request.classes
-        self.warnings: list[str] = []
+        self.classes, self.warn = request.classes, warn
         #: For each field that is a file: the column or the template that names the files.
         self.templates = {k: self.options[k] for k in ("image", "mask") if k in self.options}
         self.templates |= {name: self.templates.get(name, name) for name in request.dense}
@@ -53,7 +52,7 @@ class TableReader:
         named = filter(None, [*self.templates.values(), *self.titles])
         self.expected = [*chain(*map(template_columns, named)), *IMAGE_TITLES, *_LABEL_TITLES]
 
-    def index(self, paths: list[str], split: str | None) -> Index:
+    def source(self, paths: list[str], split: str | None) -> ImageFiles:
         whole = [self._read(path) for path in paths]
         image = self.templates.pop("image", "") or table_paths.image_column(whole[0])
         self.templates = {"image": image, **self.templates}
@@ -68,24 +67,13 @@ class TableReader:
         if any(any(table.cells(title)) for title in self.titles for table in tables):
             columns["label"] = self._labels(tables, whole)
         elif self.titles:
-            self.warnings.append(f"{self.where} has no labels: {some(self.titles)} is empty")
+            self.warn(f"{self.where} has no labels: {some(self.titles)} is empty")
         for name in self.options.get("extra", ()):
             if name not in files:
                 columns[name] = table_labels.extra_column(Column(tables, name))
 
-        index = Index(facts={"roots": {}, "columns": list(columns), "multi_hot_width": 0})
-        index.facts.update(classes=self.classes, warnings=self.warnings)
-        for key, found in zip(files, map(FileTable.of, files.values()), strict=True):
-            index.facts["roots"][key], index.texts[key] = found.root, found.names
-        for name, column in columns.items():
-            if isinstance(column, MultiHot):
-                index.facts["multi_hot_width"], index.arrays["counts"] = column.width, column.counts
-                column = column.flat
-            if isinstance(column, list):
-                index.texts[f"column {name}"] = Texts.pack(column)
-            else:
-                index.arrays[f"column {name}"] = column
-        return index
+        listed = {key: FileTable.of(paths) for key, paths in files.items()}
+        return ImageFiles(listed.pop("image"), columns, self.classes, listed)
 
     def _read(self, path: str) -> Table:
         self.watch(path)
@@ -133,7 +121,7 @@ class TableReader:
             if refusing and bad.any():
                 raise column.error(column.values[bad.argmax()], f"is no label. {_WAY_OUT}.")
         if bad.any():
-            self.warnings.append(f"{table.path}: left out {bad.sum():,} incomplete rows")
+            self.warn(f"{table.path}: left out {bad.sum():,} incomplete rows")
         kept = (~bad).tolist()
         for key, paths in found.items():
             files[key] += compress(paths, kept)
@@ -149,7 +137,7 @@ class TableReader:
         if len(columns) > 1:
             matrix = table_labels.target_matrix(columns)
             if gaps := np.isnan(matrix).sum():
-                self.warnings.append(f"{where}: {gaps:,} label cells are empty and read as NaN")
+                self.warn(f"{where}: {gaps:,} label cells are empty and read as NaN")
             self.classes = self.classes or tuple(self.titles)
             return matrix
         column = columns[0]
@@ -157,7 +145,7 @@ class TableReader:
         separator = self._separator(all_splits)
         names = table_labels.label_names(all_splits.counts, separator)
         if (twins := table_labels.near_twins(names)) and all_splits.numbers is None:
-            self.warnings.append(f"{where} has separate classes that look alike: {some(twins)}")
+            self.warn(f"{where} has separate classes that look alike: {some(twins)}")
         labels, self.classes = (
             table_labels.multi_hot(column, separator, names, self.classes, where)
             if separator

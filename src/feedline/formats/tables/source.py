@@ -5,21 +5,17 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from feedline.data.image_files import ImageFiles
-from feedline.data.ragged import MultiHot
-from feedline.data.source import Source, StoredColumn
+from feedline.data.image_files import cached_files
+from feedline.data.source import Source
 from feedline.errors import ArgumentError, FormatError
 from feedline.formats.discovery.listing import has_image_suffix
 from feedline.formats.discovery.request import Match, Request
 from feedline.formats.discovery.splits import split_kind
 from feedline.formats.images.mask_sizes import require_equal_sizes
 from feedline.formats.tables.index import TableReader
-from feedline.io import fs
-from feedline.io.cache.indexes import cached_index
-from feedline.io.file_reader import FileTable
 from feedline.io.file_starts import first_bytes
 from feedline.util.arguments import one_of
-from feedline.util.wording import some, warn
+from feedline.util.wording import some
 
 OPTIONS = frozenset(
     {"image", "label", "mask", "extra", "sep", "label_sep", "decimal", "encoding", "missing"}
@@ -55,20 +51,10 @@ def open_source(request: Request) -> Source:
     elif len(tables) > 1 and split and any(split_kind(os.path.basename(t)) for t in tables):
         tables, split = request.files_of_split(tables), None
     key = [tables, split, request.classes, sorted(request.options.items()), *request.dense]
-    index = cached_index("table-3", key, lambda w: TableReader(request, w).index(tables, split))
-    facts = index.facts
-    for message in facts["warnings"]:
-        warn(message)
-    stored: dict[str, StoredColumn] = {**index.arrays, **index.texts}
-    columns = {name: stored[f"column {name}"] for name in facts["columns"]}
-    if width := facts["multi_hot_width"]:
-        columns["label"] = MultiHot(index.arrays["counts"], index.arrays["column label"], width)
-    roots = {key: fs.restored(root, tables[0]) for key, root in facts["roots"].items()}
-    files = {key: FileTable.under(root, index.texts[key]) for key, root in roots.items()}
-    if "mask" in files:
-        require_equal_sizes(files["image"], files["mask"])
-    classes = None if facts["classes"] is None else tuple(facts["classes"])
-    return ImageFiles(files.pop("image"), columns, classes, files)
+    source = cached_files("table-4", key, lambda *a: TableReader(request, *a).source(tables, split))
+    if "mask" in source.others:
+        require_equal_sizes(source.files, source.others["mask"])
+    return source
 
 
 def _tables_in(request: Request) -> list[str]:
