@@ -100,7 +100,7 @@ def test_uint8_is_kept_and_explained(root, cache_folder):
 
 
 def test_a_sample_that_two_ranks_make_at_once_is_kept_once(tmp_path):
-    first, second = (Blobs.at(tmp_path / "cache", 3, 1 << 20, {}) for _ in range(2))
+    first, second = (Blobs.at(tmp_path / "cache", 3, 1 << 20) for _ in range(2))
     first.add(1, 7, b"made twice")
     size = first.size()
     first.add(1, 7, b"made twice")
@@ -394,7 +394,7 @@ def test_auto_takes_batches_that_differ_in_shape():
 
 
 def test_a_write_does_not_hide_that_the_cache_was_cut(tmp_path, monkeypatch):
-    blobs = Blobs.at(tmp_path / "cache", 2, 1 << 20, {})
+    blobs = Blobs.at(tmp_path / "cache", 2, 1 << 20)
     blobs.add(0, 1, bytes([7]) * 5000)
     append = blobs._append
 

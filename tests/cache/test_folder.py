@@ -15,7 +15,7 @@ from storing import TRAIN, assert_same, batches, image_folder
 
 import feedline as fl
 from feedline.cache import catalogue
-from feedline.io.cache import access
+from feedline.io.cache.folder import SECTIONS
 
 DIGEST = "0123456789abcdef" * 2
 
@@ -38,7 +38,14 @@ def fill(root, cache):
     list(fl.open(write_parquet(root / "a.parquet", {"image": jpegs(3)}, compression="snappy")))
     fl.prepare(photos, to=url)
     batches(fl.open(url, cache_dir=cache), TRAIN)
-    assert {entry.kind for entry in catalogue.entries(cache)} == set(access.SECTIONS.values())
+    assert {entry.kind for entry in catalogue.entries(cache)} == set(SECTIONS.values())
+
+
+def test_every_entry_names_its_data(tmp_path, cache_folder):
+    fill(tmp_path, cache_folder)
+    entries = catalogue.entries(cache_folder)
+    assert any(entry.name.startswith("choice") for entry in entries)
+    assert all(tmp_path.name in entry.about for entry in entries), entries
 
 
 def readable(cache, read=stat.S_IROTH, enter=stat.S_IXOTH):
@@ -68,13 +75,13 @@ def test_every_entry_is_private(tmp_path, cache_folder, exists):
 def test_a_folder_that_was_left_open_is_closed_by_any_use(tmp_path, cache_folder):
     fill(tmp_path, cache_folder)
     open_to_all(cache_folder)
-    assert readable(cache_folder) == set(access.SECTIONS)
+    assert readable(cache_folder) == set(SECTIONS)
     fl.open(tmp_path / "photos")
     assert not readable(cache_folder)
 
 
 def test_the_users_own_folders_keep_their_permissions(tmp_path, cache_folder):
-    mine = [write(cache_folder / name / "mine.txt", b"mine") for name in access.SECTIONS]
+    mine = [write(cache_folder / name / "mine.txt", b"mine") for name in SECTIONS]
     fill(tmp_path, cache_folder)
     open_to_all(cache_folder)
     fl.open(tmp_path / "photos")
@@ -88,7 +95,7 @@ def test_a_team_shares_a_folder_by_marking_it(tmp_path, cache_folder):
     write(cache_folder / "feedline-shared", b"")
     os.umask(0o007)
     fill(tmp_path, cache_folder)
-    assert readable(cache_folder, stat.S_IWGRP, stat.S_IWGRP) == set(access.SECTIONS)
+    assert readable(cache_folder, stat.S_IWGRP, stat.S_IWGRP) == set(SECTIONS)
     assert not readable(cache_folder)
 
 
@@ -102,7 +109,7 @@ def test_only_a_folders_owner_can_mark_it(tmp_path, cache_folder):
 def test_clearing_removes_all_of_ours_and_nothing_else(tmp_path, cache_folder):
     fill(tmp_path, cache_folder)
     names = [DIGEST, f"{DIGEST}.jpg", f"photo-1-{DIGEST}", f"{DIGEST[::-1]}/a.jpg"]
-    places = [cache_folder / section / name for section in access.SECTIONS for name in names]
+    places = [cache_folder / section / name for section in SECTIONS for name in names]
     places += [
         entry.path / "notes" for entry in catalogue.entries(cache_folder) if entry.path.is_dir()
     ]

@@ -36,7 +36,7 @@ def test_a_pinned_index_is_used_as_it_is(name, tmp_path, monkeypatch):
 def test_a_pinned_cache_holds_the_seek_indexes_that_are_made_today(tmp_path):
     """Entry i is for the folder's file i, with a limit of 200 bytes and the stamp 2i + 1."""
     files = [sample["image"] for sample in fl.open(VERSION_1 / "data" / "folder")]
-    cache = Blobs.at(shutil.copy(VERSION_1 / "seek-indexes", tmp_path / "cache"), 6, 1 << 20, {})
+    cache = Blobs.at(shutil.copy(VERSION_1 / "seek-indexes", tmp_path / "cache"), 6, 1 << 20)
     found = cache.find(np.arange(6), np.arange(1, 13, 2, dtype=np.uint64))
     assert found.rows.tolist() == list(range(6))
     for file, start, length in zip(files, found.starts, found.lengths, strict=True):

@@ -14,7 +14,7 @@ from feedline.errors import SampleError, StorageError
 from feedline.formats.discovery import listing
 from feedline.io import file_reader
 from feedline.io.arena import Arena
-from feedline.io.cache import indexes
+from feedline.io.cache.folder import written_atomically
 from feedline.io.file_reader import FileTable
 
 
@@ -129,7 +129,7 @@ def test_a_cache_folder_that_cannot_be_written(tmp_path, scans):
 
 
 def test_an_interrupted_write_leaves_nothing(tmp_path):
-    with pytest.raises(KeyboardInterrupt), indexes.written_atomically(tmp_path / "x") as file:
+    with pytest.raises(KeyboardInterrupt), written_atomically(tmp_path / "x") as file:
         file.write(b"half")
         raise KeyboardInterrupt
     assert not list(tmp_path.iterdir())

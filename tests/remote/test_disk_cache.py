@@ -15,7 +15,7 @@ from typer.testing import CliRunner
 
 import feedline as fl
 from feedline.cli import app
-from feedline.io.cache import ranges
+from feedline.io.cache import downloads
 
 ON_DISK = 20_480  # One sample, in whole blocks.
 
@@ -136,7 +136,7 @@ def test_a_full_disk_is_harmless(open_shards, local_shards, folder, monkeypatch)
             raise OSError(errno.ENOSPC, "No space left on device")
         return writev(handle, parts)
 
-    monkeypatch.setattr(ranges.os, "writev", filling_up)
+    monkeypatch.setattr(downloads.os, "writev", filling_up)
     data = open_shards(cache_dir=folder)
     assert batches_of(data, epochs=2) == batches_of(fl.open(local_shards), epochs=2)
     assert len(kept(folder)) == 50

@@ -22,8 +22,7 @@ import feedline as fl
 from feedline.cli import app
 from feedline.errors import ArgumentError, FormatError, NotFoundError, StorageError
 from feedline.io import fs
-from feedline.io.remote.credentials import Address
-from feedline.io.remote.origins import origin_of
+from feedline.io.remote.credentials import Address, origin_of
 from feedline.io.urls.typed import options_for, place
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*auth.*:DeprecationWarning")

@@ -1,6 +1,6 @@
 """A file with at most one blob for each sample, which any process may add to, in any order.
 
-Format 1: a header of JSON, a table of four uint64 for each sample, and then the blobs. An entry
+Format 1: a header, a table of four uint64 for each sample, and then the blobs. An entry
 holds the blob's offset, its shape, its length and CRC-32C, and a seal: a hash of these three and
 the stamp of the sample's file. So one comparison rejects an entry that is empty, half-written or
 stale. Each process also checks a blob's CRC before it first uses it.
@@ -8,7 +8,6 @@ stale. Each process also checks a blob's CRC before it first uses it.
 
 import contextlib
 import fcntl
-import json
 import os
 import tempfile
 import threading
@@ -22,7 +21,7 @@ from numpy.typing import NDArray
 from feedline import _native
 from feedline.errors import StorageError
 from feedline.io.arena import Stamps
-from feedline.io.cache.indexes import locked, written_atomically
+from feedline.io.cache.folder import locked, written_atomically
 from feedline.io.mapped import MappedFile
 from feedline.util.forks import this_process
 from feedline.util.rng import Ints
@@ -70,15 +69,13 @@ class Blobs:
         return cls(file, samples, budget, None)
 
     @classmethod
-    def at(cls, path: Path, samples: int, budget: int, about: dict[str, str]) -> "Blobs":
+    def at(cls, path: Path, samples: int, budget: int) -> "Blobs":
         """Opens the file, or makes it where it is missing or unusable."""
         with locked(path):
-            if read_header(path) is None or path.stat().st_size < empty_size(samples):
-                short = {name: text[-150:] for name, text in about.items()}
+            if not _is_usable(path, samples):
                 with written_atomically(path) as draft:
-                    header = json.dumps(short, ensure_ascii=False).encode(errors="replace")
                     # Written out: on a full disk, even reading a hole through a map can fail.
-                    draft.write((_MAGIC + header).ljust(empty_size(samples), b"\0"))
+                    draft.write(_MAGIC.ljust(empty_size(samples), b"\0"))
             return cls(path.open("r+b", buffering=0), samples, budget, path)
 
     def __del__(self) -> None:
@@ -200,17 +197,10 @@ def empty_size(samples: int) -> int:
     return HEADER_BYTES + samples * ENTRY_BYTES
 
 
-def read_header(path: Path) -> dict[str, str] | None:
-    """What a cache says about itself; None for a file that is not a cache of this format."""
-    try:
-        with path.open("rb") as file:
-            header = file.read(HEADER_BYTES)
-        about = (
-            json.loads(header[len(_MAGIC) :].rstrip(b"\0")) if header.startswith(_MAGIC) else None
-        )
-    except (OSError, ValueError):
-        return None
-    return about if isinstance(about, dict) else None
+def _is_usable(path: Path, samples: int) -> bool:
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        return file.read(len(_MAGIC)) == _MAGIC and path.stat().st_size >= empty_size(samples)
+    return False
 
 
 def _seals(entries: NDArray[np.uint64], stamps: Stamps) -> NDArray[np.uint64]:

@@ -1,7 +1,5 @@
 """A loader's `cache` argument: choosing a strategy, and opening its cache."""
 
-import contextlib
-import json
 import re
 import shutil
 from pathlib import Path
@@ -18,8 +16,8 @@ from feedline.cache.trials import Trials
 from feedline.engine.builder import BatchBuilder
 from feedline.engine.reader import Reader
 from feedline.errors import ArgumentError, FeedlineError
-from feedline.io.cache.access import make_folder, section
-from feedline.io.cache.indexes import cache_folder, locked, written_atomically
+from feedline.io.cache.folder import cache_folder, label, locked, make_folder, section
+from feedline.io.cache.indexes import Index, Watch, cached_index
 from feedline.io.urls.typed import cache_directory
 from feedline.order.cores import free_memory, local_ranks
 from feedline.order.fingerprint import step_fingerprint
@@ -168,16 +166,13 @@ class Caching:
             return self._measured_choice(builder, budget)
         allowed = [cut.has_users_code for cut in cuts(builder.plans.chain)]
         steps = list(map(step_fingerprint, builder.plans.chain.every_step()))
-        name = digest(key, repr(builder.data.schema), steps, allowed, self._budget)
-        path = self._folder / "choices" / name
-        with locked(path):
-            with contextlib.suppress(OSError, ValueError, TypeError):
-                strategy, reasons = json.loads(path.read_text())
-                return strategy, reasons
-            choice = self._measured_choice(builder, budget)
-            with contextlib.suppress(OSError), written_atomically(path) as file:
-                file.write(json.dumps(choice).encode())
-        return choice
+        key = [builder.data.locate(0), key, repr(builder.data.schema), steps, allowed, self._budget]
+
+        def measure(watch: Watch) -> Index:
+            return Index(facts={"choice": self._measured_choice(builder, budget)})
+
+        strategy, reasons = cached_index("choice-1", key, measure, self._folder).facts["choice"]
+        return strategy, reasons
 
     def _measured_choice(self, builder: BatchBuilder, budget: int) -> tuple[str, list[str]]:
         data, in_memory = builder.data, self._wanted == "memory"
@@ -197,9 +192,8 @@ class Caching:
     def _fresh_blobs(self, builder: BatchBuilder, path: Path, budget: int, option: Option) -> Blobs:
         """Stale blobs keep their room, so a cache with many of them is begun again."""
         data = builder.data
-        about = {"keeps": option.keeps, "data": f"{len(data):,} samples from {data.locate(0)} on"}
         with locked(path.with_suffix(".renewal")):
-            blobs = Blobs.at(path, len(data), budget, about)
+            blobs = Blobs.at(path, len(data), budget)
             filled = blobs.filled()
             probed = filled[:: max(len(filled) // _PROBED_SAMPLES, 1)]
             stamps = option.stamps(probed)
@@ -207,7 +201,8 @@ class Caching:
             too_large = self._budget is not None and blobs.size() > budget
             if too_large or blobs.current(probed, stamps).sum() < 0.75 * len(probed):
                 path.unlink(missing_ok=True)
-                return Blobs.at(path, len(data), budget, about)
+                blobs = Blobs.at(path, len(data), budget)
+            label(path, f"{option.keeps}: {len(data):,} samples from {data.locate(0)} on")
         return blobs
 
 

@@ -5,10 +5,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from feedline.cache.blobs import read_header
-from feedline.io.cache.access import ENTRY, SECTIONS
-from feedline.io.cache.indexes import watched_paths
-from feedline.util.digest import digest
+from feedline.io.cache.folder import ENTRY, SECTIONS, labels
 
 #: Starts the name of a profile's folder, which stays only if its process is killed. It is hidden,
 #: so that it is no part of a dataset in which it lies.
@@ -18,7 +15,6 @@ _DIGEST, _DRAFT = "[0-9a-f]{32}", r"\.[0-9a-f]{8}\.part"
 # Others name files after digests too. So an entry that is a file is known by how it starts,
 _STARTS = {
     "samples": re.compile(rb"feedline cache \d"),
-    "choices": re.compile(rb'\["(fully-online|indexed|concatenated|after-\d+)", \['),
     "indexes": re.compile(rb"feedline index \d"),
 }
 # and one that is a folder by the paths in it.
@@ -41,12 +37,7 @@ class Entry(NamedTuple):
 
 
 def entries(folder: Path) -> list[Entry]:
-    found = list(_files_by_entry(folder))
-    indexes = {e.name: watched_paths(e.path) for e in found if e.path.parent.name == "indexes"}
-    # An unpacked copy is named after the digest of its file's path, which an index watches.
-    data = {digest(path): path for paths in indexes.values() for path in paths}
-    data |= {name: paths[0] for name, paths in indexes.items() if paths}
-    return [entry._replace(about=entry.about or data.get(entry.name, "")) for entry in found]
+    return list(_files_by_entry(folder))
 
 
 def clear(folder: Path, names: list[str]) -> list[Entry]:
@@ -54,7 +45,7 @@ def clear(folder: Path, names: list[str]) -> list[Entry]:
     found = _files_by_entry(folder)
     removed = [entry for entry in found if not names or entry.name.startswith(tuple(names))]
     for entry in removed:
-        for file in found[entry]:
+        for file in [*found[entry], Path(f"{entry.path}.about")]:
             file.unlink(missing_ok=True)
         for inner in sorted(entry.path.glob("**/"), reverse=True):
             with contextlib.suppress(OSError):  # It holds something that is not ours.
@@ -98,4 +89,4 @@ def _files_below(folder: Path, pattern: re.Pattern[str]) -> list[Path]:
 
 def _entry(path: Path, kind: str, files: list[Path]) -> Entry:
     size = sum(file.stat().st_size for file in files)
-    return Entry(path.name, kind, size, ": ".join((read_header(path) or {}).values()), path)
+    return Entry(path.name, kind, size, ", ".join(labels(path)), path)

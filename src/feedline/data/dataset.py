@@ -19,7 +19,7 @@ from feedline.fields.schema import Schema
 from feedline.io.arena import Arena, Indices, Stamps
 from feedline.io.mapped import require_indexes
 from feedline.io.remote.ranges import Access, Need
-from feedline.io.remote.reading import in_turn
+from feedline.io.remote.read_ahead import in_turn
 from feedline.spec import Spec
 from feedline.util.arguments import probability, whole
 from feedline.util.outputs import DataFolder

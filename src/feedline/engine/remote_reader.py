@@ -1,11 +1,9 @@
 """Tells object storage which samples come next, so that they are there when a worker asks."""
 
-import threading
 from collections import deque
 
 import numpy as np
 
-from feedline.engine.costs import Costs
 from feedline.engine.reader import Part, Reader
 from feedline.io.arena import Arena
 from feedline.io.remote.read_ahead import LEAST_WEIGHT, Claim, ReadAhead
@@ -27,7 +25,6 @@ class RemoteReader(Reader):
         self.requests, self._block_window = ReadAhead(), block_window
         #: Of the jobs that are expected, and yet to be submitted.
         self._claims: deque[Claim] = deque()
-        self._charged, self._lock = Costs(), threading.Lock()
         #: Samples that were read for the loader's cache, and so will be in it when they come again.
         self._seen = np.zeros(len(self.data) if self.is_cache else 0, bool)
 
@@ -62,9 +59,3 @@ class RemoteReader(Reader):
         """The next job is being submitted."""
         self.requests.begin(claim := self._claims.popleft())
         return claim
-
-    def new_costs(self) -> Costs:
-        """The traffic since the last call."""
-        with self._lock:
-            before, self._charged = self._charged, Costs(self.requests.totals())
-            return Costs({name: total - before[name] for name, total in self._charged.items()})

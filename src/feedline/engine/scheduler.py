@@ -94,7 +94,7 @@ class Scheduler:
             raise
         if finished:
             self._remote.requests.release(self._claims.pop(job))
-            finished[0].costs.add(**self._remote.new_costs())
+            finished[0].costs.add(**self._remote.requests.traffic.take_totals())
         return finished
 
     def interrupt(self) -> None:

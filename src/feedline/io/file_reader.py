@@ -15,11 +15,10 @@ from feedline import _native
 from feedline.errors import StorageError
 from feedline.io import fs
 from feedline.io.arena import Arena, Encoded, Indices, Stamps
-from feedline.io.cache.indexes import cache_folder_for
-from feedline.io.cache.ranges import RangeCache
-from feedline.io.cache.space import DiskCache
+from feedline.io.cache.downloads import RangeCache
+from feedline.io.cache.folder import cache_folder_for
 from feedline.io.remote.ranges import Access, Need, Ranges
-from feedline.io.remote.reading import read_into
+from feedline.io.remote.read_ahead import read_into
 from feedline.io.remote.storage import Entry, Remote, UnexpectedEncoding
 from feedline.io.urls.site import Url
 from feedline.util.sizes import shown
@@ -175,20 +174,21 @@ class ObjectTable(FileTable):
 
     @cached_property
     def on_disk(self) -> RangeCache | None:
-        cache = self._cache
-        return RangeCache(cache, self.stamps(np.arange(len(self)))) if cache else None
+        if not self.remote.keeps_downloads:
+            return None
+        return RangeCache(self.root, self.stamps(np.arange(len(self))))
 
     @property
     def accesses(self) -> tuple[Access, ...]:
+        where, budget = cache_folder_for(self.root), self.remote.cache_budget
         if self.copied.all():
-            where = cache_folder_for(self.root)
             return (Access(f"{self.root}: not served in parts, so copied to {where}", True),)
-        kept, cache = "with no disk cache", self._cache
-        if cache:
-            limit = "half of the free space" if cache.budget is None else shown(cache.budget)
-            kept = f"and kept in {cache.folder.parent}, up to {limit}"
+        kept = "with no disk cache"
+        if self.remote.keeps_downloads:
+            limit = "half of the free space" if budget is None else shown(budget)
+            kept = f"and kept in {where / 'downloads'}, up to {limit}"
         how = f"read ahead of need, neighbours in one request, {kept}"
-        return (Access(f"{self.root}: {how}", cache is not None),)
+        return (Access(f"{self.root}: {how}", self.remote.keeps_downloads),)
 
     def read_whole(self, files: Indices, arena: Arena) -> Read:
         files = self._alike(files)
@@ -237,12 +237,6 @@ class ObjectTable(FileTable):
             facts = ascii((self.remote.endpoint, url, size, version)).encode()
             stamps[file] = int.from_bytes(hashlib.blake2b(facts, digest_size=8).digest()) | 1
         return stamps[files]
-
-    @property
-    def _cache(self) -> DiskCache | None:
-        if self.remote.cache_dir is None and self.remote.cache_budget is None:
-            return None
-        return DiskCache.within(cache_folder_for(self.root), self.remote.cache_budget)
 
     @cached_property
     def _stamps(self) -> Stamps:

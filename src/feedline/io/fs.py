@@ -6,7 +6,9 @@ A `Url` is text that knows its server, and only `join`, `resolve` and `parent` p
 import contextlib
 import glob as globbing
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import IO, TypeVar, cast
 from urllib.parse import unquote
@@ -14,9 +16,8 @@ from urllib.parse import unquote
 from feedline.errors import ArgumentError, NotFoundError
 from feedline.io.remote.credentials import Address, scheme_of
 from feedline.io.remote.traffic import StoragePool
-from feedline.io.urls.globs import matches
 from feedline.io.urls.reading import open_url
-from feedline.io.urls.site import Url, UrlEntry
+from feedline.io.urls.site import Site, Url, UrlEntry
 from feedline.util.progress import progress
 
 T = TypeVar("T")
@@ -167,7 +168,7 @@ def names_in(folder: str) -> list[str]:
 def glob(folder: str, pattern: str) -> list[str]:
     """The matches below a folder, relative to it."""
     if isinstance(folder, Url):
-        return list(dict.fromkeys(filter(None, matches(folder.site, folder, pattern.split("/")))))
+        return list(dict.fromkeys(filter(None, _matches(folder.site, folder, pattern.split("/")))))
     return globbing.glob(pattern, root_dir=folder or None, recursive=True)
 
 
@@ -236,3 +237,27 @@ def in_parallel(description: str, work: Callable[[str], T], paths: Sequence[str]
         for result in pool.map(work, paths):
             advance(1)
             yield result
+
+
+def _matches(site: Site, folder: str, parts: list[str]) -> Iterator[str]:
+    """As Python's `glob` with `recursive=True`; hidden names are the caller's to leave out."""
+    part, rest = parts[0], parts[1:]
+    if not part:  # A pattern that ends in a slash.
+        yield from _matches(site, folder, rest) if rest else [""]
+        return
+    if parts == ["**"]:
+        yield from ["", *_matches(site, folder, ["**", "*"])]
+        return
+    if part == "**":
+        site.list_tree(folder)
+        yield from _matches(site, folder, rest)
+        names, rest = list(site.listing(folder)), parts
+    elif re.search(r"[*?[]", part):
+        names = [name for name in site.listing(folder) if fnmatchcase(name, part)]
+    else:
+        names = [part] if site.find(f"{folder}/{part}") else []
+    for name in names:
+        if not rest:
+            yield name
+        elif site.is_folder(inner := f"{folder}/{name}"):
+            yield from (f"{name}/{match}" for match in _matches(site, inner, rest))

@@ -81,7 +81,7 @@ def _missing(path: str, message: str, one_of_many: bool = False) -> OSError:
 def _existing_start(pattern: str) -> tuple[str, str]:
     """Splits off the leading folders that exist, whose brackets and braces are plain text."""
     folder = fs.parent(pattern)
-    if fs.is_costly(pattern):
+    if isinstance(pattern, Url):  # Each question is a request.
         while re.search(r"[*?[{]", folder) and not fs.is_dir(folder):
             folder = fs.parent(folder)
     else:

@@ -15,7 +15,7 @@ from typing import Any
 from feedline.errors import ArgumentError, StorageError
 from feedline.formats.store.manifest import INDEX, WORK, Job, Manifest, shard_names
 from feedline.io import fs
-from feedline.io.cache.access import make_folder, section
+from feedline.io.cache.folder import make_folder, section
 from feedline.io.cache.indexes import cache_folder
 from feedline.io.remote.traffic import StoragePool
 from feedline.io.urls.site import Url

@@ -20,7 +20,8 @@ from feedline.formats.records.shards import Shards, index_of_files
 from feedline.io import fs
 from feedline.io.arena import Arena, Indices
 from feedline.io.cache.copies import copy_folder, in_place, made_once, require_budget, require_space
-from feedline.io.cache.indexes import Index, cache_folder_for
+from feedline.io.cache.folder import cache_folder_for
+from feedline.io.cache.indexes import Index
 from feedline.io.file_reader import FileTable, Read
 from feedline.io.pinned_files import pinned
 from feedline.io.remote.ranges import Access, Download, Need

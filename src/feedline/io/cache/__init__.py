@@ -1,1 +1,1 @@
-"""What `io` keeps in the cache folder: indexes, unpacked copies and downloaded ranges."""
+"""The cache folder, and what `io` keeps in it: indexes, copies of whole files, and downloads."""

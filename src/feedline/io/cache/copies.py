@@ -1,23 +1,34 @@
-"""Unpacked copies in the cache folder, of data that cannot be read at random where it lies."""
+"""Copies in the cache folder, of data that cannot be read at random where it lies.
+
+That is so for a compressed file, and for an object whose ranges cannot be trusted.
+"""
 
 import contextlib
+import gzip
+import hashlib
 import os
 import shutil
+import tempfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
-from feedline.errors import ArgumentError, StorageError
+from feedline.errors import ArgumentError, FeedlineError, StorageError
 from feedline.io import fs
-from feedline.io.cache.access import section
-from feedline.io.cache.indexes import cache_folder_for, locked, written_atomically
+from feedline.io.cache.folder import (
+    RESERVE,
+    cache_folder_for,
+    label,
+    locked,
+    section,
+    written_atomically,
+)
+from feedline.io.remote.storage import Entry
 from feedline.io.urls.site import Url
 from feedline.util.digest import digest
 from feedline.util.sizes import shown
 
-#: Left free, so that a copy never fills the disk.
-RESERVE = 256 << 20
 #: The first block's tables, and a GZIP header's name and comment, come before any content.
 PACKED_HEAD = 1 << 14
 
@@ -28,6 +39,10 @@ _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
 # Ends the copy of a broken stream. It is no record, so the loss is reported as a bad sample even
 # where the break falls between two records.
 _BROKEN_END = b"\xff"
+# Starts the version of an object that its storage gives none.
+_OWN_VERSION = "sha256:"
+_GZIP_START = b"\x1f\x8b"
+_WHY = "cannot be read in parts, and must be copied"
 
 
 def copy_folder(path: str) -> Path:
@@ -45,6 +60,7 @@ def new_copy(path: str, copy: Path) -> Iterator[IO[bytes]]:
                 shutil.rmtree(folder, ignore_errors=True)
         with written_atomically(copy) as file:
             yield file
+        label(copy.parent.parent, path)
     except OSError as error:
         if isinstance(error, StorageError) or error.errno is None or error.filename == path:
             raise
@@ -140,10 +156,6 @@ def local_copy(path: str) -> str:
     return made_once(path, copy_folder(path) / "whole", download)
 
 
-def _setting(path: str) -> str:
-    return "cache_dir" if fs.is_url(path) else "FEEDLINE_CACHE_DIR"
-
-
 def made_once(path: str, copy: Path, write: Callable[[IO[bytes]], None]) -> str:
     # `Path.exists` raises in a folder of another user's, about which `new_copy` says more.
     if not os.path.exists(copy):
@@ -175,3 +187,79 @@ def _inflated(packed: IO[bytes]) -> Iterator[bytes]:
         data = stream.unused_data + data[step:]
     if data or not stream.eof:
         yield _BROKEN_END
+
+
+def object_copy(url: Url, entry: Entry) -> tuple[Path, Entry]:
+    """The copy, made now if there is none, and the entry with that file's size and version."""
+    entry = entry._replace(needs_copy=True)
+    copy = _place(url, entry)
+    try:
+        if not (entry.version and copy.exists()):
+            with locked(copy.parent.with_name("download")):
+                if not (entry.version and copy.exists()):
+                    entry = _download(url, entry, copy.parent.parent)
+                    copy = _place(url, entry)
+        return copy, entry._replace(size=copy.stat().st_size)
+    except FeedlineError:
+        raise
+    except OSError as error:
+        raise StorageError(
+            f"{url} {_WHY} to {copy.parents[2]}: {error.strerror or error}. "
+            "cache_dir chooses another folder."
+        ) from None
+
+
+def _setting(path: str) -> str:
+    return "cache_dir" if fs.is_url(path) else "FEEDLINE_CACHE_DIR"
+
+
+def _place(url: Url, entry: Entry) -> Path:
+    return copy_folder(Url(url, url.site, entry)) / "decoded"
+
+
+def _download(url: Url, entry: Entry, folder: Path) -> Entry:
+    has_version = entry.version and not entry.version.startswith(_OWN_VERSION)
+    require_budget(url.site.copied_bytes + entry.size, url)
+    require_space(entry.size, url, why=_WHY)
+    with tempfile.TemporaryFile(dir=folder) as served:
+        asked = entry if has_version else entry._replace(version="")
+        encoding = url.site.remote.download(asked, served)
+        if not has_version:
+            total = hashlib.sha256()
+            for piece in _decoded(url, served, encoding):
+                total.update(piece)
+            version = _OWN_VERSION + total.hexdigest()
+            if entry.version not in ("", version):
+                raise StorageError(
+                    f"{url} has changed since the dataset was opened. Open the dataset again."
+                )
+            entry = entry._replace(version=version)
+
+        def write(file: IO[bytes]) -> None:
+            file.writelines(_decoded(url, served, encoding))
+            url.site.copied_bytes += file.tell()
+
+        made_once(url, _place(url, entry), write)
+    return entry
+
+
+def _decoded(url: Url, served: IO[bytes], encoding: str) -> Iterator[bytes]:
+    """No header gives the true size, so each piece must find room."""
+    if encoding not in ("", "gzip"):
+        raise StorageError(
+            f"{url} is served with Content-Encoding: {encoding}, and feedline unpacks only gzip. "
+            "Store it without that encoding."
+        )
+    served.seek(0)
+    is_packed = encoding and served.read(2) == _GZIP_START  # Uploaders also label plain files so.
+    served.seek(0)
+    content, size = gzip.GzipFile(fileobj=served, mode="rb") if is_packed else served, 0
+    try:
+        while piece := content.read(_CHECK_EVERY):
+            require_budget(url.site.copied_bytes + (size := size + len(piece)), url)
+            require_space(len(piece), url, why=_WHY)
+            yield piece
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise StorageError(
+            f"{url} has a damaged gzip encoding: {error}. Upload it again."
+        ) from None

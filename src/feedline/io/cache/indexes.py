@@ -1,12 +1,9 @@
 """Indexes kept in the user's cache folder, so that a dataset is scanned once."""
 
-import contextlib
 import json
-import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -15,9 +12,14 @@ from numpy.typing import NDArray
 
 from feedline.errors import StorageError
 from feedline.io import fs
-from feedline.io.cache.access import file_mode, make_folder, section
+from feedline.io.cache.folder import cache_folder as cache_folder
+from feedline.io.cache.folder import (
+    label,
+    locked,
+    section,
+    written_atomically,
+)
 from feedline.io.mapped import index_bytes
-from feedline.io.urls.site import Url
 from feedline.util.digest import digest
 from feedline.util.texts import Texts
 
@@ -38,20 +40,9 @@ class Index:
     facts: dict[str, Any] = field(default_factory=dict)
 
 
-def cache_folder() -> Path:
-    if chosen := os.environ.get("FEEDLINE_CACHE_DIR"):
-        return Path(chosen).expanduser()
-    import platformdirs
-
-    return platformdirs.user_cache_path("feedline")
-
-
-def cache_folder_for(path: str) -> Path:
-    """Where the samples of a file or an object are kept, which `open` lets a user choose."""
-    return (isinstance(path, Url) and path.site.remote.cache_dir) or cache_folder()
-
-
-def cached_index(kind: str, key: list[Any], build: Callable[[Watch], Index]) -> Index:
+def cached_index(
+    kind: str, key: list[Any], build: Callable[[Watch], Index], folder: Path | None = None
+) -> Index:
     """The stored index for `key` if nothing that it watched has changed, else a new one.
 
     `key` holds an absolute path or a list of them, and then all else that shapes the index. `kind`
@@ -59,7 +50,7 @@ def cached_index(kind: str, key: list[Any], build: Callable[[Watch], Index]) -> 
     cache folder cannot be written, the index lives in memory.
     """
     like = key[0] if isinstance(key[0], list) else [key[0]]
-    path = section(cache_folder(), "indexes") / f"{kind}-{digest(key)}"
+    path = section(folder or cache_folder(), "indexes") / f"{kind}-{digest(key)}"
     if found := _load(path, like):
         return found
     with locked(path):
@@ -72,44 +63,9 @@ def cached_index(kind: str, key: list[Any], build: Callable[[Watch], Index]) -> 
                 _write(file, index, stamps)
         except OSError:
             return index
+        label(path, next(iter(stamps), like[0]))
         # The mapped copy is shared with other processes, and the built one is not.
         return _load(path, like) or index
-
-
-def watched_paths(path: Path) -> list[str]:
-    """The files and folders that a stored index was built from, the main one first."""
-    with contextlib.suppress(OSError, ValueError, TypeError, KeyError), path.open("rb") as file:
-        file.seek(-8, os.SEEK_END)
-        file.seek(int.from_bytes(file.read(), "little"))
-        return list(json.loads(file.read()[:-8])["stamps"])
-    return []
-
-
-@contextlib.contextmanager
-def locked(path: Path) -> Iterator[None]:
-    """Keep other processes away from a cache entry, where the folder allows a lock."""
-    from filelock import FileLock
-
-    with contextlib.ExitStack() as stack:
-        with contextlib.suppress(OSError, NotImplementedError):
-            make_folder(path.parent)
-            stack.enter_context(FileLock(f"{path}.lock"))
-        yield
-
-
-@contextlib.contextmanager
-def written_atomically(path: Path) -> Iterator[IO[bytes]]:
-    """A file that appears under `path` complete or not at all."""
-    draft = path.with_name(f"{path.name}.{os.urandom(4).hex()}.part")
-    try:
-        with open(draft, "wb", opener=partial(os.open, mode=file_mode(path))) as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        with contextlib.suppress(OSError):
-            draft.unlink()
 
 
 def _settled_stamp(path: str) -> list[int]:

@@ -67,9 +67,6 @@ class Client(ABC):
     async def upload(self, path: str, url: str) -> None:
         raise OSError("this storage can only be read")
 
-    async def write(self, url: str, data: bytes) -> None:
-        raise OSError("this storage can only be read")
-
     async def move(self, url: str, to: str) -> None:
         raise OSError("this storage can only be read")
 
@@ -111,9 +108,6 @@ class FsspecClient(Client):
 
     async def upload(self, path: str, url: str) -> None:
         await self.call("put_file", path, url)
-
-    async def write(self, url: str, data: bytes) -> None:
-        await self.call("pipe_file", url, data)
 
     async def move(self, url: str, to: str) -> None:
         if self.fs.async_impl:

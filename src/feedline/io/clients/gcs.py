@@ -12,8 +12,8 @@ from feedline.io.clients.replies import (
     require_no_encoding,
     whole_body,
 )
+from feedline.io.remote.credentials import origin_of
 from feedline.io.remote.failures import Changed, status_of
-from feedline.io.remote.origins import origin_of
 from feedline.util.private import require_private
 
 

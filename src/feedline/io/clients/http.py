@@ -18,7 +18,6 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from feedline.io.clients.base import Entry
-from feedline.io.clients.links import MOST_LINKS
 from feedline.io.clients.replies import (
     AS_STORED,
     range_headers,
@@ -27,9 +26,10 @@ from feedline.io.clients.replies import (
     whole_body,
 )
 from feedline.io.remote import failures
-from feedline.io.remote.origins import ELSEWHERE, origin_of
+from feedline.io.remote.credentials import ELSEWHERE, origin_of
 
 CONNECTIONS = 96
+MOST_LINKS = 1 << 14
 _REDIRECTS = (301, 302, 303, 307, 308)
 _MOST_REDIRECTS = 10
 _RENEWALS = 2

@@ -12,7 +12,7 @@ from yarl import URL
 from feedline.io.clients.base import Entry, FsspecClient, in_thread
 from feedline.io.clients.http import Http, Replies, Target
 from feedline.io.clients.replies import etag
-from feedline.io.remote.origins import ELSEWHERE, origin_of
+from feedline.io.remote.credentials import ELSEWHERE, origin_of
 
 
 class HubClient(FsspecClient):

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import io
 import posixpath
 import time
 import weakref
@@ -11,8 +10,7 @@ from typing import IO, Any, NamedTuple, Protocol, TypeVar
 from urllib.parse import unquote, urlsplit
 
 from feedline.io.clients.base import Client, Entry, Page, in_thread, require_same
-from feedline.io.remote.addresses import host_of
-from feedline.io.remote.credentials import Address
+from feedline.io.remote.credentials import Address, host_of
 from feedline.util.forks import Process, this_process
 
 T = TypeVar("T")
@@ -91,9 +89,6 @@ class PooledClient(Client):
     async def upload(self, path: str, url: str) -> None:
         with open(path, "rb") as file:
             await self._call(lambda link: _write(link, _path(url), file))
-
-    async def write(self, url: str, data: bytes) -> None:
-        await self._call(lambda link: _write(link, _path(url), io.BytesIO(data)))
 
     async def move(self, url: str, to: str) -> None:
         await self._call(lambda link: link.replace(_path(url), _path(to)))

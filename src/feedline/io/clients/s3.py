@@ -9,8 +9,7 @@ from feedline.io.clients.http import CONNECTIONS
 from feedline.io.clients.replies import encoding_of, extent, range_headers
 from feedline.io.clients.s3_route import Route
 from feedline.io.remote import failures
-from feedline.io.remote.addresses import host_of
-from feedline.io.remote.credentials import keep_keys_out_of_botocore_logs
+from feedline.io.remote.credentials import host_of, keep_keys_out_of_botocore_logs
 from feedline.io.remote.failures import Changed, Encoded, Refused, is_missing, is_passing, status_of
 from feedline.util.private import require_private
 

@@ -14,19 +14,22 @@ from botocore import UNSIGNED
 from botocore.awsrequest import AWSPreparedRequest, AWSRequest
 
 from feedline.io.clients.base import Entry
-from feedline.io.clients.links import Links
+from feedline.io.clients.http import MOST_LINKS
 from feedline.io.clients.replies import etag, range_headers, ranged_body
 from feedline.util.private import require_private
 
 # Requester pays, an expected owner, and keys that the customer holds.
 _CARRIED_HEADERS = ("x-amz-request-payer", "x-amz-expected-", "x-amz-server-side-encryption-")
 _REST_SECONDS = 300
+# S3 takes a signature for 15 minutes, and temporary keys are renewed 10 before their end.
+_LINK_SECONDS = 120
 
 
 class Route:
     def __init__(self, session: Any, base: str, signing: Mapping[str, Any]) -> None:
         self._session, self._base, self._signing = session, base, signing
-        self._links = Links(self._signed)
+        #: For each object, when its signature is to be renewed, and the signed URL and headers.
+        self._links: dict[Entry, tuple[float, str, dict[str, str]]] = {}
         self._resting_until = 0.0
 
     @classmethod
@@ -47,13 +50,18 @@ class Route:
         self._resting_until = time.monotonic() + _REST_SECONDS
 
     async def read(self, entry: Entry, start: int, end: int) -> bytes:
-        url, headers = await self._links.to(entry)
+        link = self._links.get(entry)
+        if not link or link[0] < time.time():
+            if len(self._links) >= MOST_LINKS:
+                self._links.clear()
+            link = self._links[entry] = (time.time() + _LINK_SECONDS, *await self._signed(entry))
+        _, url, headers = link
         request = AWSPreparedRequest("GET", url, headers | range_headers(start, end), None, True)
         async with (await self._session.send(request)).raw as reply:
             return await ranged_body(reply, entry, start, end, etag(reply.headers))
 
     async def _signed(self, entry: Entry) -> tuple[str, dict[str, str]]:
-        """The range is left out of the signature, which therefore holds for any."""
+        """Signing costs more than a request. So it leaves the range out, and serves many reads."""
         signing, model = self._signing, self._signing["request"]
         carried = {k: v for k, v in model.headers.items() if k.lower().startswith(_CARRIED_HEADERS)}
         request = AWSRequest("GET", self._base + _key(entry.url), carried)

@@ -17,10 +17,8 @@ from yarl import URL
 from feedline.io.clients.base import Client, Entry, Page
 from feedline.io.clients.http import CONNECTIONS, Http, Replies, Target
 from feedline.io.clients.replies import encoding_of, etag, extent, range_headers, require_success
-from feedline.io.remote.addresses import escaped
-from feedline.io.remote.credentials import Address
+from feedline.io.remote.credentials import Address, escaped, origin_of
 from feedline.io.remote.failures import Refused, WebPage
-from feedline.io.remote.origins import origin_of
 
 # Other tags are made of a time and a size, which two files may share.
 _HASH = re.compile(r"[0-9a-f]{32,}(-\d+)?")

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 if TYPE_CHECKING:
-    from feedline.io.cache.ranges import RangeCache
+    from feedline.io.cache.downloads import RangeCache
     from feedline.io.clients.base import Entry
     from feedline.io.remote.storage import Remote
 

@@ -9,22 +9,27 @@ saves requests.
 import contextvars
 import threading
 import weakref
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
-from feedline.io.remote.downloads import Downloads
-from feedline.io.remote.ranges import Download, Need, Objects, Ranges, merged
-from feedline.io.remote.traffic import Traffic, traffic
-from feedline.io.remote.transfers import Piece, Transfers
+from feedline.io.remote.ranges import Download, Ints, Need, Objects, Ranges, merged
+from feedline.io.remote.traffic import Traffic, count, traffic, waiting
+from feedline.io.remote.transfers import Downloads, Piece, Transfers, arrived
 from feedline.util.forks import this_process
+
+T = TypeVar("T")
 
 MEMORY = 256 << 20
 #: A smaller range counts as this large, which bounds the number in the window.
 LEAST_WEIGHT = 16 << 10
 # A request is planned from: round, table, file, start, end and position in the order of use.
 _COLUMNS = 6
+_MOST_AT_ONCE = 256
 
 # Weak, since idle connections and timers keep the context in which they were made.
 _current: contextvars.ContextVar["weakref.ref[ReadAhead]"] = contextvars.ContextVar("ahead")
@@ -44,7 +49,7 @@ class ReadAhead:
 
     def __init__(self) -> None:
         self.memory, self.process = MEMORY, this_process()
-        self._traffic = Traffic()
+        self.traffic = Traffic()
         self._transfers, self._downloads = Transfers(), Downloads()
         self._lock = threading.Lock()
         self._untaken: dict[tuple[Objects, int, int, int], list[Piece]] = {}
@@ -67,17 +72,8 @@ class ReadAhead:
     def context(self) -> contextvars.Context:
         context = contextvars.copy_context()
         context.run(_current.set, weakref.ref(self))
-        context.run(traffic.set, self._traffic)
+        context.run(traffic.set, self.traffic)
         return context
-
-    def totals(self) -> dict[str, float]:
-        return {
-            "requests": self._traffic.requests,
-            "request_bytes": self._traffic.bytes,
-            "retries": self._traffic.retries,
-            "storage_wait": self._traffic.waited,
-            "disk_hits": self._traffic.disk_hits,
-        }
 
     def expect(self, needs: Iterable[Need], round: int = 0) -> Claim:
         """Notes what comes next. No request serves two rounds, so each sees a changed object."""
@@ -124,7 +120,7 @@ class ReadAhead:
         return pieces
 
     def close(self) -> None:
-        self._traffic.end()
+        self.traffic.end()
         self._downloads.close()
         self._transfers.close()
 
@@ -182,7 +178,7 @@ class ReadAhead:
         self._transfers.start(requests)
 
 
-def current() -> ReadAhead | None:
+def _of_this_pass() -> ReadAhead | None:
     """That of the pass for which this thread is at work."""
     found = (reference := _current.get(None)) and reference()
     return found if found and found.process.is_current else None
@@ -203,3 +199,47 @@ def _due_runs(columns: np.ndarray, due: int) -> list[np.ndarray]:
     firsts = np.minimum.reduceat(positions[order], bounds[:-1])
     urgent = firsts.argsort()[: np.count_nonzero(firsts < due)]
     return [order[bounds[run] : bounds[run + 1]] for run in urgent.tolist()]
+
+
+def read_into(room: NDArray[np.uint8], ranges: Ranges) -> None:
+    """Puts the ranges end to end, from the read-ahead, the disk cache or the storage."""
+    if ahead := _of_this_pass():
+        return _read(ahead, room, ranges)
+    with closing(ReadAhead()) as ahead:
+        _read(ahead, room, ranges)
+
+
+def in_turn(
+    length: int, needs: Callable[[Ints], list[Need]], read: Callable[[int], T]
+) -> Iterator[T]:
+    """Reads each sample, and requests ever more at once: a loop that is soon left wastes little."""
+    start = 0
+    while start < length:
+        end = min(2 * start + 1, start + _MOST_AT_ONCE, length)
+        with closing(ReadAhead()) as ahead:
+            ahead.begin(ahead.expect(needs(np.arange(start, end))))
+            context = ahead.context()
+            yield from (context.run(read, index) for index in range(start, end))
+        start = end
+
+
+def _read(ahead: ReadAhead, room: NDArray[np.uint8], ranges: Ranges) -> None:
+    disk, pieces = ranges.objects.on_disk, ahead.claim(ranges)
+    starts = ranges.lengths.cumsum() - ranges.lengths
+    unexpected = np.array([piece is None for piece in pieces], bool)
+    wanted = np.ones(len(pieces), bool)
+    if disk and unexpected.any():
+        wanted[unexpected] = ~disk.read_into(room, starts[unexpected], ranges.take(unexpected))
+        count("disk_hits", int((~wanted).sum()))
+    if not wanted.any():
+        return
+
+    rows = np.flatnonzero(unexpected & wanted)
+    for row, piece in zip(rows.tolist(), ahead.request(ranges.take(rows)), strict=True):
+        pieces[row] = piece
+    with waiting():
+        memory, found = room.data, arrived([piece for piece in pieces if piece])
+    for start, data in zip(starts[wanted].tolist(), found, strict=True):
+        memory[start : start + len(data)] = data
+    if disk:
+        disk.add(room, starts[wanted], ranges.take(wanted))

@@ -5,6 +5,7 @@ import contextlib
 import itertools
 import os
 import re
+import tempfile
 import threading
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
 from concurrent.futures import Future
@@ -18,13 +19,20 @@ from feedline.errors import (
     MissingExtraError,
     StorageError,
 )
-from feedline.io.clients.base import Client, Entry
+from feedline.io.clients.base import Client, Entry, FsspecClient
+from feedline.io.clients.pooled import PooledClient, login_options
 from feedline.io.remote import failures
-from feedline.io.remote.addresses import AddressBook, host_of
-from feedline.io.remote.connecting import EXTRAS, new_client
-from feedline.io.remote.credentials import Address, kind_of, redacted, scheme_of
-from feedline.io.remote.origins import names_a_server
-from feedline.io.remote.traffic import Traffic, outcome, traffic
+from feedline.io.remote.credentials import (
+    Address,
+    AddressBook,
+    by_origin,
+    host_of,
+    kind_of,
+    names_a_server,
+    redacted,
+    scheme_of,
+)
+from feedline.io.remote.traffic import count, outcome, traffic
 from feedline.util.forks import PerProcess, kept_in_children
 
 __all__ = ["Denied", "Entry", "NoFile", "Remote", "UnexpectedEncoding"]
@@ -32,6 +40,8 @@ __all__ = ["Denied", "Entry", "NoFile", "Remote", "UnexpectedEncoding"]
 T = TypeVar("T")
 U = TypeVar("U")
 
+#: For each kind of storage that has a client of its own, the extra that installs its library.
+EXTRAS = {"s3": "s3", "gs": "gcs", "https": "http", "hf": "hf", "sftp": "sftp"}
 _LONGEST_CAUSE = 300
 # Linux follows 40 links in one path, and calls what lies deeper missing.
 _DEEPEST = 32
@@ -65,6 +75,10 @@ class Remote:
 
     def __repr__(self) -> str:
         return f"Remote({self._first.url!r})"
+
+    @property
+    def keeps_downloads(self) -> bool:
+        return self.cache_dir is not None or self.cache_budget is not None
 
     @property
     def endpoint(self) -> str:
@@ -111,7 +125,9 @@ class Remote:
         self._run(self._ask("write", url, lambda client: client.upload(os.fspath(path), url)))
 
     def write(self, url: str, data: bytes) -> None:
-        self._run(self._ask("write", url, lambda client: client.write(url, data)))
+        with tempfile.NamedTemporaryFile(buffering=0) as file:
+            Path(file.name).write_bytes(data)
+            self.upload(file.name, url)
 
     def move(self, url: str, to: str) -> None:
         """Within the storage, so that no byte passes through this machine."""
@@ -128,15 +144,15 @@ class Remote:
 
     async def fetch(self, entry: Entry, start: int, end: int) -> bytes:
         """`read`, for code on the event loop."""
-        end, counts, tries = min(end, entry.size), traffic.get() or Traffic(), itertools.count()
+        end, own, tries = min(end, entry.size), traffic.get(), itertools.count()
 
         async def attempt(client: Client) -> bytes:
-            if counts.ended:
+            if own and own.ended:
                 raise ClosedError("the pass was stopped")
-            counts.requests += 1
-            counts.retries += next(tries) > 0
+            count("requests")
+            count("retries", next(tries) > 0)
             data = await client.read(entry, start, end)
-            counts.bytes += len(data)
+            count("request_bytes", len(data))
             if len(data) != end - start:
                 raise ConnectionError(f"{len(data):,} of {end - start:,} bytes arrived")
             return data
@@ -189,8 +205,8 @@ class Remote:
             for number, item in numbered:
                 done[number] = await work(item)
 
-        count = min(len(todo), self._client.get(self._new_client).concurrency)
-        tasks = [asyncio.ensure_future(serve()) for _ in range(count)]
+        most = self._client.get(self._new_client).concurrency
+        tasks = [asyncio.ensure_future(serve()) for _ in todo[:most]]
         try:
             await asyncio.gather(*tasks)
         finally:
@@ -326,3 +342,36 @@ class Denied(StorageError):
 
 class Missing(StorageError):
     """The object or its bucket is not there."""
+
+
+def new_client(first: Address, options: dict[str, Any], addresses: AddressBook) -> Client:
+    import fsspec
+
+    file_system = fsspec.get_filesystem_class(scheme_of(first.url))
+    match kind_of(first.url):
+        case "s3":
+            from feedline.io.clients.s3 import S3Client
+
+            return S3Client(file_system, options)
+        case "gs":
+            from feedline.io.clients.gcs import GcsClient
+
+            return GcsClient(file_system, options)
+        case "https":
+            from feedline.io.clients.web import WebClient
+
+            return WebClient(by_origin(options, first.url), addresses.find)
+        case "hf":
+            from feedline.io.clients.hub import HubClient
+
+            return HubClient(file_system, options)
+        case "ftp":
+            from feedline.io.clients.ftp import FtpConnection
+
+            return PooledClient(FtpConnection, login_options(first) | options)
+        case "sftp":
+            from feedline.io.clients.sftp import SftpConnection
+
+            options = fsspec.config.apply_config(file_system, login_options(first) | options)
+            return PooledClient(SftpConnection, options)
+    return FsspecClient(file_system, file_system._get_kwargs_from_urls(first.whole()) | options)

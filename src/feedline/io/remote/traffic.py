@@ -16,16 +16,18 @@ T = TypeVar("T")
 
 @dataclass
 class Traffic:
-    #: These three are written only on the event loop.
-    requests: int = 0
-    bytes: int = 0
-    retries: int = 0
-    disk_hits: int = 0
-    waited: float = 0.0
+    #: By their names in `Costs`.
+    totals: dict[str, float] = field(default_factory=dict)
     #: Once set, no further request is made.
     ended: bool = False
     lock: threading.Lock = field(default_factory=threading.Lock)
     awaited: list[Future[Any]] = field(default_factory=list)
+
+    def take_totals(self) -> dict[str, float]:
+        """What was counted since the last call."""
+        with self.lock:
+            totals, self.totals = self.totals, {}
+        return totals
 
     def end(self) -> None:
         """Frees the threads that wait. Takes no lock, since the garbage collector may call it."""
@@ -65,11 +67,10 @@ def outcome(request: Future[T]) -> T:
         own.awaited.remove(request)
 
 
-def count(waited: float = 0.0, disk_hits: int = 0) -> None:
-    if counts := traffic.get():
-        with counts.lock:
-            counts.waited += waited
-            counts.disk_hits += disk_hits
+def count(name: str, amount: float = 1) -> None:
+    if own := traffic.get():
+        with own.lock:
+            own.totals[name] = own.totals.get(name, 0) + amount
 
 
 @contextlib.contextmanager
@@ -77,4 +78,4 @@ def waiting() -> Iterator[None]:
     """Counts the time within as a worker's wait for storage."""
     started = time.perf_counter()
     yield
-    count(waited=time.perf_counter() - started)
+    count("storage_wait", time.perf_counter() - started)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from feedline.errors import NotFoundError, StorageError
-from feedline.io.remote.addresses import escaped, nearest
+from feedline.io.remote.credentials import escaped, nearest
 from feedline.io.remote.storage import Denied, Entry, NoFile, Remote
 from feedline.util.progress import progress
 
@@ -100,7 +100,7 @@ class _Known:
 
 class Site:
     def __init__(self, remote: Remote, copy: Callable[[Url, Entry], tuple[Path, Entry]]) -> None:
-        """`copy` is `object_copies.object_copy`, which builds on this module."""
+        """`copy` is `copies.object_copy`, which builds on this module."""
         self.remote, self.copy = remote, copy
         self.is_web = self.remote.scheme in WEB
         #: The folder that holds the buckets or hosts.

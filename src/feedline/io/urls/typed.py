@@ -8,10 +8,18 @@ from typing import Any
 from urllib.parse import unquote
 
 from feedline.errors import ArgumentError, without_url_secrets
-from feedline.io.object_copies import object_copy
-from feedline.io.remote.addresses import host_of
-from feedline.io.remote.credentials import ALIASES, Address, kind_of, scheme_of
-from feedline.io.remote.origins import is_by_origin, names_a_server, origin_of, settings_in
+from feedline.io.cache.copies import object_copy
+from feedline.io.remote.credentials import (
+    ALIASES,
+    Address,
+    host_of,
+    is_by_origin,
+    kind_of,
+    names_a_server,
+    origin_of,
+    scheme_of,
+    settings_in,
+)
 from feedline.io.remote.storage import Remote
 from feedline.io.urls.site import Site, Url
 
