@@ -13,7 +13,7 @@ from feedline.codecs import DEFAULT_MAX_PIXELS
 from feedline.errors import ArgumentError
 from feedline.formats.discovery.listing import has_image_suffix
 from feedline.formats.discovery.opening import open as open_dataset
-from feedline.io.cache.indexes import cache_folder
+from feedline.io.cache.folder import cache_folder
 from feedline.io.urls.typed import options_for
 from feedline.loader import Loader
 from feedline.store.prepare import prepare as prepare_store

@@ -32,11 +32,6 @@ def is_url(path: object) -> bool:
     return isinstance(path, Url)
 
 
-def is_costly(path: str) -> bool:
-    """Whether each question about it is a request, so that optional checks should be cut short."""
-    return isinstance(path, Url)
-
-
 def affordable(items: Sequence[T], place: str, most: int) -> Sequence[T]:
     """For optional checks: all the items, or `most` of them where each would cost a request."""
     return items[:: max(-(-len(items) // most), 1)] if isinstance(place, Url) else items

@@ -15,8 +15,7 @@ from typing import Any
 from feedline.errors import ArgumentError, StorageError
 from feedline.formats.store.manifest import INDEX, WORK, Job, Manifest, shard_names
 from feedline.io import fs
-from feedline.io.cache.folder import make_folder, section
-from feedline.io.cache.indexes import cache_folder
+from feedline.io.cache.folder import cache_folder, label, make_folder, section
 from feedline.io.remote.traffic import StoragePool
 from feedline.io.urls.site import Url
 from feedline.store.blocks import Block
@@ -59,6 +58,7 @@ class BucketFolder(StoreFolder):
     def locked(self) -> Iterator[None]:
         """Against the processes of this machine. Object storage has no locks."""
         make_folder(self.work.parent)
+        label(self.work.parent, self.path)
         with super().locked(), self._uploader:
             try:
                 yield

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from feedline.errors import StorageError
 from feedline.io import fs
-from feedline.io.cache.folder import cache_folder as cache_folder
 from feedline.io.cache.folder import (
+    cache_folder,
     label,
     locked,
     section,

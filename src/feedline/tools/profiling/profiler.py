@@ -16,7 +16,7 @@ from feedline.data.dataset import Dataset
 from feedline.errors import ArgumentError, StorageError
 from feedline.formats.store.compression import compression_name
 from feedline.formats.store.manifest import MAX_SHARDS
-from feedline.io.cache.indexes import cache_folder
+from feedline.io.cache.folder import cache_folder
 from feedline.loader import Loader
 from feedline.order.cores import default_threads, free_memory, thread_count
 from feedline.pipeline import Pipeline
