@@ -8,15 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline.codecs import Conversion, ImageFile
-from feedline.codecs.raster import ORIENTATION_TAG, TRANSPOSED, upright
-from feedline.data.fetched import BOX_FRAME, one_image
-from feedline.engine.costs import Costs
-from feedline.engine.slices.images import Images, Program
-from feedline.engine.slices.orientation import turns
+from feedline.codecs.raster import ORIENTATION_TAG, TRANSPOSED, as_stored, upright
+from feedline.data.fetched import BOX_FRAME
 from feedline.errors import ArgumentError, ImageError
 from feedline.fields.field import DenseField
 from feedline.fields.schema import Schema
-from feedline.ops.geometry import Resample
 from feedline.steps.foreign import Sample
 
 _LONGEST_JPEG_SIDE = 65_500
@@ -74,23 +70,20 @@ def _resized(
     field: DenseField, stored: Any, before: tuple[int, int], after: list[int], orientation: int
 ) -> NDArray[Any]:
     """Sizes are (width, height). A mask that was drawn on the upright image stays that way."""
+    from PIL import Image
+
     values: Any
     values, tag = field.read(stored)
-    size, turning = values.shape[1::-1], []
     # The result has no tag, so a tagged mask is laid as its image is stored.
-    laid = size[::-1] if (tag in TRANSPOSED) != (orientation in TRANSPOSED) else size
-    if tag != 1 and laid == before:
-        size, turning = laid, [*turns(np.array([tag])), *reversed(turns(np.array([orientation])))]
-    if size not in (before, before[::-1]):
+    laid = as_stored(upright(values, tag), orientation)
+    mask = Image.fromarray((laid if tag != 1 and laid.shape[1::-1] == before else values)[..., 0])
+    if mask.size not in (before, before[::-1]):
         raise ImageError(
-            f"its {field.name} is {size[1]}x{size[0]}, but its image is {before[1]}x{before[0]}"
+            f"its {field.name} is {mask.height}x{mask.width}, but its image is "
+            f"{before[1]}x{before[0]}"
         )
-    width, height = after if size == before else after[::-1]
-    ops = field.ops([*turning, Resample(height, width, "nearest", True)])
-    output = np.empty((height, width, 1), field.dtype)
-    program = Program(ops, [output], np.zeros(1, np.int64))
-    Images([one_image(0, values)], 1, Conversion(), {}, Costs()).run(program)
-    return output[..., 0]
+    width, height = after if mask.size == before else after[::-1]
+    return np.asarray(mask.resize((width, height), Image.Resampling.NEAREST), field.dtype)
 
 
 def require_jpeg_pixels(dtype: str, channels: int | None) -> None:

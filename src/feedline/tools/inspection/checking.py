@@ -103,13 +103,10 @@ class _SplitCheck:
 
 
 def _duplicates(checks: list[_SplitCheck]) -> list[Group]:
-    hashes = np.concatenate([check.hashes for check in checks])
-    _, kinds, counts = np.unique(hashes, return_inverse=True, return_counts=True)
-    repeated = (counts[kinds] > 1) & (hashes != b"")
-    groups: dict[int, Group] = {}
-    start = 0
+    hashes, counts = np.unique(np.concatenate([own.hashes for own in checks]), return_counts=True)
+    repeated = hashes[(counts > 1) & (hashes != b"")]
+    groups: dict[bytes, Group] = {}
     for check in checks:
-        for index in np.flatnonzero(repeated[start : start + len(check.data)]).tolist():
-            groups.setdefault(int(kinds[start + index]), []).append(check.place(index))
-        start += len(check.data)
+        for index in np.flatnonzero(np.isin(check.hashes, repeated)).tolist():
+            groups.setdefault(check.hashes[index], []).append(check.place(index))
     return list(groups.values())
