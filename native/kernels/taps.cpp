@@ -2,9 +2,28 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 
 namespace feedline {
 namespace {
+
+// How far a filter reaches on each side, before it is widened.
+double radius(Filter filter) {
+  return filter == Filter::lanczos   ? 3
+         : filter == Filter::bicubic ? 2
+         : filter == Filter::box     ? 0.5
+                                     : 1;
+}
+
+// sinc(x) sinc(x / 3), both from one series by sin 3t = 3 sin t - 4 sin^3 t. Calls of std::sin
+// would cost as much as the resize, and their last bit differs among systems.
+double lanczos(double x) {
+  const double angle = x * (std::numbers::pi / 3), square = angle * angle;
+  double sinc = 1;
+#pragma GCC unroll 9
+  for (int n = 18; n > 0; n -= 2) sinc = 1 - sinc * (square * (1.0 / (n * (n + 1))));
+  return x < 3 ? sinc * sinc * (1 - 4.0 / 3 * sinc * sinc * square) : 0;
+}
 
 // The filter laid over an axis. With antialiasing this is Pillow's rule: the filter widens with
 // the reduction, and taps outside the image are dropped. Without, it is torch's: the edge repeats.
@@ -15,9 +34,7 @@ class Kernel {
         scale_(double(axis.in_size) / axis.out_size),
         stretch_(axis.antialias ? std::max(scale_, 1.0) : 1.0),
         shrink_(1 / stretch_),
-        support_(axis.filter == Filter::area
-                     ? (scale_ + 1) / 2
-                     : stretch_ * (axis.filter == Filter::bicubic ? 2 : 1)) {}
+        support_(axis.filter == Filter::area ? (scale_ + 1) / 2 : stretch_ * radius(axis.filter)) {}
 
   double stretch() const { return stretch_; }
 
@@ -32,7 +49,13 @@ class Kernel {
   }
 
   double weight(int output, int input) const {
+    if (axis_.filter == Filter::box) {
+      // In Pillow's order of operations, whose rounding decides the pixels on the box's edge.
+      const double offset = (input - (output + 0.5) * scale_ + 0.5) * shrink_;
+      return offset > -0.5 && offset <= 0.5;
+    }
     const double x = std::abs(input + 0.5 - (output + 0.5) * scale_) * shrink_;
+    if (axis_.filter == Filter::lanczos) return lanczos(x);
     // The length that the input pixel shares with the output pixel.
     if (axis_.filter == Filter::area)
       return std::clamp(support_ - x * stretch_, 0.0, std::min(scale_, 1.0));
@@ -114,7 +137,7 @@ void Taps::weigh(const Axis& axis, Span wanted) {
       own[std::clamp(input, inside.start, inside.end - 1) - start] += float(weight);
       total += weight;
     }
-    const auto share = float(1 / total);
+    const auto share = float(total ? 1 / total : 0);
     for (int tap = 0; tap < count; ++tap) own[tap] *= share;
   }
 }

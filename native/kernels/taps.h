@@ -8,12 +8,14 @@
 
 namespace feedline {
 
-enum class Filter : uint8_t { nearest, bilinear, bicubic, area };
+enum class Filter : uint8_t { nearest, bilinear, bicubic, lanczos, box, area };
 
 inline Filter filter_named(std::string_view name) {
   return name == "nearest"    ? Filter::nearest
          : name == "bilinear" ? Filter::bilinear
          : name == "bicubic"  ? Filter::bicubic
+         : name == "lanczos"  ? Filter::lanczos
+         : name == "box"      ? Filter::box
                               : Filter::area;
 }
 

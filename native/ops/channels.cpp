@@ -54,7 +54,29 @@ class Channels : public PixelOp {
   double opaque_;
 };
 
+// Channel c of an RGB image becomes what its channel order[c] was. Other images pass through.
+class Permute : public PixelOp {
+ public:
+  explicit Permute(Args& args) : order_(args.take("order")) {}
+
+  Image apply(const Image& in, Rect wanted, int sample, Scratch& scratch) const override {
+    if (in.shape.channels != 3) return in;
+    const Image out = scratch.image(in.shape, wanted);
+    for (int c = 0; c < 3; ++c) {
+      for (int y = wanted.top; y < wanted.bottom(); ++y) {
+        std::copy_n(in.row(order_.integer(sample, c), y), wanted.width * size_of(in.shape.type),
+                    out.row(c, y));
+      }
+    }
+    return out;
+  }
+
+ private:
+  Column order_;
+};
+
 const Register<Channels> channels("Channels");
+const Register<Permute> permute("Permute");
 
 }  // namespace
 }  // namespace feedline

@@ -1,5 +1,5 @@
-// An affine warp by Pillow's rules: a pixel whose centre comes from outside the image gets the
-// fill, any other interpolates with the edge repeated, and bytes are truncated.
+// An affine or perspective warp by Pillow's rules: a pixel whose centre comes from outside the
+// image gets the fill, any other interpolates with the edge repeated, and bytes are truncated.
 #include <array>
 #include <cmath>
 
@@ -27,16 +27,16 @@ inline void interleave32(const uint8_t* const from[kGroup], int x, uint8_t* to) 
   }
 }
 
-// The channels from `first` on, side by side and with the edge repeated around them.
+// The region's channels from `first` on, side by side and with the edge repeated around them.
 template <class T>
 Image interleaved(const Image& in, int first, Scratch& scratch) {
-  const int height = in.shape.height, width = in.shape.width;
+  const int height = in.region.height, width = in.region.width;
   const Image out =
       scratch.image({height + 2 * kMargin, (width + 2 * kMargin) * kGroup, 1, in.shape.type});
   for (int y = 0; y < out.shape.height; ++y) {
     const auto plane = [&](int c) {
       return in.row<T>(std::min(first + c, in.shape.channels - 1),
-                       std::clamp(y - kMargin, 0, height - 1));
+                       in.region.top + std::clamp(y - kMargin, 0, height - 1));
     };
     const T* from[kGroup] = {plane(0), plane(1), plane(2), plane(3)};
     T* to = out.row<T>(0, y) + kMargin * kGroup;
@@ -65,13 +65,14 @@ struct Places {
   Places() = default;
 
   // They lie at `start` plus `steps`. Floats could not hold `start` well enough in a large image.
-  Places(double start, f32x8 steps, int size) {
+  // The input holds `size` pixels from `origin` on.
+  Places(double start, f32x8 steps, int origin, int size) {
     const double near = std::clamp(start, -0x1p30, 0x1p30);
     const f32x8 rest = steps + float(near - int(near));
     i32x8 pixel = __builtin_convertvector(rest, i32x8);
     pixel += __builtin_convertvector(pixel, f32x8) > rest;
     fraction = rest - __builtin_convertvector(pixel, f32x8);
-    pixel += int(near);
+    pixel += int(near) - origin;
     inside = (pixel >= 0) & (pixel < size);
     pixel &= inside;
     if constexpr (kTaps > 1) {
@@ -202,6 +203,7 @@ class Warp : public Op {
  public:
   explicit Warp(Args& args)
       : matrix_(args.take("matrix")),
+        tilt_(args.take("tilt")),
         height_(args.take("height")),
         width_(args.take("width")),
         fill_(args.take("fill")),
@@ -211,39 +213,71 @@ class Warp : public Op {
     return {height_.integer(sample), width_.integer(sample), in.channels, in.type};
   }
 
-  Image apply(const Image& in, Rect, int sample, Scratch& scratch) const override {
-    const Image out = scratch.image(shape(in.shape, sample));
+  Rect needs(Shape in, Rect wanted, int sample) const override {
+    const auto m = [&](int i) { return matrix_.number(sample, i); };
+    double low[2] = {INFINITY, INFINITY}, high[2] = {-INFINITY, -INFINITY};
+    for (const int y : {wanted.top, wanted.bottom()}) {
+      for (const int x : {wanted.left, wanted.right()}) {
+        const double depth = tilt_.number(sample, 0) * x + tilt_.number(sample, 1) * y + 1;
+        if (!(depth > 0)) return in.whole();  // The horizon is in view.
+        for (int axis = 0; axis < 2; ++axis) {
+          const double place = (m(3 * axis) * x + m(3 * axis + 1) * y + m(3 * axis + 2)) / depth;
+          low[axis] = std::min(low[axis], place);
+          high[axis] = std::max(high[axis], place);
+        }
+      }
+    }
+    // Beyond the taps, this allows for the fixed point of nearest pixels.
+    const double slack = kMargin + 2 + (wanted.bottom() + wanted.right()) / 65536.0;
+    const auto within = [](double place, int size) {
+      return int(std::clamp(place, 0.0, size - 1.0));
+    };
+    const int top = within(low[1] - slack, in.height), left = within(low[0] - slack, in.width);
+    return {top, left, std::max(within(high[1] + slack, in.height) - top, 0) + 1,
+            std::max(within(high[0] + slack, in.width) - left, 0) + 1};
+  }
+
+  Image apply(const Image& in, Rect wanted, int sample, Scratch& scratch) const override {
+    // Pixels go in the same groups of eight whatever the window, or they would round apart.
+    const int spare = wanted.left % 8;
+    const Image out = scratch.image(shape(in.shape, sample), {wanted.top, wanted.left - spare,
+                                                              wanted.height, wanted.width + spare});
     with_type(in.shape.type, [&]<class T>(T) {
       const auto kernel = filter_ == "nearest" || shifts_whole_pixels(sample) ? &Warp::warp<T, 1>
                           : filter_ == "bilinear"                             ? &Warp::warp<T, 2>
                                                                               : &Warp::warp<T, 4>;
       for (int first = 0; first < in.shape.channels; first += kGroup) {
-        (this->*kernel)(interleaved<T>(in, first, scratch), out, first, sample);
+        (this->*kernel)(interleaved<T>(in, first, scratch), in.region, out, first, sample);
       }
     });
     return out;
   }
 
  private:
+  bool tilts(int sample) const {
+    return tilt_.number(sample, 0) != 0 || tilt_.number(sample, 1) != 0;
+  }
+
   // Then every filter gives the same pixels.
   bool shifts_whole_pixels(int sample) const {
     const auto m = [&](int i) { return matrix_.number(sample, i); };
     return m(0) == 1 && m(1) == 0 && m(3) == 0 && m(4) == 1 && m(2) == std::floor(m(2)) &&
-           m(5) == std::floor(m(5));
+           m(5) == std::floor(m(5)) && !tilts(sample);
   }
 
   template <class T, int kTaps>
-  [[gnu::flatten]] void warp(const Image source, const Image out, int first, int sample) const {
+  [[gnu::flatten]] void warp(const Image source, const Rect held, const Image out, int first,
+                             int sample) const {
+    const bool tilted = tilts(sample);
+    const double g = tilt_.number(sample, 0), h = tilt_.number(sample, 1);
     double m[6];
     for (int i = 0; i < 6; ++i) m[i] = matrix_.number(sample, i);
     m[2] += m[0] / 2 + m[1] / 2;
     m[5] += m[3] / 2 + m[4] / 2;
     // Pillow picks nearest pixels in 16.16 fixed point, which decides the ties of a shear.
-    if (kTaps == 1 && (m[1] != 0 || m[3] != 0)) {
+    if (kTaps == 1 && !tilted && (m[1] != 0 || m[3] != 0)) {
       for (double& entry : m) entry = std::floor(entry * 65536 + 0.5) / 65536;
     }
-    const int height = source.shape.height - 2 * kMargin;
-    const int width = source.shape.width / kGroup - 2 * kMargin;
     const int count = std::min(kGroup, out.shape.channels - first);
     std::array<T, kGroup> fill;
     for (int c = 0; c < kGroup; ++c) fill[c] = T(fill_.of_channel(sample, first + c));
@@ -254,11 +288,25 @@ class Warp : public Op {
     const f32x8 down = eight_steps(m[3]), across = eight_steps(m[0]);
 
     // Finding a whole row's places first leaves each loop short enough to overlap its own turns.
-    std::vector<std::pair<Places<kTaps>, Places<kTaps>>> places((out.shape.width + 7) / 8);
-    for (int y = 0; y < out.shape.height; ++y) {
+    std::vector<std::pair<Places<kTaps>, Places<kTaps>>> places((out.region.width + 7) / 8);
+    for (int y = out.region.top; y < out.region.bottom(); ++y) {
       const double top = m[5] + m[4] * y, left = m[2] + m[1] * y;
-      for (int x = 0; x < out.shape.width; x += 8) {
-        places[x / 8] = {{top + m[3] * x, down, height}, {left + m[0] * x, across, width}};
+      auto* next = places.data();
+      for (int x = out.region.left; !tilted && x < out.region.right(); x += 8) {
+        *next++ = {{top + m[3] * x, down, held.top, held.height},
+                   {left + m[0] * x, across, held.left, held.width}};
+      }
+      for (int x = out.region.left; tilted && x < out.region.right(); x += 8) {
+        // (p + s i) / (w + g i) lies (s - g p / w) i / (w + g i) beyond p / w.
+        const double level = g * (x + 0.5) + h * (y + 0.5) + 1, depth = level ? level : 1e-9;
+        const f32x8 lanes = {0, 1, 2, 3, 4, 5, 6, 7};
+        const f32x8 reach = lanes / (float(depth) + float(g) * lanes);
+        const auto along = [&](double start, double step, int origin, int size) {
+          const f32x8 steps = reach * float(step - g * start), limit = splat<f32x8>(0x1p29f);
+          return Places<kTaps>(start, min(max(steps, -limit), limit), origin, size);
+        };
+        *next++ = {along((top + m[3] * x) / depth, m[3], held.top, held.height),
+                   along((left + m[0] * x) / depth, m[0], held.left, held.width)};
       }
       uint8_t* to = out.row(first, y);
       for (const auto& [row, column] : places) {
@@ -272,7 +320,7 @@ class Warp : public Op {
     }
   }
 
-  Column matrix_, height_, width_, fill_;
+  Column matrix_, tilt_, height_, width_, fill_;
   std::string filter_;
 };
 

@@ -34,7 +34,7 @@ inline Column fractions(int count, double reach) {
 // The arguments of every op at once.
 inline Args random_args(Shape in) {
   const auto one = [](double value) { return Column{{value}}; };
-  const char* filters[] = {"nearest", "bilinear", "bicubic"};
+  const char* filters[] = {"nearest", "bilinear", "bicubic", "lanczos", "box"};
   const char* borders[] = {"constant", "edge", "reflect", "symmetric"};
   Args args;
   args.columns = {{"top", one(between(-3, in.height / 2))},
@@ -62,13 +62,17 @@ inline Args random_args(Shape in) {
                   {"down", box_taps()},
                   {"across", box_taps()},
                   {"matrix", random_matrix()},
+                  {"tilt", fractions(2, between(0, 2) * 0.01)},
+                  {"order", {{2, 0, 1}, 3}},
+                  {"saturation", one(between(0, 20) / 10.0)},
+                  {"value", one(between(0, 20) / 10.0)},
                   {"black", one(0)},
                   {"legacy", one(between(0, 1))},
                   {"truncate", one(between(0, 1))},
                   {"nearest", one(between(0, 1))},
                   {"points", fractions(8, 1)},
                   {"weights", fractions(14, 5)}};
-  args.texts = {{"filter", filters[between(0, 2)]},
+  args.texts = {{"filter", filters[between(0, 4)]},
                 {"border", borders[between(0, 3)]},
                 {"dtype", between(0, 1) ? "float16" : "bfloat16"}};
   return args;

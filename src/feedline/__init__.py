@@ -21,6 +21,7 @@ from feedline.steps.batch.mix import CutMix, MixUp
 from feedline.steps.batch.one_hot import OneHot
 from feedline.steps.choice import RandomApply, RandomChoice
 from feedline.steps.colour.adjust import ColorJitter, Grayscale, RandomGrayscale, RandomSolarize
+from feedline.steps.colour.detection import RandomHSV, RandomPhotometricDistort
 from feedline.steps.colour.distortion import ColorDistortion
 from feedline.steps.colour.filters import GaussianBlur, RandomErasing
 from feedline.steps.colour.values import (
@@ -34,10 +35,23 @@ from feedline.steps.colour.values import (
 )
 from feedline.steps.decode import Decode
 from feedline.steps.geometry.crop import CenterCrop, CenterFraction, Pad, RandomCrop, RequireSize
-from feedline.steps.geometry.flip import RandomHorizontalFlip, RandomVerticalFlip
+from feedline.steps.geometry.detection import (
+    FixedSizeCrop,
+    RandomIoUCrop,
+    RandomSizeCrop,
+    RandomZoomOut,
+)
+from feedline.steps.geometry.fit import Letterbox, ResizeToFit
+from feedline.steps.geometry.flip import RandomHorizontalFlip, RandomRotate90, RandomVerticalFlip
+from feedline.steps.geometry.random_resize import RandomResize, RandomShortestSize, ScaleJitter
 from feedline.steps.geometry.random_window import RandomDistortedCrop, RandomResizedCrop
-from feedline.steps.geometry.resize import RandomShortestSize, Resize
-from feedline.steps.geometry.warp import RandomAffine, RandomRotation, RandomSplineWarp
+from feedline.steps.geometry.resize import Resize
+from feedline.steps.geometry.warp import (
+    RandomAffine,
+    RandomPerspective,
+    RandomRotation,
+    RandomSplineWarp,
+)
 from feedline.steps.policies.tensorflow import TFAutoAugment, TFRandAugment
 from feedline.steps.policies.torchvision import AutoAugment, RandAugment, TrivialAugmentWide
 from feedline.steps.python import Map
@@ -83,8 +97,10 @@ __all__ = [
     "Dataset",
     "Decode",
     "FeedlineError",
+    "FixedSizeCrop",
     "GaussianBlur",
     "Grayscale",
+    "Letterbox",
     "Loader",
     "Map",
     "MapBatch",
@@ -102,19 +118,29 @@ __all__ = [
     "RandomDistortedCrop",
     "RandomErasing",
     "RandomGrayscale",
+    "RandomHSV",
     "RandomHorizontalFlip",
+    "RandomIoUCrop",
+    "RandomPerspective",
+    "RandomPhotometricDistort",
+    "RandomResize",
     "RandomResizedCrop",
+    "RandomRotate90",
     "RandomRotation",
     "RandomShortestSize",
+    "RandomSizeCrop",
     "RandomSolarize",
     "RandomSplineWarp",
     "RandomVerticalFlip",
+    "RandomZoomOut",
     "Ray",
     "RecordLayout",
     "RequireSize",
     "Rescale",
     "Resize",
+    "ResizeToFit",
     "SampleError",
+    "ScaleJitter",
     "Spec",
     "SpecError",
     "Standardize",

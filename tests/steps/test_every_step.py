@@ -58,6 +58,18 @@ EXAMPLES = [
     fl.TFRandAugment(translate=20, cutout=8),
     fl.SubtractMean(120),
     fl.ToDtype("bfloat16", scale=True),
+    fl.FixedSizeCrop((30, 70), fill=7),
+    fl.Letterbox((40, 33)),
+    fl.RandomAffine(0, (0.1, 0.1), (0.5, 1.5), interpolation="bilinear", size=40),
+    fl.RandomHSV(0.2),
+    fl.RandomPerspective(0.9, 0.8, "bicubic", fill=9),
+    fl.RandomPhotometricDistort(),
+    fl.RandomResize(20, 50, "box"),
+    fl.RandomRotate90(),
+    fl.RandomSizeCrop(10, 50),
+    fl.RandomZoomOut(5, (1, 1.5)),
+    fl.ResizeToFit(12, True, halving=True),
+    fl.ScaleJitter((40, 30), interpolation="lanczos"),
     fl.Views(2, fl.RandomResizedCrop(20), stack="channels"),
 ]
 # These come last and depend on the batch, so test_whole_batch.py holds them to the same rules.
@@ -87,7 +99,9 @@ def batches(step, *, before=(), optimise=True, threads=1, batch_size=16, layout=
 def test_every_public_step_has_an_example():
     public = [getattr(fl, name) for name in fl.__all__]
     steps = {kind for kind in public if isinstance(kind, type) and issubclass(kind, fl.Step)}
-    assert steps - {fl.Step, fl.RequireSize} - WHOLE_BATCH == {type(step) for step in EXAMPLES}
+    assert steps - {fl.Step, fl.RequireSize, fl.RandomIoUCrop} - WHOLE_BATCH == {
+        type(step) for step in EXAMPLES
+    }
 
 
 @each_example

@@ -94,3 +94,23 @@ class Saturate(Op):
     factor: Param
     black: float
     range: ValueRange
+
+
+@dataclass(frozen=True, eq=False)
+class ScaleHsv(Op):
+    """Multiply HSV's saturation and value, each up to its highest. uint8 is rounded."""
+
+    local = True
+
+    saturation: Param
+    value: Param
+    range: ValueRange
+
+
+@dataclass(frozen=True, eq=False)
+class Permute(Op):
+    """Channel c of an RGB image becomes what its channel `order[c]` was. Grey passes through."""
+
+    local = True
+
+    order: Param

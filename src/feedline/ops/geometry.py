@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from feedline.ops.op import WINDOW, Geometric, Op, Param, Sizes, pairs
 from feedline.util.rng import Floats, Ints
 
@@ -19,6 +21,8 @@ class Crop(Geometric):
     border: str = "constant"
     fill: Param = 0
     mask_fill: int = 0
+    #: Drop the boxes whose centre is not inside, as well as those of which nothing is left.
+    by_centre: bool = False
 
     def size(self, sizes: Sizes) -> tuple[Param, Param]:
         return self.height, self.width
@@ -26,6 +30,12 @@ class Crop(Geometric):
     def move_points(self, points: Floats, sizes: Sizes) -> Floats:
         pixels = points * pairs(sizes.height, sizes.width) - pairs(self.top, self.left)
         return pixels / pairs(self.height, self.width)
+
+    def _moved(self, boxes: Floats, sizes: Sizes) -> Floats:
+        if self.by_centre:
+            centres = self.move_points((boxes[..., :2] + boxes[..., 2:]) / 2, sizes)
+            boxes = np.where(((centres > 0) & (centres < 1)).all(-1, keepdims=True), boxes, np.nan)
+        return super()._moved(boxes, sizes)
 
     def for_mask(self) -> Op:
         return replace(self, fill=self.mask_fill)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from feedline.ops.op import Geometric, Op, Param, Sizes, pairs
 from feedline.util.rng import Floats, Ints
@@ -10,12 +11,14 @@ from feedline.util.rng import Floats, Ints
 
 @dataclass(frozen=True, eq=False)
 class Warp(Geometric):
-    """An affine warp to `height` by `width` pixels, by Pillow's rules.
+    """An affine or perspective warp to `height` by `width` pixels, by Pillow's rules.
 
     `matrix` has a row (a, b, c, d, e, f) for each sample: the output's point (x, y) comes from
     (a x + b y + c, d x + e y + f) of the input, where the first pixel's centre is (0.5, 0.5).
+    With a `tilt` (g, h), both coordinates are divided by g x + h y + 1.
     """
 
+    local = True
     corners = ((0, 1), (0, 3), (2, 1), (2, 3))
 
     matrix: Floats
@@ -24,14 +27,18 @@ class Warp(Geometric):
     filter: str = "nearest"
     fill: Param = 0
     mask_fill: int = 0
+    tilt: Param = (0.0, 0.0)
 
     def size(self, sizes: Sizes) -> tuple[Param, Param]:
         return self.height, self.width
 
     def move_points(self, points: Floats, sizes: Sizes) -> Floats:
         a, b, c, d, e, f = self.matrix.T[..., None]
-        y, x = points[..., 0] * sizes.height[:, None] - f, points[..., 1] * sizes.width[:, None] - c
-        pixels: Floats = np.stack([a * y - d * x, e * x - b * y], -1) / (a * e - b * d)[..., None]
+        g, h = np.reshape(self.tilt, (-1, 2)).T[..., None]
+        y, x = points[..., 0] * sizes.height[:, None], points[..., 1] * sizes.width[:, None]
+        # Two linear equations for the output's point.
+        a, b, c, d, e, f = a - g * x, b - h * x, x - c, d - g * y, e - h * y, y - f
+        pixels: Floats = np.stack([a * f - d * c, e * c - b * f], -1) / (a * e - b * d)[..., None]
         return pixels / pairs(self.height, self.width)
 
     def for_mask(self) -> Op:
@@ -39,7 +46,8 @@ class Warp(Geometric):
 
     def at_scale(self, scale: Ints) -> Op:
         matrix = self.matrix * np.where([0, 0, 1] * 2, scale[:, None], 1)
-        return replace(self, matrix=matrix, height=self.height * scale, width=self.width * scale)
+        height, width, tilt = self.height * scale, self.width * scale, self.tilt / scale[:, None]
+        return replace(self, matrix=matrix, height=height, width=width, tilt=tilt)
 
 
 def matrices(
@@ -58,6 +66,33 @@ def matrices(
     for place, entry in enumerate(entries):
         matrix[..., place] = entry
     return matrix
+
+
+def homographies(sources: Floats, targets: Floats) -> tuple[Floats, NDArray[np.bool_]]:
+    """The eight numbers of a Warp that take four points (x, y) to four others, for each sample.
+
+    Also says where both are convex and clockwise. Elsewhere the image would fold over itself, and
+    the numbers change nothing.
+    """
+    sound = _is_convex(sources) & _is_convex(targets)
+    system = np.zeros((sound.sum(), 4, 2, 8))
+    start, end = sources[sound], targets[sound]
+    system[:, :, 0, :2] = system[:, :, 1, 3:5] = start
+    system[:, :, 0, 2] = system[:, :, 1, 5] = 1
+    system[..., 6:] = -end[..., None] * start[:, :, None]
+    # It has no solution where the horizon runs through the origin.
+    system = system.reshape(-1, 8, 8)
+    solvable = np.linalg.det(system) != 0
+    sound[sound] = solvable
+    numbers = np.tile(np.eye(3).ravel()[:8], (len(sound), 1))
+    numbers[sound] = np.linalg.solve(system[solvable], end[solvable].reshape(-1, 8, 1))[..., 0]
+    return numbers, sound
+
+
+def _is_convex(corners: Floats) -> NDArray[np.bool_]:
+    edge = np.roll(corners, -1, 1) - corners
+    after = np.roll(edge, -1, 1)
+    return np.asarray((edge[..., 0] * after[..., 1] > edge[..., 1] * after[..., 0]).all(1))
 
 
 # Points on a box's outline, as shares of its height and width.

@@ -1,6 +1,6 @@
 """Arguments that several steps take, in the forms that torchvision accepts."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, NamedTuple
 
 from feedline.errors import ArgumentError
@@ -9,7 +9,9 @@ from feedline.steps.step import Check, Refusal, require_channels
 from feedline.util.arguments import interval, numbers, one_of, several, whole
 
 MAX_SIDE = 1 << 16
-_PILLOW_FILTERS = {0: "nearest", 2: "bilinear", 3: "bicubic"}
+_PILLOW_FILTERS = {0: "nearest", 2: "bilinear", 3: "bicubic", 1: "lanczos", 4: "box"}
+#: As in Pillow, warps have fewer filters than resizes.
+WARP_FILTERS = ("nearest", "bilinear", "bicubic")
 
 
 def side(name: str, value: Any) -> int:
@@ -23,11 +25,12 @@ def height_and_width(name: str, value: Any) -> tuple[int, int]:
     return sides[0], sides[-1]
 
 
-def filter_name(name: str, value: Any) -> str:
+def filter_name(name: str, value: Any, choices: Iterable[str] = ()) -> str:
     """From a name, torchvision's InterpolationMode or Pillow's constant."""
     value = getattr(value, "value", value)
     given = _PILLOW_FILTERS.get(value, value) if isinstance(value, int) else str(value).lower()
-    return one_of(name, "nearest" if given == "nearest-exact" else given, _PILLOW_FILTERS.values())
+    given = "nearest" if given == "nearest-exact" else given
+    return one_of(name, given, choices or _PILLOW_FILTERS.values())
 
 
 def margins(name: str, value: Any, low: int = 0) -> tuple[int, int, int, int]:
@@ -69,8 +72,10 @@ class Fill(NamedTuple):
 
 NO_FILL = Fill()
 
+Side = Annotated[int, Check(side)]
 Size = Annotated[Any, Check(height_and_width)]
 Filter = Annotated[Any, Check(filter_name)]
+WarpFilter = Annotated[Any, Check(filter_name, WARP_FILTERS)]
 Filling = Annotated[Any, Check(lambda _, value: Fill.of(value))]
 Border = Annotated[str, Check(one_of, ("constant", "edge", "reflect", "symmetric"))]
 #: The range of an aspect ratio or of a factor.

@@ -1,7 +1,7 @@
 """Steps that resize the whole image."""
 
 from dataclasses import dataclass, field
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
 
@@ -12,15 +12,14 @@ from feedline.ops.op import Op, Param, Refuse, Sizes
 from feedline.ops.values import Linear, ToBytes
 from feedline.spec import Spec, dtype_name
 from feedline.steps.options import (
-    Filter,
-    Flag,
+    WARP_FILTERS,
     filter_name,
     height_and_width,
     side,
 )
-from feedline.steps.step import Check, Params, Refusal, Step, with_size
+from feedline.steps.step import Params, Refusal, Step, with_size
 from feedline.util.arguments import one_of, several
-from feedline.util.rng import Draws, Ints
+from feedline.util.rng import Ints
 
 
 @dataclass(frozen=True)
@@ -32,7 +31,8 @@ class Resize(Step):
         antialias: By default as the convention has it: on for torchvision, off for TensorFlow.
         convention: Whose pixels and sizes to give: "torchvision", "tf" (`tf.image.resize`) or
             "tf1" (`tf.compat.v1.image.resize`, with its legacy coordinates). The last two also
-            take `interpolation="area"`.
+            take `interpolation="area"`. "transformers" rounds as DETR's processor does where
+            `max_size` applies, and is otherwise torchvision's.
         dtype: For TensorFlow's conventions: "float32" on the input's scale, as they give unless
             the interpolation is nearest, or "uint8", clamped and truncated.
     """
@@ -51,13 +51,15 @@ class Resize(Step):
             self.settle(size=size if len(several(self.size)) == 2 else size[0])
         if self.max_size is not None:
             self.settle(max_size=side("max_size", self.max_size))
-            if isinstance(self.size, tuple) or self.max_size <= (self.size or 0):
+            if isinstance(self.size, tuple) or self.max_size < (self.size or 0) + (
+                self.convention != "transformers"
+            ):
                 raise ArgumentError("max_size needs size to be None, or one smaller number")
 
     def _settle_convention(self) -> None:
-        one_of("convention", self.convention, ("torchvision", "tf", "tf1"))
-        if not (self._tensorflow and self.interpolation == "area"):
-            self.settle(interpolation=filter_name("interpolation", self.interpolation))
+        one_of("convention", self.convention, ("torchvision", "transformers", "tf", "tf1"))
+        choices = (*WARP_FILTERS, "area") if self._tensorflow else ()
+        self.settle(interpolation=filter_name("interpolation", self.interpolation, choices))
         usual = self.antialias is None or bool(self.antialias) != self._tensorflow
         self.settle(antialias=None if usual else bool(self.antialias))
         if self.convention == "tf1" and self.antialias:
@@ -69,7 +71,7 @@ class Resize(Step):
 
     @property
     def _tensorflow(self) -> bool:
-        return self.convention != "torchvision"
+        return self.convention in ("tf", "tf1")
 
     @property
     def needs_uint8(self) -> bool:
@@ -87,14 +89,14 @@ class Resize(Step):
             return with_size(spec, *self.size)
         if None in spec.shape[:2]:
             return with_size(spec, None, None)
-        height, width = self._keeping_aspect(Sizes.of(*spec.shape[:2]))
+        height, width = self._new_size(Sizes.of(*spec.shape[:2]))
         return with_size(spec, int(height[0]), int(width[0]))
 
     def lower(self, params: Params, sizes: Sizes, spec: Spec) -> list[Op]:
         if isinstance(self.size, tuple):
             return self._resize(self.size[0], self.size[1], spec)
-        height, width = self._keeping_aspect(sizes)
-        return [_refuse_huge(height, width), *self._resize(height, width, spec)]
+        height, width = self._new_size(sizes)
+        return [refuse_huge(height, width), *self._resize(height, width, spec)]
 
     def _resize(self, height: Param, width: Param, spec: Spec) -> list[Op]:
         method, legacy = self.interpolation, self.convention == "tf1"
@@ -110,57 +112,40 @@ class Resize(Step):
             return [*[Linear()] * from_bytes, resample, *[ToBytes()] * to_bytes]
         return [Interpolate(height, width, method, legacy, to_bytes)]
 
-    def _keeping_aspect(self, sizes: Sizes) -> tuple[Ints, Ints]:
-        short, long = np.minimum(sizes.height, sizes.width), np.maximum(sizes.height, sizes.width)
-        new_long: Any
-        if self._tensorflow:
-            # In float32, which leaves some shorter sides one pixel less than asked.
-            sides = np.array([short, long], np.float32)
-            limits = np.array([[self.size or np.inf], [self.max_size or np.inf]], np.float32)
-            new_short, new_long = (sides * (limits / sides).min(0)).astype(np.int64).clip(1)
-        elif self.size is None:
-            new_short, new_long = short * (self.max_size or 0) // long, self.max_size
-        else:
-            new_short, new_long = self.size, self.size * long // short
-            if self.max_size is not None:
-                new_short = np.minimum(self.size, self.max_size * self.size // new_long)
-                new_long = np.minimum(new_long, self.max_size)
-        new_short, wide = np.maximum(new_short, 1), sizes.width > sizes.height
-        return np.where(wide, new_short, new_long), np.where(wide, new_long, new_short)
+    def _new_size(self, sizes: Sizes) -> tuple[Ints, Ints]:
+        return keeping_aspect(sizes, self.size, self.max_size, self.convention)
 
 
-def _refuse_huge(height: Ints, width: Ints) -> Refuse:
+def keeping_aspect(
+    sizes: Sizes, size: Param, max_size: int | None = None, convention: str = "torchvision"
+) -> tuple[Ints, Ints]:
+    """The height and width for a shorter side of `size`, by each library's rounding."""
+    short, long = np.minimum(sizes.height, sizes.width), np.maximum(sizes.height, sizes.width)
+    new_long: Any
+    if convention in ("tf", "tf1"):
+        # In float32, which leaves some shorter sides one pixel less than asked.
+        sides = np.array([short, long], np.float32)
+        limits = np.array([[size or np.inf], [max_size or np.inf]], np.float32)
+        new_short, new_long = (sides * (limits / sides).min(0)).astype(np.int64).clip(1)
+    elif size is None:
+        new_short, new_long = short * (max_size or 0) // long, max_size
+    elif max_size is None:
+        new_short, new_long = size, size * long // short
+    elif convention == "transformers":
+        exact = np.where(long / short * size > max_size, max_size * short / long, size)
+        new_short = np.rint(exact).astype(np.int64)
+        new_long = np.where(new_short == short, long, (exact * long / short).astype(np.int64))
+    else:
+        new_long = size * long // short
+        new_short = np.minimum(size, max_size * size // new_long)
+        new_long = np.minimum(new_long, max_size)
+    new_short, wide = np.maximum(new_short, 1), sizes.width > sizes.height
+    return np.where(wide, new_short, new_long), np.where(wide, new_long, new_short)
+
+
+def refuse_huge(height: Ints, width: Ints, remedy: str = "Give max_size.") -> Refuse:
     """Keeping an extreme aspect ratio can ask for any number of pixels."""
     return Refuse(
-        "resizing its {height}x{width} pixels makes too large an image. Give max_size.",
-        when=height * width > DEFAULT_MAX_PIXELS,
+        f"resizing its {{height}}x{{width}} pixels makes too large an image. {remedy}",
+        when=np.multiply(height, width, dtype=float) > DEFAULT_MAX_PIXELS,
     )
-
-
-def _sides(name: str, value: Any) -> tuple[int, ...]:
-    return tuple(side(name, size) for size in several(value) or (value,))
-
-
-@dataclass(frozen=True)
-class RandomShortestSize(Step):
-    """Resize the shorter side to one of `min_size`, or less if the longer passes `max_size`."""
-
-    min_size: Annotated[Any, Check(_sides)]
-    max_size: Annotated[int | None, Check(side)] = None
-    interpolation: Filter = "bilinear"
-    antialias: Flag = True
-
-    def output(self, spec: Spec) -> Spec:
-        return with_size(spec, None, None)
-
-    def draw(self, rng: Draws, sizes: Sizes) -> Params:
-        return {"shorter": np.array(self.min_size)[rng.below(len(self.min_size))]}
-
-    def lower(self, params: Params, sizes: Sizes, spec: Spec) -> list[Op]:
-        both = np.array([sizes.height, sizes.width])
-        ratio = np.minimum(params["shorter"] / both.min(0), (self.max_size or np.inf) / both.max(0))
-        height, width = np.maximum(both * ratio, 1).astype(np.int64)
-        return [
-            _refuse_huge(height, width),
-            Resample(height, width, self.interpolation, self.antialias),
-        ]

@@ -1,4 +1,4 @@
-"""Rotation, translation, scaling, shear and smooth warps."""
+"""Rotation, translation, scaling, shear, perspective and smooth warps."""
 
 from dataclasses import dataclass
 from typing import Annotated, Any
@@ -7,20 +7,25 @@ import numpy as np
 
 from feedline.codecs import DEFAULT_MAX_PIXELS
 from feedline.errors import ArgumentError
+from feedline.ops.geometry import Crop, Resample
 from feedline.ops.op import Op, Param, Refuse, Sizes
-from feedline.ops.warp import SplineWarp, Warp, matrices
+from feedline.ops.warp import SplineWarp, Warp, homographies, matrices
 from feedline.spec import Spec
+from feedline.steps.geometry.resize import refuse_huge
 from feedline.steps.options import (
     MAX_SIDE,
     NO_FILL,
     Filling,
-    Filter,
     Flag,
     Ratios,
+    Size,
+    WarpFilter,
 )
-from feedline.steps.step import Check, Params, Step, with_size
+from feedline.steps.step import Check, Params, Probability, Step, with_size
 from feedline.util.arguments import interval, number, numbers, several
 from feedline.util.rng import Draws, Floats, Ints
+
+_CORNERS = np.array([(0, 0), (1, 0), (1, 1), (0, 1)])
 
 
 def _angles(name: str, value: Any) -> tuple[float, float]:
@@ -53,7 +58,7 @@ class RandomRotation(Step):
     """
 
     degrees: Annotated[Any, Check(_angles)]
-    interpolation: Filter = "nearest"
+    interpolation: WarpFilter = "nearest"
     expand: Flag = False
     center: Annotated[Any, Check(_point)] = None
     fill: Filling = NO_FILL
@@ -104,33 +109,40 @@ class RandomAffine(Step):
         translate: The largest shift (across, down), as shares of the width and the height.
         scale: The range of the scale.
         shear: In degrees: a number or a range along x, or the ranges along x and y as four numbers.
+        size: That of the output, if it is not the input's. Their middles coincide before the shift,
+            which is then a share of this size.
     """
 
     degrees: Annotated[Any, Check(_angles)]
     translate: Annotated[Any, Check(_point, 0, 1)] = None
     scale: Ratios = None
     shear: Annotated[Any, Check(_shear)] = None
-    interpolation: Filter = "nearest"
+    interpolation: WarpFilter = "nearest"
     fill: Filling = NO_FILL
     center: Annotated[Any, Check(_point)] = None
+    size: Size = None
 
     def output(self, spec: Spec) -> Spec:
         self.fill.check(spec)
-        return spec
+        return with_size(spec, *self.size) if self.size else spec
 
     def draw(self, rng: Draws, sizes: Sizes) -> Params:
         across, down = self.translate or (0, 0)
-        shear = self.shear or (0, 0, 0, 0)
+        shear, (height, width) = self.shear or (0, 0, 0, 0), self.size or sizes[:2]
         return {
             "angle": rng.uniform(*self.degrees),
-            "across": np.rint(rng.uniform(-across, across) * sizes.width),
-            "down": np.rint(rng.uniform(-down, down) * sizes.height),
+            "across": np.rint(rng.uniform(-across, across) * width),
+            "down": np.rint(rng.uniform(-down, down) * height),
             "scale": rng.uniform(*self.scale or (1, 1)),
             "shear_x": rng.uniform(*shear[:2]),
             "shear_y": rng.uniform(*shear[2:]),
         }
 
     def lower(self, params: Params, sizes: Sizes, spec: Spec) -> list[Op]:
+        height, width = self.size or sizes[:2]
+        stays_upright = not any(self.degrees) and not any(self.shear or ()) and not self.center
+        if self.size and stays_upright and self.interpolation != "bicubic":
+            return self._resize_and_crop(params, sizes)
         # The image is sheared along x, then along y, then turned. This undoes them in reverse.
         cos, sin = (part / params["scale"] for part in cos_and_sin(params["angle"]))
         slope_x, slope_y = np.tan(np.radians([params["shear_x"], params["shear_y"]]))
@@ -138,9 +150,51 @@ class RandomAffine(Step):
         matrix = matrices(
             (cos + slope_x * d, sin + slope_x * e, d, e),
             self.center or _middle(sizes),
-            (params["across"], params["down"]),
+            (
+                params["across"] + (width - sizes.width) / 2,
+                params["down"] + (height - sizes.height) / 2,
+            ),
         )
-        return [Warp(matrix, sizes.height, sizes.width, self.interpolation, *self.fill)]
+        return [Warp(matrix, height, width, self.interpolation, *self.fill)]
+
+    def _resize_and_crop(self, params: Params, sizes: Sizes) -> list[Op]:
+        """Several times faster than a warp. The scaled image gets a whole number of pixels."""
+        scaled = np.rint(np.array(sizes[:2]) * params["scale"]).clip(1, 1 << 30).astype(np.int64)
+        shift = np.array([params["down"], params["across"]], np.int64)
+        top, left = (scaled - np.reshape(self.size, (2, 1))) // 2 - shift
+        return [
+            refuse_huge(scaled[0], scaled[1], "Lower scale."),
+            Resample(scaled[0], scaled[1], self.interpolation, False),
+            Crop(top, left, self.size[0], self.size[1], "constant", *self.fill),
+        ]
+
+
+@dataclass(frozen=True)
+class RandomPerspective(Step):
+    """With probability `p`, move each corner in by up to `distortion_scale` of half a side."""
+
+    distortion_scale: Probability = 0.5
+    p: Probability = 0.5
+    interpolation: WarpFilter = "bilinear"
+    fill: Filling = NO_FILL
+
+    def output(self, spec: Spec) -> Spec:
+        self.fill.check(spec)
+        return spec
+
+    def draw(self, rng: Draws, sizes: Sizes) -> Params:
+        """The corners as [samples, 4, 2] of (x, y), clockwise from the top left."""
+        sides = np.stack([sizes.width, sizes.height], -1)[:, None]
+        apply, units = rng.uniform() < self.p, rng.uniform(count=8).T.reshape(-1, 4, 2)
+        inwards = np.floor(units * (np.floor(self.distortion_scale * (sides // 2)) + 1))
+        starts = _CORNERS * (sides - 1.0)
+        return {"apply": apply, "starts": starts, "ends": starts + (1 - 2 * _CORNERS) * inwards}
+
+    def lower(self, params: Params, sizes: Sizes, spec: Spec) -> list[Op]:
+        matrix, sound = homographies(params["ends"], params["starts"])
+        tilt, when = matrix[:, 6:], params["apply"] & sound
+        size, (fill, mask_fill) = sizes[:2], self.fill
+        return [Warp(matrix[:, :6], *size, self.interpolation, fill, mask_fill, tilt, when=when)]
 
 
 def cos_and_sin(degrees: Floats) -> tuple[Floats, Floats]:

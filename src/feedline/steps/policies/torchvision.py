@@ -13,9 +13,10 @@ from feedline.spec import Spec
 from feedline.steps.colour.values import known_range
 from feedline.steps.options import (
     NO_FILL,
+    WARP_FILTERS,
     Fill,
     Filling,
-    Filter,
+    WarpFilter,
     filter_name,
 )
 from feedline.steps.policies import timm
@@ -87,7 +88,7 @@ class AutoAugment(Policy):
     """Apply one of the 25 pairs of edits that were learned on "imagenet", "cifar10" or "svhn"."""
 
     policy: Annotated[Any, Check(_policy_name)] = "imagenet"
-    interpolation: Filter = "nearest"
+    interpolation: WarpFilter = "nearest"
     fill: Filling = NO_FILL
 
     def draw(self, rng: Draws, sizes: Sizes) -> Params:
@@ -117,7 +118,9 @@ class RandAugment(Policy):
 
     def __post_init__(self) -> None:
         if self.interpolation not in (None, "random"):
-            self.settle(interpolation=filter_name("interpolation", self.interpolation))
+            self.settle(
+                interpolation=filter_name("interpolation", self.interpolation, WARP_FILTERS)
+            )
         if self.fill is not None:
             fill = Fill.of(self.fill)
             only_mask = isinstance(self.fill, Mapping) and len(self.fill) == 1 and fill.mask
@@ -171,7 +174,7 @@ class TrivialAugmentWide(Policy):
     """Apply one edit, picked uniformly from 14, at a uniformly drawn magnitude."""
 
     num_magnitude_bins: Annotated[int, Check(whole, 2, _MAX_BINS)] = 31
-    interpolation: Filter = "nearest"
+    interpolation: WarpFilter = "nearest"
     fill: Filling = NO_FILL
 
     def draw(self, rng: Draws, sizes: Sizes) -> Params:
