@@ -51,9 +51,8 @@ class Resize(Step):
             self.settle(size=size if len(several(self.size)) == 2 else size[0])
         if self.max_size is not None:
             self.settle(max_size=side("max_size", self.max_size))
-            if isinstance(self.size, tuple) or self.max_size < (self.size or 0) + (
-                self.convention != "transformers"
-            ):
+            most = self.max_size if self.convention == "transformers" else self.max_size - 1
+            if isinstance(self.size, tuple) or (self.size or 0) > most:
                 raise ArgumentError("max_size needs size to be None, or one smaller number")
 
     def _settle_convention(self) -> None:

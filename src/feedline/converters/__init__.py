@@ -1,0 +1,1 @@
+"""Pipelines from the transforms of torchvision and timm, and from transformers' processors."""
