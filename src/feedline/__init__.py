@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 from feedline import recipes
+from feedline.converters.torchvision import from_torchvision
 from feedline.data.arrays import from_arrays
 from feedline.data.dataset import Dataset
 from feedline.data.sequences import from_sequence
@@ -153,6 +154,7 @@ __all__ = [
     "Views",
     "from_arrays",
     "from_sequence",
+    "from_torchvision",
     "open",
     "pad_to_batch",
     "prepare",

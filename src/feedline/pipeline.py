@@ -2,7 +2,7 @@
 
 import os
 import random
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
 
@@ -111,6 +111,15 @@ class Pipeline:
         if depth.ends_in_floats and (spec.is_encoded or spec.is_deep):
             plan.append("* Images of more than 8 bits keep them, as float32 where this says uint8.")
         return "\n".join([f"input: {spec}", *plan, f"SIMD level: {_native.level}"])
+
+    def as_transform(self) -> Callable[..., Any]:
+        """For a torch `Dataset`: a function from an image to a CHW tensor. It can be pickled.
+
+        With fields as keywords, such as `mask=`, it returns a dict. torch's generator seeds it.
+        """
+        from feedline.handover.transform import Transform
+
+        return Transform(self)
 
     def __call__(
         self,

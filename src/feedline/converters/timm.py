@@ -27,14 +27,22 @@ def steps_for(transform: Any) -> list[Step]:
         size, scale, ratio = transform.size, transform.scale, transform.ratio
         modes = several(transform.interpolation)
         return _one_of([RandomResizedCrop(size, scale, ratio, mode) for mode in modes])
-    if name == "ResizeKeepRatio" and transform.longest in (0, 1) and not (transform.random_scale_prob or transform.random_aspect_prob):
+    if (
+        name == "ResizeKeepRatio"
+        and transform.longest in (0, 1)
+        and not (transform.random_scale_prob or transform.random_aspect_prob)
+    ):
         size, modes = transform.size, several(transform.interpolation)
         return _one_of([ResizeToFit(size, not transform.longest, mode) for mode in modes])
     if name == "CenterCropOrPad" and transform.padding_mode == "constant":
         return [CenterCrop(transform.size, transform.fill)]
     if name == "TrimBorder":
         return [Pad(-transform.border_size)]
-    if name == "RandomErasing" and transform.min_count == transform.max_count == 1 and not transform.rand_color:
+    if (
+        name == "RandomErasing"
+        and transform.min_count == transform.max_count == 1
+        and not transform.rand_color
+    ):
         scale, ratio = (transform.min_area, transform.max_area), np.exp(transform.log_aspect_ratio)
         value = "random" if transform.per_pixel else 0
         return [RandomErasing(transform.probability, scale, ratio, value)]
@@ -49,14 +57,23 @@ def _one_of(steps: list[Step]) -> list[Step]:
 
 def _rand_augment(policy: Any) -> Step:
     """timm does not keep the string that a policy was made from, so this works it out again."""
-    from timm.data import rand_augment_transform
+    from timm.data.auto_augment import rand_augment_transform
 
     def edits(one: Any) -> Any:
         return [op.name for op in one.ops], several(one.choice_weights)
 
-    named = [text for text in _SETS if edits(rand_augment_transform(f"rand{text}")) == edits(policy)]
+    named = [
+        text for text in _SETS if edits(rand_augment_transform(f"rand{text}")) == edits(policy)
+    ]
     settings = [
-        (op.magnitude, op.magnitude_std, op.magnitude_max, op.prob, op.kwargs, op.hparams.get("translate_pct", 0.45))
+        (
+            op.magnitude,
+            op.magnitude_std,
+            op.magnitude_max,
+            op.prob,
+            op.kwargs,
+            op.hparams.get("translate_pct", 0.45),
+        )
         for op in policy.ops
     ]
     if not named or any(own != settings[0] for own in settings) or settings[0][-1] != 0.45:

@@ -42,7 +42,13 @@ _NAMESAKES: dict[str, Any] = {
         *(GaussianBlur, Normalize, RandomErasing),
         *(CenterCrop, Pad, RandomCrop, RandomIoUCrop, RandomResizedCrop, RandomZoomOut),
         *(RandomResize, RandomShortestSize, Resize, ScaleJitter),
-        *(RandomAffine, RandomHorizontalFlip, RandomPerspective, RandomRotation, RandomVerticalFlip),
+        *(
+            RandomAffine,
+            RandomHorizontalFlip,
+            RandomPerspective,
+            RandomRotation,
+            RandomVerticalFlip,
+        ),
     )
 }
 _TO_TENSORS = ("ToImage", "PILToTensor", "MaybePILToTensor")
@@ -64,7 +70,9 @@ def from_torchvision(transform: Any) -> Pipeline:
     """
     transforms = list(_flattened(transform))
     # Without a conversion before them, some transforms show that the images were tensors.
-    telling = (name for name in map(_name, transforms) if name not in _NAMESAKES or name in _TENSORS_ONLY)
+    telling = (
+        name for name in map(_name, transforms) if name not in _NAMESAKES or name in _TENSORS_ONLY
+    )
     chain = _Chain("torch" if next(telling, None) in _TENSORS_ONLY else "pil")
     for one in transforms:
         chain = chain.then(one)
@@ -74,7 +82,9 @@ def from_torchvision(transform: Any) -> Pipeline:
 def _name(transform: Any) -> str | None:
     """That of its class, unless the class is the user's: a subclass may do anything."""
     kind = type(transform)
-    return kind.__name__ if kind.__module__.split(".")[0] in ("torch", "torchvision", "timm") else None
+    return (
+        kind.__name__ if kind.__module__.split(".")[0] in ("torch", "torchvision", "timm") else None
+    )
 
 
 def _flattened(transform: Any) -> Iterator[Any]:
@@ -86,7 +96,9 @@ def _flattened(transform: Any) -> Iterator[Any]:
         from torchvision import transforms as v1
 
         if transform.resize_size:
-            yield v1.Resize(transform.resize_size, transform.interpolation, None, transform.antialias)
+            yield v1.Resize(
+                transform.resize_size, transform.interpolation, None, transform.antialias
+            )
         if name == "ImageClassification":
             yield v1.CenterCrop(transform.crop_size)
         yield from (v1.ToTensor(), v1.Normalize(transform.mean, transform.std))
@@ -199,7 +211,7 @@ class _Chain:
         if isinstance(result, tuple | list | Mapping):
             raise ArgumentError(
                 f"{type(transform).__name__} returns several things, and a step gives one image. "
-                "For several crops, write Views([from_torchvision(first), from_torchvision(second)])."
+                "For several crops, convert each one's transform, and give them to Views([...])."
             )
         after, dtype, channels = self.form, self.spec.dtype, self.spec.shape[2]
         if hasattr(result, "getbands"):

@@ -1,4 +1,4 @@
-"""Several views of each image: SimCLR, and Supervised Contrastive Learning."""
+"""Several views of each image: SimCLR, DINO, and Supervised Contrastive Learning."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ from feedline.pipeline import Pipeline
 from feedline.recipes.classification import imagenet
 from feedline.recipes.tensorflow import to_dtype
 from feedline.steps.choice import RandomApply
-from feedline.steps.colour.adjust import ColorJitter, RandomGrayscale
+from feedline.steps.colour.adjust import ColorJitter, RandomGrayscale, RandomSolarize
 from feedline.steps.colour.distortion import ColorDistortion
 from feedline.steps.colour.filters import GaussianBlur
 from feedline.steps.colour.values import IMAGENET_MEAN, IMAGENET_STD, Normalize, Rescale
@@ -53,6 +53,37 @@ def simclr(
 
 _TYPES = ("simclr", "stacked_randaugment", "randaugment", "autoaugment", "identity")
 _STATISTICS = {"cifar10": ((-0.0172, -0.0356, -0.107), (0.4046, 0.3988, 0.402))}
+
+
+def dino(
+    size: int = 224,
+    local_size: int = 96,
+    local_crops: int = 8,
+    *,
+    scale: tuple[float, float] = (0.4, 1.0),
+    local_scale: tuple[float, float] = (0.05, 0.4),
+    exif: bool | str = "auto",
+) -> Pipeline:
+    """A list of two large views and `local_crops` small ones, from one decode.
+
+    `scale` and `local_scale` are the ranges of their shares of the area. For DINOv2's crops, pass
+    (0.32, 1) and (0.05, 0.32), and a `local_size` of 98 for patches of 14.
+    """
+
+    def view(side: int, shares: tuple[float, float], blur: float) -> list[Step]:
+        return [
+            RandomResizedCrop(side, shares, interpolation="bicubic"),
+            RandomHorizontalFlip(),
+            RandomApply([ColorJitter(0.4, 0.4, 0.2, 0.1)], 0.8),
+            RandomGrayscale(0.2),
+            # Pillow's blur has no kernel size. This one reaches three times the largest sigma.
+            RandomApply([GaussianBlur(13, padding_mode="edge")], blur),
+        ]
+
+    large = [view(size, scale, 1), [*view(size, scale, 0.1), RandomSolarize(128, 0.2)]]
+    count = whole("local_crops", local_crops, 0, MAX_VIEWS - 2)
+    views = Views([*large, *[view(local_size, local_scale, 0.5)] * count])
+    return Pipeline(Decode(exif=exif), views, Normalize(IMAGENET_MEAN, IMAGENET_STD))
 
 
 def supcon(

@@ -21,12 +21,7 @@ from feedline.steps.step import Check, Params, Step, with_size
 from feedline.util.arguments import one_of
 from feedline.util.rng import Floats, Ints
 
-# The nudges keep a whole number whole, whatever the division has made of its last bit.
-_ROUNDINGS: dict[str, Any] = {
-    "nearest": np.rint,
-    "down": lambda sides: np.floor(sides + 1e-9),
-    "up": lambda sides: np.ceil(sides - 1e-9),
-}
+_ROUNDINGS = {"nearest": np.rint, "down": np.floor, "up": np.ceil}
 YOLO_FILL = Fill((114.0,))
 
 
@@ -36,7 +31,7 @@ class ResizeToFit(Step):
 
     Args:
         cover: Resize to the smallest size that covers `size` instead, for a crop to follow.
-        rounding: For the side that does not match: "nearest", "down" or "up".
+        rounding: For the scaled sides: "nearest", "down" or "up".
         halving: First halve the image with the box filter while it is at least twice as large as
             it will be, as ADM and DiT do.
     """
@@ -63,7 +58,10 @@ class ResizeToFit(Step):
             halves = self._scale(sides) <= 0.5
             sides = np.where(halves, np.maximum(sides // 2, 1), sides)
             ops.append(Resample(sides[0], sides[1], "box", True, when=halves))
-        height, width = _rounded(sides * self._scale(sides), self.rounding)
+        # The division's last bit must not take a side past the frame.
+        within = np.maximum if self.cover else np.minimum
+        size = _rounded(sides * self._scale(sides), self.rounding)
+        height, width = within(size, np.reshape(self.size, (2, 1)))
         resample = Resample(height, width, self.interpolation, self.antialias)
         return [*ops, refuse_huge(height, width, "Crop it first."), resample]
 
