@@ -128,7 +128,7 @@ def test_unequal_sizes_say_which_step_to_add(threads):
         lambda: fl.Resize(0),
         lambda: fl.Resize(2.5),
         lambda: fl.Resize((1, 2, 3)),
-        lambda: fl.Resize(8, "lanczos"),
+        lambda: fl.Resize(8, "hamming"),
         lambda: fl.Resize(8, max_size=8),
         lambda: fl.RandomCrop(8, padding=(1, 2, 3)),
         lambda: fl.RandomCrop(8, fill={"masks": 1}),
