@@ -208,7 +208,7 @@ def test_a_kaggle_folder(tmp_path):
 def test_a_flat_folder_with_a_table_is_in_doubt(tmp_path):
     write(tmp_path, "1.jpg")
     (tmp_path / "labels.csv").write_text("file,label\n1.jpg,4\n")
-    with pytest.raises(ValueError, match="'folder' or 'csv'"):
+    with pytest.raises(ValueError, match=r"format='folder'.*\n.*format='csv'"):
         fl.open(tmp_path)
     assert labels(fl.open(tmp_path, format="csv")) == [4]
 

@@ -39,6 +39,10 @@ class Source(ABC):
     kinds: Kinds = MappingProxyType({})
     #: What was done to the samples before they were stored, above all anything lossy.
     notes: tuple[str, ...] = ()
+    #: For `inspect`: what `open` found, where the labels come from, and for each other way to
+    #: open the path its call and what that finds.
+    evidence = label_origin = ""
+    alternatives: tuple[tuple[str, str], ...] = ()
     #: The folders that `open` took as a whole, in which a new file could become a sample.
     folders: tuple[DataFolder, ...] = ()
     #: A field may be an array from one fetch and a list from another, by the shapes that turn up.

@@ -2,14 +2,15 @@
 
 import re
 import resource
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, lru_cache
 from typing import Any
 
 from feedline.data.fetched import joined
 from feedline.data.source import Source
 from feedline.errors import FormatError, MissingExtraError, StorageError
-from feedline.formats.discovery.request import Match, Request
+from feedline.formats.discovery.request import Request
+from feedline.formats.discovery.survey import Proposal, Survey
 from feedline.formats.records import examples
 from feedline.formats.records.finding import ShardFinder
 from feedline.formats.records.shards import Shards
@@ -35,8 +36,8 @@ _LARGEST_QUICK_GROUP = 16
 _MOST_READERS = 2048
 
 
-def recognises(request: Request) -> Match:
-    return _FINDER.recognises(request)
+def propose(survey: Survey) -> Iterator[Proposal]:
+    return _FINDER.propose(survey)
 
 
 def open_source(request: Request) -> Source:

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -13,8 +14,9 @@ from feedline.data.classes import read_names
 from feedline.data.fetched import Column
 from feedline.data.source import Source
 from feedline.errors import ArgumentError, FormatError
-from feedline.formats.discovery.request import Match, Request
+from feedline.formats.discovery.request import Request
 from feedline.formats.discovery.splits import choose_split, split_word
+from feedline.formats.discovery.survey import Proposal, Survey
 from feedline.formats.fixed_records import FixedRecords, RecordLayout, read_labels
 from feedline.formats.safe_pickle import load_dict, text
 from feedline.io import fs
@@ -32,12 +34,12 @@ _PICKLE_START = re.compile(rb"\x80[\x02\x03]\}|\x80[\x04\x05](\x95.{8})?\}", re.
 _PROBED_FILES = 16
 
 
-def recognises(request: Request) -> Match:
-    files = request.files[:_PROBED_FILES]
-    if any(_BATCH_NAME.fullmatch(os.path.basename(file)) for file in files):
-        return Match.YES
-    # A size that divides evenly may be chance, so any format with a signature goes first.
-    return Match.MAYBE if any(map(_is_batch, files)) else Match.NO
+def propose(survey: Survey) -> Iterator[Proposal]:
+    files = survey.files[:_PROBED_FILES]
+    if named := [file for file in files if _BATCH_NAME.fullmatch(os.path.basename(file))]:
+        yield Proposal("CIFAR batches", named)
+    elif any(map(_is_batch, files)):  # A size that divides evenly may be chance.
+        yield Proposal("files of the size of CIFAR batches", (), weak=True)
 
 
 def open_source(request: Request) -> Source:

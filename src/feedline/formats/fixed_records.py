@@ -1,6 +1,7 @@
 """Files of equal-sized records of raw pixels, in a layout that the user describes."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Literal
@@ -10,7 +11,8 @@ import numpy as np
 from feedline.data.fetched import Column, Fetched, Pixels
 from feedline.data.source import Source
 from feedline.errors import ArgumentError, FormatError
-from feedline.formats.discovery.request import Match, Request
+from feedline.formats.discovery.request import Request
+from feedline.formats.discovery.survey import Proposal, Survey
 from feedline.io import fs
 from feedline.io.arena import Arena, Indices, Stamps
 from feedline.io.cache.indexes import Index, Watch, cached_index
@@ -99,8 +101,9 @@ class RecordLayout:
         return count
 
 
-def recognises(request: Request) -> Match:
-    return Match.YES if "record" in request.options and request.files else Match.NO
+def propose(survey: Survey) -> Iterator[Proposal]:
+    if "record" in survey.options and survey.files:
+        yield Proposal("files of fixed-length records", survey.files)
 
 
 def open_source(request: Request) -> Source:

@@ -5,6 +5,7 @@ import math
 import os
 import re
 import zlib
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, cast
 
@@ -16,8 +17,9 @@ from feedline.data.fetched import Column, Fetched, Pixels
 from feedline.data.source import Source
 from feedline.data.views import View
 from feedline.errors import FormatError
-from feedline.formats.discovery.request import Match, Request
+from feedline.formats.discovery.request import Request
 from feedline.formats.discovery.splits import choose_split, split_word
+from feedline.formats.discovery.survey import Proposal, Survey
 from feedline.formats.fixed_records import FixedRecords, RecordLayout
 from feedline.io import fs
 from feedline.io.arena import Arena, Indices, Stamps
@@ -33,8 +35,9 @@ _DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4"}
 _PROBED_FILES = 16
 
 
-def recognises(request: Request) -> Match:
-    return Match.YES if any(map(_dimensions, request.files[:_PROBED_FILES])) else Match.NO
+def propose(survey: Survey) -> Iterator[Proposal]:
+    if found := next(filter(_dimensions, survey.files[:_PROBED_FILES]), None):
+        yield Proposal("idx files, as MNIST has them", [found])
 
 
 def open_source(request: Request) -> Source:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +12,8 @@ from feedline.data.arrays import as_labels
 from feedline.data.fetched import Column, Fetched, without
 from feedline.data.source import Source, gather, take
 from feedline.errors import ArgumentError, FormatError
-from feedline.formats.discovery.request import Match, Request
+from feedline.formats.discovery.request import Request
+from feedline.formats.discovery.survey import Proposal, Survey
 from feedline.formats.records import examples
 from feedline.formats.records.columns import cached_column, numbered
 from feedline.formats.records.finding import ShardFinder
@@ -37,10 +38,10 @@ _FINDER = ShardFinder(
 _IMAGES = ("image", "img", "pixel_values", "jpg", "png")
 
 
-def recognises(request: Request) -> Match:
-    request = _in_data_folder(request)
+def propose(survey: Survey) -> Iterator[Proposal]:
+    request = _in_data_folder(survey)
     # Beside folders of images, Parquet is more likely to be notes about them.
-    return min(_FINDER.recognises(request), Match.MAYBE if request.children.folders else Match.YES)
+    return _FINDER.propose(request, weak=bool(request.children.folders))
 
 
 def open_source(request: Request) -> Source:
@@ -177,7 +178,7 @@ class _Layout(Layout):
 
 def _in_data_folder(request: Request) -> Request:
     """A repository keeps its files in data/, beside a README and perhaps pictures for it."""
-    if "data" not in request.children.folders or _FINDER.recognises(request):
+    if "data" not in request.children.folders or any(_FINDER.propose(request)):
         return request
     where, folder = (fs.join(parent, "data") for parent in (request.where, request.paths[0]))
     return replace(request, where=where, paths=(folder,))

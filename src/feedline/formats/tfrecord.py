@@ -1,10 +1,12 @@
 """TFRecord files of tf.train.Example: plain, GZIP or ZLIB."""
 
 import re
+from collections.abc import Iterator
 from functools import partial
 
 from feedline.data.source import Source
-from feedline.formats.discovery.request import Match, Request
+from feedline.formats.discovery.request import Request
+from feedline.formats.discovery.survey import Proposal, Survey
 from feedline.formats.records import examples
 from feedline.formats.records.finding import ShardFinder
 from feedline.formats.records.scanned import ScannedShards, starts_as
@@ -23,8 +25,8 @@ _FINDER = ShardFinder(
 )
 
 
-def recognises(request: Request) -> Match:
-    return _FINDER.recognises(request)
+def propose(survey: Survey) -> Iterator[Proposal]:
+    return _FINDER.propose(survey)
 
 
 def open_source(request: Request) -> Source:

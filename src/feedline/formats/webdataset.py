@@ -4,7 +4,7 @@ import io
 import json
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -15,7 +15,8 @@ from feedline.data.fetched import Column
 from feedline.data.source import Source, gather
 from feedline.errors import ArgumentError, FormatError
 from feedline.formats.discovery.listing import has_image_suffix
-from feedline.formats.discovery.request import Match, Request
+from feedline.formats.discovery.request import Request
+from feedline.formats.discovery.survey import Proposal, Survey
 from feedline.formats.records.columns import stored_labels
 from feedline.formats.records.fields import EncodedImage, Field, Numbers, Strings
 from feedline.formats.records.finding import ShardFinder
@@ -41,15 +42,11 @@ _DECODERS: dict[str, Callable[[bytes], Any]] = {
 }
 
 
-def recognises(request: Request) -> Match:
-    match = _FINDER.recognises(request)
-    if match and request.folder:
-        # Many a dataset lies beside the archive that it came in.
-        tars = [file for file in request.files if _FINDER.usual_name.search(file)]
-        if tars and all(map(_is_unpacked_beside_itself, tars[:8])):
-            return Match.NO
-        return Match.MAYBE if request.children.folders else match
-    return match
+def propose(survey: Survey) -> Iterator[Proposal]:
+    # Many a dataset lies beside the archive that it came in.
+    tars = [file for file in survey.files if _FINDER.usual_name.search(file)]
+    if not (survey.folder and tars and all(map(_is_unpacked_beside_itself, tars[:8]))):
+        yield from _FINDER.propose(survey, weak=bool(survey.children.folders))
 
 
 def open_source(request: Request) -> Source:

@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import re
 import warnings
 from collections.abc import Collection
 from itertools import islice
@@ -14,6 +15,11 @@ def some(values: Collection[Any], limit: int = 8) -> str:
     """The first few values, quoted, and how many more there are."""
     shown = ", ".join(repr(value) for value in islice(values, limit))
     return f"{shown} and {len(values) - limit:,} more" if len(values) > limit else shown
+
+
+def words_of(name: str) -> list[str]:
+    """The words in a file's or column's name, in lower case: "trainImages_2" has two."""
+    return re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower())
 
 
 def counted(count: int, noun: str) -> str:

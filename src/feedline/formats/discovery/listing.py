@@ -4,6 +4,8 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from itertools import islice
 
@@ -30,6 +32,34 @@ _IMAGE_START = re.compile(
     rb"\xff\xd8\xff|\x89PNG\r\n|GIF8[79]a|RIFF....WEBP|II\*\0|MM\0\*|BM....\0\0\0\0", re.DOTALL
 )
 _LARGE_FOLDER = 5_000
+CAPTION_SUFFIXES = (".txt", ".caption")
+
+#: The subfolders and the files with an image's suffix, both sorted, and the other files.
+Entries = tuple[list[str], list[str], list[fs.Entry]]
+_kept: ContextVar[dict[object, tuple[list[int], Entries]] | None] = ContextVar("kept", default=None)
+
+
+@contextmanager
+def listing_once() -> Iterator[None]:
+    """Within this, a folder that the survey has listed is not listed again for its images."""
+    token = _kept.set({})
+    try:
+        yield
+    finally:
+        _kept.reset(token)
+
+
+def read_folder(folder: str, keep: bool = False) -> Entries:
+    """For the builder of an index, after it has watched the folder."""
+    kept, key = _kept.get(), (type(folder), folder)
+    if kept and key in kept and kept[key][0] == fs.stamp(folder):
+        return kept[key][1]
+    stamp = fs.stamp(folder) if keep else []
+    with fs.scan(folder) as entries:
+        found = _sort(entries)
+    if keep and kept is not None:
+        kept[key] = stamp, found
+    return found
 
 
 def has_image_suffix(name: str) -> bool:
@@ -64,19 +94,17 @@ class Children:
 
 
 def children(folder: str) -> Children:
-    def summary(entries: Iterable[fs.Entry]) -> Children:
-        folders, images, others = _sort(entries)
-        return Children(sorted(folders), sorted(entry.name for entry in others), len(images))
+    def summary(folders: list[str], images: list[str], others: list[fs.Entry]) -> Children:
+        return Children(folders, sorted(entry.name for entry in others), len(images))
 
     def build(watch: Watch) -> Index:
         watch(folder)
-        with fs.scan(folder) as entries:
-            return Index(facts=vars(summary(entries)))
+        return Index(facts=vars(summary(*read_folder(folder, keep=True))))
 
     with fs.scan(folder) as entries:
         start = list(islice(entries, _LARGE_FOLDER))
     if len(start) < _LARGE_FOLDER:
-        return summary(start)
+        return summary(*_sort(start))
     return Children(**cached_index("children-1", [folder], build).facts)
 
 
@@ -111,15 +139,27 @@ class Tree:
     loose_count: int
     folders: list[str]
     counts: Indices
+    #: Every folder at any depth, from the top one (""), and how many of `names` lie directly in it.
+    all_folders: Texts
+    all_counts: Indices
+    #: The files that may be captions.
+    text_files: Texts
 
 
-def list_tree(root: str) -> Tree:
-    """The order is that of torchvision's ImageFolder. The listing is cached."""
+def list_tree(root: str, watch: Watch | None = None) -> Tree:
+    """The order is that of torchvision's ImageFolder. The listing is cached.
+
+    An index that is built from the listing passes its `watch`, and then gets no warning.
+    """
     index = _tree_index(root)
-    facts = index.facts
-    if unread := facts.get("unread"):
+    facts, arrays, texts = index.facts, index.arrays, index.texts
+    if watch:
+        for folder in texts["all folders"].tolist():
+            watch(fs.join(root, folder) if folder else root)
+    elif unread := facts["unread"]:
         warn(f"{root}: leaving out {unread}")
-    return Tree(index.texts["names"], facts["loose"], facts["folders"], index.arrays["counts"])
+    top = facts["loose"], facts["folders"], arrays["counts"]
+    return Tree(texts["names"], *top, texts["all folders"], arrays["all"], texts["text files"])
 
 
 def unread_images(root: str) -> str:
@@ -129,7 +169,7 @@ def unread_images(root: str) -> str:
 
 def _tree_index(root: str) -> Index:
     fs.expect_tree(root)
-    return cached_index("tree-1", [root], lambda watch: _scan_tree(root, watch))
+    return cached_index("tree-2", [root], lambda watch: _scan_tree(root, watch))
 
 
 def _scan_tree(root: str, watch: Watch) -> Index:
@@ -137,6 +177,7 @@ def _scan_tree(root: str, watch: Watch) -> Index:
     loose, subfolders, others = _scan(root, watch)
     above = fs.identities_above(root)
     counts: dict[str, int] = {}
+    all_counts = {"": len(loose)}
 
     def names() -> Iterator[str]:
         yield from loose
@@ -151,13 +192,23 @@ def _scan_tree(root: str, watch: Watch) -> Index:
                 ):
                     counts[top] = sum(map(len, found.values()))
                 for folder in sorted(found):
+                    all_counts[folder] = len(found[folder])
                     yield from (f"{folder}/{name}" for name in found[folder])
                 advance(1)
 
     texts = Texts.pack(names())
+    start = len(os.path.join(root, ""))
+    text_files = (path[start:] for path in others if path.lower().endswith(CAPTION_SUFFIXES))
     return Index(
-        {"counts": np.array(list(counts.values()), np.int64)},
-        {"names": texts},
+        {
+            "counts": np.array(list(counts.values()), np.int64),
+            "all": np.array(list(all_counts.values()), np.int64),
+        },
+        {
+            "names": texts,
+            "all folders": Texts.pack(all_counts),
+            "text files": Texts.pack(sorted(text_files)),
+        },
         {"loose": len(loose), "folders": list(counts), "unread": _unread(others)},
     )
 
@@ -200,19 +251,18 @@ def _scan_branch(
 
 def _scan(folder: str, watch: Watch) -> tuple[list[str], list[str], list[str]]:
     """The names of the images and of the subfolders, and the paths of the other files."""
-    with fs.scan(folder) as entries:
-        folders, images, others = _sort(entries)
+    folders, images, others = read_folder(folder)
     unnamed = set(images_among([entry.path for entry in others if "." not in entry.name]))
-    images += map(os.path.basename, unnamed)
+    if unnamed:
+        images = sorted([*images, *map(os.path.basename, unnamed)])
     others = [entry for entry in others if entry.path not in unnamed]
     for entry in others:
         if entry.is_symlink():  # Its target may yet appear, which the folder won't show.
             watch(entry.path)
-    return sorted(images), sorted(folders), [entry.path for entry in others]
+    return images, folders, [entry.path for entry in others]
 
 
-def _sort(entries: Iterable[fs.Entry]) -> tuple[list[str], list[str], list[fs.Entry]]:
-    """Folders, files with an image's suffix, and other files."""
+def _sort(entries: Iterable[fs.Entry]) -> Entries:
     folders, images, others = [], [], []
     for entry in entries:
         if is_clutter(entry.name):
@@ -223,7 +273,7 @@ def _sort(entries: Iterable[fs.Entry]) -> tuple[list[str], list[str], list[fs.En
             images.append(entry.name)
         else:
             others.append(entry)
-    return folders, images, others
+    return sorted(folders), sorted(images), others
 
 
 def _is_folder(entry: fs.Entry) -> bool:

@@ -9,11 +9,11 @@ from typing import Any, cast
 from feedline.data.classes import ClassesArgument, class_names
 from feedline.data.dataset import Dataset
 from feedline.data.source import Source
-from feedline.errors import ArgumentError, FeedlineError, FormatError, NotFoundError, StorageError
+from feedline.errors import ArgumentError, FeedlineError, NotFoundError, StorageError
 from feedline.fields.schema import Kinds, Schema, is_usual, stated_kinds
-from feedline.formats.discovery.listing import has_image_suffix, unread_images
-from feedline.formats.discovery.request import Format, Match, Request
-from feedline.formats.discovery.splits import choose_split, split_kind
+from feedline.formats.discovery.deciding import Candidate, decide, unknown_format
+from feedline.formats.discovery.listing import has_image_suffix, listing_once
+from feedline.formats.discovery.survey import Format, Proposal, Survey
 from feedline.formats.store.manifest import MANIFEST
 from feedline.formats.tfds.lookup import INFO, require_data_dir
 from feedline.io import fs
@@ -36,7 +36,7 @@ from feedline.util.wording import some
 
 PathArgument = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
-#: Each value of `format`, and its module in this package. See `request.Format`.
+#: Each value of `format`, and its module in this package. See `survey.Format`.
 FORMATS = {
     "store": "store.source",
     "folder": "images.class_folders",
@@ -52,7 +52,6 @@ FORMATS = {
     "mnist": "mnist",
     "records": "fixed_records",
 }
-_MAX_DESCENT = 4
 
 
 def open(
@@ -112,7 +111,7 @@ def open(
     def opened() -> Dataset:
         # Stores and TFDS datasets name their own files, so they need no listing.
         fs.assume_folder(patterns[0], bool(name), (MANIFEST, INFO))
-        request = Request(
+        survey = Survey(
             where,
             tuple(expand_all(patterns)),
             split=split,
@@ -120,8 +119,8 @@ def open(
             kinds=stated,
             options={key: value for key, value in given.items() if value is not None},
         )
-        given_request = request
-        chosen, request = choose_format(request, format)
+        winner, *others = _candidates(survey, format)
+        chosen, request = winner.format, winner.opening()
         module = _module(chosen)
         if unknown := sorted(request.options.keys() - module.OPTIONS):
             raise ArgumentError(
@@ -132,11 +131,14 @@ def open(
         source.kinds = {**source.kinds, **stated}
         Schema(source.fields, source.kinds).require_consistent(stated)
         if chosen != "store":  # Its manifest names all that belongs to it.
-            source.folders = _data_folders(chosen, given_request, request)
+            source.folders = _data_folders(survey, winner)
+        source.evidence = winner.proposal.evidence
+        source.alternatives = tuple((c.call(survey), c.proposal.evidence) for c in others)
         return Dataset(source, chosen)
 
     try:
-        return _learning_encodings(opened)
+        with listing_once():
+            return _learning_encodings(opened)
     except FeedlineError:
         raise
     except OSError as error:
@@ -146,7 +148,7 @@ def open(
         forget_listings(patterns[0])
 
 
-def _with_stated_fields(module: Format, request: Request) -> Source:
+def _with_stated_fields(module: Format, request: Survey) -> Source:
     """Asks for the fields in `kinds` as extras, except those that the format finds by itself."""
     if "extra" not in module.OPTIONS:
         return module.open_source(request)
@@ -162,21 +164,21 @@ def _with_stated_fields(module: Format, request: Request) -> Source:
     return with_extras([*unusual, *missing]) if missing else source
 
 
-def _data_folders(format: str, given: Request, found: Request) -> tuple[DataFolder, ...]:
-    """`found` is where the format's files lie, which may be below the path that was `given`."""
+def _data_folders(given: Survey, winner: Candidate) -> tuple[DataFolder, ...]:
+    format, found = winner.format, winner.survey
     # A new entry could stop the step down into the only folder.
     is_direct = given.paths == found.paths
     by_name = is_direct and format in ("cifar", "mnist")
     # A loose image is only a weak sign of a folder of images, which a surer format beats.
     in_shards = is_direct and format in ("tfrecord", "array_record", "webdataset", "parquet")
-    is_sure = in_shards and _module(format).recognises(found) > Match.MAYBE
+    is_sure = in_shards and not winner.proposal.weak
     return tuple(
         DataFolder(path, by_name or (is_direct and format == "folder"), by_name or is_sure)
         for path in _folders(found if given.split else given)
     )
 
 
-def _folders(request: Request) -> tuple[str, ...]:
+def _folders(request: Survey) -> tuple[str, ...]:
     """A split that has a folder of its own is not changed by what lies beside that."""
     if request.split and request.split in request.children.folders:
         return (str(fs.join(request.paths[0], request.split)),)
@@ -209,59 +211,16 @@ def _patterns(path: PathArgument | None) -> list[str]:
     return patterns
 
 
-def choose_format(request: Request, named: str | None) -> tuple[str, Request]:
-    """The format, and the request moved down to the folder where that format's files lie."""
+def _candidates(survey: Survey, named: str | None) -> list[Candidate]:
+    """The way to open the data, and after it the other ways."""
     if named is not None and named not in FORMATS:
-        raise ArgumentError(f"format= is one of {some(FORMATS, 20)}, not {named!r}")
-    current: Request | None = request
-    for _ in range(_MAX_DESCENT):
-        if current is None:
-            break
-        if candidates := _candidates(current, [named] if named else list(FORMATS)):
-            if len(candidates) > 1:
-                raise FormatError(
-                    f"{current.where} can be read as {' or '.join(map(repr, candidates))}. "
-                    "Choose with format=, or name the files."
-                )
-            return candidates[0], current
-        current = _step_down(current)
-    if named:
-        return named, request
-    if request.folder and (unread := unread_images(request.folder)):
-        raise FormatError(f"{request.where} holds only {unread}")
-    found = [*request.children.folders, *map(os.path.basename, request.files)]
-    raise FormatError(
-        f"{request.where} holds no images and no dataset that feedline knows "
-        f"({f'it has {some(found)}' if found else 'it is empty'}). "
-        f"The formats are {some(FORMATS, 20)}; format= shows why one does not fit."
-    )
+        raise ArgumentError(f"format= is one of {some(FORMATS, 40)}, not {named!r}")
+    if found := decide(survey, {name: _module(name) for name in ([named] if named else FORMATS)}):
+        return found
+    if named is None:
+        raise unknown_format(survey, list(FORMATS))
+    return [Candidate(named, Proposal(f"format={named!r}", (), weak=True), survey)]
 
 
 def _module(format: str) -> Format:
     return cast(Format, importlib.import_module(f"feedline.formats.{FORMATS[format]}"))
-
-
-def _candidates(request: Request, formats: list[str]) -> list[str]:
-    """The surest formats. One that takes every argument given beats one that does not."""
-    scores = {}
-    for format in formats:
-        match = _module(format).recognises(request)
-        if match is Match.CERTAIN:
-            return [format]
-        if match > Match.NO:
-            scores[format] = (request.options.keys() <= _module(format).OPTIONS, match)
-    return [format for format, score in scores.items() if score == max(scores.values())]
-
-
-def _step_down(request: Request) -> Request | None:
-    """Into the folder of the split asked for, or into the only folder, as archives unpack."""
-    folders, split = request.children.folders, request.split
-    splits = [folder for folder in folders if split_kind(folder) or folder == split]
-    if len(splits) > 1 or (splits and len(folders) > 1):
-        chosen, split = choose_split(request.where, splits, split), None
-    elif len(folders) == 1:
-        chosen = folders[0]
-    else:
-        return None
-    where, path = (fs.join(parent, chosen) for parent in (request.where, request.paths[0]))
-    return replace(request, where=where, paths=(path,), split=split)

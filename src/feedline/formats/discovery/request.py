@@ -2,11 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from enum import IntEnum
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any
 
-from feedline.data.source import Source
 from feedline.fields.schema import Kinds, Schema
 from feedline.formats.discovery.listing import Children, children
 from feedline.formats.discovery.splits import files_of_split
@@ -56,26 +54,3 @@ class Request:
         if self.folder is None and self.split is None:
             return files
         return files_of_split(self.where, files, self.split)
-
-
-class Match(IntEnum):
-    """How sure a format is. The surest wins, and a tie is an error that names the candidates."""
-
-    NO = 0
-    MAYBE = 1
-    YES = 2
-    #: Wins even over a format that takes more of the arguments given.
-    CERTAIN = 3
-
-
-class Format(Protocol):
-    """What the module of a format holds."""
-
-    #: The keys of `Request.options` that it takes. `open` refuses any other.
-    OPTIONS: frozenset[str]
-
-    def recognises(self, request: Request) -> Match:
-        """Judge from content, cheaply."""
-
-    def open_source(self, request: Request) -> Source:
-        """Also called without `recognises`, when the user names the format."""

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 
 from feedline.errors import SplitError
 from feedline.io import fs
-from feedline.util.wording import some
+from feedline.util.wording import some, words_of
 
 _KINDS = {
     **dict.fromkeys(["train", "training"], "train"),
@@ -22,8 +22,7 @@ _HUB_PLACE = re.compile(r"^hf://|/data/[^/]*$|\.parquet$")
 
 def split_word(name: str) -> str | None:
     """The last word of a file's or folder's name that names a split: "val" in "coco_val2017"."""
-    words = re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower())
-    return next((word for word in reversed(words) if word in _KINDS), None)
+    return next((word for word in reversed(words_of(name)) if word in _KINDS), None)
 
 
 def split_kind(name: str) -> str | None:

@@ -1,6 +1,7 @@
 """Folders of images: one for each class, with or without split folders, or a flat one."""
 
 import re
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -15,8 +16,9 @@ from feedline.formats.discovery.listing import (
     list_tree,
     starts_like_an_image,
 )
-from feedline.formats.discovery.request import Match, Request
+from feedline.formats.discovery.request import Request
 from feedline.formats.discovery.splits import choose_split, refuse_split
+from feedline.formats.discovery.survey import IMAGES, Proposal, Survey
 from feedline.formats.images.layout import (
     classes_of_all_splits,
     is_plain_image_folder,
@@ -37,15 +39,15 @@ OPTIONS = frozenset({"label"})
 _TABLE = re.compile(r"\.[ct]sv$|(label|annotation).*\.txt$", re.IGNORECASE)
 
 
-def recognises(request: Request) -> Match:
-    root = request.folder
-    if root is None:
-        return Match.NO
-    if any(holds_images(fs.join(root, name)) for name in request.children.folders):
-        return Match.YES if isinstance(request.options.get("label", True), bool) else Match.MAYBE
-    # A picture beside record files is a preview, not the dataset.
-    loose = request.children.image_count or any(map(starts_like_an_image, request.files[:8]))
-    return Match.MAYBE if loose else Match.NO
+def propose(survey: Survey) -> Iterator[Proposal]:
+    if (root := survey.folder) is None:
+        return
+    if any(holds_images(fs.join(root, name)) for name in survey.children.folders):
+        names_a_column = not isinstance(survey.options.get("label", True), bool)
+        yield Proposal("folders of images", [IMAGES], weak=names_a_column)
+    elif survey.children.image_count or any(map(starts_like_an_image, survey.files[:8])):
+        # A picture beside record files is a preview, not the dataset.
+        yield Proposal("a folder of images", [IMAGES], weak=True)
 
 
 def open_source(request: Request) -> Source:

@@ -19,8 +19,9 @@ from feedline.formats.discovery.listing import (
     list_tree,
     starts_like_an_image,
 )
-from feedline.formats.discovery.request import Match, Request
+from feedline.formats.discovery.request import Request
 from feedline.formats.discovery.splits import files_of_split, is_plain_split_name
+from feedline.formats.discovery.survey import IMAGES, Proposal, Survey
 from feedline.formats.images.layout import classes_of_all_splits, looks_like_masks, splits_beside
 from feedline.io import fs
 from feedline.io.file_reader import FileTable
@@ -29,12 +30,10 @@ from feedline.util.wording import some, warn
 OPTIONS = frozenset({"label"})
 
 
-def recognises(request: Request) -> Match:
-    if request.folder:
-        return Match.NO
-    spaced = request.paths[:: max(len(request.paths) // 16, 1)]
-    images = sum(holds_images(p) if fs.is_dir(p) else _is_image(p) for p in spaced)
-    return Match.YES if 2 * images > len(spaced) else Match.MAYBE if images else Match.NO
+def propose(survey: Survey) -> Iterator[Proposal]:
+    spaced = [] if survey.folder else survey.paths[:: max(len(survey.paths) // 16, 1)]
+    if images := sum(holds_images(p) if fs.is_dir(p) else _is_image(p) for p in spaced):
+        yield Proposal("a list of image files", [IMAGES], weak=2 * images <= len(spaced))
 
 
 def open_source(request: Request) -> Source:

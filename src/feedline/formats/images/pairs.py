@@ -1,13 +1,15 @@
 """Images and their masks, maps or further images in folders side by side, matched by name."""
 
 import os
+from collections.abc import Iterator
 
 from feedline.data.image_files import ImageFiles
 from feedline.data.source import Source
 from feedline.errors import ArgumentError, FormatError, NotFoundError
 from feedline.formats.discovery.listing import children, list_tree
-from feedline.formats.discovery.request import Match, Request
+from feedline.formats.discovery.request import Request
 from feedline.formats.discovery.splits import choose_split, refuse_split, split_kind
+from feedline.formats.discovery.survey import IMAGES, Proposal, Survey
 from feedline.formats.images.layout import split_folders
 from feedline.formats.images.mask_sizes import require_equal_sizes
 from feedline.io import fs
@@ -18,14 +20,14 @@ from feedline.util.wording import some
 OPTIONS = frozenset({"image", "mask", "mask_suffix"})
 
 
-def recognises(request: Request) -> Match:
-    if request.folder is None or not (others := _others(request)):
-        return Match.NO
-    names = [request.options.get("image"), *others.values()]
+def propose(survey: Survey) -> Iterator[Proposal]:
+    if survey.folder is None or not (others := _others(survey)):
+        return
+    names = list(filter(None, [survey.options.get("image"), *others.values()]))
     # Either is enough, so that a misspelt one gets a message about folders.
-    found = any(name and fs.is_dir(fs.join(request.folder, name)) for name in names)
-    inside = any(_splits_holding(request.folder, name) for name in names if name)
-    return Match.YES if found or inside else Match.NO
+    found = any(fs.is_dir(fs.join(survey.folder, name)) for name in names)
+    if found or any(_splits_holding(survey.folder, name) for name in names):
+        yield Proposal("folders of images and their partners", [IMAGES])
 
 
 def _others(request: Request) -> dict[str, str]:

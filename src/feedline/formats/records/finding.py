@@ -9,8 +9,9 @@ from itertools import islice
 
 from feedline.errors import FormatError
 from feedline.formats.discovery.listing import has_image_suffix
-from feedline.formats.discovery.request import Match, Request
+from feedline.formats.discovery.request import Request
 from feedline.formats.discovery.splits import split_word
+from feedline.formats.discovery.survey import Proposal
 from feedline.formats.images.layout import splits_beside
 from feedline.formats.tfds.lookup import INFO
 from feedline.io import fs
@@ -42,12 +43,15 @@ class ShardFinder:
     #: Whether a file of no bytes is a shard of no records.
     may_be_empty: bool = False
 
-    def recognises(self, request: Request) -> Match:
+    def propose(self, request: Request, weak: bool = False) -> Iterator[Proposal]:
         files = sorted(_candidates(request), key=lambda file: not self._is_named(file))
-        if any(map(self.has_usual_content, islice(files, _SNIFFED))):
+        named = list(filter(self._is_named, files))
+        if sure := next(filter(self.has_usual_content, islice(files, _SNIFFED)), None):
             # TFDS's own description says more about its shards than they do.
-            return Match.MAYBE if INFO in request.children.other_files else Match.YES
-        return Match.MAYBE if files and self._is_named(files[0]) else Match.NO
+            weak = weak or INFO in request.children.other_files
+            yield Proposal(f"{self.title} files", [sure, *named], weak=weak)
+        elif named:
+            yield Proposal(f"files named like {self.title}", named, weak=True)
 
     def of_split(self, request: Request) -> list[str]:
         files = self._all(request)

@@ -1,6 +1,7 @@
 """A store that `prepare` has finished."""
 
 import os
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -10,8 +11,9 @@ from feedline.data.source import Source
 from feedline.data.views import Concatenation, Selection, View
 from feedline.errors import FormatError
 from feedline.fields.schema import Schema
-from feedline.formats.discovery.request import Match, Request
+from feedline.formats.discovery.request import Request
 from feedline.formats.discovery.splits import refuse_split
+from feedline.formats.discovery.survey import Proposal, Survey
 from feedline.formats.records.fields import EncodedImage, Field, RawPixels, Size
 from feedline.formats.records.source import RecordSource
 from feedline.formats.store import features
@@ -37,8 +39,9 @@ from feedline.util.wording import warn
 OPTIONS = frozenset({"check_crc"})
 
 
-def recognises(request: Request) -> Match:
-    return Match.CERTAIN if _folders(request) else Match.NO
+def propose(survey: Survey) -> Iterator[Proposal]:
+    if _folders(survey):
+        yield Proposal("a store", survey.paths, final=True)
 
 
 def open_source(request: Request) -> Source:

@@ -2,15 +2,16 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from feedline.data.image_files import cached_files
 from feedline.data.source import Source
 from feedline.errors import ArgumentError, FormatError
 from feedline.formats.discovery.listing import has_image_suffix
-from feedline.formats.discovery.request import Match, Request
+from feedline.formats.discovery.request import Request
 from feedline.formats.discovery.splits import split_kind
+from feedline.formats.discovery.survey import Proposal, Survey
 from feedline.formats.images.mask_sizes import require_equal_sizes
 from feedline.formats.tables.index import TableReader
 from feedline.io.file_starts import first_bytes
@@ -24,18 +25,15 @@ OPTIONS = frozenset(
 _TABLE_SUFFIXES = (".csv", ".tsv", ".tab")
 
 
-def recognises(request: Request) -> Match:
-    if request.folder is None:
-        files = request.files[:8]
-        if files and all(file.lower().endswith(_TABLE_SUFFIXES) for file in files):
-            return Match.YES
-        return Match.MAYBE if files and all(map(_names_images, files)) else Match.NO
-    tables = _tables_in(request)
-    if tables and any(
-        isinstance(request.options.get(key), str | list) for key in ("image", "label")
-    ):
-        return Match.YES
-    return Match.MAYBE if any(map(_names_images, tables[:8])) else Match.NO
+def propose(survey: Survey) -> Iterator[Proposal]:
+    if survey.folder is None:
+        files = survey.files[:8]
+        if files and all(f.lower().endswith(_TABLE_SUFFIXES) or _names_images(f) for f in files):
+            yield Proposal("a table", survey.paths, weak=True)
+    elif tables := _tables_in(survey):
+        asked = any(isinstance(survey.options.get(key), str | list) for key in ("image", "label"))
+        if asked or any(map(_names_images, tables[:8])):
+            yield Proposal("a table", tables, weak=not asked)
 
 
 def open_source(request: Request) -> Source:

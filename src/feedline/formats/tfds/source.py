@@ -1,5 +1,6 @@
 """Datasets that TensorFlow Datasets has prepared, in tfrecord, array_record or parquet."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -10,8 +11,9 @@ from feedline.data.views import Concatenation, Selection
 from feedline.errors import FormatError, NotFoundError
 from feedline.formats import parquet, tfrecord
 from feedline.formats.array_records import ArrayRecordShards
-from feedline.formats.discovery.request import Match, Request
+from feedline.formats.discovery.request import Request
 from feedline.formats.discovery.splits import choose_split
+from feedline.formats.discovery.survey import Proposal, Survey
 from feedline.formats.records.examples import open_examples
 from feedline.formats.records.row_groups import ParquetCells
 from feedline.formats.records.scanned import ScannedShards
@@ -27,18 +29,13 @@ _FILE_FORMATS = ("tfrecord", "array_record", "parquet")
 _TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 
 
-def recognises(request: Request) -> Match:
-    if request.folder is None:
-        return Match.NO
-    if "name" in request.options:
-        return Match.YES
-    prepared = prepared_under(request.folder, GLANCE)
+def propose(survey: Survey) -> Iterator[Proposal]:
+    if survey.folder and "name" in survey.options:
+        yield Proposal("a TFDS data folder", survey.paths, final=True)
+    prepared = prepared_under(survey.folder, GLANCE) if survey.folder else []
     # Hugging Face has a file of the same name, whose splits are a mapping.
-    return (
-        Match.YES
-        if prepared and b'"shardLengths"' in fs.read_bytes(fs.join(prepared[0], INFO))
-        else Match.NO
-    )
+    if prepared and b'"shardLengths"' in fs.read_bytes(fs.join(prepared[0], INFO)):
+        yield Proposal(f"TFDS's {INFO}", prepared)
 
 
 def open_source(request: Request) -> Source:
