@@ -79,9 +79,9 @@ def test_a_flat_folder_has_no_labels(tmp_path):
 
 def test_a_lone_images_folder_is_no_class(tmp_path):
     write(tmp_path, "images/1.jpg")
+    assert fl.open(tmp_path).fields == ()
     (tmp_path / "labels.csv").write_text("id,label\n1,cat")
-    with pytest.warns(DataWarning, match="labels.csv"):
-        assert fl.open(tmp_path).fields == ()
+    assert fl.open(tmp_path).classes == ["cat"]
 
 
 def test_images_beside_the_class_folders(tmp_path):
@@ -230,11 +230,10 @@ def test_splits_may_spell_an_accent_differently(tmp_path, forms):
     assert labels(fl.open(tmp_path, "val")) == [classes.index(train)]
 
 
-def test_a_text_file_of_labels_is_mentioned(tmp_path):
+def test_a_text_file_of_labels_is_used(tmp_path):
     write(tmp_path, "train/a/1.jpg", "train/b/1.jpg", "val/images/1.jpg")
     (tmp_path / "val/val_annotations.txt").write_text("1.jpg\tb\n")
-    with pytest.warns(DataWarning, match="If 'val_annotations.txt' has them"):
-        assert "label" not in fl.open(tmp_path, "val").fields
+    assert labels(fl.open(tmp_path, "val")) == [1]
 
 
 @pytest.mark.parametrize("mode", ["RGB", "RGBA", "L", "P"])

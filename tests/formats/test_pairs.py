@@ -29,8 +29,10 @@ def test_splits(tmp_path, layout):
     assert fl.open(tmp_path, "validation", **PAIRED).column("name") == ["c.jpg"]
     with pytest.raises(ValueError, match="split="):
         fl.open(tmp_path, **PAIRED)
-    with pytest.raises(ValueError, match="mask='masks'"):
-        fl.open(tmp_path, "train")
+    assert (
+        fl.open(tmp_path, "train").fingerprint()
+        == fl.open(tmp_path, "train", **PAIRED).fingerprint()
+    )
 
 
 @pytest.mark.parametrize("masks", ["masks", "images"])
@@ -65,8 +67,12 @@ def test_a_misspelt_folder(tmp_path):
 )
 def test_a_pair_is_not_taken_for_two_classes(tmp_path, folders):
     write_pairs(tmp_path, *folders)
-    with pytest.raises(ValueError, match=f"image='{folders[0]}', mask='{folders[1]}'"):
-        fl.open(tmp_path)
+    if folders[0] == "fotos":  # Only their content suggests masks.
+        with pytest.raises(ValueError, match="image='fotos', mask='kaarten'"):
+            fl.open(tmp_path)
+    else:
+        assert fl.open(tmp_path).fields == ("mask",)
+    assert fl.open(tmp_path, image=folders[0], mask=folders[1]).fields == ("mask",)
     assert fl.open(tmp_path, label=True).classes == list(folders)
 
 

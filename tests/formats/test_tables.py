@@ -186,8 +186,7 @@ def test_ids_stay_text(table, tmp_path):
     text = "Id,breed,weight\n007,pug,3\n1e5,akita,30\n"
     data = table(text, image="train/{id}.jpg", extra=["id", "weight"])
     assert data[0] == {"image": picture("train/007.jpg"), "label": 1, "id": "007", "weight": 3}
-    with pytest.raises(FileNotFoundError, match=r'image="train/\{Id\}\.jpg"'):
-        table(text, label="breed")
+    assert table(text, label="breed").column("name") == ["007.jpg", "1e5.jpg"]
 
 
 def test_ids_without_a_header_or_their_zeros(table, tmp_path):
@@ -205,11 +204,11 @@ def test_a_kaggle_folder(tmp_path):
     assert fl.open(tmp_path, "test", image="test/{id}.jpg").fields == ()
 
 
-def test_a_flat_folder_with_a_table_is_in_doubt(tmp_path):
+def test_a_flat_folder_with_a_table_has_its_labels(tmp_path):
     write(tmp_path, "1.jpg")
     (tmp_path / "labels.csv").write_text("file,label\n1.jpg,4\n")
-    with pytest.raises(ValueError, match=r"format='folder'.*\n.*format='csv'"):
-        fl.open(tmp_path)
+    assert labels(fl.open(tmp_path)) == [4]
+    assert fl.open(tmp_path, format="folder").fields == ()
     assert labels(fl.open(tmp_path, format="csv")) == [4]
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline.codecs.image_file import ImageFile
+from feedline.codecs.mask_tables import MaskTable
 from feedline.errors import ImageError
 
 # In a JPEG 2000 file: the marker of the coding style, up to the choice of the lossy wavelet.
@@ -20,7 +21,17 @@ _MOST_DRIFT = 2.5  # Between two flat areas of one colour.
 
 
 def mask_of_file(picture: ImageFile) -> NDArray[Any]:
-    """[H, W] as stored. A palette is not looked up, and nothing is scaled."""
+    """[H, W] as stored, unless a `MaskTable` follows the file."""
+    if not (table := MaskTable.after(picture.data)):
+        return _as_stored(picture)
+    if not table.is_colour:
+        return table.apply(_as_stored(picture))
+    with picture.pillow_image() as image:
+        return table.apply(picture.stored_way(np.asarray(image.convert("RGB"))))
+
+
+def _as_stored(picture: ImageFile) -> NDArray[Any]:
+    """A palette is not looked up, and nothing is scaled."""
     if picture.is_deep or (picture.tiff and not picture.tiff.pillow_reads_it):
         values = picture.raster().pixels
     else:
@@ -56,7 +67,10 @@ def _class_numbers(values: NDArray[Any], has_alpha: bool, lossy_format: str | No
     if lossy_format:
         return _black_and_white(values, lossy_format in _JPEG)
     if (values != values[..., :1]).any():
-        raise ImageError("it is in colour, but must hold one class number a pixel")
+        raise ImageError(
+            "it is in colour, but must hold one class number a pixel. For mask files, pass "
+            "fl.open a palette= with the colour of each class"
+        )
     return values[..., 0]
 
 

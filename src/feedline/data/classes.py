@@ -14,7 +14,7 @@ from feedline.util.wording import some
 ClassesArgument = str | os.PathLike[str] | Iterable[str | int] | Mapping[str, int]
 
 _WHOLE_NUMBER = re.compile(r"-?[0-9]{1,100}")
-_HEADING = re.compile(r"(class|label|category|name)(e?s|[ _]?names?)?|categories", re.IGNORECASE)
+HEADING = re.compile(r"(class|label|category|name)(e?s|[ _]?names?)?|categories", re.IGNORECASE)
 
 
 def read_text(path: str, encoding: str | None = None, other_way: str = "") -> str:
@@ -45,7 +45,7 @@ def class_names(classes: ClassesArgument) -> tuple[str, ...]:
             message = f"classes= takes a list or a text file, and {shown(path)} is no file"
             raise fs.missing(path, message)
         names = read_names(path)
-        if names and _HEADING.fullmatch(names[0]):
+        if names and HEADING.fullmatch(names[0]):
             raise FormatError(
                 f"{path}: the first line, {names[0]!r}, may be a heading or the name of class 0. "
                 "If it is a heading, delete it. If it is a class, pass the names as a list."

@@ -16,8 +16,11 @@ from feedline.io.cache.indexes import Index, Watch, cached_index
 from feedline.io.file_reader import FileTable
 from feedline.io.remote.ranges import Access, Need
 from feedline.util.digest import digest
-from feedline.util.texts import Texts
+from feedline.util.texts import TextLists, Texts
 from feedline.util.wording import warn
+
+#: The field of captions.
+CAPTION = "text"
 
 
 class ImageFiles(Source):
@@ -28,10 +31,24 @@ class ImageFiles(Source):
         classes: tuple[str, ...] | None = None,
         others: Mapping[str, FileTable] | None = None,
     ) -> None:
-        """`others` has the files of masks, maps and further images, by the field's name."""
+        """`others` has the files of masks, maps, further images and captions, by field."""
         self.files, self.columns, self.classes = files, dict(columns), classes
         self.others = dict(others or {})
         self.fields = (*columns, *self.others)
+        #: By field, the `MaskTable` that follows each of its files.
+        self.trailers: dict[str, bytes] = {}
+        #: For each sample, why it is known to be bad, or "".
+        self.faults: Texts | None = None
+
+    def add_column(self, name: str, column: StoredColumn) -> None:
+        """Only while the dataset is being opened."""
+        self.columns[name] = column
+        self.fields = (*self.columns, *self.others)
+
+    def add_files(self, name: str, files: FileTable) -> None:
+        """Only while the dataset is being opened."""
+        self.others[name] = files
+        self.fields = (*self.columns, *self.others)
 
     def __len__(self) -> int:
         return len(self.files)
@@ -44,7 +61,10 @@ class ImageFiles(Source):
             indices, causes = indices[: len(fields[name])], own_causes | causes
         read = self.files.read_whole(indices, arena)
         data, errors, served = read.data, read.errors, indices[: read.count]
-        if self.others:
+        if self.faults is not None:
+            bad = np.flatnonzero(self.faults.bounds[served + 1] - self.faults.bounds[served])
+            causes |= dict(zip(bad.tolist(), self.faults.take(served[bad]), strict=True))
+        if self.others or causes:
             fields = {name: column[: read.count] for name, column in fields.items()}
             errors = {row: cause for row, cause in causes.items() if row < read.count} | errors
             data = kept(data, ~np.isin(data.rows, list(errors)))
@@ -56,11 +76,11 @@ class ImageFiles(Source):
         everything = np.arange(len(self))
         if name not in self.others:
             return select(self.columns.get(name, self.files.names), everything)
-        found: list[bytes] = []
+        found: list[Any] = []
         arena = Arena()
         while len(found) < len(self):
             more, errors = self._read_others(name, everything[len(found) :], arena)
-            for row, cause in errors.items():
+            for row, cause in errors.items() if name != CAPTION else ():
                 raise SampleError(f"{self.locate(len(found) + row)}: {cause}")
             found += more
         return found
@@ -86,19 +106,33 @@ class ImageFiles(Source):
     def _extras_stamp(self) -> np.uint64:
         """A table's other columns can change while its files and labels stay as they are."""
         extras = [column for name, column in self.columns.items() if name != "label"]
-        return np.uint64(int(digest(extras)[:16], 16) if extras else 0)
+        parts = [*extras, *self.trailers.values(), *filter(None, [self.faults])]
+        return np.uint64(int(digest(parts)[:16], 16) if parts else 0)
 
     def fingerprint(self) -> str:
-        others: list[object] = [files.names for files in self.others.values()] or [None]
+        names = [files.names for name, files in self.others.items() if name != CAPTION]
+        others: list[object] = [*names, *self.trailers.values()] or [None]
         return digest(self.files.names, self.classes, self.columns.get("label"), *others)
 
     def _read_others(
         self, name: str, indices: Indices, arena: Arena
-    ) -> tuple[list[bytes], dict[int, str]]:
+    ) -> tuple[list[Any], dict[int, str]]:
         files = self.others[name]
         read = files.read_whole(indices, arena)
         errors = {r: f"its {name} {files.path(indices[r])}: {e}" for r, e in read.errors.items()}
-        return read.as_bytes(), errors
+        contents = read.as_bytes()
+        if trailer := self.trailers.get(name):
+            return [content + trailer for content in contents], errors
+        if name != CAPTION:
+            return contents, errors
+        captions = [""] * len(contents)
+        for row, content in enumerate(contents):
+            try:
+                if self.faults is None or not self.faults[indices[row]]:
+                    captions[row] = content.decode("utf-8-sig").replace("\r\n", "\n").strip()
+            except UnicodeDecodeError:
+                errors[row] = f"its caption {files.path(indices[row])} is not UTF-8 text"
+        return captions, errors
 
 
 def cached_files(
@@ -111,13 +145,23 @@ def cached_files(
         source = build(watch, warnings.append)
         tables = {"image": source.files, **source.others}
         index = Index(texts={name: table.names for name, table in tables.items()})
-        index.facts = {"roots": {name: table.root for name, table in tables.items()}}
-        index.facts.update(columns=list(source.columns), classes=source.classes, warnings=warnings)
+        index.facts = {
+            "roots": {name: table.root for name, table in tables.items()},
+            "columns": list(source.columns),
+            "classes": source.classes,
+            "origin": source.label_origin,
+            "trailers": {name: trailer.hex() for name, trailer in source.trailers.items()},
+            "warnings": warnings,
+        }
+        if source.faults is not None:
+            index.texts["/faults"] = source.faults
         for name, column in source.columns.items():
             if isinstance(column, MultiHot):
-                index.facts["width"], index.arrays["label counts"] = column.width, column.counts
-                column = column.flat
-            if isinstance(column, np.ndarray):
+                index.facts["width"], index.arrays["/counts"] = column.width, column.counts
+                index.arrays[name] = column.flat
+            elif isinstance(column, TextLists):
+                index.texts[name], index.arrays["/starts"] = column.texts, column.starts
+            elif isinstance(column, np.ndarray):
                 index.arrays[name] = column
             else:
                 index.texts[name] = Texts.pack(cast(list[str], column))
@@ -129,9 +173,14 @@ def cached_files(
         warn(message)
     stored: dict[str, StoredColumn] = {**arrays, **texts}
     if "width" in facts:
-        stored["label"] = MultiHot(arrays["label counts"], arrays["label"], facts["width"])
+        stored["label"] = MultiHot(arrays["/counts"], arrays["label"], facts["width"])
+    if "/starts" in arrays:
+        stored[CAPTION] = TextLists(texts[CAPTION], arrays["/starts"])
     roots = {name: fs.restored(root, key[0][0]) for name, root in facts["roots"].items()}
     files = {name: FileTable.under(root, texts[name]) for name, root in roots.items()}
     columns = {name: stored[name] for name in facts["columns"]}
     classes = None if facts["classes"] is None else tuple(facts["classes"])
-    return ImageFiles(files.pop("image"), columns, classes, files)
+    source = ImageFiles(files.pop("image"), columns, classes, files)
+    source.label_origin, source.faults = facts["origin"], texts.get("/faults")
+    source.trailers = {name: bytes.fromhex(own) for name, own in facts["trailers"].items()}
+    return source

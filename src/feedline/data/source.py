@@ -17,9 +17,9 @@ from feedline.io.arena import Arena, Indices, Stamps
 from feedline.io.remote.ranges import Access, Need
 from feedline.spec import ENCODED, Spec
 from feedline.util.outputs import DataFolder
-from feedline.util.texts import Texts
+from feedline.util.texts import TextLists, Texts
 
-StoredColumn = Column | Texts
+StoredColumn = Column | Texts | TextLists
 _EXAMPLE_TRIES = 4
 
 

@@ -1,8 +1,9 @@
 """Many strings in two arrays, at 8 bytes each beyond their text."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -46,3 +47,25 @@ class Texts(Digestible):
 
     def tolist(self) -> list[str]:
         return self.take(np.arange(len(self)))
+
+
+@dataclass(frozen=True, eq=False)
+class TextLists(Digestible):
+    """List i has the strings from `starts[i]` up to `starts[i + 1]`, such as captions."""
+
+    texts: Texts
+    starts: Ints
+
+    def digested(self) -> Any:
+        return list(vars(self).values())
+
+    @classmethod
+    def pack(cls, lists: Sequence[Sequence[str]]) -> "TextLists":
+        return cls(Texts.pack(chain.from_iterable(lists)), np.cumsum([0, *map(len, lists)]))
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    def take(self, indices: Ints) -> list[list[str]]:
+        spans = zip(self.starts[indices].tolist(), self.starts[indices + 1].tolist(), strict=True)
+        return [self.texts.take(np.arange(start, end)) for start, end in spans]

@@ -2,7 +2,7 @@
 
 import importlib
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, cast
 
@@ -51,6 +51,13 @@ FORMATS = {
     "cifar": "cifar",
     "mnist": "mnist",
     "records": "fixed_records",
+    "celeba": "known.celeba",
+    "cub": "known.cub",
+    "imagenet": "known.imagenet",
+    "oxford_flowers": "known.oxford_flowers",
+    "oxford_pets": "known.oxford_pets",
+    "stanford_cars": "known.stanford_cars",
+    "stanford_dogs": "known.stanford_dogs",
 }
 
 
@@ -61,9 +68,9 @@ def open(
     format: str | None = None,
     name: str | None = None,
     classes: ClassesArgument | None = None,
-    image: str | None = None,
+    image: str | Mapping[str, str] | None = None,
     label: str | Sequence[str] | bool | None = None,
-    mask: str | None = None,
+    mask: str | bool | None = None,
     extra: str | Sequence[str] | None = (),
     kinds: Kinds | None = None,
     storage_options: StorageOptions | None = None,

@@ -45,6 +45,12 @@ def has_role(name: str) -> bool:
     return bool(split_kind(name)) or any(map(_ROLE_WORDS.fullmatch, words_of(name)))
 
 
+def has_only_role(name: str) -> bool:
+    """Whether it says nothing else, so that it is part of a dataset and not one of its own."""
+    words = words_of(name)
+    return bool(words) and all(split_kind(word) or _ROLE_WORDS.fullmatch(word) for word in words)
+
+
 def outline(root: str, split: str | None, narrow: bool) -> Outline:
     def build(watch: Watch) -> Index:
         # Not the whole paths, which would lose what kind of storage they are on.
@@ -79,7 +85,7 @@ def _walk(
         unnamed = [name for name in folders if not has_role(name)]
         in_other_split = wanted and {split_kind(part) for part in parts} - {None, wanted}
         if narrow and not parts:
-            unnamed = []
+            named, unnamed = list(filter(has_only_role, named)), []
         elif in_other_split or len(unnamed) > _MAX_SIBLINGS:
             unnamed = unnamed[:1]
         if len(parts) < _MAX_DEPTH:

@@ -1,14 +1,14 @@
 """Folders of images: one for each class, with or without split folders, or a flat one."""
 
-import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from feedline.data.classes import labels_of
 from feedline.data.image_files import ImageFiles
 from feedline.data.source import Source
-from feedline.errors import ArgumentError, FormatError
+from feedline.errors import ArgumentError, FormatError, SplitError
 from feedline.formats.discovery.listing import (
     Tree,
     children,
@@ -16,12 +16,14 @@ from feedline.formats.discovery.listing import (
     list_tree,
     starts_like_an_image,
 )
-from feedline.formats.discovery.request import Request
 from feedline.formats.discovery.splits import choose_split, refuse_split
 from feedline.formats.discovery.survey import IMAGES, Proposal, Survey
+from feedline.formats.images import path_labels
+from feedline.formats.images.captions import with_captions
 from feedline.formats.images.layout import (
+    aligned_pair,
     classes_of_all_splits,
-    is_plain_image_folder,
+    is_images_name,
     looks_like_masks,
     mask_pair,
     split_folders,
@@ -34,68 +36,127 @@ from feedline.io.file_reader import FileTable
 from feedline.util.texts import Texts
 from feedline.util.wording import some, warn
 
-OPTIONS = frozenset({"label"})
+OPTIONS = frozenset({"label", "text"})
 
-_TABLE = re.compile(r"\.[ct]sv$|(label|annotation).*\.txt$", re.IGNORECASE)
+
+class _Chosen(NamedTuple):
+    #: The folder of classes or images.
+    root: str
+    #: Its name for messages.
+    where: str
+    #: The same folder of each split.
+    splits: list[str]
 
 
 def propose(survey: Survey) -> Iterator[Proposal]:
     if (root := survey.folder) is None:
         return
     if any(holds_images(fs.join(root, name)) for name in survey.children.folders):
+        try:
+            chosen = survey.once(_chosen_folder).root
+            has_classes = _has_class_folders(chosen)
+        except (FormatError, SplitError):  # Unless another layout knows better, `open` says so.
+            has_classes = False
         names_a_column = not isinstance(survey.options.get("label", True), bool)
-        yield Proposal("folders of images", [IMAGES], weak=names_a_column)
+        evidence = "a folder for each class" if has_classes else "folders of images"
+        yield Proposal(evidence, [IMAGES], weak=names_a_column or not has_classes)
     elif survey.children.image_count or any(map(starts_like_an_image, survey.files[:8])):
         # A picture beside record files is a preview, not the dataset.
         yield Proposal("a folder of images", [IMAGES], weak=True)
 
 
-def open_source(request: Request) -> Source:
-    if request.folder is None:
-        raise FormatError(f"{request.where} is not a folder")
-    if not isinstance(label := request.options.get("label"), bool | None):
+def _has_class_folders(root: str) -> bool:
+    folders = children(root).folders
+    if path_labels.are_parts(root, folders):
+        folders = children(root := fs.join(root, folders[0])).folders
+    return any(not is_images_name(name) and holds_images(fs.join(root, name)) for name in folders)
+
+
+def open_source(survey: Survey) -> Source:
+    if survey.folder is None:
+        raise FormatError(f"{survey.where} is not a folder")
+    if not isinstance(label := survey.options.get("label"), bool | None):
         raise ArgumentError(
             f"a folder's labels are its subfolders' names, so label={label!r} names nothing. "
             "label=False opens it without labels."
         )
-    root, where, splits = _chosen_folder(request.folder, request)
-    tree = list_tree(root)
+    chosen = survey.once(_chosen_folder)
+    tree = list_tree(chosen.root)
     if not len(tree.names):
-        raise FormatError(f"{where} holds no image files")
-    used = [name for name, count in zip(tree.folders, tree.counts, strict=True) if count]
-    classes = request.classes
-    if label is None and classes is None:
-        _refuse_masks(where, root, tree)
-    labelled = label is not False and used and (label or not is_plain_image_folder(used))
-    if labelled and classes is None:
-        classes = classes_of_all_splits(root, splits, where, tree.folders)
-    if not labelled or classes is None:
+        raise FormatError(f"{chosen.where} holds no image files")
+    if label is None and survey.classes is None:
+        _refuse_masks(chosen.where, chosen.root, tree)
+    source = None
+    if label is not False:
+        source = _by_folder(survey, chosen, tree) or _by_name(survey, chosen, tree)
+    if source is None:
         if label:
-            raise FormatError(f"{where} has no class folders to take labels from")
-        if label is None:
-            _mention_tables(where, {request.folder, root})
-        return ImageFiles(FileTable.under(root, tree.names), {}, classes)
-    labels = np.repeat(labels_of(where, used, classes), tree.counts[tree.counts > 0])
-    return ImageFiles(
-        FileTable.under(root, _without_loose(where, tree)), {"label": labels}, classes
-    )
+            raise FormatError(f"{chosen.where} has no class folders to take labels from")
+        source = ImageFiles(FileTable.under(chosen.root, tree.names), {}, survey.classes)
+    return with_captions(source, chosen.where, survey.options.get("text"))
 
 
-def _chosen_folder(root: str, request: Request) -> tuple[str, str, list[str]]:
-    """The folder of classes or images, its name for messages, and the folders of all splits."""
-    where, split = request.where, request.split
+def _by_folder(survey: Survey, chosen: _Chosen, tree: Tree) -> ImageFiles | None:
+    root, where, splits = chosen
+    used = [name for name, count in zip(tree.folders, tree.counts, strict=True) if count]
+    is_asked, classes = survey.options.get("label"), survey.classes
+    if not used or (len(used) == 1 and is_images_name(used[0]) and not is_asked):
+        return None
+    rule = path_labels.folder_rule(root, used)
+    if (classes and set(used) <= set(classes)) or (is_asked and path_labels.are_parts(root, used)):
+        rule = path_labels.TOP_FOLDERS
+    if not (runs := path_labels.folder_classes(tree, rule)):
+        return None
+    names, counts = runs
+    own = tree.folders if rule is path_labels.TOP_FOLDERS else sorted(set(names))
+    classes = classes or rule.classes
+    if classes is None and "=" in used[0] and all(map(str.isdecimal, own)):
+        labels = list(map(int, names))  # label=10 is the label 10.
+    else:
+        classes = classes or classes_of_all_splits(
+            root, splits, where, own, path_labels.classes_in_split
+        )
+        if classes is None:
+            return None
+        labels = labels_of(where, names, classes)
+    files = FileTable.under(root, _without_loose(where, tree))
+    source = ImageFiles(files, {"label": np.repeat(labels, counts)}, classes)
+    source.label_origin = rule.origin
+    return source
+
+
+def _by_name(survey: Survey, chosen: _Chosen, tree: Tree) -> ImageFiles | None:
+    root, where, splits = chosen
+    is_asked = bool(survey.options.get("label"))
+    if not (names := path_labels.name_classes(tree, is_asked)):
+        return None
+
+    def in_split(folder: str, known: list[str]) -> list[str]:
+        return path_labels.name_classes(list_tree(folder), is_asked) or []
+
+    classes = survey.classes or classes_of_all_splits(root, splits, where, names, in_split)
+    if classes is None:
+        return None
+    labels = np.array(labels_of(where, names, classes), np.int64)
+    source = ImageFiles(FileTable.under(root, tree.names), {"label": labels}, classes)
+    source.label_origin = "the start of each file's name"
+    return source
+
+
+def _chosen_folder(survey: Survey) -> _Chosen:
+    root, where, split = survey.paths[0], survey.where, survey.split
     while True:
-        if split is None and set(children(root).folders) & set(request.classes or ()):
-            return root, where, []  # The user's names settle what the folders are.
+        if split is None and set(children(root).folders) & set(survey.classes or ()):
+            return _Chosen(root, where, [])  # The user's names settle what the folders are.
         if splits := split_folders(root, split):
             chosen = choose_split(where, splits, split)
             folders = [unwrapped(fs.join(root, name)) for name in splits]
-            return folders[splits.index(chosen)], fs.join(where, chosen), folders
+            return _Chosen(folders[splits.index(chosen)], fs.join(where, chosen), folders)
         if (wrapper := wrapper_folder(root)) is None:
             if split and looks_like_masks(children(root).folders):
                 _refuse_masks(where, root, list_tree(root))
             refuse_split(where, split)
-            return root, where, splits_beside(root)
+            return _Chosen(root, where, splits_beside(root))
         root, where = fs.join(root, wrapper), fs.join(where, wrapper)
 
 
@@ -105,12 +166,12 @@ def _refuse_masks(where: str, root: str, tree: Tree) -> None:
             f"{where} seems to hold images and their masks, not classes. Open it with "
             f"image={pair[0]!r}, mask={pair[1]!r}; or with label=True if they are classes."
         )
-
-
-def _mention_tables(where: str, folders: set[str]) -> None:
-    tables = [name for folder in folders for name in children(folder).other_files]
-    if tables := sorted(filter(_TABLE.search, tables)):
-        warn(f"{where} opens without labels. If {some(tables, 3)} has them, open that.")
+    if folders := aligned_pair(tree):
+        raise FormatError(
+            f"{where} seems to hold several images of each scene, not classes. Open it with "
+            f"image={ {name.lower(): name for name in folders} }; or with label=True if they are "
+            "classes."
+        )
 
 
 def _without_loose(where: str, tree: Tree) -> Texts:

@@ -22,7 +22,12 @@ from feedline.formats.discovery.listing import (
 from feedline.formats.discovery.request import Request
 from feedline.formats.discovery.splits import files_of_split, is_plain_split_name
 from feedline.formats.discovery.survey import IMAGES, Proposal, Survey
-from feedline.formats.images.layout import classes_of_all_splits, looks_like_masks, splits_beside
+from feedline.formats.images.layout import (
+    class_folders,
+    classes_of_all_splits,
+    looks_like_masks,
+    splits_beside,
+)
 from feedline.io import fs
 from feedline.io.file_reader import FileTable
 from feedline.util.wording import some, warn
@@ -108,4 +113,4 @@ def _folder_labels(
         return None, None
     whole_split = not in_splits and names == children(files.root).folders
     splits = splits_beside(files.root) if whole_split else []
-    return labels, classes_of_all_splits(files.root, splits, request.where, names)
+    return labels, classes_of_all_splits(files.root, splits, request.where, names, class_folders)

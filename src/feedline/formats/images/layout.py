@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable
 from itertools import permutations
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from feedline.formats.discovery.listing import (
     holds_images,
 )
 from feedline.formats.discovery.splits import is_plain_split_name, split_kind, without_split_word
+from feedline.formats.images.partners import matching_keys, stem
 from feedline.io import fs
 from feedline.io.cache.indexes import Index, Watch, cached_index
 from feedline.io.file_starts import first_bytes
@@ -22,13 +24,18 @@ from feedline.io.paths import is_new_store
 from feedline.util.wording import some, warn
 
 _IMAGES = re.compile(
-    r"(\w+[-_ ])?(jpeg|png)?(images?|imgs?)([-_ ]dir)?|rgb|inputs?|frames|leftimg8bit", re.I
+    r"(.+[-_ ])?(jpeg|png)?(images?|imgs?|inputs?)([-_ ]dir)?|(images?|imgs?)[-_ ].+"
+    r"|(camera)?rgb|frames|leftimg8bit",
+    re.I,
 )
 _MASKS = re.compile(
-    r"mask|segment|trimap|annotation|ground.?truth|gtfine|(^|[\W_])(labels?|segs?|gts?|ann)($|[\W_])",
+    r"mask|segment|trimap|annot|ground.?truth|gt(fine|coarse)|cameraseg"
+    r"|(^|[\W_])(labels?|segs?|gts?|ann)($|[\W_])",
     re.I,
 )
 _NO_CLASS = re.compile(r"unknown|unlabel|unsorted|image|img|test|none|dummy|^all$|^data$", re.I)
+_ALIGNED = [{"hr", "lr"}, {"hq", "lq"}, {"left", "right"}, {"rgb", "depth"}, {"images", "depth"}]
+_ALIGNED += [{"blur", "sharp"}, {"noisy", "clean"}, {"input", "target"}, {"high_res", "low_res"}]
 _MAX_FOLDERS_OF_A_PAIR = 8
 
 
@@ -55,8 +62,8 @@ def split_folders(root: str, wanted: str | None = None) -> list[str]:
 def splits_beside(folder: str) -> list[str]:
     """The paths of all splits of the dataset that a folder is one split of."""
     parent, name = fs.parent(folder), os.path.basename(folder)
-    if os.path.basename(parent) == name:
-        parent = fs.parent(parent)
+    if os.path.basename(parent) == name or (is_images_name(name) and not split_kind(name)):
+        parent, name = fs.parent(parent), os.path.basename(parent)
     if not split_kind(name):
         return []
     try:
@@ -69,10 +76,12 @@ def splits_beside(folder: str) -> list[str]:
 
 
 def unwrapped(split: str) -> str:
-    """Unpacking train.zip often gives train/train."""
-    name = os.path.basename(split)
-    doubled = fs.is_dir(fs.join(split, name)) and children(split).folders == [name]
-    return fs.join(split, name) if doubled else split
+    """Unpacking train.zip often gives train/train, and some keep the classes in train/images."""
+    inside, name = children(split), os.path.basename(split)
+    if inside.folders == [name]:
+        return fs.join(split, name)
+    wrapper = wrapper_folder(split) if any(map(is_images_name, inside.folders)) else None
+    return fs.join(split, wrapper) if wrapper and is_images_name(wrapper) else split
 
 
 def wrapper_folder(root: str) -> str | None:
@@ -87,9 +96,13 @@ def wrapper_folder(root: str) -> str | None:
     return first if next(filled, None) is None else None
 
 
-def is_plain_image_folder(names: list[str]) -> bool:
-    """Whether the only subfolder is just called "images", which is no class."""
-    return len(names) == 1 and _IMAGES.fullmatch(names[0]) is not None
+def is_images_name(name: str) -> bool:
+    """Whether a folder is just called something like "images", which is no class."""
+    return _IMAGES.fullmatch(name) is not None
+
+
+def is_masks_name(name: str) -> bool:
+    return _MASKS.search(name) is not None
 
 
 def looks_like_masks(names: list[str]) -> bool:
@@ -120,6 +133,17 @@ def mask_pair(root: str, tree: Tree) -> tuple[str, str] | None:
     return None
 
 
+def aligned_pair(tree: Tree) -> list[str] | None:
+    """Two folders that are named like the two images of a pair, and hold files of equal names."""
+    if {name.lower() for name in tree.folders} not in _ALIGNED or tree.counts[0] != tree.counts[1]:
+        return None
+    stems = [stem(name.partition("/")[2]) for name in tree.names.tolist()[tree.loose_count :]]
+    half = len(stems) // 2
+    # The folder of the colour image comes first.
+    ordered = sorted(tree.folders, key=lambda name: name.lower() == "depth")
+    return ordered if half and matching_keys(stems[:half], stems[half:]) else None
+
+
 def _is_flat_png(root: str, name: str) -> bool:
     """Whether a file is a PNG with one channel, grey or from a palette."""
     head = first_bytes(fs.join(root, name), 26)
@@ -127,19 +151,23 @@ def _is_flat_png(root: str, name: str) -> bool:
 
 
 def classes_of_all_splits(
-    root: str, splits: list[str], where: str, own: list[str]
+    root: str,
+    splits: list[str],
+    where: str,
+    own: list[str],
+    classes_in: Callable[[str, list[str]], list[str]],
 ) -> tuple[str, ...] | None:
     """One class list for the split at `root` and the others. None for an unlabelled split."""
     classes = set(own)
     if root in splits:
-        found = {
-            os.path.basename(s): set(own if s == root else _class_folders(s, own)) for s in splits
-        }
+        top = len(fs.common_folder(splits))
+        name_of = {split: split[top:].strip("/").partition("/")[0] for split in splits}
+        found = {name_of[s]: set(own if s == root else classes_in(s, own)) for s in splits}
         main = max(found, key=lambda s: (bool(found[s]), split_kind(s) == "train", len(found[s])))
         # Splits that went through different systems may spell one accent in two ways.
         spelling = {composed(n): n for s in [*sorted(found), main] for n in sorted(found[s])}
         found = {s: {spelling[composed(name)] for name in names} for s, names in found.items()}
-        classes = found[os.path.basename(root)]
+        classes = found[name_of[root]]
         # A split that shares no class with the main one has folders of another meaning, such as
         # test/unknown, or is a split by class, as in few-shot learning.
         if classes & found[main]:
@@ -156,7 +184,7 @@ def classes_of_all_splits(
     return in_label_order(classes)
 
 
-def _class_folders(root: str, known: list[str]) -> list[str]:
+def class_folders(root: str, known: list[str]) -> list[str]:
     """The class folders of a split. Those that are `known` from another are not looked into."""
 
     def build(watch: Watch) -> Index:

@@ -1,89 +1,168 @@
-"""Images and their masks, maps or further images in folders side by side, matched by name."""
+"""Images with masks, maps or further images in files of their own, matched by name."""
 
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
-from feedline.data.image_files import ImageFiles
+import numpy as np
+
+from feedline.data.classes import in_label_order, labels_of, read_names
+from feedline.data.image_files import ImageFiles, cached_files
 from feedline.data.source import Source
-from feedline.errors import ArgumentError, FormatError, NotFoundError
-from feedline.formats.discovery.listing import children, list_tree
-from feedline.formats.discovery.request import Request
-from feedline.formats.discovery.splits import choose_split, refuse_split, split_kind
-from feedline.formats.discovery.survey import IMAGES, Proposal, Survey
-from feedline.formats.images.layout import split_folders
-from feedline.formats.images.mask_sizes import require_equal_sizes
+from feedline.errors import ArgumentError, FormatError, NotFoundError, SplitError
+from feedline.formats.discovery.listing import children, list_tree, unread_images
+from feedline.formats.discovery.outline import image_splits
+from feedline.formats.discovery.splits import (
+    choose_split,
+    is_plain_split_name,
+    refuse_split,
+    split_kind,
+    split_word,
+)
+from feedline.formats.discovery.survey import IMAGES, MASKS, Proposal, Survey
+from feedline.formats.images import palettes
+from feedline.formats.images.class_lists import class_lists
+from feedline.formats.images.layout import (
+    class_folders,
+    classes_of_all_splits,
+    split_folders,
+    splits_beside,
+    unwrapped,
+)
+from feedline.formats.images.mask_checks import number_masks, require_equal_sizes
+from feedline.formats.images.mask_folders import Found, is_usual, mask_folders
+from feedline.formats.images.partners import endings_after, matching_keys, stem
 from feedline.io import fs
+from feedline.io.cache.indexes import Watch
 from feedline.io.file_reader import FileTable
+from feedline.util.arguments import one_of
 from feedline.util.texts import Texts
 from feedline.util.wording import some
 
-OPTIONS = frozenset({"image", "mask", "mask_suffix"})
+OPTIONS = frozenset({"image", "mask", "mask_suffix", "label", "missing", *palettes.OPTIONS})
 
 
 def propose(survey: Survey) -> Iterator[Proposal]:
-    if survey.folder is None or not (others := _others(survey)):
+    if (root := survey.folder) is None or not isinstance(survey.options.get("label", True), bool):
         return
-    names = list(filter(None, [survey.options.get("image"), *others.values()]))
-    # Either is enough, so that a misspelt one gets a message about folders.
-    found = any(fs.is_dir(fs.join(survey.folder, name)) for name in names)
-    if found or any(_splits_holding(survey.folder, name) for name in names):
-        yield Proposal("folders of images and their partners", [IMAGES])
+    options, places = survey.options, _places(survey)
+    if places.keys() - {"image"}:
+        # One is enough, so that a misspelt one gets a message about folders.
+        if isinstance(options.get("image"), Mapping) or any(
+            "*" in name or fs.is_dir(fs.resolve(root, name)) or _splits_holding(root, name)
+            for name in places.values()
+        ):
+            yield Proposal(f"the files in {some(places.values())}", [IMAGES, MASKS])
+    elif not places and options.get("label") is not True and options.get("mask") is not False:
+        found = _of_split(survey)
+        if found and (survey.split is None and len({own.split for own in found}) > 1):
+            found = found[:1]  # Opening it asks for the split.
+        for own in found:
+            is_default = own is found[0] and (len(found) == 1 or is_usual(own))
+            names = f"named like *{own.suffix}" if own.suffix else f"in {own.mask!r}"
+            yield Proposal(
+                f"images in {own.image!r}, and masks {names}",
+                [IMAGES, MASKS],
+                {} if is_default else _arguments(own),
+                weak=is_usual(found[0]) and not is_default,
+            )
 
 
-def _others(request: Request) -> dict[str, str]:
-    """The folder of each field besides the image. One in `kinds` is named after its folder."""
-    named = {key: request.options[key] for key in ("mask",) if key in request.options}
-    return {name: name for name in request.dense} | named
+def _of_split(survey: Survey) -> list[Found]:
+    found, kind = survey.once(mask_folders), split_kind(survey.split or "")
+    return [own for own in found if not survey.split or split_kind(own.image) in (kind, None)]
 
 
-def open_source(request: Request) -> Source:
-    options, others = request.options, _others(request)
-    if request.folder is None or "image" not in options or not others:
-        raise ArgumentError('paired folders need a folder, with image="images" and mask="masks"')
-    image_root = _folder(request, request.folder, "image", options["image"])
-    tables, first = {}, None
-    for key, name in others.items():
-        root = _folder(request, request.folder, key, name)
-        is_mask = key in options
-        images, own = _paired(image_root, root, key, options.get("mask_suffix", "") * is_mask)
-        if first is not None and images != first:
-            raise FormatError(f"{root} lies among the images. Give each field a folder of its own.")
-        first, files = images, FileTable.under(image_root, Texts.pack(images))
-        tables[key] = FileTable.under(root, Texts.pack(own))
-        if is_mask:
-            require_equal_sizes(files, tables[key])
-    return ImageFiles(files, {}, request.classes, tables)
+def _arguments(found: Found) -> dict[str, str]:
+    suffix = {"mask_suffix": found.suffix} if found.suffix else {}
+    return {"image": found.image, "mask": found.mask, **suffix}
 
 
-def _paired(image_root: str, mask_root: str, key: str, suffix: str) -> tuple[list[str], list[str]]:
-    """The names of the images, and in the same order those of their partners."""
-    image_names, mask_names = (list_tree(root).names.tolist() for root in (image_root, mask_root))
-    if image_root == mask_root:
-        if not suffix:
-            raise ArgumentError('images and masks in one folder need a mask_suffix, like "_mask"')
-        mask_names = [name for name in mask_names if _stem(name).endswith(suffix)]
-        image_names = [name for name in image_names if not _stem(name).endswith(suffix)]
-    elif mask_root.startswith(image_root + os.sep):
-        inner = mask_root[len(image_root) + 1 :] + os.sep
-        image_names = [name for name in image_names if not name.startswith(inner)]
-    if not image_names:
-        raise FormatError(f"{image_root} holds no image files")
+def _places(survey: Survey) -> dict[str, str]:
+    """The folder or pattern of each field. One in `kinds` is named after its folder."""
+    image, mask = survey.options.get("image"), survey.options.get("mask")
+    given = dict(image) if isinstance(image, Mapping) else {"image": image}
+    places = {name: name for name in survey.dense} | given | {"mask": mask or given.get("mask")}
+    if "mask" in survey.dense:
+        places["mask"] = places["mask"] or "mask"
+    for name, place in places.items():
+        if not isinstance(name, str) or not isinstance(place, str | os.PathLike | None):
+            raise ArgumentError(f"the place of {name!r} is a folder or a pattern, not {place!r}")
+    return {name: os.fspath(own) for name in [*given, *places] if (own := places[name])}
 
-    images, masks = _by_stem(image_root, image_names, ""), _by_stem(mask_root, mask_names, suffix)
-    orphans = [
-        f"{len(names):,} {kind}: {some(names, 3)}"
-        for kind, names in (
-            (f"images without a {key}", [images[stem] for stem in images if stem not in masks]),
-            (f"{key}s without an image", [masks[stem] for stem in masks if stem not in images]),
+
+def open_source(survey: Survey) -> Source:
+    one_of("missing", survey.options.get("missing", "raise"), ("raise", "skip"))
+    places = _places(survey)
+    is_found = places.keys() <= {"mask"} and bool(_of_split(survey))
+    if is_found:
+        survey = _with_found_folders(survey)
+        places = _places(survey)
+    images = survey.options.get("image")
+    if survey.folder is None or not images or len(places) < 2:
+        raise ArgumentError(
+            'paired files need a folder, with image="images" and mask="masks", or with '
+            'image={"left": "left", "right": "right"}'
         )
-        if names
-    ]
-    if orphans:
-        raise FormatError(
-            f"{image_root} and {mask_root} do not pair up. There are {', and '.join(orphans)}. "
-            "Names must be equal up to the extension, apart from a mask_suffix=."
-        )
-    return list(images.values()), [masks[stem] for stem in images]
+    main = "image" if "image" in places else next(iter(places))
+    if (kind := survey.kinds.get(main, "image")) != "image":
+        raise ArgumentError(f"image= must name an image first, and {main!r} has the kind {kind!r}")
+
+    located: dict[str, _Place] = {}
+    for name in dict.fromkeys([main, *places]):
+        try:
+            located[name] = _locate(survey, survey.folder, name, places[name])
+        except SplitError:
+            if not (is_found and located):  # A test split often comes without its masks.
+                raise
+    options = sorted((name, repr(value)) for name, value in survey.options.items())
+    key = [[survey.folder], survey.split, survey.classes, [*located.items()], is_found, options]
+    source = cached_files("pairs-1", key, lambda *a: _Pairing(survey, is_found, *a).source(located))
+    if "mask" in source.others and not isinstance(images, Mapping):
+        require_equal_sizes(source.files, source.others["mask"])
+    if isinstance(images, Mapping):
+        source.kinds = {name: "image" for name in images if name not in ("image", "mask")}
+    return source
+
+
+def _with_found_folders(survey: Survey) -> Survey:
+    found, split = _of_split(survey), survey.split
+    if split is None:
+        lists = [] if found[0].split else _split_lists(survey)
+        named = [*image_splits(survey.outline), *lists]
+        if len(names := {split_word(os.path.basename(path)) or "" for path in named}) > 1:
+            choose_split(survey.where, sorted(names), None)
+    given = survey.options.get("mask")
+    own = next((own for own in found if own.mask == given), found[0])
+    return replace(survey, options={**_arguments(own), **survey.options})
+
+
+class _Place(NamedTuple):
+    root: str
+    #: What the files' paths below `root` must match.
+    pattern: str | None
+    #: Whether the split is yet to be picked out by a list.
+    needs_list: bool = False
+
+
+def _locate(survey: Survey, root: str, key: str, name: str) -> _Place:
+    """A folder is `name`, `name/split` or `split/name`."""
+    where, split, pattern = survey.where, survey.split, None
+    if "*" in name and not fs.is_dir(fs.resolve(root, name)):
+        folder = name.partition("*")[0].rpartition("/")[0]
+        name, pattern = folder or ".", name[len(folder) :].lstrip("/")
+    if fs.is_dir(path := fs.resolve(root, name)):
+        if split and split_kind(name) and split_kind(name) == split_kind(split):
+            return _Place(unwrapped(path), pattern)
+        if splits := split_folders(path, split):
+            return _Place(unwrapped(fs.join(path, choose_split(where, splits, split))), pattern)
+        return _Place(path, pattern, split is not None)
+    if splits := _splits_holding(root, name):
+        return _Place(fs.resolve(fs.join(root, choose_split(where, splits, split)), name), pattern)
+    folders = some(survey.children.folders)
+    raise NotFoundError(f"{where} has no folder {name!r} for {key}=. It has {folders}.")
 
 
 def _splits_holding(root: str, name: str) -> list[str]:
@@ -91,27 +170,175 @@ def _splits_holding(root: str, name: str) -> list[str]:
     return [split for split in splits if fs.is_dir(fs.join(root, split, name))]
 
 
-def _folder(request: Request, root: str, key: str, given: str) -> str:
-    """The folder of images or masks: `name`, `name/split` or `split/name`."""
-    name, where = os.fspath(given), request.where
-    if fs.is_dir(path := fs.resolve(root, name)):
-        if splits := split_folders(path, request.split):
-            return fs.join(path, choose_split(where, splits, request.split))
-        refuse_split(where, request.split)
-        return path
-    if splits := _splits_holding(root, name):
-        return fs.resolve(fs.join(root, choose_split(where, splits, request.split)), name)
-    folders = some(request.children.folders)
-    raise NotFoundError(f"{where} has no folder {name!r} for {key}=. It has {folders}.")
+def _split_lists(survey: Survey) -> list[str]:
+    """Files such as VOC's ImageSets/Segmentation/val.txt. Those for masks win over the others."""
+    lists = [path for path in survey.find(r".*\.txt") if split_kind(os.path.basename(path))]
+    lists = [path for path in lists if "seg" in survey.relative(path).lower()] or lists
+    return [path for path in lists if is_plain_split_name(stem(os.path.basename(path)))] or lists
 
 
-def _stem(name: str) -> str:
-    return os.path.splitext(name)[0]
+class _Pairing:
+    """Makes one dataset. Each field's files are a dict, from the stem to the name."""
+
+    def __init__(
+        self, survey: Survey, is_found: bool, watch: Watch, warn: Callable[[str], None]
+    ) -> None:
+        self.survey, self.options, self.is_found = survey, survey.options, is_found
+        self.watch, self.warn = watch, warn
+
+    def source(self, places: dict[str, _Place]) -> ImageFiles:
+        (_, place), *others = places.items()
+        files = {name: self._files(own) for name, own in others}
+        images = self._files(place, [own.root for _, own in others])
+        if suffix := self.options.get("mask_suffix"):
+            files["mask"] = _ending_in(files.get("mask", {}), suffix)
+        if places.get("mask") == place:
+            if not suffix:
+                raise ArgumentError(
+                    'images and masks in one folder need a mask_suffix, like "_mask"'
+                )
+            images = {key: name for key, name in images.items() if not key.endswith(suffix)}
+        if not images:
+            raise FormatError(f"{place.root} holds no image files")
+
+        listed = self._listed(images) if place.needs_list else None
+        names = [name for key, name in images.items() if listed is None or key in listed]
+        partners = {}
+        for field, own in others:
+            partners[field] = self._partners(images, files[field], field, names, [place, own])
+            names = [name for name in names if name in partners[field]]
+        tables = {
+            field: FileTable.under(own.root, Texts.pack(partners[field][name] for name in names))
+            for field, own in others
+        }
+        source = ImageFiles(FileTable.under(place.root, Texts.pack(names)), {}, None, tables)
+        if "mask" in tables:
+            root, masks = self.survey.paths[0], tables["mask"].root
+            source.classes = number_masks(source, self.survey, root, self.is_found, self.watch)
+            if self.is_found and not source.trailers:
+                source.classes = next(
+                    class_lists([masks, fs.parent(masks), root], self.watch), None
+                )
+        has_classes = self.is_found and (place.pattern or suffix) and _are_in_classes(names)
+        if self.options.get("label", has_classes):
+            self._add_labels(source, names)
+        source.classes = self.survey.classes or source.classes
+        return source
+
+    def _files(self, place: _Place, other_roots: Sequence[str] = ()) -> dict[str, str]:
+        root, pattern, _ = place
+        names = list_tree(root, self.watch).names.tolist()
+        if unread := unread_images(root):
+            self.warn(f"{root}: leaving out {unread}")
+        inner = (own.removeprefix(f"{root}/") for own in other_roots if own.startswith(f"{root}/"))
+        tops = tuple(f"{name}/" for name in inner)
+        names = [name for name in names if not name.startswith(tops)]
+        stems = [(stem(name), name) for name in names]
+        if pattern:  # What the stars stand for tells the sample.
+            wanted = re.compile(re.escape(pattern).replace(r"\*", "(.*)") + "(?:/(.*))?")
+            matches = ((wanted.fullmatch(key) or wanted.fullmatch(n), n) for key, n in stems)
+            stems = [(_key_of(found, name), name) for found, name in matches if found]
+        found: dict[str, str] = {}
+        for key, name in stems:
+            if (first := found.setdefault(key, name)) != name:
+                raise FormatError(
+                    f"{root} has both {first!r} and {name!r}, so their pair is in doubt"
+                )
+        return found
+
+    def _partners(
+        self,
+        images: dict[str, str],
+        files: dict[str, str],
+        field: str,
+        wanted: list[str],
+        places: list[_Place],
+    ) -> dict[str, str]:
+        """The name of each image's partner, by the image's name."""
+        roots = " and ".join(dict.fromkeys(place.root for place in places))
+        keys = matching_keys(list(images), list(files))
+        if not keys and (endings := endings_after(list(images), list(files))):
+            usual = next((ending for ending in endings if ending.endswith("labelIds")), None)
+            if usual is None:  # That is the one of Cityscapes.
+                ways = (f"mask_suffix={e!r}" if field == "mask" else f"'*{e}'" for e in endings)
+                raise FormatError(
+                    f"{places[1].root} has several files for each image. Choose the {field} with "
+                    f"one of: {', '.join(ways)}."
+                )
+            files = _ending_in(files, usual)
+            keys = matching_keys(list(images), list(files))
+        ours, theirs = keys or (list(images), list(files))
+        by_key = dict(zip(theirs, files.values(), strict=True))
+        keyed = zip(ours, images.values(), strict=True)
+        partners = {name: by_key.pop(key) for key, name in keyed if key in by_key}
+        lone = {f"images without a {field}": [name for name in wanted if name not in partners]}
+        if not places[0].needs_list:
+            lone[f"{field}s without an image"] = list(by_key.values())
+        counts = [f"{len(own):,} {kind}: {some(own, 3)}" for kind, own in lone.items() if own]
+        if counts and not (self.options.get("missing") == "skip" and partners.keys() & set(wanted)):
+            way_out = "Names must be equal up to an ending that all have, such as a mask_suffix=."
+            way_out = 'missing="skip" leaves them out.' if partners else way_out
+            raise FormatError(
+                f"{roots} do not pair up. There are {', and '.join(counts)}. {way_out}"
+            )
+        if counts:
+            self.warn(f"{roots}: leaving out {', and '.join(counts)}")
+        return partners
+
+    def _listed(self, images: dict[str, str]) -> set[str] | None:
+        """The stems of the split's images. None where the whole folder is that split."""
+        survey = self.survey
+        lists = {stem(os.path.basename(path)): path for path in reversed(_split_lists(survey))}
+        own = survey.find(re.escape(f"{survey.split}.txt"))
+        if survey.split not in lists and own:
+            lists[survey.split or ""] = own[0]
+        if not lists:
+            refuse_split(survey.where, survey.split)
+            return None
+        self.watch(path := lists[choose_split(survey.where, sorted(lists), survey.split)])
+        # A line has an id or a path, and perhaps a label or the mask's path after it.
+        by_name = {os.path.basename(key): key for key in images}
+        found, lacking = set(), []
+        for line in read_names(path):
+            first = re.split(r"[\s,;]", line)[0]
+            forms = (form for name in (line, first) for form in (name, stem(name)))
+            keys = (k if k in images else by_name.get(os.path.basename(k)) for k in forms)
+            if key := next(filter(None, keys), None):
+                found.add(key)
+            elif not line.startswith("#"):
+                lacking.append(first)
+        if lacking:
+            message = f"{path} lists {len(lacking):,} images that do not exist: {some(lacking, 3)}"
+            if self.options.get("missing") != "skip" or not found:
+                raise NotFoundError(f'{message}. missing="skip" leaves them out.')
+            self.warn(message)
+        return found
+
+    def _add_labels(self, source: ImageFiles, names: list[str]) -> None:
+        root, where = source.files.root, self.survey.where
+        if not all("/" in name for name in names):
+            raise FormatError(f"{root} has no class folders to take labels from")
+        folders = [name.partition("/")[0] for name in names]
+        own = list(in_label_order(folders))
+        source.classes = self.survey.classes or classes_of_all_splits(
+            root, splits_beside(root), where, own, class_folders
+        )
+        if source.classes:
+            source.add_column("label", np.array(labels_of(where, folders, source.classes)))
+            source.label_origin = "the names of the folders"
 
 
-def _by_stem(root: str, names: list[str], suffix: str) -> dict[str, str]:
-    found: dict[str, str] = {}
-    for name in names:
-        if (first := found.setdefault(_stem(name).removesuffix(suffix), name)) != name:
-            raise FormatError(f"{root} has both {first!r} and {name!r}, so their pair is in doubt")
-    return found
+def _ending_in(files: dict[str, str], ending: str) -> dict[str, str]:
+    own = {key.removesuffix(ending): name for key, name in files.items() if key.endswith(ending)}
+    return own or files
+
+
+def _key_of(match: re.Match[str], name: str) -> str:
+    key = "/".join(filter(None, match.groups()))
+    return key.removesuffix(os.path.splitext(name)[1])
+
+
+def _are_in_classes(names: list[str]) -> bool:
+    """Folders of patients or scenes have numbers in their names."""
+    folders = {name.partition("/")[0] if "/" in name else "0" for name in names}
+    return len(folders) > 1 and not any(re.search(r"\d", folder) for folder in folders)

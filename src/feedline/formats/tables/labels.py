@@ -1,5 +1,6 @@
 """Turning a table's cells into labels: names, numbers, or several of them in one cell."""
 
+import json
 import re
 import unicodedata
 from collections import Counter, defaultdict
@@ -95,6 +96,20 @@ def target_matrix(columns: list[Column]) -> NDArray[Any]:
             raise column.error(text, "is no number, which each of several label columns must be")
         arrays.append(array)
     return _as_labels(np.stack(arrays, axis=1))
+
+
+def vectors(column: Column) -> NDArray[Any] | None:
+    """Cells such as [0, 1, 1] or [0.3, 1.5] hold a value for each output, and no class numbers."""
+    if not all(value.startswith("[") for value in column.counts):
+        return None
+    try:
+        rows = np.array([json.loads(value) for value in column.values])
+    except (ValueError, RecursionError):
+        return None
+    if rows.ndim != 2 or rows.dtype.kind not in "bif" or rows.shape[1] < 2:
+        return None
+    is_switches = np.isin(rows, (0, 1)).all()
+    return rows.astype(np.float32) if rows.dtype.kind == "f" or is_switches else None
 
 
 def label_separator(column: Column, classes: Classes) -> str:

@@ -1,13 +1,17 @@
 """Finding the files that a table's rows name."""
 
-import glob
 import os
 import re
 import unicodedata
+from collections import Counter, defaultdict
 
+from feedline.data.classes import composed
 from feedline.errors import FormatError, NotFoundError
-from feedline.formats.discovery.listing import children, has_image_suffix
-from feedline.formats.tables.text import Table, plain
+from feedline.formats.discovery.listing import children, holds_images, list_tree
+from feedline.formats.discovery.outline import has_only_role
+from feedline.formats.discovery.splits import split_kind
+from feedline.formats.images.layout import is_images_name, is_masks_name
+from feedline.formats.tables.text import Table, has_image_name, plain
 from feedline.io import fs
 from feedline.io.cache.indexes import Watch
 from feedline.io.remote.credentials import Address, scheme_of
@@ -18,7 +22,9 @@ IMAGE_TITLES = (
     *("imagepath", "imgpath", "filepath", "filepaths", "path", "imagefile", "filename", "file"),
     *("image", "img", "imagename", "imgname", "fname", "imageid", "imgid", "id", "name"),
 )
+_ID_TITLE = re.compile(r"im(age|g)|file|path|name|photo|^id|id$|^key$")
 _FIELD = re.compile(r"\{([^{}]*?)(?::0([0-9]{1,2})d?)?\}")
+_PROBED_ROWS = 16
 
 
 def template_columns(template: str) -> list[str]:
@@ -26,52 +32,195 @@ def template_columns(template: str) -> list[str]:
     return [name for name, _ in _FIELD.findall(template)] or [template]
 
 
-def image_column(table: Table) -> str:
-    """The column of file names, or else the one most likely to hold ids."""
+def image_columns(table: Table) -> list[str]:
+    """The columns that may name the images, the most likely first. Those of file names win."""
     columns = dict(zip(table.header, table.columns, strict=True))
-    of_files = [title for title, cells in columns.items() if any(map(has_image_suffix, cells[:20]))]
+    of_files = [title for title, cells in columns.items() if has_image_name(cells[:20])]
+    of_files = [title for title in of_files if not is_masks_name(title)] or of_files
     known = [t for name in IMAGE_TITLES for t in of_files or columns if plain(t) == name]
-    if known or len(of_files) == 1:
-        return (known or of_files)[0]
+    if of_files:
+        return known or of_files * (len(of_files) == 1 or of_files[0] == "1")
+    like_ids = [title for title in columns if title == "1" or _ID_TITLE.search(plain(title))]
+    return list(dict.fromkeys(known + like_ids))
+
+
+def image_column(table: Table) -> str:
+    if found := image_columns(table):
+        return found[0]
     raise FormatError(
         f"{table.path}: it is not clear which column names the images. It has "
         f'{some(table.header, 30)}. Pass image="column", or a template such as "train/{{id}}.jpg".'
     )
 
 
-def file_paths(table: Table, template: str, watch: Watch) -> list[str | None]:
-    """The absolute path of each row's file, or None where there is none."""
-    folder, names = fs.parent(table.path), row_names(table, template)
-    _require_reachable(table, names)
-    watch(folder)
-    watched: set[str] = set()
+def row_names(table: Table, template: str) -> list[str]:
+    if table.find(template) is not None or not _FIELD.search(template):
+        return table.cells(template)
+    columns = {name: table.cells(name) for name in template_columns(template)}
 
-    def find(base: str, name: str) -> str | None:
+    def fill(row: int) -> str:
+        return _FIELD.sub(lambda field: columns[field[1]][row].zfill(int(field[2] or 0)), template)
+
+    return [fill(row) for row in range(len(table.lines))]
+
+
+class FileFinder:
+    """Looks where a name leads from its table, or else through the listing of the dataset.
+
+    There a name may lack its first folders or its suffix, or have the folders of another machine.
+    """
+
+    def __init__(self, watch: Watch, root: str | None = None) -> None:
+        """Without `root`, the dataset is the table's folder, or the one above a "labels" folder."""
+        self.watch, self.root = watch, root
+        self._watched: set[str] = set()
+        self._endings: dict[tuple[str, int], dict[str, list[str]]] = {}
+
+    def image_column(self, table: Table) -> str | None:
+        """The first that names some files."""
+        spaced = table.spaced(_PROBED_ROWS)
+        return next((t for t in image_columns(table) if any(self.find(spaced, t))), None)
+
+    def require(self, table: Table, template: str, is_image: bool = True) -> list[str | None]:
+        """Like `find`, but at least one of the files must exist."""
+        if any(found := self.find(table, template, is_image)):
+            return found
+        raise NotFoundError(
+            f"{table.place(0)}: there is no file {row_names(table, template)[0]!r} in or below "
+            f"{self._dataset(table)}. Paths are relative to the table, and a template completes "
+            'them, as in image="../images/{id}.jpg".'
+        )
+
+    def find(self, table: Table, template: str, is_image: bool = True) -> list[str | None]:
+        """The absolute path of each row's file, or None where there is none."""
+        folder, names = fs.parent(table.path), row_names(table, template)
+        _require_reachable(table, names)
+        names = [name.replace("\\", "/") for name in names]
+        spaced = names[:: max(len(names) // _PROBED_ROWS, 1)]
+        if any(self._as_written(folder, name) for name in spaced):
+            fs.expect_names(folder, names)
+            return [self._as_written(folder, name) for name in names]
+        for scopes in self._scopes(table):
+            if any(self._matches(table, scopes, name) for name in spaced):
+                matches = [self._matches(table, scopes, name) for name in names]
+                return _Choice(table, template, self._dataset(table), is_image).of(matches)
+        return [None] * len(names)
+
+    def _as_written(self, folder: str, name: str) -> str | None:
         # A list made on macOS spells accents as characters of their own.
         forms = (unicodedata.normalize(form, name) for form in ("NFC", "NFD"))
         for spelling in [name] if name.isascii() else [name, *forms]:
-            path = fs.resolve(base, spelling.replace("\\", "/"))
-            if (parent := fs.parent(path)) not in watched:
-                watched.add(parent)
-                watch(parent)
-            if fs.is_file(path):
-                return path
+            if "\0" not in spelling and name:
+                path = fs.resolve(folder, spelling)
+                if (parent := fs.parent(path)) not in self._watched:
+                    self._watched.add(parent)
+                    self.watch(parent)
+                if fs.is_file(path):
+                    return path
         return None
 
-    spaced = names[:: max(len(names) // 16, 1)]
-    bases = [folder]
-    if not any(find(folder, name) for name in spaced):
-        bases = [fs.join(folder, name) for name in children(folder).folders]
-        bases = [base for base in bases if any(find(base, name) for name in spaced)]
-        own = os.path.splitext(table.path)[0]  # train.csv goes with train/.
-        bases = [base for base in bases if base == own] or bases
-    if len(bases) != 1:
-        raise NotFoundError(
-            f"{table.place(0)}: there is no file {names[0]!r} in {folder}. "
-            + _template_hint(folder, template, names[0])
+    def _dataset(self, table: Table) -> str:
+        if self.root:
+            return self.root
+        folder = fs.parent(table.path)
+        for _ in range(2):  # As from ImageSets/Main.
+            above = fs.parent(folder)
+            names = (os.path.basename(folder), os.path.basename(above))
+            if any(map(has_only_role, names)) and fs.may_scan(above) and not holds_images(folder):
+                folder = above
+        return folder
+
+    def _scopes(self, table: Table) -> list[list[str]]:
+        """The folders to list, in turn. The near ones spare the listing of the other splits."""
+        root, folder = self._dataset(table), fs.parent(table.path)
+        self.watch(root)
+        kind = table_split(table.path, root)
+        own = [fs.join(root, n) for n in children(root).folders if kind and split_kind(n) == kind]
+        is_inside = f"{folder}/".startswith(f"{root}/") and folder != root
+        return [scopes for scopes in ([folder] * is_inside, own, [root]) if scopes]
+
+    def _matches(self, table: Table, scopes: list[str], name: str) -> list[str]:
+        """The files whose path ends in the name, or else those whose path the name ends in."""
+        parts = [part for part in composed(name).split("/") if part not in ("", ".", "..")]
+        for skipped in range(len(parts)):
+            ending, count = "/".join(parts[skipped:]), len(parts) - skipped
+            found: list[str] = []
+            for scope in scopes:
+                own = self._by_ending(scope, count).get(ending, [])
+                if skipped and own:
+                    above = scope[len(self._dataset(table)) :].count("/")
+                    own = [path for path in own if above + path.count("/") + 1 == count]
+                found += (fs.join(scope, path) for path in own)
+            if found:
+                return found
+        return []
+
+    def _by_ending(self, scope: str, count: int) -> dict[str, list[str]]:
+        """The images below a folder, by the last parts of their paths, with and without suffix."""
+        if (scope, count) not in self._endings:
+            found = self._endings[scope, count] = defaultdict(list)
+            watch = self.watch if (scope, 0) not in self._endings else lambda path: None
+            self._endings[scope, 0] = {}
+            for name in list_tree(scope, watch).names.tolist():
+                ending = composed("/".join(f"{scope}/{name}".rsplit("/", count)[1:]))
+                for key in {ending, os.path.splitext(ending)[0]}:
+                    found[key].append(name)
+        return self._endings[scope, count]
+
+
+def table_split(path: str, root: str) -> str | None:
+    """The kind of split that a table's name states, or else a folder between it and the root."""
+    name = os.path.basename(path)
+    if re.search(r"train[\W_]?val", name, re.IGNORECASE):
+        return "trainval"
+    parts = path[len(root) :].split("/") if path.startswith(f"{root}/") else [name]
+    return next(filter(None, map(split_kind, reversed(parts))), None)
+
+
+class _Choice:
+    """Picks each row's file where several folders have one of that name."""
+
+    def __init__(self, table: Table, template: str, root: str, is_image: bool) -> None:
+        self.table, self.template, self.root, self.is_image = table, template, root, is_image
+        self.kinds = [table_split(table.path, root) or "train", None, "train"]
+
+    def of(self, matches: list[list[str]]) -> list[str | None]:
+        chosen: list[str | None] = [paths[0] if paths else None for paths in matches]
+        lost = Counter[str]()
+        for row, paths in enumerate(matches):
+            if len(paths) > 1:
+                chosen[row], losers = self._best(row, paths)
+                lost.update(map(fs.parent, losers))
+        # A file that train/ lacks is missing, and not the one of that name in test/.
+        won = Counter(map(fs.parent, filter(None, chosen))) if lost else lost
+        wrong = {folder for folder in lost if lost[folder] > won[folder]}
+        return [None if wrong and path and fs.parent(path) in wrong else path for path in chosen]
+
+    def _best(self, row: int, paths: list[str]) -> tuple[str, list[str]]:
+        cells = {column[row] for column in self.table.columns}
+        cells |= set(filter(None, map(split_kind, cells)))
+        folders = {path: path[len(self.root) :].split("/")[1:-1] for path in paths}
+        # As with the row "7.jpg,cat" and the file cat/7.jpg.
+        named = {p: sum(bool({n, split_kind(n)} & cells) for n in folders[p]) for p in paths}
+        ranks = {p: self._rank(folders[p]) for p in paths if named[p] == max(named.values())}
+        best = [path for path, rank in ranks.items() if rank == min(ranks.values())]
+        if len(best) > 1 and len({fs.read_bytes(path) for path in best[:2]}) > 1:
+            template = self.template if "{" in self.template else f"{{{self.template}}}"
+            name = row_names(self.table, self.template)[row]
+            way = os.path.relpath(best[0], fs.parent(self.table.path)).rsplit(name, 1)
+            raise FormatError(
+                f"{self.table.place(row)}: {name!r} may be {best[0]} or {best[1]}. Choose with a "
+                f"template, such as {'image' if self.is_image else 'mask'}={template.join(way)!r}."
+            )
+        return best[0], [path for path in ranks if path not in best]
+
+    def _rank(self, folders: list[str]) -> tuple[bool, int, bool]:
+        kind = next(filter(None, map(split_kind, reversed(folders))), None)
+        return (
+            any(map(is_masks_name, folders)) == self.is_image,
+            [*self.kinds, kind].index(kind),
+            not any(map(is_images_name, folders)),
         )
-    fs.expect_names(bases[0], names)
-    return [find(bases[0], name) for name in names]
 
 
 def _require_reachable(table: Table, names: list[str]) -> None:
@@ -89,29 +238,3 @@ def _require_reachable(table: Table, names: list[str]) -> None:
             f"{table.place(row)}: the URL {shown(name)!r} {cause}. Read the table yourself, and "
             "pass its columns as lists: fl.open(urls, label=labels)."
         )
-
-
-def row_names(table: Table, template: str) -> list[str]:
-    if table.find(template) is not None or not _FIELD.search(template):
-        return table.cells(template)
-    columns = {name: table.cells(name) for name in template_columns(template)}
-
-    def fill(row: int) -> str:
-        return _FIELD.sub(lambda field: columns[field[1]][row].zfill(int(field[2] or 0)), template)
-
-    return [fill(row) for row in range(len(table.lines))]
-
-
-def _template_hint(folder: str, template: str, name: str) -> str:
-    if _FIELD.search(template):
-        return f"The template {template!r} is relative to the table's folder."
-    example = f"images/{{{template}}}" + ("" if has_image_suffix(name) else ".jpg")
-    if name and "/" not in name:
-        for pattern in (
-            f"{where}{glob.escape(name)}{end}" for where in ("", "*/") for end in ("", ".*")
-        ):
-            if matches := sorted(filter(has_image_suffix, fs.glob(folder, pattern))):
-                inner, file = os.path.split(matches[0])
-                example = os.path.join(inner, f"{{{template}}}{file[len(name) :]}")
-                break
-    return f'Paths are relative to the table; a template completes them: image="{example}".'

@@ -1,80 +1,205 @@
-"""CSV and TSV files that list images and their labels."""
+"""Tables and lists that name images: CSV, TSV, text, JSON and Parquet files."""
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
-from feedline.data.image_files import cached_files
+import numpy as np
+
+from feedline.data.classes import labels_of
+from feedline.data.image_files import ImageFiles, cached_files
 from feedline.data.source import Source
-from feedline.errors import ArgumentError, FormatError
+from feedline.errors import ArgumentError, FormatError, NotFoundError
 from feedline.formats.discovery.listing import has_image_suffix
-from feedline.formats.discovery.request import Request
 from feedline.formats.discovery.splits import split_kind
-from feedline.formats.discovery.survey import Proposal, Survey
-from feedline.formats.images.mask_sizes import require_equal_sizes
-from feedline.formats.tables.index import TableReader
+from feedline.formats.discovery.survey import IMAGES, MASKS, Proposal, Survey
+from feedline.formats.images import palettes
+from feedline.formats.images.listed import ClassFolders
+from feedline.formats.images.mask_checks import number_masks, require_equal_sizes
+from feedline.formats.tables import structured
+from feedline.formats.tables.reader import TableReader, rows_of_split
+from feedline.formats.tables.readings import Reading, readings
+from feedline.formats.tables.text import has_image_name, sample_table
+from feedline.io import fs
+from feedline.io.cache.indexes import Index, Watch, cached_index
 from feedline.io.file_starts import first_bytes
 from feedline.util.arguments import one_of
 from feedline.util.wording import some
 
-OPTIONS = frozenset(
-    {"image", "label", "mask", "extra", "sep", "label_sep", "decimal", "encoding", "missing"}
-)
+OPTIONS = frozenset({"image", "label", "mask", "text", "extra", "table", "missing"})
+OPTIONS |= {"sep", "label_sep", "decimal", "encoding", *palettes.OPTIONS}
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".tab")
+Warn = Callable[[str], None]
 
 
 def propose(survey: Survey) -> Iterator[Proposal]:
+    if isinstance(survey.options.get("image"), Mapping):
+        return
     if survey.folder is None:
         files = survey.files[:8]
-        if files and all(f.lower().endswith(_TABLE_SUFFIXES) or _names_images(f) for f in files):
-            yield Proposal("a table", survey.paths, weak=True)
-    elif tables := _tables_in(survey):
-        asked = any(isinstance(survey.options.get(key), str | list) for key in ("image", "label"))
-        if asked or any(map(_names_images, tables[:8])):
-            yield Proposal("a table", tables, weak=not asked)
+        if files and all(file.lower().endswith(".parquet") for file in files):
+            if len(survey.files) == 1 and _parquet_names_images(files[0]):
+                yield Proposal("a table that names the images", survey.paths, final=True)
+        elif files and all(f.lower().endswith(_TABLE_SUFFIXES) or _names_images(f) for f in files):
+            yield Proposal("a table that names the images", survey.paths, weak=True)
+        return
+    check_options(survey.options)
+    for reading in (found := survey.once(readings)):
+        explains = [
+            *reading.files(),
+            *[IMAGES] * (not reading.is_rival),
+            *[MASKS] * reading.has_masks,
+        ]
+        is_default = reading is found[0] and all(own.weak > reading.weak for own in found[1:])
+        options = {} if is_default else {"table": reading.name}
+        yield Proposal(reading.evidence, explains, options, reading.weak)
+    # Its images may lie elsewhere.
+    if not found and (tables := _tables_in(survey)):
+        is_asked = any(
+            isinstance(survey.options.get(key), str | list) for key in ("image", "label")
+        )
+        if is_asked or (not survey.has_images and any(map(_names_images, tables[:8]))):
+            yield Proposal("a table that names the images", [IMAGES, *tables], weak=True)
 
 
-def open_source(request: Request) -> Source:
-    _check_options(request.options)
-    tables, split = request.files, request.split
-    if request.folder:
-        if not (tables := _tables_in(request)):
-            raise FormatError(f"{request.where} holds no .csv or .tsv file")
-        if len(tables) > 1:
-            tables, split = request.files_of_split(tables), None
-        if len(tables) > 1:
-            raise FormatError(f"{request.where} has several tables: {some(tables)}. Name one.")
-    elif len(tables) > 1 and split and any(split_kind(os.path.basename(t)) for t in tables):
-        tables, split = request.files_of_split(tables), None
-    key = [tables, split, request.classes, sorted(request.options.items()), *request.dense]
-    source = cached_files("table-4", key, lambda *a: TableReader(request, *a).source(tables, split))
+def open_source(survey: Survey) -> Source:
+    check_options(survey.options)
+    found = survey.once(readings) if survey.folder else []
+    if name := survey.options.get("table"):
+        found = [reading for reading in found if reading.name == os.path.normpath(name)]
+    if not found:
+        tables, split = _named_tables(survey)
+        return open_tables(survey, [tables, split], partial(_of_files, survey, tables, split))
+    reading = found[0]
+    if reading.refusal:
+        raise reading.refusal
+    if reading.borrows_from:
+        return reading.borrowed(survey, open_source)
+    key = [list(reading.home.paths), reading.files(), reading.split, reading.folders]
+    return open_tables(survey, key, partial(_of_reading, survey, reading))
+
+
+def open_tables(
+    survey: Survey, key: list[Any], build: Callable[[Watch, Warn], ImageFiles]
+) -> ImageFiles:
+    """`key` starts with a list of paths, and has all that shapes the dataset but the arguments."""
+
+    def with_numbered_masks(watch: Watch, warn: Warn) -> ImageFiles:
+        source = build(watch, warn)
+        if "mask" in source.others:
+            folder = survey.folder or fs.parent(key[0][0])
+            names = number_masks(source, survey, folder, "mask" not in survey.options, watch)
+            source.classes = source.classes or (None if "label" in source.fields else names)
+        return source
+
+    options = sorted((name, repr(value)) for name, value in survey.options.items())
+    key = [*key, survey.split, survey.classes, options, survey.dense]
+    source = cached_files("table-5", key, with_numbered_masks)
     if "mask" in source.others:
         require_equal_sizes(source.files, source.others["mask"])
     return source
 
 
-def _tables_in(request: Request) -> list[str]:
-    tables = [file for file in request.files if file.lower().endswith(_TABLE_SUFFIXES)]
+def _of_files(
+    survey: Survey, paths: list[str], split: str | None, watch: Watch, warn: Warn
+) -> ImageFiles:
+    reader = TableReader(survey, watch, warn)
+    return reader.source(list(map(reader.read, paths)), split)
+
+
+def _of_reading(survey: Survey, reading: Reading, watch: Watch, warn: Warn) -> ImageFiles:
+    reader = TableReader(survey, watch, warn, reading.home.folder)
+    tables = list(map(reader.read, reading.tables))
+    for path in reading.joined:
+        tables = [table.joined(reader.read(path)) for table in tables]
+    listed: set[str] = set()
+    if reading.listed:
+        rows = reader.read(reading.listed)
+        rows = rows_of_split(rows, reading.list_split) if reading.list_split else rows
+        paths = reader.finder.require(rows, reader.finder.image_column(rows) or rows.header[0])
+        if reader.is_strict and None in paths:
+            raise NotFoundError(
+                f"{rows.place(paths.index(None))} names an image that does not exist "
+                f"({paths.count(None):,} of {len(paths):,} are missing). "
+                'missing="skip" leaves them out.'
+            )
+        listed = set(filter(None, paths))
+    folders = tuple(f"{folder}/" for folder in reading.folders)
+
+    def is_of_split(path: str) -> bool:
+        return path in listed if listed else not path or path.startswith(folders)
+
+    source = reader.source(tables, reading.split, is_of_split if listed or folders else None)
+    if len(source) < len(listed):
+        warn(f"{survey.where}: leaving out {len(listed) - len(source):,} images that have no row")
+    if "label" not in source.fields and survey.options.get("label", True) is True:
+        _add_folder_labels(source, survey, reading.home, watch)
+    return source
+
+
+def _add_folder_labels(source: ImageFiles, survey: Survey, home: Survey, watch: Watch) -> None:
+    folders = ClassFolders.around(home, source.files.path(0), watch)
+    if folders is None or source.faults is not None or source.fields:
+        return
+    paths = map(source.files.path, range(len(source)))
+    if len(names := list(filter(None, map(folders.class_of, paths)))) == len(source):
+        source.classes = survey.classes or folders.classes
+        source.add_column("label", np.array(labels_of(survey.where, names, source.classes)))
+        source.label_origin = folders.rule.origin
+
+
+def _named_tables(survey: Survey) -> tuple[list[str], str | None]:
+    """The tables, and the split that is left for their own column to tell."""
+    tables, split = survey.files, survey.split
+    if survey.folder and (name := survey.options.get("table")):
+        tables = [fs.resolve(survey.folder, name)]
+    elif survey.folder:
+        if not (tables := _tables_in(survey)):
+            raise FormatError(f"{survey.where} holds no table that names its images")
+        if len(tables) > 1:
+            tables, split = survey.files_of_split(tables), None
+        if len(tables) > 1:
+            raise FormatError(f"{survey.where} has several tables: {some(tables)}. Name one.")
+    elif len(tables) > 1 and split and any(split_kind(os.path.basename(t)) for t in tables):
+        tables, split = survey.files_of_split(tables), None
+    return tables, split
+
+
+def _tables_in(survey: Survey) -> list[str]:
+    tables = [file for file in survey.files if file.lower().endswith(_TABLE_SUFFIXES)]
     return [file for file in tables if "submission" not in os.path.basename(file).lower()]
 
 
 def _names_images(path: str) -> bool:
-    head = first_bytes(path, 4096)
-    if b"\0" in head or head.lstrip()[:1] in (b"{", b"[", b"<"):
+    head, is_json = first_bytes(path, 4096), path.lower().endswith(structured.SUFFIXES)
+    if b"\0" in head or (not is_json and head.lstrip()[:1] in (b"{", b"[", b"<")):
         return False
+    if is_json or (path.lower().endswith(".txt") and split_kind(os.path.basename(path))):
+        return not path.lower().endswith(".json") or structured.starts_like_rows(head)
     return any(has_image_suffix(word.decode()) for word in re.findall(rb"\.[A-Za-z0-9]+", head))
 
 
-def _check_options(options: Mapping[str, Any]) -> None:
-    for key in ("image", "mask", "sep", "label_sep", "encoding"):
-        if not isinstance(options.get(key, ""), str):
-            raise ArgumentError(f"{key}= takes text, not {options[key]!r}")
-    label = options.get("label", True)
-    is_list = isinstance(label, list | tuple) and all(isinstance(name, str) for name in label)
-    if not (is_list or isinstance(label, str | bool)):
-        raise ArgumentError(f"label= names a column or a list of them, not {label!r}")
+def _parquet_names_images(path: str) -> bool:
+    def build(watch: Watch) -> Index:
+        watch(path)
+        sample = sample_table(path, (), {})
+        return Index(facts={"names": bool(sample and any(map(has_image_name, sample[0].columns)))})
+
+    return bool(cached_index("names-images-1", [path], build).facts["names"])
+
+
+def check_options(options: Mapping[str, Any]) -> None:
+    for key in ("image", "mask", "table", "sep", "label_sep", "encoding"):
+        if not isinstance(value := options.get(key, ""), str) and (key, value) != ("mask", False):
+            raise ArgumentError(f"{key}= takes text, not {value!r}")
+    for key in ("label", "text"):
+        names = options.get(key, True)
+        is_list = isinstance(names, list | tuple) and all(isinstance(name, str) for name in names)
+        if not (is_list or isinstance(names, str | bool)):
+            raise ArgumentError(f"{key}= names a column or a list of them, not {names!r}")
     if len(separator := options.get("sep", ",")) != 1 or separator in '"\r\n':
         raise ArgumentError(f"sep= is the one character between cells, not {separator!r}")
     one_of("missing", options.get("missing", "raise"), ("raise", "skip"))

@@ -1,20 +1,25 @@
-"""Finding the header and the rows in a CSV or TSV file, as people and spreadsheets save one."""
+"""A table's header and rows, also from CSV files as people and spreadsheets save them."""
 
 import csv
 import io
+import os
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from itertools import chain, compress, islice
 from typing import Any
 
 from feedline.data.classes import read_text
-from feedline.errors import ArgumentError, FormatError
+from feedline.errors import ArgumentError, FeedlineError, FormatError, StorageError
 from feedline.formats.discovery.listing import has_image_suffix
+from feedline.formats.tables import structured
+from feedline.io import fs
+from feedline.io.file_starts import first_bytes
 from feedline.util.wording import some
 
 _SAMPLED_ROWS = 100
+_PIECES, _PIECE_BYTES = 4, 1 << 14
 
 
 def plain(name: str) -> str:
@@ -36,7 +41,28 @@ class Table:
     lines: list[int]
     columns: list[list[str]]
     #: The decimal mark, where the user or the separator settles it.
-    decimal: str | None
+    decimal: str | None = None
+    #: By line, why a row is a bad sample. A broken line has the cells of a neighbour.
+    faults: dict[int, str] = field(default_factory=dict)
+    #: By field, the path of each row's file, once they have been looked for.
+    files: dict[str, list[str | None]] = field(default_factory=dict)
+
+    @classmethod
+    def of_records(cls, path: str, records: structured.Records) -> "Table":
+        good = [row for _, row in records if not isinstance(row, str)]
+        faults = {n: f"{path}, line {n:,}, {row}" for n, row in records if isinstance(row, str)}
+        if not good:
+            raise FormatError(next(iter(faults.values()), f"{path} has no rows of data"))
+        rows, last = [], good[0]
+        for _, row in records:
+            rows.append(last := last if isinstance(row, str) else row)
+        header = list(dict.fromkeys(chain.from_iterable(good)))
+        columns = [[structured.cell(row.get(title)) for row in rows] for title in header]
+        return cls(path, header, [line for line, _ in records], columns, ".", faults)
+
+    @property
+    def name(self) -> str:
+        return os.path.basename(self.path)
 
     def find(self, name: str) -> int | None:
         exact = [n for n, title in enumerate(self.header) if title == name]
@@ -55,22 +81,102 @@ class Table:
 
     def select(self, kept: list[bool]) -> "Table":
         columns = [list(compress(column, kept)) for column in self.columns]
-        return replace(self, lines=list(compress(self.lines, kept)), columns=columns)
+        files = {key: list(compress(paths, kept)) for key, paths in self.files.items()}
+        return replace(self, lines=list(compress(self.lines, kept)), columns=columns, files=files)
+
+    def spaced(self, count: int) -> "Table":
+        """About so many rows, from all over."""
+        step = max(len(self.lines) // count, 1)
+        return replace(self, lines=self.lines[::step], columns=[c[::step] for c in self.columns])
+
+    def with_cells(self, title: str, change: Callable[[list[str]], list[str]]) -> "Table":
+        own = self.cells(title)
+        return replace(self, columns=[change(c) if c is own else c for c in self.columns])
+
+    def shared_title(self, other: "Table") -> str | None:
+        """The column of ids by which both can be joined."""
+        ids = (title for title in self.header if plain(title).endswith("id"))
+        return next((title for title in ids if other.find(title) is not None), None)
+
+    def joined(self, other: "Table") -> "Table":
+        """With the other's columns too. They are empty where it lacks the id."""
+        key = self.shared_title(other) or ""
+        row_of = {cell: row for row, cell in enumerate(other.cells(key))}
+        if len(row_of) < len(other.lines):
+            raise FormatError(f"{other.path} has several rows for one {key!r} of {self.name}")
+        rows = list(map(row_of.get, self.cells(key)))
+        titles = [title for title in other.header if self.find(title) is None]
+        more = [["" if n is None else own[n] for n in rows] for own in map(other.cells, titles)]
+        return replace(self, header=self.header + titles, columns=self.columns + more)
 
 
 def read_table(path: str, expected: Collection[str], options: Mapping[str, Any]) -> Table:
     """`expected` has names of columns, which tell the header from a title above it."""
+    if path.lower().endswith(structured.SUFFIXES):
+        return Table.of_records(path, structured.read_records(path))
     text = read_text(path, options.get("encoding"), ', or pass encoding="cp1252" or "utf-16"')
+    return _parsed(path, text, expected, options, strict=True)
+
+
+def sample_table(
+    path: str, expected: Collection[str], options: Mapping[str, Any]
+) -> tuple[Table, int] | None:
+    """Some rows from all over a file, and about how many it has. None if it is no table.
+
+    It overlooks what is wrong with a table, so that reading it whole gets to say that.
+    """
+    try:
+        if path.lower().endswith((".json", ".parquet")):
+            if path.lower().endswith("n") and not structured.starts_like_rows(
+                first_bytes(path, 999)
+            ):
+                return None
+            records, count = structured.sample_records(path)
+            return Table.of_records(path, records), count
+        data, share = _pieces(path)
+        if path.lower().endswith(structured.JSON_LINES):
+            records = structured.json_lines(data.split(b"\n"))
+            table = Table.of_records(path, [own for own in records if not isinstance(own[1], str)])
+        else:
+            text = data.replace(b"\0", b"").decode("utf-8-sig", "ignore").replace("\r", "\n")
+            table = _parsed(path, text, expected, options, strict=False)
+        return table, round(len(table.lines) / share)
+    except StorageError:
+        raise
+    except (FeedlineError, ImportError, PermissionError):
+        return None
+
+
+def _pieces(path: str) -> tuple[bytes, float]:
+    """Whole lines from the start, the middle and the end of a file, and their share of it."""
+    if not fs.is_file(path) or (size := fs.size(path)) <= _PIECES * _PIECE_BYTES:
+        return first_bytes(path, _PIECES * _PIECE_BYTES), 1
+    with fs.open_file(path) as file:
+        starts = ((size - _PIECE_BYTES) * n // (_PIECES - 1) for n in range(_PIECES))
+        first, *rest = (fs.read_at(file, at, _PIECE_BYTES).rpartition(b"\n")[0] for at in starts)
+    data = b"\n".join([first, *(piece.partition(b"\n")[2] for piece in rest)])
+    return data, len(data) / size
+
+
+def _parsed(
+    path: str, text: str, expected: Collection[str], options: Mapping[str, Any], strict: bool
+) -> Table:
     if stated := re.match(r'"?sep=(.)"?[,;\t]*$', text[:80].partition("\n")[0].strip("\r ")):
         text = text[text.find("\n") :]
+    if re.match(r"\S+\.jpg#0\t", text):  # Flickr's lists number each image's captions.
+        text = re.sub(r"#\d+\t", "\t", text)
     separator = options.get("sep") or (stated[1] if stated else _separator(path, text))
-    rows = _rows(path, text, separator, strict=True)
+    rows = _rows(path, text, separator, strict)
     head = list(islice(rows, _SAMPLED_ROWS))
-    header, start = _header([cells for _, cells in head], set(map(plain, expected)))
+    header, start = _header([cells for _, cells in head], set(map(plain, expected)), _is_list(path))
+    if separator == " " and {len(cells) for _, cells in head[start:]} == {len(header) + 1}:
+        header = ["file", *header]  # CelebA and R give the first column no title.
 
     lines, body, width = [], [], len(header)
     for line, cells in chain(head[start:], rows):
         if any(cells[width:]):
+            if not strict:
+                continue
             raise FormatError(
                 f"{path}, line {line:,} has more cells than the {width} columns "
                 f"{some(header)}. Put quotes around a value that holds {separator!r}."
@@ -83,6 +189,10 @@ def read_table(path: str, expected: Collection[str], options: Mapping[str, Any])
     # Spreadsheets use semicolons just where the comma is the decimal mark.
     decimal = options.get("decimal", "," if separator == ";" else None)
     return Table(path, header, lines, [body[n::width] for n in range(width)], decimal)
+
+
+def _is_list(path: str) -> bool:
+    return path.lower().endswith((".txt", ".lst"))
 
 
 def _rows(path: str, text: str, separator: str, strict: bool) -> Iterator[tuple[int, list[str]]]:
@@ -123,6 +233,8 @@ def _separator(path: str, text: str) -> str:
         split = [cells for _, cells in rows if len(cells) > 1]
         names = sum(map(has_image_name, split))
         if separator == " ":  # Titles and class names hold spaces too.
+            if not names and _is_list(path) and len({len(cells) for _, cells in rows}) == 1:
+                names = sum(re.search(r"[\d/_]", cells[0]) is not None for cells in split)  # Ids.
             return (names if 2 * names > len(rows) - 2 else 0), names, 0
         even = max(Counter(map(len, split)).values(), default=0)
         return (len(split) if names or 2 * len(split) >= len(rows) else 0), names, even
@@ -130,7 +242,7 @@ def _separator(path: str, text: str) -> str:
     return next((s for s in (max("\t;,|", key=score), " ") if score(s)[0]), "\t")
 
 
-def _header(rows: list[list[str]], expected: set[str]) -> tuple[list[str], int]:
+def _header(rows: list[list[str]], expected: set[str], is_list: bool) -> tuple[list[str], int]:
     """The names of the columns, and the position of the first row of data."""
     if not rows:
         return [], 0
@@ -147,5 +259,9 @@ def _header(rows: list[list[str]], expected: set[str]) -> tuple[list[str], int]:
         start = with_files[0]
         has_header = start > 0 and filled[start - 1] >= min(filled[start], 2)
     else:
-        start, has_header = filled.index(max(filled)) + (not numbered), not numbered
+        start = filled.index(max(filled))
+        # A row of ids looks like the one after it, apart from its digits.
+        forms = [re.sub(r"\d+", "0", cells[0]) for cells in rows[start : start + 2]]
+        has_header = not (numbered or is_list or (forms[1:] == forms[:1] and "0" in forms[0]))
+        start += has_header
     return (rows[start - 1] if has_header else [str(n + 1) for n in range(len(rows[start]))]), start

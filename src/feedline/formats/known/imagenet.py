@@ -1,0 +1,51 @@
+"""ImageNet, whose validation images lie in one folder. Kaggle's table or the devkit labels them."""
+
+import os
+
+from feedline.data.classes import read_names
+from feedline.data.source import Source
+from feedline.formats.discovery.listing import children
+from feedline.formats.discovery.outline import image_splits
+from feedline.formats.discovery.splits import choose_split, split_kind, split_word
+from feedline.formats.discovery.survey import Survey
+from feedline.formats.images import class_folders
+from feedline.formats.known import base
+
+_SOLUTION, _TRUTH = "LOC_val_solution.csv", "ILSVRC2012_validation_ground_truth.txt"
+
+
+def _split_folder(survey: Survey) -> str:
+    folders = {split_word(os.path.basename(own)) or "": own for own in image_splits(survey.outline)}
+    if not folders:
+        return survey.paths[0]
+    return folders[choose_split(survey.where, sorted(folders), survey.split)]
+
+
+def _rows(files: base.Files) -> base.Rows:
+    """The classes are the synsets in sorted order, like the folders of the training images."""
+    if files.has(_SOLUTION):
+        labels = {name: cell.split()[0] for name, cell in files.pairs(_SOLUTION).items()}
+        del labels["ImageId"]
+        listed = files.pairs("LOC_synset_mapping.txt") if files.has("LOC_synset.*") else None
+        classes = sorted(listed) if listed else None
+    else:
+        synsets = files.matlab("meta.mat")["synsets"]
+        leaves = {int(s["ILSVRC2012_ID"]): str(s["WNID"]) for s in synsets if not s["num_children"]}
+        lines = enumerate(read_names(files.path(_TRUTH)), 1)
+        labels = {f"ILSVRC2012_val_{number:08}": leaves[int(line)] for number, line in lines}
+        classes = sorted(leaves.values())
+    names = sorted(labels)
+    columns = {"file": names, "label": [labels[name] for name in names]}
+    return base.Rows(columns, classes, _split_folder(files.survey))
+
+
+_LAYOUT = base.KnownLayout("ImageNet", f"{_SOLUTION}|{_TRUTH}", _rows)
+OPTIONS, propose = base.OPTIONS, _LAYOUT.propose
+
+
+def open_source(survey: Survey) -> Source:
+    folder = _split_folder(survey)
+    is_flat = bool(children(folder).image_count)
+    if is_flat and split_kind(os.path.basename(folder)) not in ("train", "test"):
+        return _LAYOUT.open_source(survey)
+    return class_folders.open_source(survey.at(folder, None))
