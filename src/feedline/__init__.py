@@ -7,6 +7,7 @@ from feedline import recipes
 from feedline.converters.torchvision import from_torchvision
 from feedline.data.arrays import from_arrays
 from feedline.data.dataset import Dataset
+from feedline.data.mixtures import mix
 from feedline.data.sequences import from_sequence
 from feedline.engine.batches.padding import pad_to_batch
 from feedline.errors import DataWarning, FeedlineError, SampleError, SpecError
@@ -14,7 +15,8 @@ from feedline.executors.ray.settings import Ray
 from feedline.formats.discovery.opening import open
 from feedline.formats.fixed_records import RecordLayout
 from feedline.loader import Loader
-from feedline.order.sampling import BlockShuffle
+from feedline.order.buckets import AspectBuckets
+from feedline.order.shuffles import BlockShuffle
 from feedline.pipeline import Pipeline
 from feedline.spec import Spec
 from feedline.steps.batch.map_batch import MapBatch
@@ -87,6 +89,7 @@ def __dir__() -> list[str]:
 __all__ = [
     "IMAGENET_MEAN",
     "IMAGENET_STD",
+    "AspectBuckets",
     "AutoAugment",
     "BlockShuffle",
     "CenterCrop",
@@ -155,6 +158,7 @@ __all__ = [
     "from_arrays",
     "from_sequence",
     "from_torchvision",
+    "mix",
     "open",
     "pad_to_batch",
     "prepare",

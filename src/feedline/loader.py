@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import functools
 import itertools
 import os
 import sys
@@ -26,12 +25,15 @@ from feedline.handover import handover_for
 from feedline.handover.base import Batches
 from feedline.order import state as states
 from feedline.order.agreement import Agreement
+from feedline.order.bucketed import BucketedOrder
+from feedline.order.buckets import AspectBuckets, BucketTable, aspect_buckets
 from feedline.order.cores import thread_count
 from feedline.order.epochs import IndexBatch, Order
 from feedline.order.lightning import Sampler, fetches_ahead, interrupts_training
 from feedline.order.position import Checkpoint, Position, Progress
 from feedline.order.ranks import Shard
-from feedline.order.sampling import BlockShuffle, Sampling
+from feedline.order.sampling import Sampling
+from feedline.order.shuffles import BlockShuffle
 from feedline.pipeline import Pipeline
 from feedline.plan.check import check, check_fields, output_dtype
 from feedline.spec import dtype_name
@@ -57,6 +59,7 @@ class Loader:
         weights: Draw samples in proportion to these numbers, or "balanced" for equal classes.
         order: The indices of an epoch over all ranks, or a function from the epoch to them.
         steps_per_epoch: Cut or extend each epoch to this many batches.
+        buckets: Make each batch from images of about one aspect ratio. See `AspectBuckets`.
         threads: By default, this process's share of the cores. On Ray, those of all its actors.
         prefetch: Batches to make ahead. By default, enough to keep the threads busy.
         framework: Whose arrays a batch holds: "numpy", "torch", "jax" or "tensorflow".
@@ -91,6 +94,7 @@ class Loader:
         weights: Any = None,
         order: Any = None,
         steps_per_epoch: int | None = None,
+        buckets: AspectBuckets | None = None,
         threads: int | None = None,
         prefetch: int | None = None,
         framework: str = "numpy",
@@ -132,24 +136,26 @@ class Loader:
         self._sampling = Sampling(data, seed, shuffle, weights, order, repeats)
         caching = Caching(cache, cache_budget, cache_dir, self.threads)
         self._shard = Shard(self._handover.shard(shard))
-        self._order_for = functools.partial(
-            Order,
-            self._sampling,
-            self.batch_size,
-            last == "drop",
-            None if steps_per_epoch is None else whole("steps_per_epoch", steps_per_epoch, 1),
+        self._steps_per_epoch = (
+            None if steps_per_epoch is None else whole("steps_per_epoch", steps_per_epoch, 1)
         )
-        # An order refuses what leaves no batch. "auto" waits, as its job may not exist yet.
-        first = self._order_for(*(() if self._shard.automatic else self._shard.read()))
-        self._handover.check_batches(first, self._last)
 
         plans = self.pipeline.plans(data, self._dtype)
+        if (buckets := aspect_buckets(buckets)) and buckets.sizes:
+            plans = plans.for_buckets(buckets.sizes)
         self._handover.schema = plans.batch_schema
         ends = check(plans.chain, data.spec)
         for end in filter(None, ends):
             output_dtype(end, self._dtype)
         known = check_fields(plans.chain, data.schema) and None not in ends
         check_tuple(self._fields, data.schema if known else None, self._last)
+
+        # The pipeline is checked first, as this may read every image's header.
+        self._buckets = buckets and BucketTable(data, buckets, bool(plans.root.conversion.exif))
+        # An order refuses what leaves no batch. "auto" waits, as its job may not exist yet.
+        first = self._order_for(*((0, 1) if self._shard.automatic else self._shard.read()))
+        self._handover.check_batches(first, self._last)
+
         host_plans = self._handover.host_plans(plans)
         caching.leave_to_device(plans.chain, host_plans.chain)
         config = RunConfig(
@@ -237,12 +243,13 @@ class Loader:
 
     def skip(self, batches: int) -> None:
         """Start the next pass this many batches further on, without reading them."""
-        span = self._place.span(self._epochs)
-        index_batches = self._order().index_batches(span.start, span.end_epoch)
-        for index_batch in itertools.islice(index_batches, whole("batches", batches)):
+        order, span = self._order(), self._place.span(self._epochs)
+        cursor, left = span.start, whole("batches", batches)
+        while left and cursor.epoch != span.end_epoch:
+            cursor, taken = order.after_steps(cursor, left)
+            left -= taken
             # Past the pass's last batch nothing is left of it, yet the next has not begun.
-            ended = index_batch.after.epoch == span.end_epoch
-            after = (index_batch.epoch, sys.maxsize) if ended else index_batch.after
+            after = (cursor.epoch - 1, sys.maxsize) if cursor.epoch == span.end_epoch else cursor
             self._place.restore(Checkpoint(*after, span.first_epoch))
 
     def set_epoch(self, epoch: int) -> None:
@@ -259,13 +266,17 @@ class Loader:
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the last batch delivered, as plain values. Every rank has the same."""
-        return states.save(self._place.reached, self._identity(), self.pipeline.steps)
+        identity, steps = self._identity(), self.pipeline.steps
+        return states.save(self._place.reached, identity, steps, self._batching())
 
     def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> None:
         """Make the next pass go on from a state. `strict` refuses that of another loader."""
         checkpoint = states.read_checkpoint(state)
+        sampling = states.sampling_for(state, self._sampling, self.dataset)
         if strict:
-            states.require_match(state, self._identity(), self.pipeline.steps, self.dataset.classes)
+            states.require_match(state, self._identity(sampling), self.pipeline.steps, self.dataset)
+            states.require_same_batching(checkpoint, states.batching_of(state), self._batching())
+        self._sampling = sampling
         self._place.restore(checkpoint)
 
     def replace(self, *, pipeline: Pipeline | None = None, batch_size: int | None = None) -> Self:
@@ -274,26 +285,33 @@ class Loader:
         given = {name: value for name, value in changes.items() if value is not None}
         loader = type(self).__new__(type(self))
         loader.__setstate__(self.__getstate__() | {"arguments": self._arguments | given})
+        states.require_same_batching(self._place.reached, self._batching(), loader._batching())
         loader._place.restore(self._place.reached)
         self._executor.release()
         return loader
 
     def __getstate__(self) -> dict[str, Any]:
-        place = copy.copy(self._place)
-        return {"arguments": self._arguments, "place": place, "mixing": self._mixing}
+        return {
+            "arguments": self._arguments,
+            "place": copy.copy(self._place),
+            "mixing": self._mixing,
+            "computed": self._sampling.computed,
+        }
 
     def __setstate__(self, pickled: dict[str, Any]) -> None:
         Loader.__init__(self, **pickled["arguments"])
         self._place, self.mixup_enabled = pickled["place"], pickled["mixing"]
+        self._sampling = self._sampling.with_order(pickled.get("computed", False))
 
     def explain(self) -> str:
         """The plan, the SIMD level and how the work is spread."""
         plan = self.pipeline.explain(self.dataset.spec, self._dtype)
         self._executor.share_machine(self.threads)
         reading = [access.description for access in self.dataset.accesses]
+        buckets = [self._buckets.explain()] if self._buckets else []
         workers, *notes = self._executor.explain()
         work = f"batches of {self.batch_size} in {self._handover.layout}, made on {workers}"
-        return "\n".join([*self.dataset.notes, *reading, plan, work, *notes])
+        return "\n".join([*self.dataset.notes, *reading, plan, *buckets, work, *notes])
 
     def stats(self) -> dict[str, Any]:
         """Counts and times since the loader was made, with advice on whether it keeps up."""
@@ -314,8 +332,18 @@ class Loader:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _identity(self) -> states.State:
-        return states.order_identity(self.dataset, self._sampling)
+    def _identity(self, sampling: Sampling | None = None) -> states.State:
+        buckets = self._buckets.description if self._buckets else ""
+        return states.order_identity(self.dataset, sampling or self._sampling, buckets)
+
+    def _batching(self) -> str:
+        return self._order().batching() if self._buckets else ""
+
+    def _order_for(self, rank: int, world: int) -> Order:
+        cutting = self.batch_size, self._last == "drop", self._steps_per_epoch, rank, world
+        if self._buckets:
+            return BucketedOrder(self._sampling, *cutting, table=self._buckets)
+        return Order(self._sampling, *cutting)
 
     def _order(self) -> Order:
         return self._order_for(*self._shard.read())

@@ -159,3 +159,11 @@ def test_joined_labels_have_one_dtype_in_every_batch(batch_size):
     labels = [batch["label"] for batch in fl.Loader(data, batch_size=batch_size, prefetch=0)]
     assert {column.dtype for column in labels} == {data.column("label").dtype}
     assert np.concatenate(labels).tolist() == [*range(8), 0.5, 1.5]
+
+
+def test_an_offset_moves_the_labels_of_boxes():
+    boxes = [np.tile(np.float32([0, 0, 1, 1]), (count, 1)) for count in (2, 0, 1)]
+    images, labels = np.zeros((3, 4, 4, 3), np.uint8), [[0, 1], [], [1]]
+    data = fl.from_arrays(image=images, boxes=boxes, box_labels=labels).with_label_offset(1)
+    assert [own.tolist() for own in data.column("box_labels")] == [[1, 2], [], [2]]
+    assert fl.Loader(data, batch_size=1).peek()["box_labels"].tolist() == [[1, 2]]

@@ -89,7 +89,7 @@ class KerasDataset(keras.utils.PyDataset):  # type: ignore[misc]
                 "take exactly that. Set the distribution's auto_shard_dataset to False, and give "
                 "the loader shard=(distribution.data_shard_id, distribution.num_data_shards)."
             )
-        short = self.loader.epoch_size % (self.loader.batch_size * shard[1])
+        short = self.loader._order().short_steps()
         if self._unpadded and (short or self.loader.arguments["on_error"] == "skip"):
             raise ArgumentError(
                 "a distribution needs the padded rows, but predict() and a model's metrics= would "
@@ -144,8 +144,8 @@ class KerasDataset(keras.utils.PyDataset):  # type: ignore[misc]
         """Keras divides the loss by all rows, so the real ones make up for the padded ones."""
         if self._unpadded:
             return valid.astype("float32")
-        size, step = self.loader.epoch_size, self.loader.batch_size * self.loader.shard[1]
-        return valid.astype("float32") * (math.ceil(size / step) * step / size)
+        order = self.loader._order()
+        return valid.astype("float32") * (order.steps() * order.global_batch / order.length)
 
 
 def _ignores_weights() -> bool:

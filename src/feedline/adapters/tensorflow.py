@@ -89,6 +89,8 @@ def _specs(loader: Loader, schema: Schema, name: str, value: Any, view: int = 0)
 
 def _sizes_vary(loader: Loader, view: int) -> list[bool]:
     """For height and width. After a Python step, only batches of one are likely to differ."""
+    if (buckets := loader.arguments["buckets"]) and buckets.sizes:
+        return [True, True]
     spec = loader.dataset.spec
     ends = check(loader.pipeline.plans(loader.dataset).chain, spec)
     end = ends[view] if view < len(ends) else None

@@ -19,7 +19,7 @@ from feedline.order.fingerprint import describe
 from feedline.plan.cuts import Cut, cacheable
 from feedline.spec import Spec
 from feedline.util.digest import digest
-from feedline.util.rng import Ints, permutation
+from feedline.util.rng import Ints, sample
 
 # The first of them that is not bad tells what the steps give.
 _TRIED_SAMPLES = 64
@@ -82,7 +82,7 @@ def index_option(builder: BatchBuilder) -> Option | None:
 
 def _spec_at(builder: BatchBuilder, cut: Cut) -> Spec | None:
     """Found by running the steps, since only that tells what a function returns."""
-    some = permutation(0, 0, len(builder.data), "trial")[:_TRIED_SAMPLES]
+    some = sample(0, len(builder.data), _TRIED_SAMPLES, "trial")
     results = (
         next(run_prefix(builder.data, cut.once, builder.plans.depth, index, Arena(0)))
         for index in some[:, None]

@@ -14,7 +14,7 @@ from feedline.engine.builder import BatchBuilder
 from feedline.engine.reader import Reader
 from feedline.errors import SpecError
 from feedline.order.epochs import Cursor, IndexBatch
-from feedline.util.rng import Ints, permutation
+from feedline.util.rng import Ints, sample
 
 _FEWEST_SAMPLES, _MOST_SAMPLES = 4, 64
 _SECONDS_A_RUN = 0.04
@@ -25,7 +25,7 @@ class Trials:
     def __init__(self, builder: BatchBuilder) -> None:
         self._builder = replace(builder, last="keep", skip_errors=False, pool=BufferPool(16))
         self._reader = Reader(builder.data, builder.plans)
-        order = permutation(0, 0, len(builder.data), "trial")
+        order = sample(0, len(builder.data), _MOST_SAMPLES, "trial")
         self._seconds(self._reader, order[:1])
         pilot = self._seconds(self._reader, order[:_FEWEST_SAMPLES])
         self.indices = order[: int(np.clip(_SECONDS_A_RUN / pilot, _FEWEST_SAMPLES, _MOST_SAMPLES))]

@@ -11,6 +11,8 @@ from numpy.typing import ArrayLike, NDArray
 from feedline.codecs import Conversion, Raster
 from feedline.codecs.raster import upright
 from feedline.data.fetched import Column, Fetched
+from feedline.data.picks import Slice, where
+from feedline.data.ragged import RaggedArray
 from feedline.data.raw_samples import deep_share
 from feedline.data.source import Source, own_copy
 from feedline.data.views import Concatenation, Relabelled, Selection
@@ -44,6 +46,11 @@ class Dataset:
     def format(self) -> str | None:
         """What `open` read this dataset as. None for one that was made in another way."""
         return self._format
+
+    @property
+    def source(self) -> Source:
+        """For feedline's own modules: what holds the samples."""
+        return self._source
 
     @property
     def classes(self) -> list[str] | None:
@@ -92,7 +99,7 @@ class Dataset:
     def __getitem__(self, key: SupportsIndex | slice) -> "dict[str, Any] | Dataset":
         try:
             if isinstance(key, slice):
-                return Dataset(Selection(self._source, np.arange(*key.indices(len(self)))))
+                return Dataset(Selection(self._source, Slice(range(len(self))[key])))
             index = operator.index(key)
         except (TypeError, ValueError):
             raise ArgumentError(
@@ -119,19 +126,24 @@ class Dataset:
         finally:
             require_indexes()
 
+    def sizes(self, indices: ArrayLike | None = None) -> Indices:
+        """The (height, width) of every upright image, or of some. Decodes nothing.
+
+        An image that cannot be read has (0, 0).
+        """
+        picks = np.arange(len(self)) if indices is None else self._indices("sizes", indices)
+        try:
+            return self._source.sizes(picks)
+        finally:
+            require_indexes()
+
     def select(self, indices: ArrayLike | Iterable[int]) -> "Dataset":
         """These samples, in this order. Takes indices, which may repeat, or a mask of booleans."""
-        picks = np.array(list(indices) if isinstance(indices, Iterator) else indices)
-        if picks.dtype == bool and picks.shape == (len(self),):
-            picks = np.flatnonzero(picks)
-        if picks.ndim != 1 or (picks.size and picks.dtype.kind not in "iu"):
-            raise ArgumentError(
-                f"select() takes a list of whole numbers or {len(self):,} booleans, "
-                f"not {picks.dtype} of shape {picks.shape}"
-            )
-        if (outside := picks[(picks < -len(self)) | (picks >= len(self))]).size:
-            raise self._out_of_range(int(outside[0]))
-        return Dataset(Selection(self._source, picks.astype(np.int64) % max(len(self), 1)))
+        picks = np.asarray(list(indices) if isinstance(indices, Iterator) else indices)
+        is_mask = picks.dtype == bool and picks.shape == (len(self),)
+        return Dataset(
+            Selection(self._source, where(picks) if is_mask else self._indices("select", picks))
+        )
 
     def split(
         self, fraction: float, seed: int = 0, *, stratify: bool | None = None
@@ -162,21 +174,27 @@ class Dataset:
         return self.select(~held_out), self.select(held_out)
 
     def with_label_offset(self, offset: int) -> "Dataset":
-        """Add `offset` to every label. `classes` moves along, with "unused" for new places."""
+        """Add `offset` to every label. `classes` moves along, with "unused" for new places.
+
+        Where samples have no label of their own, it is added to those of their boxes.
+        """
         if not isinstance(offset, Integral):
             raise ArgumentError(f"a label offset is a whole number, not {offset!r}")
-        if not self._has_label():
+        field = "label" if self._has_label() else "box_labels"
+        if field not in self.fields:
             raise ArgumentError("with_label_offset() needs labels, and this dataset has none")
         offset, classes = int(offset), self._source.classes
         if classes and offset > 0:
             classes = ("unused",) * offset + classes
         elif classes and offset < 0:
             labels = self.class_labels()
+            if field != "label":
+                labels = RaggedArray.of(self._source.column(field)).flat
             vacant = all(name.strip("_").lower() in _NO_CLASS for name in classes[:-offset])
             # Otherwise the labels start above 0, and the names were given for the moved ones.
             if vacant or labels is None or ((labels >= 0) & (labels < -offset)).any():
                 classes = classes[-offset:]
-        return Dataset(Relabelled(self._source, offset, classes))
+        return Dataset(Relabelled(self._source, offset, classes, field))
 
     def with_label_noise(self, p: float, seed: int = 0) -> "Dataset":
         """With probability `p`, give a sample a uniformly drawn class, which may be its own.
@@ -268,6 +286,21 @@ class Dataset:
     def stored_column(self, name: str) -> Column:
         """`column` without the copy, so that several labels a sample stay a `MultiHot`."""
         return self._source.column(name)
+
+    def _indices(self, method: str, given: ArrayLike) -> Indices:
+        picks = np.asarray(given)
+        if picks.dtype == bool and picks.shape == (len(self),):
+            return np.flatnonzero(picks)
+        if picks.ndim != 1 or (picks.size and picks.dtype.kind not in "iu"):
+            raise ArgumentError(
+                f"{method}() takes a list of whole numbers or {len(self):,} booleans, "
+                f"not {picks.dtype} of shape {picks.shape}"
+            )
+        if (outside := picks[(picks < -len(self)) | (picks >= len(self))]).size:
+            raise self._out_of_range(int(outside[0]))
+        own = picks.astype(np.int64)
+        own %= max(len(self), 1)
+        return own
 
     def _has_label(self) -> bool:
         return "label" in self.fields and self._source.kinds.get("label", "label") == "label"

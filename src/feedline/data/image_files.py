@@ -9,11 +9,11 @@ import numpy as np
 from feedline.data.fetched import Column, Fetched, kept
 from feedline.data.ragged import MultiHot
 from feedline.data.source import Source, StoredColumn, select, take
-from feedline.errors import SampleError
+from feedline.errors import SampleError, StorageError
 from feedline.io import fs
 from feedline.io.arena import Arena, Indices, Stamps
 from feedline.io.cache.indexes import Index, Watch, cached_index
-from feedline.io.file_reader import FileTable
+from feedline.io.file_reader import FileTable, Read
 from feedline.io.remote.ranges import Access, Need
 from feedline.util.digest import digest
 from feedline.util.texts import TextLists, Texts
@@ -71,6 +71,13 @@ class ImageFiles(Source):
         for name, column in self.columns.items():
             fields[name] = take(column, served)
         return Fetched(read.count, [data], fields, errors)
+
+    def image_starts(self, indices: Indices, count: int, arena: Arena) -> Read | None:
+        files = indices[:1024]
+        try:
+            return self.files.read_ranges(files, 0 * files, np.full_like(files, count), arena)
+        except StorageError:  # If a file is only missing, `fetch` makes it a bad sample.
+            return self.files.read_whole(files, arena)
 
     def column(self, name: str) -> Column:
         everything = np.arange(len(self))

@@ -5,17 +5,23 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextvars import Context
 from dataclasses import replace
+from functools import cached_property
 from types import MappingProxyType
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from feedline.data.fetched import Column, Fetched, kept
+from feedline.data.headers import HeaderIndex, Headers
 from feedline.data.ragged import MultiHot, RaggedArray
+from feedline.data.shares import Shares
 from feedline.fields.schema import Kinds, is_usual
 from feedline.io.arena import Arena, Indices, Stamps
+from feedline.io.file_reader import Read
 from feedline.io.remote.ranges import Access, Need
 from feedline.spec import ENCODED, Spec
+from feedline.util.forks import PerProcess
 from feedline.util.outputs import DataFolder
 from feedline.util.texts import TextLists, Texts
 
@@ -50,6 +56,8 @@ class Source(ABC):
     uneven = False
     #: Whether `fetch` calls the user's code, which must not run before its batch is due.
     runs_users_code = False
+    #: For a mixture, how much a loader delivers of each part.
+    shares: Shares = ()
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -82,6 +90,38 @@ class Source(ABC):
 
         It need not notice that a file's content changed: `stamps` does.
         """
+
+    def first_fingerprint(self) -> str:
+        """The fingerprint that 0.1.0 gave, for its states. It may take time for each sample."""
+        return self.fingerprint()
+
+    def sizes(self, indices: Indices) -> Indices:
+        """Each upright image's height and width, or zeros if it cannot be read. Decodes nothing.
+
+        A format whose metadata has the sizes overrides this, and need not read the headers.
+        """
+        if not self.spec.is_encoded and None not in self.spec.shape[:2]:
+            return np.tile(np.array(self.spec.shape[:2], np.int64), (len(indices), 1))
+        headers = self._headers(indices).astype(np.int64)
+        return np.where(headers[:, 2:], headers[:, 1::-1], headers[:, :2])
+
+    def is_turned(self, indices: Indices) -> NDArray[np.bool_]:
+        """Which images are stored with their height and width swapped, as an EXIF tag says."""
+        return self._headers(indices)[:, 2].astype(bool)
+
+    def image_starts(self, indices: Indices, count: int, arena: Arena) -> Read | None:
+        """The first `count` bytes of the first few of these image files, if that saves reading.
+
+        A sample whose row is missing is fetched whole, and so are all if this gives None.
+        """
+        return None
+
+    def _headers(self, indices: Indices) -> Headers:
+        return self._header_index.get(HeaderIndex).take(self, indices)
+
+    @cached_property
+    def _header_index(self) -> PerProcess[HeaderIndex]:
+        return PerProcess()
 
     def stamps(self, indices: Indices) -> Stamps | None:
         """A hash of the size and times of each sample's file, now, which caches are checked by.

@@ -9,7 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from feedline.data import shares
 from feedline.data.fetched import BOX_FRAME, Column, Fetched, Group, kept
+from feedline.data.picks import Picks, composed, listed
+from feedline.data.ragged import RaggedArray
 from feedline.data.source import Source, chain, dense, select, take
 from feedline.errors import ArgumentError
 from feedline.fields.schema import Schema
@@ -17,6 +20,7 @@ from feedline.io.arena import Arena, Indices, Stamps
 from feedline.io.remote.ranges import Access, Need
 from feedline.spec import ENCODED, Spec, common_spec
 from feedline.util.digest import digest
+from feedline.util.rng import MOST_IN_A_TABLE
 from feedline.util.wording import some, warn
 
 
@@ -28,6 +32,7 @@ class View(Source):
         self.spec, self.classes, self.fields = base.spec, base.classes, base.fields
         self.notes, self.folders, self.kinds = base.notes, base.folders, dict(base.kinds)
         self.uneven, self.runs_users_code = base.uneven, base.runs_users_code
+        self.shares = base.shares
 
     def in_base(self, indices: Indices) -> Indices:
         """The indices that these samples have in `base`."""
@@ -55,15 +60,24 @@ class View(Source):
     def stamps(self, indices: Indices) -> Stamps | None:
         return self.base.stamps(self.in_base(indices))
 
+    def sizes(self, indices: Indices) -> Indices:
+        if self.spec != self.base.spec:
+            return super().sizes(indices)
+        return self.base.sizes(self.in_base(indices))
+
+    def is_turned(self, indices: Indices) -> NDArray[np.bool_]:
+        return self.base.is_turned(self.in_base(indices))
+
 
 class Selection(View):
-    picks: Indices
+    picks: Picks
 
-    def __init__(self, base: Source, picks: Indices) -> None:
-        if isinstance(base, Selection):
-            picks, base = base.picks[picks], base.base
+    def __init__(self, base: Source, picks: Picks) -> None:
+        kept_shares = shares.selected(base.shares, picks)
+        if isinstance(base, Selection) and (both := composed(base.picks, picks)) is not None:
+            picks, base = both, base.base
         super().__init__(base)
-        self.picks = picks
+        self.picks, self.shares = picks, kept_shares
 
     def in_base(self, indices: Indices) -> Indices:
         return self.picks[indices]
@@ -72,46 +86,69 @@ class Selection(View):
         return len(self.picks)
 
     def column(self, name: str) -> Column:
-        return select(self.base.column(name), self.picks)
+        return select(self.base.column(name), listed(self.picks))
 
     def fingerprint(self) -> str:
-        return digest(self.base.fingerprint(), self.picks)
+        if len(self) > MOST_IN_A_TABLE:
+            return digest(self.base.fingerprint(), self.picks)
+        return digest(self.base.fingerprint(), listed(self.picks))
+
+    def first_fingerprint(self) -> str:
+        base, picks = self.base, listed(self.picks)
+        while isinstance(base, Selection):
+            picks, base = base.picks[picks], base.base
+        return digest(base.first_fingerprint(), picks)
 
 
 class Relabelled(View):
     """Other labels: `base`'s plus an offset, or an array in their place."""
 
     def __init__(
-        self, base: Source, change: int | NDArray[Any], classes: tuple[str, ...] | None
+        self,
+        base: Source,
+        change: int | NDArray[Any],
+        classes: tuple[str, ...] | None,
+        field: str = "label",
     ) -> None:
         super().__init__(base)
-        self.change, self.classes = change, classes
+        self.change, self.classes, self.field = change, classes, field
 
     def fetch(self, indices: Indices, arena: Arena) -> Fetched:
         fetched = self.base.fetch(indices, arena)
-        labels = self._changed(fetched.fields["label"], indices[: fetched.count])
-        return replace(fetched, fields={**fetched.fields, "label": labels})
+        labels = self._changed(fetched.fields[self.field], indices[: fetched.count])
+        return replace(fetched, fields={**fetched.fields, self.field: labels})
 
     def column(self, name: str) -> Column:
         column = self.base.column(name)
-        return self._changed(dense(column), np.arange(len(self))) if name == "label" else column
+        return self._changed(dense(column), np.arange(len(self))) if name == self.field else column
 
     def fingerprint(self) -> str:
         return digest(self.base.fingerprint(), "relabelled", self.change)
 
+    def first_fingerprint(self) -> str:
+        return digest(self.base.first_fingerprint(), "relabelled", self.change)
+
     def _changed(self, labels: Column, indices: Indices) -> Column:
         if not isinstance(self.change, int):
             return self.change[indices]
+        if isinstance(labels, RaggedArray):
+            return replace(labels, flat=labels.flat + self.change)
         if not isinstance(labels, np.ndarray):
             return [np.add(label, self.change) for label in labels]
         return labels + self.change
 
 
 class Concatenation(Source):
-    def __init__(self, sources: Sequence[Source]) -> None:
+    def __init__(
+        self,
+        sources: Sequence[Source],
+        fields: tuple[str, ...] | None = None,
+        weights: Sequence[float] | None = None,
+    ) -> None:
+        """It keeps only these `fields`, if they are given. With `weights`, it is a mixture."""
         first = sources[0]
         for other in sources[1:]:
-            _require_same_targets(first, other)
+            _require_same_targets(first, other, fields)
         self.parts: list[Source] = [
             part
             for source in sources
@@ -119,15 +156,21 @@ class Concatenation(Source):
         ]
         self.bounds = np.cumsum([0, *map(len, self.parts)])
         self.spec = _common_spec([source.spec for source in sources])
-        self.classes = first.classes
+        self.classes = first.classes if _needs_classes(first, fields) else None
         self.notes = tuple(dict.fromkeys(note for source in sources for note in source.notes))
         self.folders = tuple(dict.fromkeys(own for source in sources for own in source.folders))
-        self.fields = tuple(f for f in first.fields if all(f in s.fields for s in sources))
+        common = tuple(f for f in first.fields if all(f in s.fields for s in sources))
+        self.fields = common if fields is None else fields
         self.uneven = any(part.uneven for part in self.parts)
         self.runs_users_code = any(part.runs_users_code for part in self.parts)
         self.kinds = {f: k for s in sources for f, k in s.kinds.items() if f in self.fields}
         self._has_boxes = Schema(self.fields, self.kinds).boxes is not None
-        if dropped := sorted({f for s in sources for f in s.fields} - set(self.fields)):
+        if weights or any(source.shares for source in sources):
+            inner = [(len(source), source.shares) for source in sources]
+            self.shares = shares.joined(inner, weights or list(map(len, sources)))
+        if fields is None and (
+            dropped := sorted({f for s in sources for f in s.fields} - {*common})
+        ):
             warn(f"the joined dataset leaves out {some(dropped)}, which only some parts have")
 
     def __len__(self) -> int:
@@ -218,9 +261,36 @@ class Concatenation(Source):
     def fingerprint(self) -> str:
         return digest([part.fingerprint() for part in self.parts])
 
+    def first_fingerprint(self) -> str:
+        return digest([part.first_fingerprint() for part in self.parts])
 
-def _require_same_targets(first: Source, other: Source) -> None:
-    if first.classes != other.classes:
+    def sizes(self, indices: Indices) -> Indices:
+        sizes = np.zeros((len(indices), 2), np.int64)
+        for part, rows, own in self._by_part(indices):
+            sizes[rows] = self.parts[part].sizes(own)
+        return sizes
+
+    def is_turned(self, indices: Indices) -> NDArray[np.bool_]:
+        turned = np.zeros(len(indices), bool)
+        for part, rows, own in self._by_part(indices):
+            turned[rows] = self.parts[part].is_turned(own)
+        return turned
+
+
+def _needs_classes(source: Source, fields: tuple[str, ...] | None) -> bool:
+    if fields is None:
+        return True
+    schema = _schema(source, fields)
+    return bool(schema.labels or schema.targets)
+
+
+def _schema(source: Source, fields: tuple[str, ...] | None) -> Schema:
+    names = source.fields if fields is None else fields
+    return Schema(names, {name: kind for name, kind in source.kinds.items() if name in names})
+
+
+def _require_same_targets(first: Source, other: Source, fields: tuple[str, ...] | None) -> None:
+    if first.classes != other.classes and _needs_classes(first, fields):
         ours, theirs = first.classes or (), other.classes or ()
         pairs = enumerate(zip(ours, theirs, strict=False))
         detail = next(
@@ -230,7 +300,7 @@ def _require_same_targets(first: Source, other: Source) -> None:
         raise ArgumentError(
             f"these datasets have unequal classes: {detail}. Open both with the same classes=."
         )
-    one, two = (Schema(source.fields, source.kinds) for source in (first, other))
+    one, two = _schema(first, fields), _schema(other, fields)
     for field in (*one.labels, *one.dense, *two.labels, *two.dense):
         if field.name not in one or field.name not in two:
             raise ArgumentError(f"these datasets cannot be joined: only one has a {field.name}")

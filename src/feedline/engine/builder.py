@@ -46,6 +46,11 @@ class Job:
     arrays: BatchArrays
     draws: Draws
 
+    @property
+    def size(self) -> tuple[int, int] | None:
+        """That of its batches' bucket."""
+        return self.index_batches[0].size
+
 
 @dataclass
 class BatchBuilder:
@@ -80,7 +85,7 @@ class BatchBuilder:
 
     def fill(self, job: Job, slots: Ints) -> None:
         """Reads and makes the samples in some of a job's slots, on this thread."""
-        self._fill(job.arrays, slots, job.draws.take(slots))
+        self._fill(job, slots, job.draws.take(slots))
 
     def finish(self, job: Job) -> list[FinishedBatch]:
         """Applies the policies for bad samples and short batches, once every slot is filled."""
@@ -157,16 +162,18 @@ class BatchBuilder:
             for name, value in whole.fields.items()
         }
 
-    def _fill(self, arrays: BatchArrays, slots: Ints, draws: Draws) -> SliceResult:
+    def _fill(self, job: Job, slots: Ints, draws: Draws) -> SliceResult:
         """Makes the samples in these slots, and gives the last result of them."""
         arena, limit, done = thread_arena(), slice_limit(self.data, self.plans), 0
+        arrays = job.arrays
         while done < len(slots):
             started = time.perf_counter()
             parts = self.active_reader.read(arrays.indices[slots[done:][:limit]], arena)
             seconds = (time.perf_counter() - started) / len(parts)
             for part in parts:
                 rows = part.rows + done
-                work = Slice(part.plans, arrays, slots[rows], draws.take(rows), self.name)
+                plans = part.plans.at_size(job.size)
+                work = Slice(plans, arrays, slots[rows], draws.take(rows), self.name)
                 arrays.results.append(result := work.run(part.fetched))
                 result.costs.add(fetch=seconds)
             done += sum(len(part.rows) for part in parts)
@@ -182,10 +189,15 @@ class BatchBuilder:
         picks: Ints = choice.below(
             len(self.data if eligible is None else eligible), count=_SUBSTITUTE_ATTEMPTS
         )
-        for index in picks if eligible is None else eligible[picks]:
+        picks = picks if eligible is None else eligible[picks]
+        if bucket := job.index_batches[slot // self.batch_size].bucket:
+            # Others are tried only once the bucket seems to have no good sample.
+            own = bucket.spares[choice.below(len(bucket.spares), count=_SUBSTITUTE_ATTEMPTS // 2)]
+            picks[: len(own)] = own
+        for index in picks:
             job.arrays.indices[slot] = index[0]
             draws = Draws.of_samples(self.seed, epoch, index, _SUBSTITUTE_OCCURRENCE)
-            if not (result := self._fill(job.arrays, np.array([slot]), draws)).errors:
+            if not (result := self._fill(job, np.array([slot]), draws)).errors:
                 return
         raise SampleError(
             f"{_SUBSTITUTE_ATTEMPTS} samples drawn at random were all bad. "

@@ -103,7 +103,9 @@ class Chunk:
         self._builder, self._lease, self._slice_length = builder, lease, slice_length
         started = time.perf_counter()
         self._indices = np.concatenate([job.arrays.indices[a:b] for _, job, a, b in spans])
-        self.parts = builder.active_reader.read(self._indices, arena)
+        size = spans[0].job.size  # The scheduler joins only jobs that have the same.
+        parts = builder.active_reader.read(self._indices, arena)
+        self.parts = [part._replace(plans=part.plans.at_size(size)) for part in parts]
         self.count = sum(len(part.rows) for part in self.parts)
         self.read_seconds = time.perf_counter() - started
 

@@ -175,6 +175,8 @@ class Scheduler:
             return [first._replace(end=middle)]
         spans, room = [first], 0 if self._builder.data.uneven else room - first.length
         while unread and unread[0].length <= room and not self._must_wait(unread[0]):
+            if unread[0].job.size != first.job.size:
+                break
             room -= unread[0].length
             spans.append(unread.popleft())
         return spans

@@ -123,8 +123,11 @@ def _until_failure(
 
 
 def _jobs(index_batches: Iterator[IndexBatch], most: int, batch_size: int) -> Jobs:
-    job = []
+    job: list[IndexBatch] = []
     for index_batch in index_batches:
+        if job and job[0].size != index_batch.size:
+            yield job
+            job = []
         job.append(index_batch)
         if (
             len(job) == most

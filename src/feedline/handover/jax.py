@@ -53,8 +53,8 @@ class JaxHandover(Handover):
                 'every process must give a Sharding as many rows as the others, and last="keep" '
                 f"does not promise that. {_USE_WHOLE_BATCHES}"
             )
-        if order.world == 1:
-            self._check_rows(order.length % order.batch_size, _USE_WHOLE_BATCHES)
+        for rows in order.short_steps() if order.world == 1 else ():
+            self._check_rows(rows, _USE_WHOLE_BATCHES)
 
     def array(self, name: str, array: NDArray[Any]) -> Any:
         array = _narrowed(name, array)

@@ -1,59 +1,46 @@
 """Which sample stands at each position of an epoch. Batch size and ranks play no part."""
 
+import copy
 import functools
+import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from feedline.data.dataset import Dataset
+from feedline.data.picks import listed
+from feedline.data.raw_samples import spread
+from feedline.data.shares import Shares
 from feedline.errors import ArgumentError
+from feedline.order.mixture import MixtureDraw
+from feedline.order.shuffles import BlockShuffle, occurrences, shuffled
 from feedline.util.arguments import number, whole
 from feedline.util.digest import digest
-from feedline.util.rng import Draws, Floats, Ints, permutation
+from feedline.util.rng import MOST_IN_A_TABLE, Floats, Ints, permutation, unit
+
+#: In a description, and so in a state. An order without it is a sorted one.
+COMPUTED_ORDER = "computed order"
+_MIXTURE_SPARES = 4096
 
 
-@dataclass(frozen=True)
-class BlockShuffle:
-    """A shuffle that keeps reads close together, for spinning disks and network storage.
-
-    The data is cut into blocks of `size` neighbours. The blocks are shuffled, and the samples of
-    `window` blocks at a time are mixed. With `interleave` those blocks take turns, as ranks do,
-    so each block goes to one rank wherever the number of ranks divides `window`.
-    """
-
-    size: int = 64
-    window: int = 128
-    interleave: bool = False
-
-    def __post_init__(self) -> None:
-        for name in ("size", "window"):
-            object.__setattr__(self, name, whole(name, getattr(self, name), 1, 1 << 40))
-
-    def __repr__(self) -> str:
-        """Saved states hold it, so it names `interleave` only where that is set."""
-        more = ", interleave=True" if self.interleave else ""
-        return f"BlockShuffle(size={self.size}, window={self.window}{more})"
-
-    def permutation(self, seed: int, epoch: int, count: int, purpose: str) -> Ints:
-        windows = permutation(seed, epoch, -(-count // self.size), f"{purpose} of blocks")
-        mixed = permutation(seed, epoch, count, purpose)
-        if not self.interleave:
-            return mixed[_stable_argsort((windows // self.window)[mixed // self.size])]
-        places = windows[mixed // self.size]
-        return mixed[np.lexsort((places, _occurrences(places), places // self.window))]
-
-
-class Cycle(NamedTuple):
-    """One time through the data. Only `steps_per_epoch` makes an epoch longer than a cycle."""
-
+class Samples(NamedTuple):
     indices: Ints
-    #: How often each sample came earlier in the cycle; None where that is never.
+    #: Tells each from the other copies of its sample in the epoch; None where there are none.
     occurrences: Ints | None
+
+    def take(self, rows: Ints | slice) -> "Samples":
+        counts = self.occurrences
+        return Samples(self.indices[rows], None if counts is None else counts[rows])
+
+
+#: Gives the samples at some positions, which must ascend.
+SamplesAt = Callable[[Ints], Samples]
 
 
 class Sampling:
+    """A cycle is one time through the data. Only `steps_per_epoch` makes an epoch take several."""
+
     def __init__(
         self,
         data: Dataset,
@@ -70,6 +57,7 @@ class Sampling:
         self._shuffle = _shuffle(shuffle)
         self._repeats = number("repeats", repeats, 1)
         self._weights = None if weights is None else _weights(weights, data)
+        self._shares: Shares = data.source.shares if weights is None and order is None else ()
         self._weighted = None if self._weights is None else np.flatnonzero(self._weights)
         self._order_of: Callable[[int], Any] | None = order if callable(order) else None
         self._first_list = (
@@ -78,15 +66,42 @@ class Sampling:
         self._latest_list = (0, self._first_list)
         #: The positions in a cycle.
         self.length = len(data) if self._first_list is None else len(self._first_list)
+        #: Whether the shuffle is computed for each position. Weights and lists are tables anyway.
+        self.computed = weights is None and order is None and len(data) > MOST_IN_A_TABLE
 
-    @functools.cached_property
+    def with_order(self, computed: bool) -> Self:
+        if computed == self.computed:
+            return self
+        other = copy.copy(self)
+        other.computed = computed
+        return other
+
+    @property
+    def is_shuffled(self) -> bool:
+        return bool(self._shuffle or self._shares) or self._weights is not None
+
+    @property
+    def takes_each_once(self) -> bool:
+        """Whether a cycle has every sample exactly once."""
+        is_drawn = self._shares or self._weights is not None
+        return not is_drawn and self._first_list is None and self._repeats == 1
+
+    @property
     def description(self) -> str:
         """Everything but data and seed that decides the order."""
+        return self._arguments + f", {COMPUTED_ORDER}" * self.computed
+
+    @functools.cached_property
+    def _arguments(self) -> str:
         parts = [f"shuffle={self._shuffle}"]
         if self._weights is not None:
             parts.append(f"weights {digest(self._weights)[:8]}")
         if self._first_list is not None:
             parts.append(f"order {digest(self._first_list)[:8]}")
+        if self._shares:
+            # Rounded, so that weights of 7 and 3 are those of 0.7 and 0.3.
+            shares = [(f"{weight:.9g}", len(samples)) for weight, samples in self._shares]
+            parts.append(f"mixture {digest(shares)[:8]}")
         if self._repeats != 1:
             parts.append(f"repeats={self._repeats:g}")
         return ", ".join(parts)
@@ -98,25 +113,63 @@ class Sampling:
         return blocks.size * blocks.window if isinstance(blocks, BlockShuffle) else 0
 
     def eligible(self, epoch: int) -> Ints | None:
-        """The samples that may come in this epoch; None for all."""
+        """The samples that may stand in for a bad one in this epoch; None for all."""
+        if self._shares:
+            return self._mixture(epoch)(spread(self.length, _MIXTURE_SPARES))[0]
         return self._listed(epoch) if self._weighted is None else self._weighted
 
-    def cycle(self, epoch: int, cycle: int) -> Cycle:
+    def of_epoch(self, epoch: int, several_cycles: bool) -> SamplesAt:
+        cycle = functools.lru_cache(1)(functools.partial(self._cycle, epoch))
+
+        def across_cycles(positions: Ints) -> Samples:
+            numbers, places = np.divmod(positions, self.length)
+            # After the first cycle the position tells copies apart.
+            indices, counts = np.empty_like(positions), positions.copy()
+            bounds = np.flatnonzero(np.diff(numbers, prepend=-1, append=-1)).tolist()
+            for rows in map(slice, bounds, bounds[1:]):
+                indices[rows], own = cycle(int(numbers[rows.start]))(places[rows])
+                if numbers[rows.start] == 0:
+                    counts[rows] = 0 if own is None else own
+            return Samples(indices, counts)
+
+        return across_cycles if several_cycles else cycle(0)
+
+    def _cycle(self, epoch: int, cycle: int) -> SamplesAt:
         purpose = f"lap {cycle}" if cycle else "order"
-        indices = self._listed(epoch)
+        shuffle = self._shuffle or self.is_shuffled
+        place_at = shuffled(shuffle, self.computed, self.seed, epoch, self.length, purpose)
+        table = self._listed(epoch)
         if self._weights is not None:
-            indices = self._drawn(self._weights, epoch, f"{purpose} by weight")
-        unique = indices is None and self._repeats == 1
-        if isinstance(self._shuffle, BlockShuffle):
-            places = self._shuffle.permutation(self.seed, epoch, self.length, purpose)
-        elif self._shuffle or self._weights is not None:
-            places = permutation(self.seed, epoch, self.length, purpose)
-        else:
-            places = np.arange(self.length)
-        if self._repeats != 1:
-            places = places[(np.arange(self.length) / self._repeats).astype(np.int64)]
-        indices = places if indices is None else indices[places]
-        return Cycle(indices, None if unique else _occurrences(indices))
+            table = self._drawn(self._weights, epoch, f"{purpose} by weight")
+        if table is not None:
+            indices = table[place_at(self._repeated(np.arange(self.length))[0])]
+            return Samples(indices, occurrences(indices)).take
+        mixture = self._mixture(epoch + cycle) if self._shares else None
+
+        def at(positions: Ints) -> Samples:
+            turns, repeats = self._repeated(positions)
+            if not mixture:
+                return Samples(place_at(turns), repeats)
+            indices, copies = mixture(place_at(turns))
+            copies *= math.ceil(self._repeats)
+            return Samples(indices, copies if repeats is None else copies + repeats)
+
+        return at
+
+    def _mixture(self, lap: int) -> MixtureDraw:
+        block = self._shuffle.size if isinstance(self._shuffle, BlockShuffle) else 1
+        return MixtureDraw(self._shares, self.length, self.seed, lap, block)
+
+    def _repeated(self, positions: Ints) -> tuple[Ints, Ints | None]:
+        """Whose turn it is at each position, and how many positions earlier that turn began."""
+        if self._repeats == 1:
+            return positions, None
+        turns = np.floor(positions / self._repeats)
+        firsts = np.ceil(turns * self._repeats)
+        # The product may round the other way than the quotient did.
+        firsts -= np.floor((firsts - 1) / self._repeats) >= turns
+        firsts += np.floor(firsts / self._repeats) < turns
+        return turns.astype(np.int64), positions - firsts.astype(np.int64)
 
     def _listed(self, epoch: int) -> Ints | None:
         # Keeping the answer makes peek() right even where the function is not repeatable.
@@ -134,7 +187,7 @@ class Sampling:
     def _drawn(self, weights: Floats, epoch: int, purpose: str) -> Ints:
         """Each sample its expected number of times, rounded up or down, in file order."""
         turns = permutation(self.seed, epoch, self.length, purpose)
-        offset = Draws.of_samples(self.seed, epoch, np.zeros(1, np.int64)).child(purpose).uniform()
+        offset = unit(self.seed, epoch, purpose)
         totals = np.cumsum(weights[turns])
         reached = np.minimum(totals / totals[-1] * self.length + offset, self.length)
         counts = np.empty(self.length, np.int64)
@@ -153,6 +206,18 @@ def _shuffle(shuffle: Any) -> bool | BlockShuffle:
 
 
 def _weights(weights: Any, data: Dataset) -> Floats:
+    """In a mixture, they divide each dataset's share among its samples."""
+    own = _checked_weights(weights, data)
+    if not data.source.shares:
+        return own
+    shared = np.zeros_like(own)
+    for share, samples in data.source.shares:
+        rows = listed(samples)
+        shared[rows] = own[rows] * (share / (own[rows].sum() or 1))
+    return _checked_weights(shared, data)
+
+
+def _checked_weights(weights: Any, data: Dataset) -> Floats:
     if isinstance(weights, str) and weights == "balanced":
         return _balanced(data)
     values = np.asarray(weights)
@@ -198,19 +263,3 @@ def _indices(order: Any, samples: int) -> Ints:
     if (outside := indices[(indices < 0) | (indices >= samples)]).size:
         raise ArgumentError(f"order holds {outside[0]:,}, outside a dataset of {samples:,} samples")
     return indices.astype(np.int64)
-
-
-def _stable_argsort(groups: Ints) -> Ints:
-    """As in `permutation`: sorting keys that carry their place is many times faster."""
-    bits = len(groups).bit_length()
-    places: Ints = np.sort(groups << bits | np.arange(len(groups))) & ((1 << bits) - 1)
-    return places
-
-
-def _occurrences(indices: Ints) -> Ints:
-    by_sample = _stable_argsort(indices)
-    places = np.arange(len(indices))
-    is_first = np.diff(indices[by_sample], prepend=-1) != 0
-    occurrences = np.empty_like(indices)
-    occurrences[by_sample] = places - np.maximum.accumulate(places * is_first)
-    return occurrences

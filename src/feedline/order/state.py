@@ -1,6 +1,7 @@
 """The format of a loader's saved state, and what a state must match."""
 
 import itertools
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -9,26 +10,30 @@ from feedline.data.dataset import Dataset
 from feedline.errors import StateError
 from feedline.order.fingerprint import step_fingerprint
 from feedline.order.position import Checkpoint
-from feedline.order.sampling import Sampling
+from feedline.order.sampling import COMPUTED_ORDER, Sampling
 from feedline.steps.step import Step
 
-#: Goes up with any change to the keys, the fingerprints, or the order that a seed gives.
+#: Goes up with a change that earlier states cannot follow. New facts go into "sampling" and not
+#: into new keys, as checkpoint libraries restore exactly the keys that `save` gives.
 VERSION = 1
+_BEFORE_BATCHING = "; in "
 
 State = dict[str, Any]
 
 
-def order_identity(data: Dataset, sampling: Sampling) -> State:
+def order_identity(data: Dataset, sampling: Sampling, buckets: str) -> State:
     """All that decides which sample stands at a position."""
     return {
         "seed": sampling.seed,
         "samples": len(data),
         "data": data.fingerprint(),
-        "sampling": sampling.description,
+        "sampling": sampling.description + f", buckets={buckets}" * bool(buckets),
     }
 
 
-def save(checkpoint: Checkpoint, identity: State, steps: Sequence[Step]) -> State:
+def save(checkpoint: Checkpoint, identity: State, steps: Sequence[Step], batching: str) -> State:
+    if batching:
+        identity = identity | {"sampling": identity["sampling"] + _BEFORE_BATCHING + batching}
     pipeline = " ".join(map(step_fingerprint, steps))
     return {"version": VERSION, **checkpoint._asdict(), **identity, "pipeline": pipeline}
 
@@ -48,15 +53,39 @@ def read_checkpoint(state: Any) -> Checkpoint:
     return Checkpoint(epoch, position, min(first_epoch, epoch), bool(on_last_batch))
 
 
+def sampling_for(state: Mapping[str, Any], sampling: Sampling, data: Dataset) -> Sampling:
+    """A run keeps the kind of order that it began with. Those of 0.1.0 were all sorted."""
+    if state.get("samples") != len(data):
+        return sampling
+    return sampling.with_order(computed=COMPUTED_ORDER in str(state.get("sampling")))
+
+
+def batching_of(state: Mapping[str, Any]) -> str:
+    return str(state.get("sampling")).partition(_BEFORE_BATCHING)[2]
+
+
+def require_same_batching(checkpoint: Checkpoint, saved: str, own: str) -> None:
+    if saved != own and 0 < checkpoint.position < sys.maxsize:
+        raise StateError(
+            f"with buckets, the order depends on the batches, and epoch {checkpoint.epoch} began "
+            f"with {saved}. It cannot go on with {own}. Keep batch_size times the number of ranks "
+            "as it was until that epoch ends, or start the next one with set_epoch."
+        )
+
+
 def require_match(
-    state: Mapping[str, Any], identity: State, steps: Sequence[Step], classes: Sequence[str] | None
+    state: Mapping[str, Any], identity: State, steps: Sequence[Step], data: Dataset
 ) -> None:
-    found = list(differences(state, identity, "in the state"))
+    sampling = str(state.get("sampling")).partition(_BEFORE_BATCHING)[0]
+    may_be_old = state.get("samples") == len(data) and COMPUTED_ORDER not in sampling
+    if may_be_old and state.get("data") != identity["data"]:
+        identity = identity | {"data": data.source.first_fingerprint()}
+    found = list(differences({**state, "sampling": sampling}, identity, "in the state"))
     if step := _other_step(str(state.get("pipeline", "")).split(), steps):
         found.append(f"the pipeline differs: {step}")
     if found:
         after_replace = " If it was saved after replace(), make the same call before loading it."
-        advice = old_order_advice(classes) * (state.get("data") != identity["data"])
+        advice = old_order_advice(data.classes) * (state.get("data") != identity["data"])
         raise StateError(
             f"the state is from another loader: {'; '.join(found)}.{after_replace * bool(step)}"
             f"{advice} With strict=False, its epoch and position are taken anyway."

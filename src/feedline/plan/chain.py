@@ -18,6 +18,8 @@ class Link:
     number: str
     #: Counts random steps only, so adding or removing any other changes no draw.
     key: Key
+    #: If `step` follows a bucket's size: the step and the chain's final size, as they were written.
+    as_written: tuple[Step, tuple[int, int]] | None = None
 
     @property
     def label(self) -> str:

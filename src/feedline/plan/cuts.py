@@ -52,7 +52,7 @@ def _without_first(chain: Chain) -> tuple[Link, Chain] | None:
         rest = replace(chain, views=tuple(replace(v, links=v.links[1:]) for v in chain.views))
     else:
         return None
-    return (first, rest) if repeatable(first.step) else None
+    return (first, rest) if repeatable(first.step) and not first.as_written else None
 
 
 def cacheable(chain: Chain, spec: Spec, schema: Schema) -> list[Cut]:

@@ -1,5 +1,6 @@
 """Cuts a chain into a tree of segments: runs of native steps, with Python steps between them."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -7,6 +8,7 @@ from typing import NamedTuple
 from feedline.codecs import Conversion
 from feedline.fields.schema import Schema
 from feedline.ops.op import Op
+from feedline.plan import buckets
 from feedline.plan.chain import Chain, Link
 from feedline.plan.check import spec_after, trial_ops
 from feedline.plan.depth import Depth
@@ -65,6 +67,7 @@ class Plans:
         #: The fields of the batch, as far as the steps state them.
         self.batch_schema = schema_after(self.chain, self.schema)
         self.has_function = any(isinstance(step, Map) for step in self.chain.every_step())
+        self._by_size: dict[tuple[int, int], Plans] = {}
         #: What has been planned so far, by chain, input and image.
         self.segments: dict[tuple[Chain, Spec, str], Segment] = {}
         # With several images, steps go by the size of the smallest, which only the data tells.
@@ -80,6 +83,19 @@ class Plans:
     def of_rest(self, rest: Chain, spec: Spec) -> "Plans":
         """For samples that enter at a later step."""
         return replace(self, chain=rest, spec=spec)
+
+    def for_buckets(self, sizes: tuple[tuple[int, int], ...]) -> "Plans":
+        """Plans that can follow these sizes. They give the largest, so that memory suits all."""
+        chain = buckets.following_buckets(self.chain, self.spec, sizes)
+        return replace(self, chain=buckets.at_size(chain, max(sizes, key=math.prod)))
+
+    def at_size(self, size: tuple[int, int] | None) -> "Plans":
+        """For the batches of a bucket."""
+        if size is None:
+            return self
+        if size not in self._by_size:
+            self._by_size[size] = replace(self, chain=buckets.at_size(self.chain, size))
+        return self._by_size[size]
 
     def _plan(self, chain: Chain, spec: Spec, giver: str) -> Segment:
         conversion = replace(conversion_of(chain), keeps_depth=self.depth.is_kept(spec))

@@ -85,6 +85,11 @@ def prepare(
     if isinstance(data, str | os.PathLike):
         data = open_dataset(data, storage_options=options_for(str(data), storage_options, str(to)))
     require_samples("prepare", data)
+    if data.source.shares:
+        raise ArgumentError(
+            "a store would lose the weights of this mixture. Prepare each of its datasets, and "
+            "mix the stores."
+        )
     pipeline = pipeline if isinstance(pipeline, Pipeline) else Pipeline(pipeline or ())
     chain = arrange(pipeline.steps)
     check(chain, data.spec)

@@ -6,6 +6,7 @@ and the draw's number within the step. Stored loader state relies on these exact
 
 import functools
 import hashlib
+import math
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,11 @@ Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 Bits = NDArray[np.uint64]
 Key = tuple[int | str, ...]
+
+#: Up to this many samples, a table with an entry for each is quick to make. Saved states depend
+#: on it, as it decides which shuffle a dataset gets.
+MOST_IN_A_TABLE = 4_000_000
+_ROUNDS = 8
 
 
 def _hashed(numbers: Ints, salt: int) -> Bits:
@@ -46,6 +52,52 @@ def permutation(seed: int, epoch: int, count: int, purpose: str = "order") -> In
     keys.sort()
     keys &= low_bits
     return keys.view(np.int64)
+
+
+class Bijection:
+    """A shuffle of 0..count-1 that is computed for each place, in constant memory.
+
+    It is a Feistel network: a number is a row and a column of a grid, and each round moves one of
+    the two by a hash of the other. The grid is a little larger than `count`, so a result that lies
+    beyond it is put through the network again.
+    """
+
+    def __init__(self, seed: int, epoch: int, count: int, purpose: str = "order") -> None:
+        self._count, self._columns = count, math.isqrt(count) + 1
+        self._rows = -(-count // self._columns)
+        self._salts = _salts((seed, epoch, purpose, "bijection"), 0, _ROUNDS).tolist()
+
+    def __call__(self, places: Ints, keys: Ints | None = None) -> Ints:
+        """Each value in `keys` stands for a shuffle of its own."""
+        tweaks = _hashed(np.zeros_like(places) if keys is None else keys, self._salts[0])
+        values, pending = self._network(places.astype(np.uint64), tweaks), np.arange(len(places))
+        while len(pending := pending[values[pending] >= self._count]):
+            values[pending] = self._network(values[pending], tweaks[pending])
+        return values.view(np.int64)
+
+    def _network(self, values: Bits, tweaks: Bits) -> Bits:
+        moved, fixed = np.divmod(values, np.uint64(self._columns))
+        limit, other_limit, half = np.uint64(self._rows), np.uint64(self._columns), np.uint64(32)
+        for salt in self._salts:
+            bits = fixed ^ tweaks
+            _native.core.hash_numbers(bits, salt)
+            moved += (bits >> half) * limit >> half
+            # The remainder, without a division: below the limit, the difference wraps round.
+            moved, fixed = fixed, np.minimum(moved, moved - limit)
+            limit, other_limit = other_limit, limit
+        return moved * np.uint64(self._columns) + fixed
+
+
+def sample(seed: int, count: int, wanted: int, purpose: str) -> Ints:
+    """Up to `wanted` different numbers below `count`, in a random order."""
+    if count <= MOST_IN_A_TABLE:
+        return permutation(seed, 0, count, purpose)[:wanted]
+    return Bijection(seed, 0, count, purpose)(np.arange(min(wanted, count)))
+
+
+def unit(seed: int, epoch: int, purpose: str) -> float:
+    """One number from 0 up to 1."""
+    return float(Draws.of_samples(seed, epoch, np.zeros(1, np.int64)).child(purpose).uniform()[0])
 
 
 class Draws:

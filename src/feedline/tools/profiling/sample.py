@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from feedline.data.dataset import Dataset
+from feedline.data.mixtures import unmixed
 from feedline.data.raw_samples import raw_samples
 from feedline.engine.bad_samples import sample_name
 from feedline.engine.slices.prefix import run_prefix
@@ -103,11 +104,12 @@ def draw(data: Dataset, pipeline: Pipeline, order: Ints, count: int, threads: in
         notes.append(
             f"{len(bad):,} of the {len(typical):,} samples drawn are bad and left out: {cause}"
         )
-    return Sample(data.select(candidates[good]), int(sizes[good].sum()), notes)
+    return Sample(unmixed(data.select(candidates[good])), int(sizes[good].sum()), notes)
 
 
 def _bad_samples(data: Dataset, pipeline: Pipeline, threads: int) -> dict[int, str]:
     options = {"on_error": "skip", "max_errors": len(data), "shard": False, "threads": threads}
+    data = unmixed(data)
     with warnings.catch_warnings(), Loader(data, pipeline, batch_size=1, **options) as loader:  # type: ignore[arg-type]
         warnings.simplefilter("ignore", DataWarning)
         for _ in loader:
