@@ -90,6 +90,7 @@ def test_images_are_resized_to_cover_the_bucket_and_cropped(data):
     [
         [fl.RandomResizedCrop(20), fl.Normalize(0.5, 0.5)],
         [fl.Resize((16, 16))],
+        [fl.Resize(32), fl.RandomCrop((32, 48))],
         [Letterbox(32)],
         [fl.Resize(40), fl.RandomHorizontalFlip(), fl.CenterCrop(32), fl.Map(np.copy)],
         [fl.Map(np.copy), fl.Resize(32), fl.Views(2, fl.RandomCrop(32), stack="channels")],

@@ -39,7 +39,7 @@ _BLOCKS_IN_MEMORY = 1024
 class HeaderIndex:
     def __init__(self) -> None:
         self._blocks: dict[int, Headers] = {}
-        self._identity: str | None = None
+        self._first_image: str | None = None
 
     def take(self, source: "Source", indices: Indices) -> Headers:
         headers = np.zeros((len(indices), 3), np.int32)
@@ -70,11 +70,12 @@ class HeaderIndex:
         stamps = source.stamps(indices[::step].copy())
         if stamps is None or not stamps.all():  # Nothing would tell that the index is outdated.
             return read_headers(source, indices)
-        if self._identity is None:
-            # A fingerprint need not tell which of a record's images is the main one.
+        if self._first_image is None:  # It tells which of a record's images is the main one.
             image = source.fetch(np.zeros(1, np.int64), Arena(0)).copied_images().get(0)
-            self._identity = digest(source.fingerprint(), isinstance(image, bytes) and image)
-        key = ["", self._identity, int(indices[0]), stamps]
+            self._first_image = digest(isinstance(image, bytes) and image)
+        # Nothing of the whole source is in the key, so a shard added at its end costs only itself.
+        ends = [source.locate(int(index)) for index in indices[[0, -1]]]
+        key = ["", self._first_image, ends, len(indices), stamps]
         index = cached_index("sizes-1", key, lambda _: Index({"": read_headers(source, indices)}))
         return index.arrays[""]
 

@@ -70,13 +70,13 @@ def _final_size(path: tuple[Link, ...]) -> Size:
 def _scaled(step: Step, usual: Size, bucket: Size) -> Step:
     """Each side changes by the factor that takes the chain's `usual` result to the bucket."""
     assert isinstance(step, _CROPS | _RESIZES)
-    written = step.size if isinstance(step.size, tuple) else (step.size, step.size)
-    size = tuple(max(round(written[n] * bucket[n] / usual[n]), 1) for n in range(2))
+    if isinstance(step, Resize) and not isinstance(step.size, tuple):
+        covered = tuple(max(round(side * step.size / min(usual)), 1) for side in bucket)
+        return ResizeToFit(covered, True, step.interpolation, step.antialias is None)
+    size = tuple(max(round(step.size[n] * bucket[n] / usual[n]), 1) for n in range(2))
     if isinstance(step, RandomResizedCrop):
         wider = (bucket[1] / bucket[0]) / (usual[1] / usual[0])
         return replace(step, size=size, ratio=tuple(end * wider for end in step.ratio))
-    if isinstance(step, Resize) and not isinstance(step.size, tuple):
-        return ResizeToFit(size, True, step.interpolation, step.antialias is None)
     return replace(step, size=size)
 
 
