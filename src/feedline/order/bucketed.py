@@ -77,6 +77,8 @@ class BucketedOrder(Order):
     def _rest_of_epoch(self, epoch: int, position: int) -> Iterator[IndexBatch]:
         eligible, sizes = self.sampling.eligible(epoch), self.table.buckets.sizes
         start, steps_left = 0, self.steps()
+        if position >= steps_left * self.global_batch:
+            return
         for (indices, occurrences), ends, spares in self._sections(epoch):
             ends = ends[:steps_left]
             steps_left -= len(ends)
