@@ -14,7 +14,6 @@ from synthetic import synthetic
 import feedline as fl
 from feedline.errors import ArgumentError, DataWarning, SpecError, StateError
 from feedline.order import bucketed, buckets
-from feedline.steps.geometry.fit import Letterbox
 
 BUCKETS = fl.AspectBuckets(32, step=8)
 GROUPS = fl.AspectBuckets()
@@ -91,7 +90,7 @@ def test_images_are_resized_to_cover_the_bucket_and_cropped(data):
         [fl.RandomResizedCrop(20), fl.Normalize(0.5, 0.5)],
         [fl.Resize((16, 16))],
         [fl.Resize(32), fl.RandomCrop((32, 48))],
-        [Letterbox(32)],
+        [fl.Letterbox(32)],
         [fl.Resize(40), fl.RandomHorizontalFlip(), fl.CenterCrop(32), fl.Map(np.copy)],
         [fl.Map(np.copy), fl.Resize(32), fl.Views(2, fl.RandomCrop(32), stack="channels")],
     ],
