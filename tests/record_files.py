@@ -125,3 +125,26 @@ def outcomes(data):
             return str(error)
 
     return [outcome(index) for index in range(len(data))]
+
+
+def write_samples(path, columns):
+    """Pictures with these values, in the format that the suffix names. A tar has them as JSON."""
+    count = len(next(iter(columns.values())))
+    rows = [{name: own[n] for name, own in columns.items()} for n in range(count)]
+    images = [picture(n) for n in range(count)]
+    if path.suffix == ".tar":
+        pairs = (
+            [(f"{n}.jpg", images[n]), (f"{n}.json", json.dumps(rows[n]))] for n in range(count)
+        )
+        return write_tar(path, [member for pair in pairs for member in pair])
+    if path.suffix == ".tfrecord":
+        filled = ({name: value for name, value in row.items() if value is not None} for row in rows)
+        return write_tfrecord(path, [row | {"image": images[n]} for n, row in enumerate(filled)])
+    if path.suffix == ".parquet":
+        return write_parquet(path, {"image": images, **columns})
+    import pyarrow as pa
+
+    table = pa.table({"image": images, **columns})
+    with pa.ipc.new_stream(str(write(path, b"")), table.schema) as file:
+        file.write_table(table, max_chunksize=3)
+    return path

@@ -71,6 +71,8 @@ nb::tuple scan(uint64_t size, const Window::Read& read, int framing) {
     Window window(size, read);
     if (framing == kTar) {
       index = scan_tar(window);
+    } else if (framing == kTarMembers) {
+      index = scan_tar_members(window);
     } else {
       static_cast<Index&>(index) = scan_tfrecord(window, framing == kTfRecord);
     }

@@ -8,7 +8,7 @@
 namespace feedline::records {
 
 // How the bytes of one record are laid out. The numbers are those of formats/records/values.py.
-enum Framing { kExample, kTfRecord, kUncheckedTfRecord, kTar };
+enum Framing { kExample, kTfRecord, kUncheckedTfRecord, kTar, kTarMembers };
 
 // Fills the last row of each request's column. Throws Damage.
 inline void take_values(Window& data, Range record, Framing framing,

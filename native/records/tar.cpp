@@ -188,14 +188,9 @@ class Grouper {
   bool damaged_ = false;
 };
 
-}  // namespace
-
-bool starts_tar(Bytes bytes) {
-  return bytes.size() >= kBlock && is_header(Window(bytes).text({0, kBlock}));
-}
-
-TarIndex scan_tar(Window& file) {
-  Grouper samples;
+// Gives `samples` each member and each piece of damage, and then has it finish.
+template <class Samples>
+TarIndex scan(Window& file, Samples samples) {
   for (uint64_t at = 0; at < file.size();) {
     const uint64_t begin = at;
     try {
@@ -211,6 +206,31 @@ TarIndex scan_tar(Window& file) {
   }
   return samples.finish();
 }
+
+class Lister {
+ public:
+  void add(const Member& member, uint64_t) { put(member.name, member.data); }
+  void add_damage(Range headers) { put("", {headers.begin, headers.begin}); }
+  TarIndex finish() { return std::move(index_); }
+
+ private:
+  void put(std::string_view name, Range data) {
+    index_.records.push_back(data);
+    index_.names.append(name).push_back('\0');
+  }
+
+  TarIndex index_;
+};
+
+}  // namespace
+
+bool starts_tar(Bytes bytes) {
+  return bytes.size() >= kBlock && is_header(Window(bytes).text({0, kBlock}));
+}
+
+TarIndex scan_tar(Window& file) { return scan(file, Grouper()); }
+
+TarIndex scan_tar_members(Window& file) { return scan(file, Lister()); }
 
 std::vector<std::string> list_members(Window& data, Range sample) {
   std::vector<std::string> names;

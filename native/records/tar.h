@@ -18,6 +18,10 @@ struct TarIndex : Index {
 // header.
 TarIndex scan_tar(Window& file);
 
+// The same, with each member's data as a record under the member's whole name. Damage gives an
+// empty record without a name.
+TarIndex scan_tar_members(Window& file);
+
 // The names of a sample's members. Throws Damage.
 std::vector<std::string> list_members(Window& data, Range sample);
 

@@ -8,12 +8,12 @@ from feedline.converters.torchvision import from_torchvision
 from feedline.data.arrays import from_arrays
 from feedline.data.dataset import Dataset
 from feedline.data.mixtures import mix
-from feedline.data.sequences import from_sequence
 from feedline.engine.batches.padding import pad_to_batch
 from feedline.errors import DataWarning, FeedlineError, SampleError, SpecError
 from feedline.executors.ray.settings import Ray
 from feedline.formats.discovery.opening import open
 from feedline.formats.fixed_records import RecordLayout
+from feedline.formats.sequences import from_sequence
 from feedline.loader import Loader
 from feedline.order.buckets import AspectBuckets
 from feedline.order.shuffles import BlockShuffle

@@ -1,6 +1,7 @@
 import gzip
 import io
 import json
+import pickle
 import subprocess
 import tarfile
 
@@ -10,6 +11,7 @@ from record_files import labelled, outcomes, picture, write, write_tar
 
 import feedline as fl
 from feedline.errors import ArgumentError, DataWarning, FormatError, NotFoundError
+from feedline.io.arena import Arena
 
 JPEG, PNG = picture(0), picture(1, "PNG")
 
@@ -65,19 +67,55 @@ def test_concatenated_tars_are_read_to_the_end(tmp_path):
     assert list(fl.open(write(tmp_path / "a.tar", b"".join(parts)))) == labelled(4)
 
 
-def test_members_that_lie_apart_are_refused_with_the_cause(opened):
-    with pytest.raises(FormatError, match=r"\.cls' lies apart.*--sort=name"):
-        opened(members(3)[::2] + members(3)[1::2])
+def test_members_may_lie_apart(opened):
+    data = opened(members(3)[::2] + members(3)[:0:-2] + [("3.jpg", JPEG), ("4.cls", "4")])
+    assert list(pickle.loads(pickle.dumps(data[:3]))) == labelled(3)
+    assert data.column("name") == list("01234") and data.format == "webdataset"
+    assert "no field 'cls': its members '3.jpg'" in outcomes(data)[3]
+    assert "no field 'jpg'" in outcomes(data)[4]
 
 
-def test_a_dot_in_a_base_name_starts_the_field(opened):
-    dotted = [("scan.v2.jpg", JPEG), ("scan.v2.cls", "7")]
-    phrase = "members 'scan.v2.jpg', 'scan.v2.cls' give the fields 'v2.jpg', 'v2.cls'"
-    with pytest.raises(FormatError, match=phrase):
-        opened(dotted)
-    found = outcomes(opened(members(1) + dotted + members(1, 1)))
-    assert found[::2] == [0, 1] and phrase in found[1] and "first dot" in found[1]
-    assert outcomes(opened(dotted, image="v2.jpg", label="v2.cls")) == [7]
+@pytest.mark.parametrize(
+    "keys",
+    [
+        ["scan.v2"],
+        ["a.v2", "b.v2"],
+        ["a", "scan.v2", "b"],
+        ["a", "a.1", "b", "b.1.2"],
+        ["frame.001", "frame.002"],
+        ["p_jpg.rf.1f", "p_jpg.rf.2e", "v1.0/St. Louis"],
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("label", ["cls", "cls.txt"])
+def test_names_may_hold_dots(opened, keys, label):
+    parts = [{"jpg": picture(n), label: str(n), "mask.png": PNG} for n in range(len(keys))]
+    stored = [(f"{k}.{f}", v) for k, own in zip(keys, parts, strict=True) for f, v in own.items()]
+    for order in (stored, sorted(stored, key=lambda member: member[0].rpartition(".")[2] != "jpg")):
+        data = opened(order)
+        assert list(data) == [sample | {"mask": PNG} for sample in labelled(len(keys))]
+        assert data.column("name") == keys
+
+
+def test_several_images_of_a_sample_stay_its_fields(opened):
+    stored = [(f"{n}.{side}.jpg", picture(n)) for n in range(2) for side in ("left", "right")]
+    with pytest.raises(FormatError, match=r"give the fields 'left\.jpg', 'right\.jpg'.*image="):
+        opened(stored)
+    assert len(opened(stored, image="left.jpg")) == 2
+    assert outcomes(
+        opened([("a.v2.jpg", JPEG), ("a.v2.cls", "7")], image="v2.jpg", label="v2.cls")
+    ) == [7]
+
+
+def test_scattered_members_in_a_file_that_is_cut_short(tmp_path):
+    whole = write_tar(tmp_path / "a.tar", members(3)[1::2] + members(3)[::2]).read_bytes()
+    found = outcomes(fl.open(write(tmp_path / "a.tar", whole[: whole.index(picture(2)) + 9])))
+    assert found[:2] == [0, 1] and "no field 'jpg'" in found[2] and "cut short" in found[3]
+
+
+def test_a_sample_that_is_larger_than_the_arena(opened):
+    data = opened(members(3)[::2] + members(3)[1::2])
+    assert data.fetch(np.array([2, 0]), Arena(10)).copied_images()[0] == picture(2)
 
 
 def test_mixed_encodings_masks_and_no_label(opened):
@@ -125,6 +163,7 @@ def test_extra_fields_are_decoded_by_suffix(opened):
     stored = [(f"a.{field}", value) for field, value in stored.items()]
     sample = opened(stored, extra=["txt", "json", "json.size", "npy", "bin"])[0]
     assert sample.pop("npy").tolist() == [0, 1, 2]
+    assert sample.pop("text") == "é"
     assert sample == {"image": JPEG, "txt": "é", "json": notes, "json.size": [1, 2], "bin": b"\0"}
     with pytest.raises(ArgumentError, match="The fields are 'bin', 'jpg', 'json'"):
         opened(stored, extra="caption")

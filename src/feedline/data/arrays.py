@@ -1,7 +1,9 @@
 """`from_arrays`: a dataset from columns in memory."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,8 +13,9 @@ from feedline.codecs import Raster
 from feedline.codecs.in_memory import Image, as_image, as_pixels, layout_name, spec_of
 from feedline.data.classes import ClassesArgument, class_names, in_label_order, labels_of
 from feedline.data.dataset import Dataset
-from feedline.data.fetched import Column, Fetched, Group, Pixels, joined, one_image
+from feedline.data.fetched import Column, Fetched, Group, Pixels, joined, one_image, without
 from feedline.data.source import Source, gather, take
+from feedline.data.stored_array import StoredArray
 from feedline.errors import ArgumentError, NotFoundError
 from feedline.fields.field import DenseField, Field, ObjectField, tv_type
 from feedline.fields.schema import Kinds, Schema, stated_kinds
@@ -37,6 +40,8 @@ def from_arrays(
 ) -> Dataset:
     """A dataset of images in memory. Arrays are used in place, so leave them unchanged.
 
+    A mapped array or an h5py dataset stays in its file, and its rows are read as they are needed.
+
     Args:
         image: uint8, 16-bit or float pixels as [N, H, W] or [N, H, W, C], a list of such arrays
             or of Pillow images in any sizes, or a list of encoded files as bytes.
@@ -47,7 +52,9 @@ def from_arrays(
         kinds: The kinds of columns whose names do not imply them, such as {"depth": "map"}.
         columns: Anything else to put in the batch, such as `mask` or `boxes`.
     """
-    images = _images(image, layout_name(layout), value_range)
+    stored = StoredArray.behind(image)
+    convert = partial(stored_images, layout=layout_name(layout), value_range=value_range)
+    images = replace(stored, convert=convert) if stored else _images(image, layout, value_range)
     names = None if classes is None else class_names(classes)
     given = columns if label is None else {"label": label, **columns}
     given = {name: _counted(name, values, len(images)) for name, values in given.items()}
@@ -71,36 +78,56 @@ class Arrays(Source):
 
     def __init__(
         self,
-        images: Column,
-        columns: dict[str, Column],
+        images: Column | StoredArray,
+        columns: Mapping[str, Column | StoredArray],
         classes: tuple[str, ...] | None = None,
         value_range: ValueRange | None = None,
     ) -> None:
         self.images, self.columns, self.classes = images, columns, classes
         self.fields = tuple(columns)
-        self.spec = _spec(images, value_range)
+        first = (
+            images.take(np.zeros(min(len(images), 1), np.int64))
+            if isinstance(images, StoredArray)
+            else images
+        )
+        self.spec = _spec(first, value_range)
 
     def __len__(self) -> int:
         return len(self.images)
 
     def fetch(self, indices: Indices, arena: Arena) -> Fetched:
-        groups: list[Group]
-        if isinstance(self.images, np.ndarray) and self.spec.is_deep:
-            rasters = (Raster(self.images[i], range=self.spec.range) for i in indices.tolist())
-            groups = image_groups(dict(enumerate(rasters)))
-        elif isinstance(self.images, np.ndarray):
-            groups = [Pixels(np.arange(len(indices)), self.images, indices)]
+        errors: dict[int, str] = {}
+        stored = [c for c in (self.images, *self.columns.values()) if isinstance(c, StoredArray)]
+        if stored:
+            indices = indices[: max(arena.budget // sum(own.row_bytes for own in stored), 1)]
+        if isinstance(self.images, StoredArray):
+            groups = self._groups(self.images.take(indices, errors), np.arange(len(indices)))
         else:
-            groups = image_groups({r: self.images[i] for r, i in enumerate(indices.tolist())})
-        fields = {name: take(column, indices) for name, column in self.columns.items()}
-        return Fetched(len(indices), groups, fields)
+            groups = self._groups(self.images, indices)
+        fields = {
+            name: own.take(indices, errors) if isinstance(own, StoredArray) else take(own, indices)
+            for name, own in self.columns.items()
+        }
+        groups = [group for group in (without(own, errors) for own in groups) if len(group.rows)]
+        return Fetched(len(indices), groups, fields, errors)
+
+    def _groups(self, images: Column, picks: Indices) -> list[Group]:
+        if not isinstance(images, np.ndarray):
+            return image_groups({row: images[pick] for row, pick in enumerate(picks.tolist())})
+        if self.spec.is_deep:
+            rasters = (Raster(images[pick], range=self.spec.range) for pick in picks.tolist())
+            return image_groups(dict(enumerate(rasters)))
+        return [Pixels(np.arange(len(picks)), images, picks)]
 
     def example(self) -> dict[str, Any]:
         columns = {"image": self.images, **self.columns} if len(self) else {}
         return {name: column[0] for name, column in columns.items()}
 
     def column(self, name: str) -> Column:
-        return self.columns[name] if name in self.columns else list(map(str, range(len(self))))
+        if name not in self.columns:
+            return list(map(str, range(len(self))))
+        own = self.columns[name]
+        return own.take(np.arange(len(self))) if isinstance(own, StoredArray) else own
 
     def locate(self, index: int) -> str:
         return str(self.columns["name"][index]) if "name" in self.columns else f"row {index:,}"
@@ -109,7 +136,12 @@ class Arrays(Source):
         return np.zeros(len(indices), np.uint64)
 
     def fingerprint(self) -> str:
-        spaced = self.images[:: max(len(self) // _FINGERPRINTED_IMAGES, 1)]
+        picks = np.arange(0, len(self), max(len(self) // _FINGERPRINTED_IMAGES, 1))
+        spaced = (
+            self.images.take(picks)
+            if isinstance(self.images, StoredArray)
+            else take(self.images, picks)
+        )
         return digest(len(self), spaced, self.classes, self.columns.get("label"))
 
 
@@ -129,7 +161,7 @@ class StoredArrays(Arrays):
 
     def column(self, name: str) -> Column:
         if name in self.columns:
-            return self.columns[name]
+            return super().column(name)
         if self.names is not None:
             return self.names.tolist()
         files = {os.path.basename(path): count for path, count in self.counts.items()}
@@ -162,6 +194,31 @@ def as_labels(
     return np.array([numbers[str(label)] for label in labels], np.int64), classes
 
 
+def stored_images(
+    rows: NDArray[Any], errors: dict[int, str], layout: str | None, value_range: ValueRange | None
+) -> Column:
+    """Some rows of a `StoredArray` of images: pixels, or a file in each."""
+    return _files(rows) if rows.ndim == 1 else as_pixels(rows, True, layout, value_range)
+
+
+def stored_planes(
+    field: Field, layout: str | None, span: ValueRange | None, rows: NDArray[Any], errors: object
+) -> Column:
+    """The same for masks, maps and further images."""
+    return [field.convert(row, layout, span) for row in (_files(rows) if rows.ndim == 1 else rows)]
+
+
+def _files(rows: NDArray[Any]) -> list[bytes]:
+    """HDF5 holds them as strings, or as arrays of uint8 of any length. Filler is a zero."""
+    if rows.dtype.kind in "SV":  # As strings, they would lose the zeros at their end.
+        return [rows[row : row + 1].tobytes() for row in range(len(rows))]
+    if rows.dtype.kind != "O":
+        raise ArgumentError(
+            f"pixels are [N, H, W] or [N, H, W, C], not of shape [N] ({rows.dtype})"
+        )
+    return [bytes(row) for row in rows]
+
+
 def _images(image: Any, layout: str | None, value_range: ValueRange | None) -> Column:
     if isinstance(image, np.ndarray) and image.dtype.kind in "OS":
         if image.dtype.kind == "S":
@@ -183,7 +240,9 @@ def _images(image: Any, layout: str | None, value_range: ValueRange | None) -> C
 def _counted(name: str, values: Any, count: int) -> Any:
     if name in ("index", "valid"):
         raise ArgumentError(f"the loader fills in {name!r} itself: give that column another name")
-    if not isinstance(values, Sequence) and not is_from(values, "torch"):
+    if is_from(values, "h5py") or isinstance(values, np.memmap):
+        values = StoredArray.behind(values) or values
+    if not isinstance(values, Sequence | StoredArray) and not is_from(values, "torch"):
         values = np.asarray(values)
     if isinstance(values, str) or getattr(values, "ndim", 1) == 0:
         raise ArgumentError(f"{name}= takes one value for each image, not {values!r}")
@@ -196,7 +255,11 @@ def _row(values: Any, row: int) -> Any:
     return values[row].as_subclass(type(values)) if tv_type(values) else values[row]
 
 
-def _column(field: Field, values: Any, layout: str | None, span: ValueRange | None) -> Column:
+def _column(field: Field, values: Any, layout: str | None, span: ValueRange | None) -> Any:
+    if isinstance(values, StoredArray):
+        if isinstance(field, DenseField):
+            return replace(values, convert=partial(stored_planes, field, layout, span))
+        values = values.opener()[()]
     if isinstance(values, np.ndarray) and not field.is_listed:
         return values if values.dtype.kind in "biuf" else gather(values.tolist())
     if not isinstance(values, Sequence | np.ndarray) and not isinstance(field, DenseField):

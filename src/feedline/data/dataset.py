@@ -116,9 +116,9 @@ class Dataset:
         return Dataset(Concatenation([self._source, other._source]))
 
     def column(self, name: str) -> Column:
-        """One field, or "name", for every sample: an array or a list. Decodes nothing."""
-        if name != "name" and name not in self.fields:
-            known = dict.fromkeys([*self.fields, "name"])
+        """A field, "name" or a key of the metadata, for every sample. Decodes nothing."""
+        if name != "name" and name not in self.fields and name not in self._source.metadata():
+            known = dict.fromkeys([*self.fields, "name", *self._source.metadata()])
             raise ArgumentError(f"the dataset has no column {name!r}. It has {some(known, 20)}.")
         try:
             column = self._source.column(name)

@@ -78,7 +78,11 @@ class Source(ABC):
 
     @abstractmethod
     def column(self, name: str) -> Column:
-        """One of `fields` for every sample, or under "name" a list of what each is called."""
+        """One of `fields` or `metadata` for every sample, or under "name" what each is called."""
+
+    def metadata(self) -> tuple[str, ...]:
+        """The names of values that are stored with the samples, though no batch has them."""
+        return ()
 
     @abstractmethod
     def locate(self, index: int) -> str:

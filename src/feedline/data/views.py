@@ -50,6 +50,9 @@ class View(Source):
     def example(self) -> dict[str, Any]:
         return self.base.example()
 
+    def metadata(self) -> tuple[str, ...]:
+        return self.base.metadata()
+
     @property
     def accesses(self) -> tuple[Access, ...]:
         return self.base.accesses
@@ -231,6 +234,10 @@ class Concatenation(Source):
 
     def example(self) -> dict[str, Any]:
         return next((part.example() for part in self.parts if len(part)), {})
+
+    def metadata(self) -> tuple[str, ...]:
+        first, *others = ((*part.fields, *part.metadata()) for part in self.parts)
+        return tuple(name for name in first if all(name in own for own in others))
 
     def column(self, name: str) -> Column:
         return chain([part.column(name) for part in self.parts])

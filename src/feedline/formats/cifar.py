@@ -1,5 +1,6 @@
 """CIFAR-10 and CIFAR-100, as binary files or as Python batches."""
 
+import math
 import os
 import re
 from collections.abc import Iterator
@@ -122,7 +123,7 @@ def _open_python(request: Request, files: list[str]) -> Source:
     batches = {file: load_dict(file) for file in files}
     stored = list(_CIFAR100 if "fine_labels" in batches[files[0]] else _CIFAR10)
     fields = _chosen_fields(request, stored)
-    pixels = {file: _pixels(file, batch) for file, batch in batches.items()}
+    pixels = {file: _pixels(file, batch, batches[files[0]]) for file, batch in batches.items()}
     counts = {file: len(array) for file, array in pixels.items()}
 
     def joined(key: str, kind: Any) -> list[Any]:
@@ -143,16 +144,19 @@ def _open_python(request: Request, files: list[str]) -> Source:
     meta = fs.join(fs.parent(files[0]), "batches.meta" if len(stored) == 1 else "meta")
     if classes is None and "label" in fields and fs.is_file(meta):
         classes = tuple(map(text, load_dict(meta).get(f"{fields['label']}_names", ()))) or None
-    images = np.concatenate(list(pixels.values())).reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1)
+    side = math.isqrt(pixels[files[0]].shape[1] // 3)
+    images = np.concatenate(list(pixels.values())).reshape(-1, 3, side, side).transpose(0, 2, 3, 1)
     names = list(map(text, joined("filenames", str | bytes))) if named else None
     return StoredArrays(images, columns, classes, counts, names)
 
 
-def _pixels(path: str, batch: dict[str, Any]) -> NDArray[np.uint8]:
-    data = batch.get("data")
-    if not isinstance(data, np.ndarray) or data.dtype != np.uint8 or data.shape[1:] != (_PIXELS,):
+def _pixels(path: str, batch: dict[str, Any], first: dict[str, Any]) -> NDArray[np.uint8]:
+    """Downsampled ImageNet has the same batches, with sides from 8 to 64."""
+    data, shape = batch.get("data"), getattr(first.get("data"), "shape", ())[1:]
+    shape = shape if shape in [(3 * side * side,) for side in (8, 16, 64)] else (_PIXELS,)
+    if not isinstance(data, np.ndarray) or data.dtype != np.uint8 or data.shape[1:] != shape:
         raise FormatError(
-            f"{path} is no CIFAR batch: it lacks 'data' of uint8[N, {_PIXELS}]. "
+            f"{path} is no CIFAR batch: it lacks 'data' of uint8[N, {shape[0]}]. "
             f"Its keys are {some(batch)}."
         )
     return data

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Literal
 
 import numpy as np
@@ -20,7 +19,7 @@ from feedline.io.file_reader import MAX_SAMPLE_BYTES, size_fault
 from feedline.io.pinned_files import pinned
 from feedline.io.remote.ranges import Access, Need
 from feedline.spec import Spec
-from feedline.util.arguments import one_of, whole
+from feedline.util.arguments import image_shape, one_of, whole
 from feedline.util.digest import digest
 
 OPTIONS = frozenset({"record"})
@@ -53,10 +52,7 @@ class RecordLayout:
     footer_bytes: int = 0
 
     def __post_init__(self) -> None:
-        shape = tuple(self.shape)
-        if len(shape) not in (2, 3) or not all(isinstance(n, Integral) and n > 0 for n in shape):
-            raise ArgumentError(f"shape is (height, width) or (height, width, channels): {shape}")
-        object.__setattr__(self, "shape", (*map(int, shape), 1)[:3])
+        object.__setattr__(self, "shape", image_shape(self.shape))
         if sorted(self.axes) != ["C", "H", "W"]:
             raise ArgumentError(f'axes is an order of "HWC", such as "CHW", not {self.axes!r}')
         one_of("byte_order", self.byte_order, ("little", "big"))

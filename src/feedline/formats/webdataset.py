@@ -1,45 +1,43 @@
 """WebDataset tars, plain or gzipped."""
 
-import io
-import json
 import os
 import re
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from feedline.data.fetched import Column
-from feedline.data.source import Source, gather
+from feedline.data.raw_samples import spread
+from feedline.data.source import Source
 from feedline.errors import ArgumentError, FormatError
 from feedline.formats.discovery.listing import has_image_suffix
 from feedline.formats.discovery.request import Request
 from feedline.formats.discovery.survey import Proposal, Survey
-from feedline.formats.records.columns import stored_labels
-from feedline.formats.records.fields import EncodedImage, Field, Numbers, Strings
+from feedline.formats.records.columns import stored_labels, whole_column
+from feedline.formats.records.fields import Caption, EncodedImage, Field, Numbers, Strings
 from feedline.formats.records.finding import ShardFinder
-from feedline.formats.records.naming import Layout
-from feedline.formats.records.scanned import ScannedShards, first_header, starts_as
+from feedline.formats.records.naming import CAPTIONS, EXAMINED, Layout, are_captions
+from feedline.formats.records.scanned import first_header, starts_as
 from feedline.formats.records.source import RecordSource
-from feedline.formats.records.values import Framing, Kind, Taken, Wanted
+from feedline.formats.records.values import Framing, Kind
+from feedline.formats.tars.fields import NUMBERS, JsonCaption, Label, Member, as_numbers, is_caption
+from feedline.formats.tars.members import RegroupedShards, TarShards
+from feedline.formats.tars.metadata import TarMetadata, json_entries
 from feedline.io import fs
+from feedline.io.arena import Arena
 from feedline.util.wording import some, warn
 
-OPTIONS = frozenset({"image", "label", "mask", "extra"})
+OPTIONS = frozenset({"image", "label", "mask", "text", "extra"})
 
 _FINDER = ShardFinder(
     "tar", re.compile(r"\.(tar|tar\.gz|tgz)$", re.IGNORECASE), partial(starts_as, Framing.TAR)
 )
 _PREFERRED_IMAGES = ("jpg", "jpeg", "png", "webp")
-_NUMBERS = ("cls", "class", "label", "cls2", "index", "id", "count")
+_NAMED_IMAGES = ("image.jpg", "image.png")
 _LABELS = ("cls", "class", "label", "cls.txt", "label.txt", "json.label")
 _MASKS = ("mask.png", "seg.png", "segmentation.png")
-_DECODERS: dict[str, Callable[[bytes], Any]] = {
-    "json": json.loads,
-    "npy": lambda data: np.load(io.BytesIO(data), allow_pickle=False),
-}
+_CAPTIONS = ("txt", "text", "caption", "caption.txt")
 
 
 def propose(survey: Survey) -> Iterator[Proposal]:
@@ -51,85 +49,61 @@ def propose(survey: Survey) -> Iterator[Proposal]:
 
 def open_source(request: Request) -> Source:
     files = _FINDER.of_split(request)
-    shards = ScannedShards(files, Framing.TAR)
+    shards = _samples_in(files, request)
     layout = _Layout(request, shards)
-    image = layout.image()
+    image, mask = layout.image(), layout.choose("mask", _MASKS)
+    label, text = layout.label_and_caption()
+    if not (label or mask or text):
+        label = layout.search_label(layout.spare())
+
     fields: dict[str, Field] = {}
     classes = request.classes
-    if label := layout.choose("label", _LABELS):
+    if label:
         fields["label"] = Numbers(label, Kind.INT64)
         if not layout.holds_whole_numbers(label):
-            others = (ScannedShards(f, Framing.TAR) for f in _FINDER.other_splits(request, files))
+            others = (_samples_in(f, request) for f in _FINDER.other_splits(request, files))
             fields["label"], classes = stored_labels(
                 request.where, shards, layout.label(label), classes, others
             )
-    elif "label" not in request.options:
+    elif not text and "label" not in request.options:
         _mention_folders(request.where, shards)
-    if mask := layout.choose("mask", _MASKS):
+    if mask:
         fields["mask"] = Strings(mask, as_text=False, required=True)
+    captions = {"text": layout.caption(text)} if text else {}
+    fields |= captions
     for name, field in layout.extras(fields).items():
-        is_number = field in _NUMBERS and layout.holds_whole_numbers(field)
+        is_number = field in NUMBERS and layout.holds_whole_numbers(field)
         fields[name] = Numbers(field, Kind.INT64) if is_number else layout.member(field)
-    return RecordSource(shards, EncodedImage(image), fields, shards.names, classes)
+    source = RecordSource(shards, EncodedImage(image), fields, shards.names, classes)
+    source.note_unasked(captions)
+    assert shards.names is not None
+    source.others = TarMetadata(shards, shards.names)
+    source.label_origin = f"each sample's {label!r}" if label else ""
+    return source
 
 
-@dataclass(frozen=True)
-class Member:
-    """A member, decoded as its last suffix says. `entry` leads to a value inside JSON."""
-
-    field: str
-    entry: tuple[str, ...] = ()
-
-    @property
-    def wanted(self) -> list[Wanted]:
-        return [(self.field, Kind.BYTES)]
-
-    def build(self, taken: Taken) -> Column:
-        return self.values(taken)
-
-    def values(self, taken: Taken) -> list[Any]:
-        """None in the rows that are bad."""
-        decode = self._decoder()
-        values: list[Any] = [None] * taken.count
-        for row, data in enumerate(taken.strings(taken.exactly(self.wanted[0], 1)[:, 0])):
-            if row in taken.errors:
-                continue
-            try:
-                value = decode(data)
-                for key in self.entry:
-                    value = value[key]
-                values[row] = value
-            except (ValueError, EOFError, RecursionError, MemoryError) as error:
-                taken.errors[row] = f"its field {self.field!r} cannot be read: {error}"
-            except (KeyError, TypeError):
-                taken.errors[row] = f"its field {self.field!r} has no {'.'.join(self.entry)!r}"
-        return values
-
-    def _decoder(self) -> Callable[[bytes], Any]:
-        suffix = self.field.rpartition(".")[2]
-        if suffix in ("txt", "text", *_NUMBERS):
-            return lambda data: data.decode("utf-8-sig")
-        return _DECODERS.get(suffix, bytes)
-
-
-@dataclass(frozen=True)
-class Label(Member):
-    """A member as a label: a class name if `named`, else numbers of any shape."""
-
-    named: bool = False
-
-    def build(self, taken: Taken) -> Column:
-        values = self.values(taken)
-        if self.named:
-            return ["" if value is None else str(value).strip() for value in values]
-        numbers = [_as_numbers(value) for value in values]
-        missing = np.array([number is None for number in numbers])
-        taken.refuse(missing, f"its label in {self.field!r} is not a number")
-        return gather([-1 if number is None else number for number in numbers])
+def _samples_in(files: list[str], request: Request) -> TarShards | RegroupedShards:
+    """By WebDataset's rules, unless these would tear samples apart or lump them together."""
+    shards, options = TarShards(files), request.options
+    named = [*map(options.get, ("image", "label", "mask", "text")), *options.get("extra", ())]
+    known = {*_NAMED_IMAGES, *_LABELS, *_MASKS, *_CAPTIONS}
+    known |= {part for name in named for part in str(name).lower().lstrip(".").split(";")}
+    known = {field for field in known if "." in field}
+    images = {f: key for f, key in shards.survey().items() if has_image_suffix(f".{f}")}
+    dotted = [key for field, key in images.items() if "." in field and field not in known]
+    # Several images that every sample has, such as left.jpg and right.jpg, are true fields.
+    pictures = [field for field in images if not field.endswith(_MASKS)]
+    are_fields = len(pictures) > 1 and len(shards) > 1 and all(key.always for key in dotted)
+    if not shards.scattered and (not dotted or are_fields):
+        return shards
+    regrouped = RegroupedShards(files, known)
+    plain = any("." not in field and key.always for field, key in images.items())
+    # A further image that only some samples have, such as depth.png, changes nothing.
+    return shards if plain and len(regrouped) == len(shards) else regrouped
 
 
 class _Layout(Layout):
-    def __init__(self, request: Request, shards: ScannedShards) -> None:
+    def __init__(self, request: Request, shards: TarShards | RegroupedShards) -> None:
         super().__init__(request, "field", dict.fromkeys(shards.survey()))
         self.listing += " 'json.KEY' names a value inside the JSON."
         self._shards = shards
@@ -145,14 +119,39 @@ class _Layout(Layout):
         preferred = [field for field in _PREFERRED_IMAGES if field in plain]
         if plain:
             return ";".join(dict.fromkeys(preferred + plain))
-        if "image.jpg" in images or "image.png" in images:
-            return "image.jpg;image.png"
+        if set(images) & set(_NAMED_IMAGES):
+            return ";".join(_NAMED_IMAGES)
+        if len(candidates := [field for field in images if field not in _MASKS]) == 1:
+            return candidates[0]
         taken = self._shards.peek([("jpg;png", Kind.BYTES)])
         taken.exactly(("jpg;png", Kind.BYTES), 1)
         raise FormatError(
-            f"{self._shards.locate(0)}: {taken.errors[0]} Name the image's field with image=, or "
+            f"{self._shards.locate(0)}: {taken.errors[0]}. Name the image's field with image=, or "
             f"rename the members. All the fields are {some(self.names, 20)}."
         )
+
+    def label_and_caption(self) -> tuple[str | None, str | None]:
+        label = self.choose("label", _LABELS)
+        if "label" not in self.request.options:
+            if label and not self.holds_whole_numbers(label) and self._holds_captions(label):
+                return None, self.choose_caption([label], None)
+            is_unused = not label and self.request.options.get("text", True) is True
+            texts = self._shards.first_strings("txt") if is_unused and self.has("txt") else []
+            if texts and all(text.strip().isdigit() for text in texts):
+                label = "txt"
+        return label, self.choose_caption(self._captions(label), label)
+
+    def caption(self, name: str) -> Field:
+        member = self.member(name)
+        return JsonCaption(member.field, member.entry) if member.entry else Caption(name)
+
+    def spare(self) -> list[str]:
+        plain = (key for key, value in self._entries.items() if isinstance(value, int | str))
+        return [f"json.{key}" for key in plain]
+
+    def examples(self, name: str) -> Sequence[Any]:
+        member, indices = self.member(name), spread(len(self._shards), EXAMINED)
+        return member.values(self._shards.take(indices, Arena(), member.wanted))
 
     def has(self, name: str) -> bool:
         member = self.member(name)
@@ -161,10 +160,10 @@ class _Layout(Layout):
         return any(alternative in self.names for alternative in name.split(";"))
 
     def named(self, argument: str, name: str) -> str:
-        """Fields are in lower case, and entries of JSON are not."""
-        return super().named(
-            argument, name if self.member(name).entry else name.lower().lstrip(".")
-        )
+        """Fields are in lower case, and entries of JSON are not. Those may go without "json."."""
+        field = name if self.member(name).entry else name.lower().lstrip(".")
+        in_json = not self.has(field) and name in self._entries
+        return super().named(argument, f"json.{name}" if in_json else field)
 
     def member(self, name: str) -> Member:
         field, found, entry = name.partition("json.")
@@ -180,7 +179,7 @@ class _Layout(Layout):
                 f"label={name!r} holds neither numbers nor class names. "
                 "For a value inside JSON, write label='json.KEY'."
             )
-        named = any(isinstance(value, str) and _as_numbers(value) is None for value in values)
+        named = any(isinstance(value, str) and as_numbers(value) is None for value in values)
         # In JSON a name has quotes, even one that is made of digits.
         quoted = bool(member.entry) and any(isinstance(value, str) for value in values)
         return Label(member.field, member.entry, named or quoted)
@@ -194,12 +193,28 @@ class _Layout(Layout):
         fractions = any(re.fullmatch(rb"\s*-?\d*\.\d+\s*", text) for text in texts)
         return 2 * whole >= len(texts) and not fractions
 
+    @cached_property
+    def _entries(self) -> dict[str, Any]:
+        return json_entries(self._shards) if "json" in self.names else {}
+
+    def _captions(self, label: str | None) -> Iterable[str]:
+        for field in filter(self.has, _CAPTIONS):
+            # Beside labels, a text that few samples have is a note.
+            taken = self._shards.peek([(field, Kind.BYTES)])
+            if not label or 2 * taken[field, Kind.BYTES].counts.sum() >= taken.count:
+                yield field
+        yield from (f"json.{key}" for key in CAPTIONS if is_caption(self._entries.get(key)))
+
+    def _holds_captions(self, name: str) -> bool:
+        label = self.label(name)
+        return label.named and are_captions(whole_column(self._shards, label)[0])
+
     def _first_values(self, member: Member) -> list[Any]:
         values = member.values(self._shards.peek(member.wanted))
         return [value for value in values if value is not None]
 
 
-def _mention_folders(where: str, shards: ScannedShards) -> None:
+def _mention_folders(where: str, shards: TarShards | RegroupedShards) -> None:
     """A packed folder of classes is a valid WebDataset, but one without labels."""
     assert shards.names
     ends = shards.names.take(np.linspace(0, len(shards) - 1, 16, dtype=np.int64))
@@ -214,14 +229,3 @@ def _is_unpacked_beside_itself(path: str) -> bool:
     name = os.fsdecode(first_header(Framing.TAR, path)[:100].partition(b"\0")[0])
     first = os.path.normpath(name).partition(os.sep)[0]
     return first.strip(".") != "" and fs.exists(fs.join(fs.parent(path), first))
-
-
-def _as_numbers(value: Any) -> Any:
-    """A number or an array of them, also from text, or None."""
-    try:
-        numbers = np.asarray(json.loads(value) if isinstance(value, str) else value)
-    except ValueError:
-        return None
-    if numbers.dtype.kind not in "biuf":
-        return None
-    return numbers if numbers.dtype.kind == "f" else numbers.astype(np.int64)

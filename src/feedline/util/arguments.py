@@ -57,6 +57,14 @@ def interval(
     return ends[0], ends[1]
 
 
+def image_shape(shape: Any) -> tuple[int, ...]:
+    """Height, width and channels, from a shape= that may leave out one channel."""
+    sides = several(shape)
+    if len(sides) in (2, 3) and all(isinstance(side, Integral) and int(side) > 0 for side in sides):
+        return (*map(int, sides), 1)[:3]
+    raise ArgumentError(f"shape= is (height, width) or (height, width, channels), not {shape!r}")
+
+
 def one_of(name: str, value: Any, choices: Iterable[T]) -> T:
     choices = list(choices)
     if value not in choices:

@@ -11,6 +11,7 @@ from feedline.data.dataset import Dataset
 from feedline.data.source import Source
 from feedline.errors import ArgumentError, FeedlineError, NotFoundError, StorageError
 from feedline.fields.schema import Kinds, Schema, is_usual, stated_kinds
+from feedline.formats.columnar.hugging_face import open_dataset
 from feedline.formats.discovery.deciding import Candidate, decide, unknown_format
 from feedline.formats.discovery.listing import has_image_suffix, listing_once
 from feedline.formats.discovery.survey import Format, Proposal, Survey
@@ -29,7 +30,7 @@ from feedline.io.urls.typed import (
     places,
     shown_as_typed,
 )
-from feedline.util.arguments import several
+from feedline.util.arguments import is_from, several
 from feedline.util.outputs import DataFolder
 from feedline.util.sizes import byte_count
 from feedline.util.wording import some
@@ -45,6 +46,8 @@ FORMATS = {
     "array_record": "array_records",
     "webdataset": "webdataset",
     "parquet": "parquet",
+    "arrow": "arrow",
+    "arrays": "arrays.opening",
     "files": "images.file_lists",
     "pairs": "images.pairs",
     "csv": "tables.source",
@@ -82,7 +85,8 @@ def open(
 
     Args:
         path: A file, folder, URL, glob, brace pattern or list of these. A path that exists wins
-            over a pattern. With `name`, it defaults to TFDS's data folder.
+            over a pattern. With `name`, it defaults to TFDS's data folder. A Hugging Face
+            Dataset or DatasetDict may stand in its place.
         split: Needed where the data has several.
         format: One of `FORMATS`, where the content leaves it in doubt.
         name: A TFDS dataset, such as "imagenet2012:5.*.*".
@@ -98,6 +102,11 @@ def open(
     """
     if split is not None and not isinstance(split, str):
         raise ArgumentError(f'split= takes a name such as "train", not {split!r}')
+    extras = () if extra is None else several(extra)
+    stated = stated_kinds(kinds)
+    given = dict(options, name=name, image=image, label=label, mask=mask, extra=extras or None)
+    if is_from(path, "datasets"):
+        return open_dataset(path, split, classes, stated, given)
     if path is None and name is not None:
         path = os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets"
     typed = _patterns(path)
@@ -111,9 +120,6 @@ def open(
         classes = place(file, options_for(file, storage_options, typed[0]))
     more = f" and {len(patterns) - 1:,} more" if len(patterns) > 1 else ""
     where = shown_as_typed(patterns[0], typed[0]) + more
-    extras = () if extra is None else several(extra)
-    stated = stated_kinds(kinds)
-    given = dict(options, name=name, image=image, label=label, mask=mask, extra=extras or None)
 
     def opened() -> Dataset:
         # Stores and TFDS datasets name their own files, so they need no listing.

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from types import NoneType
 from typing import Any, TypeGuard
 
 import numpy as np
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 
 from feedline.data.classes import in_label_order, labels_of
 from feedline.data.fetched import Column
-from feedline.data.source import chain, take
+from feedline.data.source import chain, gather, take
 from feedline.formats.records.fields import Field
 from feedline.formats.records.shards import Shards, index_of_files
 from feedline.formats.records.values import Taken, Wanted
@@ -46,20 +47,40 @@ def is_text_column(column: Column) -> TypeGuard[list[str]]:
     return isinstance(column, list) and all(isinstance(value, str) for value in column)
 
 
-def whole_column(shards: Shards, wanted: Field) -> Checked:
+def plain_column(values: Sequence[Any]) -> Column:
+    """Values as JSON has them. Among numbers a missing one is NaN, and among text it is ""."""
+    types = set(map(type, values))
+    if types <= {str, NoneType} and str in types:
+        return [value or "" for value in values]
+    if types <= {int, float, bool, NoneType}:
+        return gather([np.nan if value is None else value for value in values])
+    if any(isinstance(value, list) and are_numbers(value) for value in values):
+        return gather([np.asarray(value or [], None if value else np.int64) for value in values])
+    return list(values)
+
+
+def are_numbers(values: Sequence[Any]) -> bool:
+    return bool(values) and all(isinstance(value, int | float) for value in values)
+
+
+def whole_column(
+    shards: Shards, wanted: Field, finish: Callable[[Any], Column] | None = None
+) -> Checked:
+    """`finish` gives the whole column its type, where no part of it can tell."""
+
     def read() -> Checked:
-        arena, pieces, done = Arena(), [], 0
+        lean, arena, pieces, done = shards.for_column(wanted.wanted), Arena(), [], 0
         bad = np.zeros(len(shards), bool)
         with progress("Reading a column", len(shards)) as advance:
             while done < len(shards):
                 indices = np.arange(done, min(done + _STEP, len(shards)))
-                taken = shards.take(indices, arena, wanted.wanted)
+                taken = lean.take(indices, arena, wanted.wanted)
                 pieces.append(wanted.build(taken))
                 bad[indices[list(taken.errors)]] = True
                 done += taken.count
                 advance(taken.count)
         shards.require_unchanged()  # Or else old values would be kept for the new files.
-        return chain(pieces), bad
+        return finish(chain(pieces)) if finish else chain(pieces), bad
 
     found = cached_column(shards.paths, [shards.framing, shards.bounds, wanted], read)
     shards.require_unchanged()

@@ -3,36 +3,63 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from numbers import Integral
+from typing import Any
 
 import numpy as np
 
+from feedline.codecs.in_memory import layout_name
 from feedline.data.fetched import BOX_FRAME
+from feedline.data.raw_samples import spread
 from feedline.errors import ArgumentError, FormatError
 from feedline.formats.discovery.listing import is_image_start
 from feedline.formats.discovery.request import Request
-from feedline.formats.records.columns import stored_labels
+from feedline.formats.records.columns import Checked, stored_labels, whole_column
 from feedline.formats.records.fields import (
     Boxes,
     BoxLabels,
+    Caption,
     EncodedImage,
     Field,
+    ImageField,
     Numbers,
     RawPixels,
     Side,
     Size,
     Strings,
 )
-from feedline.formats.records.naming import LABELS, MASKS, NAMES, Layout
+from feedline.formats.records.naming import (
+    CAPTIONS,
+    EXAMINED,
+    LABELS,
+    MASKS,
+    NAMES,
+    Layout,
+    are_captions,
+)
 from feedline.formats.records.shards import Shards
 from feedline.formats.records.source import RecordSource
-from feedline.formats.records.values import Kind
+from feedline.formats.records.tensors import TensorFiles, TensorPixels, Tensors, tensor_in
+from feedline.formats.records.values import Key, Kind
+from feedline.io.arena import Arena
 from feedline.spec import ENCODED, Spec
+from feedline.util.arguments import image_shape
 from feedline.util.wording import warn
 
-OPTIONS = frozenset({"image", "label", "mask", "extra", "boxes", "shape", "value_range"})
+OPTIONS = frozenset(
+    {"image", "label", "mask", "text", "extra", "boxes", "shape", "layout", "value_range"}
+)
 
-_IMAGES = ("image/encoded", "image", "image_raw", "img_raw", "image_bytes", "img")
+_IMAGES = (
+    "image/encoded",
+    "image",
+    "image_raw",
+    "img_raw",
+    "image_bytes",
+    "img",
+    "jpg",
+    "png",
+    "webp",
+)
 _SIDES = (
     ("image/height", "height", "image_height"),
     ("image/width", "width", "image_width"),
@@ -84,12 +111,22 @@ def open_examples(
             f"{request.where}: no feature has a usual name for an image. {layout.listing} "
             "Name the one that holds the image with image=, and the label with label=."
         )
-    fields: dict[str, Field] = {}
-    classes = request.classes
     label = layout.choose("label", filter(layout.has_values, (*hints.labels, *LABELS)))
     mask = layout.choose_bytes("mask", MASKS)
     if label and layout.holds_images(label) and "label" not in options:
         label, mask = None, mask or (None if "mask" in options else label)
+    if label and "label" not in options and layout.holds_captions(label):
+        text, label = layout.choose_caption([label], None), None
+    else:
+        text = layout.choose_caption(
+            (n for n in CAPTIONS if layout.has_values(n, Kind.BYTES)), label
+        )
+    boxes = layout.boxes() if options.get("boxes", True) else {}
+    if not (label or mask or text or boxes):
+        label = layout.search_label(layout.spare(image))
+
+    fields: dict[str, Field] = {}
+    classes = request.classes
     if label:
         classes = classes or hints.classes.get(label)
         fields["label"] = names = layout.label(label)
@@ -98,10 +135,30 @@ def open_examples(
     reader, spec = layout.image(image)
     if mask:
         fields["mask"] = layout.mask(mask)
-    if options.get("boxes", True):
-        fields |= layout.boxes()
-    fields |= {key: layout.extra(key) for key in layout.extras(fields)}
-    return RecordSource(shards, reader, fields, layout.name(), classes, spec)
+    captions = {"text": layout.caption(text)} if text else {}
+    fields |= boxes | captions
+    fields |= {key: _extra(shards, key, layout.keys[key]) for key in layout.extras(fields)}
+    source = RecordSource(shards, reader, fields, layout.name(), classes, spec)
+    source.note_unasked(captions)
+    source.others = _OtherKeys(shards, {n: key for n, key in layout.keys.items() if n != image})
+    source.label_origin = f"the feature {label!r}" if label else ""
+    return source
+
+
+@dataclass(frozen=True)
+class _OtherKeys:
+    shards: Shards
+    keys: Mapping[str, Key]
+
+    def names(self) -> tuple[str, ...]:
+        return tuple(self.keys)
+
+    def column(self, name: str) -> Checked:
+        key = replace(self.keys[name], always=True)
+        column, bad = whole_column(self.shards, _extra(self.shards, name, key))
+        if isinstance(column, np.ndarray) and column.ndim == 1 and bad.any():
+            column = np.where(bad, np.nan, column)
+        return column, bad
 
 
 class _Layout(Layout):
@@ -139,13 +196,15 @@ class _Layout(Layout):
             raise ArgumentError(f"{argument}={name!r} does not hold bytes. {self.listing}")
         return name
 
-    def image(self, key: str) -> tuple[EncodedImage | RawPixels, Spec]:
+    def image(self, key: str) -> tuple[ImageField, Spec]:
         """Tells image files from raw pixels by content: tutorials store both as "image_raw"."""
         shape = self.request.options.get("shape")
-        height, width, channels = self.sides if shape is None else _shape_argument(shape)
+        height, width, channels = self.sides if shape is None else image_shape(shape)
         values = self._pixels(key, Size((height or 0, width or 0, channels or 1)))
         if shape is None and (not values or any(map(is_image_start, values))):
             return EncodedImage(key), ENCODED
+        if tensors := self._tensors(key):
+            return self._tensor_image(key, tensors)
         stated = [(1, dtype) for dtype in ("uint8", "uint16", "float32")]
         for depth, dtype in stated if channels else _UNSTATED:
             each = depth * np.dtype(dtype).itemsize
@@ -169,6 +228,8 @@ class _Layout(Layout):
 
     def mask(self, key: str) -> Field:
         size = Size((self.sides[0] or 0, self.sides[1] or 0, 1))
+        if self._tensors(key):
+            return Tensors(key)
         if not self.holds_images(key):
             for value, area in self._pixels(key, size).items():
                 for dtype in ("uint8", "uint16", "int32", "int64"):
@@ -177,28 +238,42 @@ class _Layout(Layout):
         return Strings(key, as_text=False, required=True)
 
     def holds_images(self, key: str) -> bool:
-        return any(map(is_image_start, self._first_strings(key)))
+        planes = (getattr(tensor, "ndim", 2) > 1 for tensor in self._tensors(key))
+        return any(map(is_image_start, self._first_strings(key))) or any(planes)
+
+    def holds_captions(self, key: str) -> bool:
+        if not self.has_values(key, Kind.BYTES) or not isinstance(self.label(key), Strings):
+            return False
+        return are_captions(whole_column(self._shards, self.label(key))[0])
+
+    def caption(self, key: str) -> Field:
+        if not self.has_values(key, Kind.BYTES):
+            raise ArgumentError(f"text={key!r} does not hold text. {self.listing}")
+        return Caption(key, several=self.keys[key].count != 1)
+
+    def spare(self, image: str) -> list[str]:
+        """The keys that could be a label: one value in every record."""
+        single = (name for name, key in self.keys.items() if key.count == 1 and key.always)
+        return [name for name in single if name != image and "object" not in name]
+
+    def examples(self, name: str) -> Sequence[Any]:
+        field = _extra(self._shards, name, self.keys[name])
+        indices = spread(len(self._shards), EXAMINED)
+        values = field.build(self._shards.take(indices, Arena(), field.wanted))
+        return values.tolist() if isinstance(values, np.ndarray) else list(values)
 
     def label(self, name: str) -> Field:
         key = self.keys[name]
         if key.kind is not Kind.BYTES:
             return Numbers(name, key.kind or Kind.INT64, key.count or None)
+        if tensors := [one for one in self._tensors(name) if isinstance(one, np.ndarray)]:
+            return Tensors(name, tensors[0].shape)
         if key.count != 1 or not all(map(_is_text, self._first_strings(name))):
             raise FormatError(
                 f"{self.where}: the label {name!r} is neither numbers nor one class name. "
                 f"Pass label=False and extra={name!r} to get it as it is. {self.listing}"
             )
         return Strings(name, as_text=True, required=True)
-
-    def extra(self, name: str) -> Field:
-        key = self.keys[name]
-        # Lists about objects stay lists even where every image has one object.
-        per_object = "/object/" in name
-        if key.kind is Kind.BYTES:
-            as_text = all(map(_is_text, self._first_strings(name)))
-            return Strings(name, as_text, several=per_object or key.count != 1)
-        fixed = key.always and key.count and not per_object
-        return Numbers(name, key.kind or Kind.INT64, key.count if fixed else None)
 
     def name(self) -> Field | None:
         name = self.first(NAMES)
@@ -238,6 +313,20 @@ class _Layout(Layout):
     def _first_strings(self, name: str) -> list[bytes]:
         return self._shards.first_strings(name) if self.has_values(name, Kind.BYTES) else []
 
+    def _tensors(self, name: str) -> list[Any]:
+        return [one for one in map(tensor_in, self._first_strings(name)) if one is not None]
+
+    def _tensor_image(self, key: str, tensors: list[Any]) -> tuple[ImageField, Spec]:
+        if isinstance(first := tensors[0], bytes):
+            return TensorFiles(key), ENCODED
+        layout, span = map(self.request.options.get, ("layout", "value_range"))
+        if layout is None and first.ndim == 3 and first.shape[0] <= 4 < min(first.shape[1:]):
+            layout = "CHW"
+        field = TensorPixels(key, layout=layout_name(layout), value_range=span)
+        pixels = field.pixels(first)
+        spec = Spec([None, None, pixels.shape[2]], pixels.dtype, field.value_range)
+        return replace(field, dtype=pixels.dtype.name), spec
+
     def _pixels(self, key: str, size: Size) -> dict[bytes, float]:
         """Some values that are not empty, and how many numbers their records' sizes call for."""
         taken = self._shards.peek([(key, Kind.BYTES), *size.wanted])
@@ -252,17 +341,20 @@ class _Layout(Layout):
         return constant if side[1] == 0 and constant and constant > 0 else None
 
 
+def _extra(shards: Shards, name: str, key: Key) -> Field:
+    # Lists about objects stay lists even where every image has one object.
+    per_object = "/object/" in name
+    if key.kind is Kind.BYTES:
+        as_text = all(map(_is_text, shards.first_strings(name)))
+        return Strings(name, as_text, several=per_object or key.count != 1)
+    fixed = key.always and key.count and not per_object
+    return Numbers(name, key.kind or Kind.INT64, key.count if fixed else None)
+
+
 def _look_like_floats(value: bytes) -> bool:
     """Small int32s read as floats next to zero, which no picture is made of."""
     sizes = np.abs(np.frombuffer(value, np.float32))
     return bool(sizes.max() == 0 or sizes.max() > 1e-30)
-
-
-def _shape_argument(shape: object) -> tuple[int, ...]:
-    sides = list(shape) if isinstance(shape, Sequence) else []
-    if len(sides) in (2, 3) and all(isinstance(s, Integral) and int(s) > 0 for s in sides):
-        return (*map(int, sides), 1)[:3]
-    raise ArgumentError(f"shape= is (height, width) or (height, width, channels), not {shape!r}")
 
 
 def _is_text(value: bytes) -> bool:

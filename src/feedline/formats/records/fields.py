@@ -30,6 +30,14 @@ class Field(Protocol):
     def build(self, taken: Taken) -> Column: ...
 
 
+class ImageField(Protocol):
+    @property
+    def wanted(self) -> list[Wanted]: ...
+
+    def images(self, taken: Taken) -> Encoded | PackedPixels:
+        """Of all rows, with filler in the bad ones."""
+
+
 @dataclass(frozen=True)
 class Numbers:
     """One number a sample, a row of `count` of them, or with None an array of any length."""
@@ -71,6 +79,41 @@ class Strings:
         if self.as_text:
             strings = [string.decode(errors="surrogateescape") for string in strings]
         return values.by_row(strings) if self.several else strings
+
+
+@dataclass(frozen=True)
+class Caption:
+    """One caption a sample, or with `several` a list of them."""
+
+    key: str
+    several: bool = False
+
+    @property
+    def wanted(self) -> list[Wanted]:
+        return [(self.key, Kind.BYTES)]
+
+    def build(self, taken: Taken) -> list[Any]:
+        values = taken[self.wanted[0]]
+        if not self.several:
+            return as_captions(taken.strings(taken.exactly(self.wanted[0], 1)[:, 0]), taken.errors)
+        taken.refuse(values.counts == 0, f"it has no caption under {self.key!r}")
+        causes: dict[int, str] = {}
+        captions = as_captions(taken.strings(values.flat), causes)
+        for number, cause in causes.items():
+            taken.errors.setdefault(int(values.owners[number]), cause)
+        return values.by_row(captions)
+
+
+def as_captions(stored: list[bytes], errors: dict[int, str]) -> list[str]:
+    """Without the space around them. `errors` gains the rows that are not UTF-8."""
+    captions = []
+    for row, data in enumerate(stored):
+        try:
+            captions.append(data.decode().strip(" \t\r\n\ufeff"))
+        except UnicodeDecodeError as error:
+            captions.append("")
+            errors.setdefault(row, f"its caption is not UTF-8 text (at byte {error.start})")
+    return captions
 
 
 @dataclass(frozen=True)
@@ -164,7 +207,6 @@ class EncodedImage:
         return [(self.key, Kind.BYTES)]
 
     def images(self, taken: Taken) -> Encoded:
-        """Of all rows, with filler in the bad ones."""
         starts, lengths = taken.exactly(self.wanted[0], 1)[:, 0].T.copy()
         taken.refuse(lengths == 0, "its image is empty")
         return Encoded(np.arange(taken.count), taken.buffer, starts, lengths)

@@ -10,7 +10,7 @@ from itertools import islice
 from feedline.errors import FormatError
 from feedline.formats.discovery.listing import has_image_suffix
 from feedline.formats.discovery.request import Request
-from feedline.formats.discovery.splits import split_word
+from feedline.formats.discovery.splits import split_word, without_split_word
 from feedline.formats.discovery.survey import Proposal
 from feedline.formats.images.layout import splits_beside
 from feedline.formats.tfds.lookup import INFO
@@ -42,6 +42,8 @@ class ShardFinder:
     has_usual_content: Callable[[str], bool]
     #: Whether a file of no bytes is a shard of no records.
     may_be_empty: bool = False
+    #: Whether another file with a shard's name only describes that shard.
+    has_sidecars: bool = True
 
     def propose(self, request: Request, weak: bool = False) -> Iterator[Proposal]:
         files = sorted(_candidates(request), key=lambda file: not self._is_named(file))
@@ -49,7 +51,10 @@ class ShardFinder:
         if sure := next(filter(self.has_usual_content, islice(files, _SNIFFED)), None):
             # TFDS's own description says more about its shards than they do.
             weak = weak or INFO in request.children.other_files
-            yield Proposal(f"{self.title} files", [sure, *named], weak=weak)
+            # 007.parquet and 007_stats.json describe 007.tar.
+            stems = set(map(_stem, named)) if self.has_sidecars else ()
+            beside = [file for file in request.files if _stem(file).removesuffix("_stats") in stems]
+            yield Proposal(f"{self.title} files", [sure, *named, *beside], weak=weak)
         elif named:
             yield Proposal(f"files named like {self.title}", named, weak=True)
 
@@ -70,13 +75,18 @@ class ShardFinder:
         return chosen
 
     def other_splits(self, request: Request, chosen: list[str]) -> Iterator[list[str]]:
-        """The files of each split that lies beside the chosen one."""
-        own, others = set(chosen), dict[str | None, list[str]]()
-        for file in self._all(request):
-            if file not in own:
-                others.setdefault(split_word(os.path.basename(file)), []).append(file)
+        """The files of each split that lies beside the chosen one, however that was named."""
+        home = request.folder or fs.parent(chosen[0])
+        files = self._all(request)
+        if not request.folder and split_word(os.path.basename(chosen[0])):
+            family = _family(chosen[0])
+            beside = (fs.join(home, name) for name in fs.names_in(home))
+            files += [file for file in beside if _family(file) == family]
+        others: dict[str | None, list[str]] = {}
+        for file in sorted(set(files) - set(chosen)):
+            others.setdefault(split_word(os.path.basename(file)), []).append(file)
         yield from others.values()
-        for folder in splits_beside(request.folder) if request.folder else []:
+        for folder in splits_beside(home):
             if folder != request.folder and (files := self._all(Request(folder, (folder,)))):
                 yield files
 
@@ -128,6 +138,13 @@ def _candidates(request: Request) -> list[str]:
 
 def _without_numbers(file: str) -> str:
     return re.sub(r"\d+", "0", file)
+
+
+def _family(file: str) -> str:
+    """What the names of a dataset's shards share, whatever their split, number and checksum."""
+    return re.sub(
+        r"[-_.]?[0-9a-f]*\d[0-9a-f]*\b|\d+", "", without_split_word(os.path.basename(file))
+    )
 
 
 def _lookalikes(strays: list[str], shards: list[str], is_folder: bool) -> list[str]:

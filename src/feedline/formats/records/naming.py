@@ -1,9 +1,12 @@
 """The names that record formats usually give to the parts of a sample, and the user's own."""
 
-from collections.abc import Collection, Iterable, Mapping
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any
 
-from feedline.errors import ArgumentError
+from feedline.errors import ArgumentError, FormatError
 from feedline.formats.discovery.request import Request
+from feedline.util.wording import some
 
 LABELS = ("image/class/label", "label", "image/label", "labels", "fine_label", "class", "target")
 MASKS = (
@@ -25,6 +28,20 @@ NAMES = (
     "image/source_id",
     "image_id",
     "id",
+)
+CAPTIONS = ("text", "caption", "captions", "txt", "image/caption", "captions/text", "prompt")
+#: How many samples are looked at to tell what a part without a usual name holds.
+EXAMINED = 64
+
+_LIKE_A_LABEL = re.compile(
+    r"(?P<stem>(.*[/_. -])?(labels?|cls|class(es)?|category|categories|target))"
+    r"([/_]?(ids?|idx|index|num|(?P<words>names?|text)))?",
+    re.IGNORECASE,
+)
+_ABOUT_THE_FILE = re.compile(
+    r"(^|[/_. -])(height|width|depth|channels|shape|size|format|mode|colorspace|ext|dtype|split"
+    r"|fold|shard|licen[cs]e|source|status|path|url|key|id|index|frame)($|[/_. -])",
+    re.IGNORECASE,
 )
 
 
@@ -49,7 +66,7 @@ class Layout:
         return name
 
     def choose(self, argument: str, usual: Iterable[str]) -> str | None:
-        """What image=, label= or mask= names, or else the first usual name that is there."""
+        """What an argument such as label= names, or else the first usual name that is there."""
         value = self.request.options.get(argument, True)
         if value is True:
             return next(filter(self.has, usual), None)
@@ -59,6 +76,38 @@ class Layout:
             return self.named(argument, value)
         raise ArgumentError(f"{argument}= takes one key here, not {value!r}. extra= adds more.")
 
+    def examples(self, name: str) -> Sequence[Any]:
+        """A part's value in up to `EXAMINED` samples."""
+        raise NotImplementedError
+
+    def choose_caption(self, usual: Iterable[str], label: str | None) -> str | None:
+        if "text" in self.request.options.get("extra", ()):  # That takes the field's name.
+            return None
+        return self.choose("text", (name for name in usual if name != label))
+
+    def search_label(self, spare: Iterable[str]) -> str | None:
+        """For samples that have no target under a usual name, though one of `spare` may be it."""
+        options = self.request.options
+        if "label" in options or "extra" in options:
+            return None
+        spare = list(spare)
+        alike = [found for name in spare if (found := _LIKE_A_LABEL.fullmatch(name))]
+        if len({found["stem"] for found in alike}) == 1:  # Of "class_id" and "class_name", the id.
+            return min(alike, key=lambda found: bool(found["words"]))[0]
+        doubtful = [found[0] for found in alike]
+        if not doubtful and "image" not in options:
+            others = (name for name in spare if not _ABOUT_THE_FILE.search(name))
+            doubtful = [name for name in others if _may_be_classes(self.examples(name))]
+        if doubtful:
+            raise self.label_in_doubt(doubtful)
+        return None
+
+    def label_in_doubt(self, names: list[str]) -> FormatError:
+        return FormatError(
+            f"{self.where}: {some(names)} may hold the labels. Choose with label={names[0]!r}, or "
+            "pass label=False to do without."
+        )
+
     def extras(self, fields: Collection[str]) -> dict[str, str]:
         """The part behind each name in extra=, given the fields that the sample has already."""
         extras = self.request.options.get("extra", ())
@@ -66,3 +115,16 @@ class Layout:
             if name in ("image", "index", "valid", *fields):
                 raise ArgumentError(f"extra={name!r} would replace the batch's own {name!r}")
         return {name: self.named("extra", name) for name in extras}
+
+
+def are_captions(texts: Any) -> bool:
+    """Whether what is called a label is in fact a sentence of its own for nearly every sample."""
+    if 10 * len(set(texts)) < 9 * len(texts):
+        return False
+    # ImageNet's class names are lists of short synonyms, so only words up to a comma count.
+    return 2 * sum(len(text.partition(",")[0].split()) > 3 for text in texts) > len(texts)
+
+
+def _may_be_classes(values: Sequence[Any]) -> bool:
+    are_plain = all(isinstance(value, int | str) for value in values)
+    return are_plain and 1 < len(set(values)) <= 3 * len(values) // 4

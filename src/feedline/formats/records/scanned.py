@@ -60,6 +60,8 @@ class ScannedShards(Shards):
         self._survey = index.facts["survey"]
         #: In a tar, each sample's key.
         self.names = index.texts.get("names")
+        #: Whether some sample of a tar has members that are not neighbours.
+        self.scattered: bool = index.facts.get("scattered", False)
 
     def __getstate__(self) -> dict[str, Any]:
         """Another machine makes copies of its own."""
@@ -104,7 +106,7 @@ class ScannedShards(Shards):
 
 def _is_sound(framing: Framing, head: bytes) -> bool:
     core = _native.core
-    return core.starts_tar(head) if framing is Framing.TAR else core.starts_tfrecord(head)
+    return core.starts_tar(head) if framing.is_tar else core.starts_tfrecord(head)
 
 
 def _is_packed(framing: Framing, path: str) -> bool:
@@ -125,14 +127,10 @@ def _scan(paths: Sequence[str], framing: Framing, declared: Sequence[int] | None
     scan = partial(scan_records, int(framing), max(_BLOCKS_AHEAD // len(paths), 1))
     packed = list(fs.in_parallel("Opening", lambda path: _is_packed(framing, path), paths))
     scans = fs.in_parallel("Indexing", scan, _readable_paths(paths, packed))
-    ranges, names = [], bytearray()
+    ranges, names, scattered = [], bytearray(), False
     survey: RawSurvey = 0, {}
-    for file, (flat, file_survey, file_names, scattered) in enumerate(scans):
-        if scattered:
-            raise FormatError(
-                f"{paths[file]}: {scattered!r} lies apart from the other members of its sample. "
-                "WebDataset needs them side by side: pack the files with `tar --sort=name`."
-            )
+    for file, (flat, file_survey, file_names, stray) in enumerate(scans):
+        scattered |= bool(stray)
         found = flat.reshape(-1, 2)
         ranges.append(
             found if declared is None else _as_declared(paths[file], found, declared[file])
@@ -148,8 +146,8 @@ def _scan(paths: Sequence[str], framing: Framing, declared: Sequence[int] | None
             "counts": counts,
             "packed": np.array(packed),
         },
-        {"names": _zero_ended(names)} if framing is Framing.TAR else {},
-        {"survey": survey},
+        {"names": _zero_ended(names)} if framing.is_tar else {},
+        {"survey": survey, "scattered": scattered},
     )
 
 

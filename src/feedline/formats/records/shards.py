@@ -9,7 +9,7 @@ import numpy as np
 from feedline import _native
 from feedline.formats.records.values import Framing, Key, Kind, Taken, Wanted, keys_of
 from feedline.io import fs
-from feedline.io.arena import Arena, Indices
+from feedline.io.arena import Arena, Indices, Stamps
 from feedline.io.cache.indexes import Index, Watch, cached_index
 from feedline.io.file_reader import FileTable, Read
 from feedline.io.remote.ranges import Access, Need
@@ -41,6 +41,10 @@ class Shards(ABC):
     def peek(self, wanted: Sequence[Wanted]) -> Taken:
         return self.take(np.arange(min(PEEKED, len(self))), Arena(), wanted)
 
+    def for_column(self, wanted: Sequence[Wanted]) -> "Shards":
+        """The same records, from which as little else as possible is read."""
+        return self
+
     def first_strings(self, key: str) -> list[bytes]:
         taken = self.peek([(key, Kind.BYTES)])
         return taken.strings(taken[key, Kind.BYTES].flat)
@@ -61,6 +65,9 @@ class Shards(ABC):
     def require_unchanged(self) -> None:
         """Raises unless the files are still those that were opened."""
         self.files.require_unchanged()
+
+    def stamps(self, indices: Indices) -> Stamps:
+        return self.files.stamps(self.owners(indices))
 
     def owners(self, indices: Indices) -> Indices:
         return self.bounds.searchsorted(indices, "right") - 1

@@ -3,6 +3,9 @@
 import contextlib
 from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
+from typing import Protocol
+
+import numpy as np
 
 from feedline.data.fetched import (
     BOX_FRAME,
@@ -14,8 +17,8 @@ from feedline.data.fetched import (
     without,
 )
 from feedline.data.source import Source
-from feedline.formats.records.columns import StoredLabels, whole_column
-from feedline.formats.records.fields import EncodedImage, Field, RawPixels
+from feedline.formats.records.columns import Checked, StoredLabels, whole_column
+from feedline.formats.records.fields import Field, ImageField
 from feedline.formats.records.shards import Shards
 from feedline.io.arena import Arena, Indices, Stamps
 from feedline.io.remote.ranges import Access, Need
@@ -41,6 +44,20 @@ class ShardSource(Source):
     """Each sample's image is in one record of `shards`."""
 
     shards: Shards
+    #: The fields that come unasked besides the labels, and a number that stands for their origin.
+    _unasked: tuple[str, ...] = ()
+    _unasked_stamp = np.uint64(0)
+
+    def note_unasked(self, origins: Mapping[str, object]) -> None:
+        """Captions and the like stay out of the fingerprint, as they do not make other samples.
+
+        A loader's state so holds with and without them. The stamps tell caches and stores apart.
+        """
+        if origins:
+            self._unasked = tuple(origins)
+            self._unasked_stamp = np.uint64(int(digest(dict(origins))[:15], 16))
+        if "text" in origins:
+            self.kinds = {**self.kinds, "text": "text"}
 
     def __len__(self) -> int:
         return len(self.shards)
@@ -57,20 +74,31 @@ class ShardSource(Source):
 
     def stamps(self, indices: Indices) -> Stamps | None:
         self._note(indices)
-        return self.shards.files.stamps(self.shards.owners(indices))
+        stamps = self.shards.stamps(indices)
+        return np.where(stamps, stamps ^ self._unasked_stamp, stamps)
 
     def _note(self, indices: Indices) -> None:
         if len(indices) and (read := _read.get()) is not None:
             read.add(self.shards)
 
 
+class Metadata(Protocol):
+    """What records hold besides the fields of a sample."""
+
+    def names(self) -> tuple[str, ...]: ...
+
+    def column(self, name: str) -> Checked: ...
+
+
 class RecordSource(ShardSource):
     """Records of named values: tf.train.Examples, or the samples of a tar."""
+
+    others: Metadata | None = None
 
     def __init__(
         self,
         shards: Shards,
-        image: EncodedImage | RawPixels,
+        image: ImageField,
         fields: Mapping[str, Field],
         names: Field | Texts | None,
         classes: tuple[str, ...] | None,
@@ -94,23 +122,28 @@ class RecordSource(ShardSource):
             groups = deep_images(group, self.spec)
         return Fetched(taken.count, groups, fields, taken.errors)
 
+    def metadata(self) -> tuple[str, ...]:
+        return self.others.names() if self.others else ()
+
     def column(self, name: str) -> Column:
         builder = self.builders.get(name, self.names)
-        if builder is None:
+        if self.others and name not in ("name", *self.builders):
+            column, bad = self.others.column(name)
+        elif builder is None:
             return self.shards.numbered_names()
-        if isinstance(builder, Texts):
+        elif isinstance(builder, Texts):
             return builder.tolist()
-        if isinstance(builder, StoredLabels):
+        elif isinstance(builder, StoredLabels):
             column, bad = builder.labels, builder.bad
         else:
             column, bad = whole_column(self.shards, builder)
         if bad.any():
             warn(
-                f"column {name!r} holds -1 or nothing for {bad.sum():,} bad samples. "
+                f"column {name!r} holds -1, NaN or nothing for {bad.sum():,} bad samples. "
                 f"The first is {self.locate(int(bad.argmax()))}."
             )
-        return column if name in self.builders else list(map(str, column))
+        return list(map(str, column)) if builder is self.names and name == "name" else column
 
     def fingerprint(self) -> str:
-        fields = {name: self.builders[name] for name in self.fields}
+        fields = {name: self.builders[name] for name in self.fields if name not in self._unasked}
         return digest(self.shards.fingerprint(), self.image, fields, self.classes)

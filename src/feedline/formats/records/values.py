@@ -25,6 +25,12 @@ class Framing(IntEnum):
     TFRECORD = 1
     UNCHECKED_TFRECORD = 2
     TAR = 3
+    #: One member of a tar, without its header.
+    TAR_MEMBER = 4
+
+    @property
+    def is_tar(self) -> bool:
+        return self in (Framing.TAR, Framing.TAR_MEMBER)
 
 
 class Kind(IntEnum):
@@ -123,16 +129,17 @@ class Taken:
         if self._framing is Framing.TAR:
             members = _native.core.tar_members(self.strings(np.stack([starts, lengths], 1))[0])
             fields = [os.path.basename(member).partition(".")[2].lower() for member in members]
-            return (
-                f"it has no field {' or '.join(map(repr, key.split(';')))}: its members "
-                f"{some(members)} give the fields {some(fields)}. A field starts at the first dot "
-                "of a member's base name."
-            )
+            return lacks_field(key, members, fields)
         if self._framing is not Framing.EXAMPLE:
             starts = starts + _TFRECORD_HEADER
             lengths = lengths - _TFRECORD_HEADER - _TFRECORD_FOOTER
         _, keys = _native.core.survey_examples(self.buffer, starts, lengths)
         return f"it has no value for {key!r}. Its features are {some(keys, 20) or 'none'}."
+
+
+def lacks_field(key: str, members: Sequence[str], fields: Sequence[str]) -> str:
+    wanted = " or ".join(map(repr, key.split(";")))
+    return f"it has no field {wanted}: its members {some(members)} give the fields {some(fields)}"
 
 
 def _typed(flat: Indices, kind: Kind) -> NDArray[Any]:

@@ -11,11 +11,11 @@ from feedline.data.views import Concatenation, Selection
 from feedline.errors import FormatError, NotFoundError
 from feedline.formats import parquet, tfrecord
 from feedline.formats.array_records import ArrayRecordShards
+from feedline.formats.columnar.row_groups import ParquetCells
 from feedline.formats.discovery.request import Request
 from feedline.formats.discovery.splits import choose_split
 from feedline.formats.discovery.survey import Proposal, Survey
 from feedline.formats.records.examples import open_examples
-from feedline.formats.records.row_groups import ParquetCells
 from feedline.formats.records.scanned import ScannedShards
 from feedline.formats.records.shards import Shards
 from feedline.formats.tfds.features import read_hints

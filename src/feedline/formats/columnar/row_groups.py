@@ -33,6 +33,7 @@ _LENGTH_PREFIX = 4
 # Between two values there may be a page's header, statistics and null flags.
 _LONGEST_GAP = 1 << 16
 _IN_FILE, _IN_COPY = 0, 1
+NO_BYTES = "the row has no bytes. If it names a file instead, embed the images."
 
 
 @contextlib.contextmanager
@@ -62,7 +63,11 @@ def parquet_file(path: str) -> Iterator[Any]:
 
 def leaf_values(table: Any, column: str) -> Any:
     """The array of a column, or of "column.member" within a struct."""
-    return table.column(column) if column in table.schema.names else table.column(0).flatten()[0]
+    if column in table.schema.names:
+        return table.column(column)
+    name, _, member = column.rpartition(".")
+    struct = table.column(name)
+    return struct.flatten()[struct.type.get_field_index(member)]
 
 
 class ParquetCells(Shards):
@@ -111,9 +116,8 @@ class ParquetCells(Shards):
         if not read.errors:
             return read
         # A missing value has a length of -1, which no read serves.
-        missing = "the row has no bytes. If it names a file instead, embed the images."
         causes = {
-            row: self._damage.get(groups[row], missing) if lengths[row] < 0 else cause
+            row: self._damage.get(groups[row], NO_BYTES) if lengths[row] < 0 else cause
             for row, cause in read.errors.items()
         }
         return Read(read.count, read.data, causes)
@@ -218,7 +222,7 @@ def _values_of(path: str, group: int, column: str) -> Iterator[bytes | None]:
     """A few at a time, since one row group may be larger than memory."""
     with parquet_file(path) as file:
         for batch in file.iter_batches(_ROWS_AT_ONCE, [group], [column], False):
-            yield from leaf_values(batch, column).to_pylist()
+            yield from leaf_values(batch, column).cast("large_binary").to_pylist()
 
 
 def _find(file: IO[bytes], start: int, value: bytes) -> int | None:

@@ -19,8 +19,10 @@ from feedline.data.source import Source, gather, own_copy
 from feedline.errors import ArgumentError, SampleError, StorageError
 from feedline.fields.field import tv_type
 from feedline.fields.schema import MAIN, Kinds, Schema, stated_kinds
+from feedline.formats.columnar.hugging_face import as_open_takes_it, open_dataset
 from feedline.io.arena import Arena, Indices
 from feedline.spec import ENCODED, DeepSpec, Spec, ValueRange
+from feedline.util.arguments import is_from
 from feedline.util.digest import digest
 from feedline.util.forks import PerProcess
 from feedline.util.wording import some
@@ -43,7 +45,8 @@ def from_sequence(
     """A dataset over a list, a torch or Hugging Face dataset, or anything else with an index.
 
     An item is an image, an (image, label) pair or a dict. An image is bytes, a path, a Pillow
-    image, a [H, W] or [H, W, C] array, or a [C, H, W] torch tensor.
+    image, a [H, W] or [H, W, C] array, or a [C, H, W] torch tensor. A Hugging Face dataset
+    without a format or a transform gives its class names, and its images undecoded.
 
     Args:
         image, label: The keys in a dict. Its other keys become fields of the batch.
@@ -60,6 +63,11 @@ def from_sequence(
         raise ArgumentError(
             f"from_sequence() needs __len__ and __getitem__, unlike {type(items).__name__}"
         )
+    if is_from(items, "datasets"):
+        stated = stated_kinds(kinds)
+        if options := as_open_takes_it(items, image, label, stated):
+            return open_dataset(items, None, classes, stated, options)
+        classes = classes or getattr(getattr(items, "features", {}).get(label), "names", None)
     if classes is None and isinstance(own := getattr(items, "classes", None), list | tuple):
         classes = own or None
     names = None if classes is None else class_names(classes)

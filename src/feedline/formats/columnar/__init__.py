@@ -1,0 +1,1 @@
+"""Tables of Arrow's types: Parquet files, Arrow files and Hugging Face datasets."""

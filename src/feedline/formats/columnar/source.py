@@ -1,0 +1,88 @@
+"""A source over a table that has a column of image files."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from feedline.data.fetched import Column, Fetched, without
+from feedline.data.source import take
+from feedline.formats.columnar.row_groups import NO_BYTES
+from feedline.formats.columnar.table import Table
+from feedline.formats.records.fields import as_captions
+from feedline.formats.records.shards import Shards
+from feedline.formats.records.source import ShardSource
+from feedline.io.arena import Arena, Indices
+from feedline.io.remote.ranges import Need
+from feedline.util.digest import digest
+
+
+class TableSource(ShardSource):
+    def __init__(
+        self,
+        table: Table,
+        images: Shards,
+        columns: Mapping[str, Column | Shards],
+        classes: tuple[str, ...] | None,
+        name_columns: Sequence[str],
+        metadata: Sequence[str],
+    ) -> None:
+        """Small columns are held whole, and the others are read like the images."""
+        self.table, self.shards, self.columns = table, images, dict(columns)
+        self.fields, self.classes = tuple(columns), classes
+        self._name_columns, self._metadata = name_columns, tuple(metadata)
+        self._cells = {name: own for name, own in columns.items() if isinstance(own, Shards)}
+
+    def fetch(self, indices: Indices, arena: Arena) -> Fetched:
+        read = self.shards.read(indices, arena)
+        indices, data = indices[: read.count], read.data
+        errors = dict.fromkeys(data.rows[data.lengths == 0].tolist(), "its image is empty")
+        errors |= read.errors
+        spare = arena.parts(1)[0]
+        fields = {name: self._rows(name, indices, spare, errors) for name in self.columns}
+        return Fetched(read.count, [without(data, errors)], fields, errors)
+
+    def metadata(self) -> tuple[str, ...]:
+        return self._metadata
+
+    def column(self, name: str) -> Column:
+        if name in self._cells:
+            return self._rows(name, np.arange(len(self)), Arena(), {})
+        if not isinstance(column := self.columns.get(name), Shards | None):
+            return column
+        column = self._names() if name == "name" else self.table.column(name)
+        self.shards.require_unchanged()
+        return column
+
+    def needs(self, indices: Indices) -> list[Need]:
+        return [need for own in (self.shards, *self._cells.values()) for need in own.needs(indices)]
+
+    def fingerprint(self) -> str:
+        fields = tuple(name for name in self.fields if name not in self._unasked)
+        cells = [self.shards, *(self._cells[name] for name in fields if name in self._cells)]
+        sources = [own.fingerprint() for own in cells]
+        return digest(sources, fields, self.columns.get("label"), self.classes)
+
+    def _rows(self, name: str, indices: Indices, arena: Arena, errors: dict[int, str]) -> Column:
+        column, is_caption = self.columns[name], name == "text" and name in self._unasked
+        if not isinstance(column, Shards):
+            rows = take(column, indices)
+            for row, captions in enumerate(rows if is_caption else ()):
+                if not captions:
+                    errors.setdefault(row, "it has no caption")
+            return rows
+        values: list[bytes] = []
+        while len(values) < len(indices):
+            read = column.read(indices[len(values) :], arena)
+            for row, cause in read.errors.items():
+                is_null = is_caption and cause == NO_BYTES
+                cause = "it has no caption" if is_null else f"column {name!r}: {cause}"
+                errors.setdefault(len(values) + row, cause)
+            values += read.as_bytes()
+        return as_captions(values, errors) if is_caption else values
+
+    def _names(self) -> list[str]:
+        names = self.shards.numbered_names()
+        for better in reversed(self._name_columns):
+            pairs = zip(names, self.table.values(better), strict=True)
+            names = [old if new in (None, "") else str(new) for old, new in pairs]
+        return names

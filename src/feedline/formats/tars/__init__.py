@@ -1,0 +1,1 @@
+"""WebDataset tars, and the metadata that lies in them or beside them."""

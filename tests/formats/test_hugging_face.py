@@ -1,0 +1,121 @@
+"""Datasets that the `datasets` library has made: as objects, and saved to disk."""
+
+import json
+import pickle
+
+import datasets
+import numpy as np
+import pyarrow as pa
+import pyarrow.feather
+import pytest
+from record_files import outcomes, picture, write, write_samples
+
+import feedline as fl
+from feedline.errors import ArgumentError, FormatError, NotFoundError, SplitError
+
+NAMES = ["owl", "cat", "dog"]
+
+
+@pytest.fixture(scope="module")
+def pets():
+    images = [{"bytes": picture(n), "path": f"{n}.jpg"} for n in range(9)]
+    columns = {"image": images, "label": [n % 3 for n in range(9)], "number": range(9)}
+    features = {"image": datasets.Image(), "label": datasets.ClassLabel(names=NAMES)}
+    features = datasets.Features(features | {"number": datasets.Value("int32")})
+    return datasets.Dataset.from_dict({k: list(v) for k, v in columns.items()}, features)
+
+
+def check(data, dataset):
+    data, numbers = pickle.loads(pickle.dumps(data)), list(dataset["number"])
+    assert [(s["image"], s["label"]) for s in data] == [(picture(n), n % 3) for n in numbers]
+    assert data.classes == NAMES and data.column("number").tolist() == numbers
+    assert data.column("name") == [f"{n}.jpg" for n in numbers]
+
+
+@pytest.mark.parametrize("opener", [fl.open, fl.from_sequence])
+def test_an_object_and_its_views(pets, opener):
+    odd = pets.filter(lambda number: number % 2, input_columns="number")
+    views = [
+        pets,
+        pets.select([7, 2, 2]),
+        pets.select(range(2, 5)),
+        pets.shuffle(0),
+        odd.shuffle(1),
+    ]
+    for view in views:
+        check(opener(view), view)
+    assert len({opener(view).fingerprint() for view in views}) == len(views)
+    batch = fl.Loader(opener(views[1]), fl.Decode(), batch_size=3).peek()
+    assert np.array_equal(batch["image"], [np.asarray(item["image"]) for item in views[1]])
+
+
+def test_a_dict_of_splits(pets):
+    splits = datasets.DatasetDict(train=pets, validation=pets.select([4]))
+    check(fl.open(splits, "val"), splits["validation"])
+    with pytest.raises(SplitError, match="'train', 'validation'"):
+        fl.open(splits)
+
+
+def test_a_transform_runs_or_is_refused(pets):
+    grey = pets.with_transform(lambda b: b | {"image": [one.convert("L") for one in b["image"]]})
+    data = fl.from_sequence(grey)
+    assert data[0]["image"].shape == (12, 16, 1) and data.classes == NAMES
+    with pytest.raises(ArgumentError, match="from_sequence"):
+        fl.open(grey)
+    with pytest.raises(ArgumentError, match="streaming"):
+        fl.open(pets.to_iterable_dataset())
+
+
+def test_images_that_are_only_paths(tmp_path):
+    paths = [str(write(tmp_path / f"[{n}].jpg", picture(n))) for n in range(2)]
+    dataset = datasets.Dataset.from_dict({"image": [*paths, "/gone.jpg"], "label": ["b", "a", "a"]})
+    data = fl.open(dataset.cast_column("image", datasets.Image()))
+    assert data[1] == {"image": picture(1), "label": 0} and "gone.jpg" in outcomes(data)[2]
+
+
+def test_saved_to_disk(pets, tmp_path):
+    splits = datasets.DatasetDict(train=pets.shuffle(0), holdout=pets.select([8, 1]))
+    splits.save_to_disk(tmp_path, num_shards={"train": 3, "holdout": 1})
+    loaded = datasets.load_from_disk(tmp_path)
+    loaded["train"].shuffle(1)  # It leaves a cache file among the shards.
+    for name, split in splits.items():
+        for data in (fl.open(tmp_path, name), fl.open(tmp_path / name), fl.open(loaded[name])):
+            check(data, split)
+    assert picture(8) not in pickle.dumps(fl.open(loaded["holdout"]))
+    with pytest.raises(SplitError, match="'train', 'holdout'"):
+        fl.open(tmp_path)
+
+    shard = tmp_path / "train" / "data-00001-of-00003.arrow"
+    write(shard, shard.read_bytes()[:-300])
+    with pytest.raises(FormatError, match=r"00003\.arrow is damaged or cut short"):
+        fl.open(tmp_path, "train")
+    shard.unlink()
+    with pytest.raises(NotFoundError, match=r"00003\.arrow is missing"):
+        fl.open(tmp_path, "train")
+    state = {"_data_files": [{"filename": "../holdout/data-00000-of-00001.arrow"}]}
+    write(tmp_path / "train" / "state.json", json.dumps(state).encode())
+    with pytest.raises(FormatError, match="no files of its folder"):
+        fl.open(tmp_path, "train")
+
+
+def test_feather_files(tmp_path):
+    table = pa.table({"image": pa.array([picture(0), None], pa.large_binary()), "label": [4, 5]})
+    pyarrow.feather.write_feather(table, tmp_path / "a.feather", compression="uncompressed")
+    found = outcomes(fl.open(tmp_path))
+    assert found[0] == 4 and "no bytes" in found[1]
+    pyarrow.feather.write_feather(table, tmp_path / "a.feather", compression="lz4")
+    with pytest.raises(FormatError, match='compression="uncompressed"'):
+        fl.open(tmp_path)
+
+
+def test_damage_gives_only_our_errors(tmp_path):
+    columns = {"label": ["cat", "dog", "owl", "ant"], "text": list("abcd")}
+    whole = write_samples(tmp_path / "a.arrow", columns).read_bytes()
+    generator = np.random.default_rng(0)
+    for number in range(40):
+        damaged = bytearray(whole)
+        damaged[generator.integers(900)] = generator.integers(256)
+        try:
+            outcomes(fl.open(write(tmp_path / str(number) / "a.arrow", damaged)))
+        except fl.FeedlineError:
+            continue
