@@ -2,12 +2,15 @@
 
 import json
 import pickle
+from functools import partial
 
 import numpy as np
 import pytest
 from record_files import picture, write, write_parquet, write_samples, write_tar, write_tfrecord
 
 import feedline as fl
+from feedline.data.source import Source
+from feedline.formats.records import stated_sizes
 from feedline.errors import ArgumentError, DataWarning, SampleError
 from feedline.formats.records.scanned import ScannedShards
 
@@ -158,7 +161,7 @@ def write_img2dataset(folder, output):
     return folder
 
 
-@pytest.mark.parametrize("output", ["webdataset", "parquet", "tfrecord"])
+@pytest.mark.parametrize("output", ["webdataset", "parquet", "tfrecord", "files"])
 def test_img2dataset(tmp_path, output):
     data = fl.open(write_img2dataset(tmp_path, output))
     assert len(data) == 6 and data.classes is None
@@ -188,3 +191,16 @@ def test_a_column_of_tars_is_read_once_and_without_the_images(tmp_path, monkeypa
         assert data.column("similarity").tolist() == [0.4, 0.1, 0.2, 0.8, 0.5, 0.7]
     assert len(reads) == (0 if beside == "parquet" else 6)
     assert all(content.startswith(b"{") for content in reads)
+
+
+@pytest.mark.parametrize("output", ["webdataset", "parquet"])
+def test_sizes_come_from_metadata_that_the_images_bear_out(tmp_path, monkeypatch, output):
+    monkeypatch.setattr(stated_sizes, "_CHECKED", 1)
+    asked, from_headers = [], Source.sizes
+    monkeypatch.setattr(Source, "sizes", lambda *own: asked.extend(own[1]) or from_headers(*own))
+    data = fl.open(write_img2dataset(tmp_path / "true", output))
+    assert data.sizes().tolist() == [[12, 16]] * 6 and len(asked) <= 2
+
+    monkeypatch.setattr(stated_sizes, "_CHECKED", 16)
+    monkeypatch.setitem(globals(), "picture", partial(picture, size=(8, 4)))
+    assert fl.open(write_img2dataset(tmp_path / "resized", output)).sizes().tolist() == [[8, 4]] * 6

@@ -44,6 +44,8 @@ class TableSource(ShardSource):
     def metadata(self) -> tuple[str, ...]:
         return self._metadata
 
+    quick_metadata = metadata
+
     def column(self, name: str) -> Column:
         if name in self._cells:
             return self._rows(name, np.arange(len(self)), Arena(), {})

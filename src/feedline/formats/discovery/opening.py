@@ -46,6 +46,7 @@ FORMATS = {
     "array_record": "array_records",
     "webdataset": "webdataset",
     "parquet": "parquet",
+    "img2dataset": "img2dataset",
     "arrow": "arrow",
     "arrays": "arrays.opening",
     "files": "images.file_lists",

@@ -153,6 +153,9 @@ class _OtherKeys:
     def names(self) -> tuple[str, ...]:
         return tuple(self.keys)
 
+    def quick_names(self) -> tuple[str, ...]:
+        return ()
+
     def column(self, name: str) -> Checked:
         key = replace(self.keys[name], always=True)
         column, bad = whole_column(self.shards, _extra(self.shards, name, key))

@@ -1,8 +1,9 @@
 """Sources over shards."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextvars import ContextVar
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -20,6 +21,7 @@ from feedline.data.source import Source
 from feedline.formats.records.columns import Checked, StoredLabels, whole_column
 from feedline.formats.records.fields import Field, ImageField
 from feedline.formats.records.shards import Shards
+from feedline.formats.records.stated_sizes import StatedSizes
 from feedline.io.arena import Arena, Indices, Stamps
 from feedline.io.remote.ranges import Access, Need
 from feedline.spec import ENCODED, Spec
@@ -72,6 +74,18 @@ class ShardSource(Source):
     def needs(self, indices: Indices) -> list[Need]:
         return self.shards.needs(indices)
 
+    def sizes(self, indices: Indices) -> Indices:
+        stated = self._stated_sizes
+        return stated.take(indices, super().sizes) if stated else super().sizes(indices)
+
+    def quick_metadata(self) -> Collection[str]:
+        """Those of `metadata` that lie in columns, and so are read faster than images' headers."""
+        return ()
+
+    @cached_property
+    def _stated_sizes(self) -> StatedSizes | None:
+        return StatedSizes.of(self.quick_metadata(), self.column, super().sizes)
+
     def stamps(self, indices: Indices) -> Stamps | None:
         self._note(indices)
         stamps = self.shards.stamps(indices)
@@ -86,6 +100,8 @@ class Metadata(Protocol):
     """What records hold besides the fields of a sample."""
 
     def names(self) -> tuple[str, ...]: ...
+
+    def quick_names(self) -> Collection[str]: ...
 
     def column(self, name: str) -> Checked: ...
 
@@ -124,6 +140,9 @@ class RecordSource(ShardSource):
 
     def metadata(self) -> tuple[str, ...]:
         return self.others.names() if self.others else ()
+
+    def quick_metadata(self) -> Collection[str]:
+        return self.others.quick_names() if self.others else ()
 
     def column(self, name: str) -> Column:
         builder = self.builders.get(name, self.names)

@@ -15,6 +15,7 @@ from feedline.errors import FormatError, MissingExtraError
 from feedline.formats.columnar.table import ParquetTable, column_of
 from feedline.formats.records.columns import Checked, cached_column, plain_column, whole_column
 from feedline.formats.records.shards import Shards
+from feedline.formats.tars.beside import ParquetBeside
 from feedline.formats.tars.fields import Member
 from feedline.io import fs
 from feedline.util.texts import Texts
@@ -42,13 +43,15 @@ class TarMetadata:
     keys: Texts
 
     def names(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys([*self._in_parquet, *self._in_json]))
+        return tuple(dict.fromkeys([*self.beside.names, *self._in_json]))
+
+    def quick_names(self) -> Sequence[str]:
+        return self.beside.names
 
     def column(self, name: str) -> Checked:
-        if name in self._in_parquet:
+        if name in self.beside.names:
             try:
-                files = [*self.shards.paths, *self._parquet_files]
-                return cached_column(files, ["beside", name], lambda: self._joined(name))
+                return self.beside.column(name), np.zeros(len(self.shards), bool)
             except FormatError:
                 if name not in self._in_json:
                     raise
@@ -59,41 +62,8 @@ class TarMetadata:
         return list(json_entries(self.shards))
 
     @cached_property
-    def _parquet_files(self) -> list[str]:
-        """As img2dataset writes 00000.parquet beside 00000.tar."""
-        return [
-            fs.join(
-                fs.parent(path), re.sub(r"(\.tar)?\.\w+$", "", os.path.basename(path)) + ".parquet"
-            )
-            for path in self.shards.paths
-        ]
-
-    @cached_property
-    def _in_parquet(self) -> Sequence[str]:
-        files = self._parquet_files
-        with contextlib.suppress(FormatError, MissingExtraError):
-            if fs.is_file(files[0]) and all(fs.each(fs.is_file, files)):
-                names: list[str] = ParquetTable(files[:1]).schema.names
-                return names if "key" in names else ()
-        return ()
-
-    def _joined(self, name: str) -> Checked:
-        """By key, since downloads that failed have a row and no sample."""
-        import pyarrow as pa
-        import pyarrow.compute as pc
-
-        table, pieces = ParquetTable(self._parquet_files), []
-        bounds = pairwise(self.shards.bounds.tolist())
-        for path, (first, end), (keys, values) in zip(
-            table.paths, bounds, table.of_each_file(["key", name]), strict=True
-        ):
-            own = [key.rpartition("/")[2] for key in self.keys.take(np.arange(first, end))]
-            rows = pc.index_in(pa.array(own, pa.string()), keys.cast(pa.string()))
-            if rows.null_count:
-                lost = own[rows.to_pylist().index(None)]
-                raise FormatError(f"{path} has no row for the sample {lost!r} of the tar beside it")
-            pieces.append(values.take(rows))
-        return column_of(pieces), np.zeros(len(self.shards), bool)
+    def beside(self) -> ParquetBeside:
+        return ParquetBeside(self.shards.paths, self.shards.bounds, self.keys)
 
 
 class _Entry(Member):
