@@ -10,8 +10,8 @@ from record_files import picture, write, write_parquet, write_samples, write_tar
 
 import feedline as fl
 from feedline.data.source import Source
-from feedline.formats.records import stated_sizes
 from feedline.errors import ArgumentError, DataWarning, SampleError
+from feedline.formats.records import stated_sizes
 from feedline.formats.records.scanned import ScannedShards
 
 CAPTIONS = ["a café by the sea", "", "two dogs on a beach", "un 猫 sur le toit"]

@@ -43,7 +43,7 @@ def is_one_hot(labels: Column) -> bool:
 def as_class_numbers(array: Named, labels: Column, classes: object) -> Column:
     """Whole numbers as int64, and rows of 0 and 1 as float32. Other labels stay as they are."""
     if not isinstance(labels, np.ndarray):
-        strays = [label for label in labels if label and not label.isdigit()]
+        strays = [label for label in map(str, labels) if label and not label.isdigit()]
         if strays and 4 * len(strays) <= len(labels) - list(labels).count("") and not classes:
             raise FormatError(
                 f"{array.place}: the labels are numbers, but row {list(labels).index(strays[0]):,} "

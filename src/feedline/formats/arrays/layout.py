@@ -88,7 +88,8 @@ class Found:
                     f'image={titles[0]!r}. kinds={{"{titles[1]}": "image"}} adds another.'
                 )
         return sorted(
-            images, key=lambda a: [w.zfill(20 * w.isdigit()) for w in words(f"{stem_of(a.file)} {a.key}")]
+            images,
+            key=lambda a: [w.zfill(20 * w.isdigit()) for w in words(f"{stem_of(a.file)} {a.key}")],
         )
 
     def _checked(self, arrays: list[Named]) -> list[Named]:

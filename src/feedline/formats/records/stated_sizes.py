@@ -42,8 +42,8 @@ class StatedSizes:
 
     def take(self, indices: Indices, from_headers: SizesOf) -> Indices:
         rows = np.nan_to_num(np.stack([own[indices] for own in self.columns], 1)).astype(np.int64)
-        sizes, originals = rows[:, :2].copy(), rows[:, 2:]
-        doubtful = (sizes == originals).all(axis=1) | (sizes <= 0).any(axis=1)
+        sizes: Indices = rows[:, :2].copy()
+        doubtful = (sizes == rows[:, 2:]).all(axis=1) | (sizes <= 0).any(axis=1)
         if doubtful.any():
             sizes[doubtful] = from_headers(indices[doubtful])
         return sizes

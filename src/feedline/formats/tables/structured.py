@@ -7,8 +7,8 @@ from typing import Any
 
 from feedline.data.classes import read_text
 from feedline.errors import FormatError
+from feedline.formats.columnar.row_groups import parquet_file
 from feedline.formats.discovery.listing import has_image_suffix
-from feedline.formats.records.row_groups import parquet_file
 from feedline.io import fs
 
 JSON_LINES = (".jsonl", ".ndjson")

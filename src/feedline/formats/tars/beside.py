@@ -61,6 +61,8 @@ class ParquetBeside:
             rows = pc.index_in(pa.array(own, pa.string()), keys.cast(pa.string()))
             if rows.null_count:
                 lost = own[rows.to_pylist().index(None)]
-                raise FormatError(f"{path} has no row for the sample {lost!r} of the shard beside it")
+                raise FormatError(
+                    f"{path} has no row for the sample {lost!r} of the shard beside it"
+                )
             pieces.append(values.take(rows))
         return column_of(pieces)

@@ -1,23 +1,17 @@
 """What is known about the samples of tars: from their JSON, or from Parquet files beside them."""
 
-import contextlib
-import os
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from feedline.errors import FormatError, MissingExtraError
-from feedline.formats.columnar.table import ParquetTable, column_of
-from feedline.formats.records.columns import Checked, cached_column, plain_column, whole_column
+from feedline.errors import FormatError
+from feedline.formats.records.columns import Checked, plain_column, whole_column
 from feedline.formats.records.shards import Shards
 from feedline.formats.tars.beside import ParquetBeside
 from feedline.formats.tars.fields import Member
-from feedline.io import fs
 from feedline.util.texts import Texts
 
 
