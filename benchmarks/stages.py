@@ -37,7 +37,7 @@ STAGES = {
     "Resize down and write": r"Writer|Pass::|RowResizer",
     "Resize across": r"across_|Taps::|Resample|reach",
     "Fetch, and the kernel's other work": r"^\[kernel|records::",
-    "Pillow, for progressive files": r"^(libjpeg|_imaging)",
+    "Pillow, for unusual files": r"^(libjpeg|_imaging)",
     "Draw, and Python's other work": r"^(libpython|python|_multiarray)",
     "The rest": "",
 }

@@ -3,7 +3,7 @@
 namespace feedline::jpeg {
 namespace {
 
-constexpr uint8_t kRestart0 = 0xD0, kEndOfImage = 0xD9;
+constexpr uint8_t kRestart0 = 0xD0;
 constexpr size_t kMaxBytes = (size_t{1} << 28) - 2 * Bitstream::kPadding;
 
 // One bit for each byte, set if it is 0xFF.
@@ -35,23 +35,23 @@ void copy_to_marker(const uint8_t*& from, const uint8_t* end, uint8_t*& to) {
 
 }  // namespace
 
-bool Bitstream::load(const Header& header) {
-  if (header.scan.size() > kMaxBytes) return false;
-  const size_t intervals = divide_up(header.mcus(), header.mcus_per_interval());
-  const uint8_t *from = header.scan.data(), *const end = from + header.scan.size();
-  uint8_t* const start = bytes_.reserve(header.scan.size() + kPadding);
+Bytes Bitstream::load(Bytes scan, size_t intervals) {
+  if (scan.size() > kMaxBytes) return {};
+  const uint8_t *from = scan.data(), *const end = from + scan.size();
+  uint8_t* const start = bytes_.reserve(scan.size() + kPadding);
   uint8_t* to = start;
   bounds_.assign(1, 0);
   while (true) {
     copy_to_marker(from, end, to);
-    if (end - from < 2) return false;
+    if (end - from < 2) return {};
     while (from + 1 < end && *from == 0xFF) ++from;
     const uint8_t marker = *from++;
     const size_t interval = bounds_.size() - 1;
     bounds_.push_back(size_ = 8 * (to - start));
     // Some encoders also put a restart marker after the last interval.
-    if (marker == kEndOfImage) return interval + 1 >= intervals;
-    if (marker != kRestart0 + interval % 8 || interval >= intervals) return false;
+    if ((marker & ~7) != kRestart0)
+      return interval + 1 >= intervals ? Bytes(from - 2, end) : Bytes();
+    if (marker != kRestart0 + interval % 8 || interval >= intervals) return {};
   }
 }
 

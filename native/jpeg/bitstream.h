@@ -18,13 +18,16 @@ inline uint64_t peek(const uint8_t* data, size_t position) {
   return __builtin_bswap64(simd::load<uint64_t>(data + position / 8)) << position % 8;
 }
 
+inline bool is_end_of_image(Bytes rest) { return rest.size() >= 2 && rest[1] == 0xD9; }
+
 class Bitstream {
  public:
   // This many bytes past the end may be read, so that loops seldom have to check their position.
   static constexpr size_t kPadding = 16 << 10;
 
-  // False unless the expected restart markers come in order and the end marker follows.
-  bool load(const Header& header);
+  // Gives the rest of the file, from the marker that ends the scan on. That is empty if there is
+  // none, or unless the restart markers between this many intervals come in order.
+  Bytes load(Bytes scan, size_t intervals);
 
   // Starts on a scan of which only parts are wanted. These must come in order, at most one for each
   // row of MCUs, and overlap by at most two bytes.

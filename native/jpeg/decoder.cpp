@@ -4,6 +4,7 @@
 
 #include "jpeg/locator.h"
 #include "jpeg/orientation.h"
+#include "jpeg/progressive.h"
 #include "jpeg/reader.h"
 #include "jpeg/seek_index.h"
 #include "jpeg/window_buffer.h"
@@ -23,6 +24,7 @@ struct Decoder::State {
     if (!header || job.window.empty()) return {};
     if (intersection(job.window, {0, 0, header->height, header->width}) != job.window) return {};
     const Rect mcus = mcus_under(*header, job.window);
+    if (header->progressive) return draw_progressive(*header, job, mcus);
     prepare(*header);
     if (seek(*header, job.seek_index, mcus, stream, sought)) {
       if (const auto planes = draw(*header, job.window, sought)) return planes;
@@ -37,7 +39,8 @@ struct Decoder::State {
   }
 
   std::span<const Run> locate(const Header& header, Rect mcus, int longest) {
-    if (!stream.load(header)) return {};
+    const int intervals = divide_up(header.mcus(), header.mcus_per_interval());
+    if (!is_end_of_image(stream.load(header.scan, intervals))) return {};
     if (!std::exchange(locator_prepared, true)) locator.prepare(codes);
     return locator.locate(header, stream, mcus, longest);
   }
@@ -45,13 +48,35 @@ struct Decoder::State {
   std::optional<Planes> draw(const Header& header, Rect window, std::span<const Run> runs) {
     if (runs.empty()) return {};
     // Only now is it known that the file holds as many pixels as it claims.
-    WindowBuffer buffer(header, window, pixels);
-    for (int i = 0; i < header.sampling.components; ++i) {
-      steps[i] = spread_steps(header.components[i].quantisation);
-    }
+    WindowBuffer buffer = start_drawing(header, window);
     if (!decode_runs(runs, buffer)) return {};
     buffer.convert(runs.back().row + 1);
     return buffer.planes();
+  }
+
+  std::optional<Planes> draw_progressive(const Header& header, const Job& job, Rect mcus) {
+    if (!progressive.read(job.file, mcus, stream)) return {};
+    WindowBuffer buffer = start_drawing(header, job.window);
+    for (int row = 0; row < mcus.height; ++row) {
+      for (int i = 0; i < header.sampling.components; ++i) {
+        const Coefficients& own = progressive.component(i);
+        const WindowBuffer::Plane& plane = buffer.component(i);
+        for (int y = row * own.down; y < (row + 1) * own.down; ++y) {
+          if (!transform(own.row(y), own.window.width, steps[i], plane.row(8 * y), plane.stride)) {
+            return {};
+          }
+        }
+      }
+      buffer.convert(row + 1);
+    }
+    return buffer.planes();
+  }
+
+  WindowBuffer start_drawing(const Header& header, Rect window) {
+    for (int i = 0; i < header.sampling.components; ++i) {
+      steps[i] = spread_steps(header.components[i].quantisation);
+    }
+    return WindowBuffer(header, window, pixels);
   }
 
   // How many MCUs of a run the reader takes in one go.
@@ -122,6 +147,7 @@ struct Decoder::State {
   void trim() {
     stream.trim();
     locator.trim();
+    progressive.trim();
     pixels.trim();
     if (sought.capacity() > kKeptRuns) sought = std::vector<Run>();
   }
@@ -132,6 +158,7 @@ struct Decoder::State {
   bool locator_prepared = false;
   std::vector<Run> sought;
   Reader reader;
+  ProgressiveReader progressive;
   std::array<BlockPair, kMaxComponents> steps;
   Scratch<uint8_t> pixels;
 };
@@ -152,7 +179,7 @@ void Decoder::decode(std::span<const Job> jobs,
 
 std::vector<uint8_t> Decoder::index(std::span<const uint8_t> file, size_t limit) {
   const std::optional<Header> header = parse_header(file);
-  if (!header || limit == 0) return {};
+  if (!header || header->progressive || limit == 0) return {};
   state_->prepare(*header);
   const auto mcus = state_->locate(*header, {0, 0, header->mcu_rows(), header->mcu_columns()}, 1);
   auto index = mcus.empty() ? std::vector<uint8_t>() : write_seek_index(*header, mcus, limit);

@@ -1,4 +1,4 @@
-// Decodes windows of baseline JPEGs, to the bit as libjpeg-turbo does by default.
+// Decodes windows of JPEGs, to the bit as libjpeg-turbo does by default.
 #pragma once
 
 #include <cstddef>
@@ -48,7 +48,8 @@ class Decoder {
   // null when the file held something unexpected.
   void decode(std::span<const Job> jobs, const std::function<void(size_t, const Planes*)>& done);
 
-  // A seek index of at most `limit` bytes. Empty if none fits, or if any of the file is unsound.
+  // A seek index of at most `limit` bytes. Empty if none fits, or if the file is progressive or
+  // any of it is unsound.
   std::vector<uint8_t> index(std::span<const uint8_t> file, size_t limit);
 
  private:

@@ -1,4 +1,4 @@
-// The segments of a JPEG that come before its coded data.
+// The segments of a JPEG that come before the coded data of a scan.
 #pragma once
 
 #include <array>
@@ -45,12 +45,22 @@ struct Component {
   Bytes dc, ac;        // The number of codes of each length from 1 to 16, then their symbols.
 };
 
+// What one scan of a progressive file holds.
+struct Band {
+  std::array<bool, kMaxComponents> has_component{};
+  int first = 0, last = 63;  // Coefficients, in zigzag order.
+  int bit = 0;               // The lowest bit of them that it gives.
+  bool refines = false;      // Whether earlier scans gave the bits above that one.
+};
+
 // Points into the file.
 struct Header {
   int height = 0, width = 0;
   Sampling sampling;
   std::array<Component, kMaxComponents> components;
   int restart_interval = 0;  // In MCUs; 0 when there are no restart markers.
+  bool progressive = false;
+  Band band;
   Bytes exif, xmp;
   Bytes scan;  // From the first coded byte to the end of the file.
 
@@ -58,6 +68,34 @@ struct Header {
   int mcu_columns() const { return divide_up(width, 8 * sampling.across); }
   int mcus() const { return mcu_rows() * mcu_columns(); }
   int mcus_per_interval() const { return restart_interval ? restart_interval : mcus(); }
+};
+
+// Walks from scan to scan. Tables hold until a later segment replaces them.
+class Parser {
+ public:
+  // Both are false where parse_header would be empty.
+  bool first_scan(Bytes file);
+  bool next_scan(Bytes rest);  // `rest` begins with the marker that ended the scan before.
+
+  const Header& header() const { return header_; }
+
+ private:
+  static constexpr size_t kTableSlots = 4;
+
+  bool read_segment(uint8_t marker, Bytes body);
+  bool read_frame(Bytes body);
+  bool read_huffman_tables(Bytes body);
+  bool read_quantisation_tables(Bytes body);
+  bool read_application(int number, Bytes body);
+  bool read_scan(Bytes body);
+  bool read_band(Bytes fields, size_t components);
+  bool is_rgb_coded() const;
+
+  Header header_;
+  Bytes frame_;  // For each component: its name, sampling factors and quantisation table.
+  std::array<Bytes, kTableSlots> quantisation_, dc_, ac_;
+  bool jfif_ = false;
+  std::optional<uint8_t> adobe_transform_;
 };
 
 // Empty for a kind of JPEG that the decoder does not take, and for headers that Pillow refuses.

@@ -4,14 +4,14 @@
 
 namespace feedline::jpeg {
 
-void Code::assign(Bytes table, bool is_dc) {
+void Code::assign(Bytes table, bool raw) {
   count_ = 0;
   int code = 0;
   for (uint8_t length = 1; length <= 16; ++length, code *= 2) {
     offsets_[length - 1] = int(count_) - code;
     for (uint8_t byte : table.subspan(16 + count_, table[length - 1])) {
       const uint8_t zeros = byte >> 4, size = byte & 15;
-      const bool ends_block = !is_dc && size == 0 && zeros != 15;
+      const bool ends_block = !raw && size == 0 && zeros != 15;
       symbols_[count_++] = {length, size, uint8_t(ends_block ? 0 : zeros + 1)};
       ++code;
     }

@@ -28,8 +28,8 @@ struct Symbol {
 
 class Code {
  public:
-  // `table` must have passed parse_header.
-  void assign(Bytes table, bool is_dc);
+  // `table` must have passed parse_header. Unless `raw`, a symbol without a value ends its block.
+  void assign(Bytes table, bool raw);
 
   // In the order of their codes, which count up from zero.
   std::span<const Symbol> symbols() const { return {symbols_.data(), count_}; }

@@ -20,6 +20,13 @@ struct alignas(32) BlockPair {
   int16_t values[kSize];
 };
 
+// Of each coefficient, from its block's first.
+inline constexpr auto kPlaces = [] {
+  std::array<uint16_t, 64> places{};
+  for (int k = 0; k < 64; ++k) places[k] = BlockPair::place(0, k);
+  return places;
+}();
+
 // A quantisation table, once for each side.
 BlockPair spread_steps(Bytes quantisation);
 

@@ -12,13 +12,6 @@ constexpr int kStepsPerLoad = 3, kMaxStepBits = 18;
 // symbols takes over near the end.
 constexpr int kReach = 4;
 
-// Of each coefficient, from its block's first.
-constexpr auto kPlaces = [] {
-  std::array<uint16_t, 64> places{};
-  for (int k = 0; k < 64; ++k) places[k] = BlockPair::place(0, k);
-  return places;
-}();
-
 // Every symbol advances, and takes at most 31 bits.
 static_assert(4 * 64 * Reader::kBlocks + 8 <= Bitstream::kPadding);
 

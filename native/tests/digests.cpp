@@ -221,7 +221,7 @@ void digest_jpeg(const std::filesystem::path& path, jpeg::Decoder& decoder) {
   File file(std::istreambuf_iterator<char>(stream), {});
   Line line(path.filename().string());
   const File index = decoder.index(file, 1 << 20);
-  CHECK(!index.empty());
+  CHECK(index.empty() == jpeg::parse_header(file)->progressive);
   line.add(index);
   CHECK(decode(line, decoder, file, {}) == 0);
   CHECK(decode(line, decoder, file, index) == 0);

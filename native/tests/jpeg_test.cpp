@@ -28,7 +28,7 @@ bool check_windows(jpeg::Decoder& decoder, const File& file, int count) {
   if (!info) return false;
   const std::optional<Decoded> all = decode(decoder, file, whole(*info));
   const File index = decoder.index(file, kAnySize);
-  if (all) CHECK(!index.empty());
+  if (all) CHECK(index.empty() == jpeg::parse_header(file)->progressive);
   for (int i = 0; i < count; ++i) {
     const Rect window = random_window(*info);
     // A fresh decoder has no memory to spare, so the sanitiser sees its bounds.
@@ -134,9 +134,10 @@ int main(int count, char** arguments) {
   size_t taken = 0, forgeries_used = 0;
   for (const File& file : files) {
     CHECK(check_windows(decoder, file, kWindows));
+    for (int i = 0; i < kMutations; ++i) taken += check_windows(decoder, mutate(file), 1);
+    if (jpeg::parse_header(file)->progressive) continue;
     forgeries_used += check_index(decoder, file);
     check_index_of_other_bits(decoder, file);
-    for (int i = 0; i < kMutations; ++i) taken += check_windows(decoder, mutate(file), 1);
   }
   CHECK(taken > 0 && taken < files.size() * kMutations);
   CHECK(forgeries_used > files.size() * kForgeries / 10);

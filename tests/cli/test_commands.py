@@ -27,7 +27,7 @@ def report(*arguments):
 def data(tmp_path):
     root = write(tmp_path / "it's [data]", "train/a/1.jpg", "train/a/2.jpg", "val/a/1.jpg")
     write(root, "train/a/3.png", size=(20, 10))
-    Image.new("RGB", (4, 30)).save(write(root, "train/b/1.jpg") / "train/b/1.jpg", progressive=True)
+    Image.new("RGB", (4, 30)).save(write(root, "train/b/1.jpg") / "train/b/1.jpg", keep_rgb=True)
     return root
 
 

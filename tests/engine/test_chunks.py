@@ -29,7 +29,7 @@ def exif(orientation):
 
 ODD_FILES = {
     3: encoded(photo(50, 40), "PNG"),
-    11: encoded(photo(50, 60), progressive=True),
+    11: encoded(photo(50, 60), keep_rgb=True),
     12: encoded(photo(50, 60), icc_profile=bytes(100_000)),
     20: encoded(photo(44, 61, 1)),
     21: encoded(photo(44, 61), exif=exif(6)),

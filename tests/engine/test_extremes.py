@@ -101,6 +101,7 @@ def test_other_threads_go_on_past_a_slow_image_as_far_as_memory_allows(
 HUGE = {
     "JPEG": lambda pixels: encoded(pixels),
     "progressive JPEG": lambda pixels: encoded(pixels, progressive=True),
+    "RGB-coded JPEG": lambda pixels: encoded(pixels, keep_rgb=True),
     "BMP": lambda pixels: encoded(pixels, "BMP"),
 }
 

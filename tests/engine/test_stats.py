@@ -35,7 +35,7 @@ def test_waiting_and_stages_show_who_is_slow():
 
 
 def test_the_share_off_the_fast_path_is_counted():
-    files = [*jpegs(6), encoded(photo(20, 20), "PNG"), encoded(photo(20, 20), progressive=True)]
+    files = [*jpegs(6), encoded(photo(20, 20), "PNG"), encoded(photo(20, 20), keep_rgb=True)]
     stats = stats_of(fl.Loader(fl.from_arrays(files), SMALL, batch_size=3))
     assert stats["slow_path_share"] == 0.25 and stats["stage_seconds"]["pillow"] > 0
 

@@ -52,6 +52,7 @@ def random_jpeg(rng, longest_side):
         str(rng.choice(SAMPLINGS)),
         quality=int(rng.choice([1, 10, 50, 75, 90, 96, 100])),
         optimize=bool(rng.integers(2)),
+        progressive=bool(rng.integers(3) == 0),
         restart_marker_blocks=int(rng.choice([0, 0, 0, 1, 3, 50])),
     )
 

@@ -4,6 +4,7 @@ import warnings
 import numpy as np
 import pytest
 from native.make_jpegs import SAMPLINGS, TEXTURES, draw, encode, random_jpeg
+from native.progressive_encoder import progressive_jpeg, random_scans, segment
 from PIL import Image
 
 from feedline import _native
@@ -50,10 +51,6 @@ def photo(sampling="4:2:0", size=(48, 64), **options):
     return encode(draw(np.random.default_rng(0), *size, "photo"), sampling, **options)
 
 
-def segment(marker, body):
-    return bytes([0xFF, marker]) + (len(body) + 2).to_bytes(2) + body
-
-
 def with_segment(file, marker, body):
     return file[:2] + segment(marker, body) + file[2:]
 
@@ -84,7 +81,6 @@ def test_sample_files_equal_pillow_or_are_declined(shared):
     assert declined == {
         *("monkey12", "pil_sample_cmyk", "rgb_coded", "ycck_420", "ycck_444"),
         *("arithmetic_progressive", "testimgari"),
-        *("progressive", "progressive_grey", "progressive_restart"),
         *("s410", "s411", "s440", "s_mixed"),
     }
     assert_equal_to_pillow([files[path] for path in taken], np.random.default_rng(0), 3)
@@ -94,10 +90,12 @@ def test_sample_files_equal_pillow_or_are_declined(shared):
 
 
 @pytest.mark.parametrize("sampling", SAMPLINGS)
-def test_every_small_size(sampling):
+@pytest.mark.parametrize("progressive", [False, True])
+def test_every_small_size(sampling, progressive):
     rng = np.random.default_rng(1)
     sides = [*range(1, 11), 15, 16, 17, 18, 31, 32, 33]
-    files = [encode(draw(rng, h, w, "noise"), sampling, quality=90) for h in sides for w in sides]
+    options = {"quality": 90, "progressive": progressive}
+    files = [encode(draw(rng, h, w, "noise"), sampling, **options) for h in sides for w in sides]
     assert_equal_to_pillow(files, rng, 3)
 
 
@@ -115,8 +113,22 @@ def test_large_files(texture):
         encode(pixels, "4:4:4", quality=100, optimize=True),
         encode(pixels, "4:2:0", quality=85),
         encode(pixels, "4:2:2", quality=95, restart_marker_rows=1),
+        encode(pixels, "4:2:0", quality=98, progressive=True),
     ]
     assert_equal_to_pillow(files, rng, 2)
+
+
+def test_any_series_of_progressive_scans():
+    rng, files = np.random.default_rng(7), []
+    for sampling in [None, (1, 1), (1, 2), (2, 2)] * 15:
+        scans = random_scans(rng, 3 if sampling else 1)
+        files.append(progressive_jpeg(rng, *rng.integers(1, 60, 2).tolist(), sampling, scans))
+    assert_equal_to_pillow(files, rng, 3)
+
+
+def grey_with(*scans):
+    scans = [((0,), *scan) for scan in scans]
+    return progressive_jpeg(np.random.default_rng(0), 24, 24, None, scans)
 
 
 def test_components_with_the_same_or_their_own_codes():
@@ -156,7 +168,16 @@ def test_harmless_oddities_are_taken():
 
 
 DECLINED = {
-    "progressive": lambda: photo(progressive=True),
+    "last bit never sent": lambda: grey_with((0, 0, 0, 0), (1, 63, 0, 1)),
+    "band never sent": lambda: grey_with((0, 0, 0, 0), (3, 63, 0, 0)),
+    "band sent twice": lambda: grey_with((0, 0, 0, 0), (1, 63, 0, 0), (1, 5, 0, 0)),
+    "AC before DC": lambda: grey_with((1, 63, 0, 0), (0, 0, 0, 0)),
+    "too many scans": lambda: grey_with(
+        *[(k, k, 0, 1) for k in range(64)], *[(k, k, 1, 0) for k in range(64)]
+    ),
+    "huge progressive claim": lambda: patched(
+        photo(progressive=True), 0xC2, 1, (65500).to_bytes(2) * 2
+    ),
     "RGB by marker": lambda: photo("4:4:4", keep_rgb=True),
     "RGB by names": lambda: without_segment(photo("4:4:4", keep_rgb=True), 0xEE),
     "no Huffman table": lambda: without_segment(photo(), 0xC4),
@@ -182,8 +203,9 @@ def test_declined(case):
     assert decode(DECLINED[case]()) is None
 
 
-def test_cut_off_file_is_declined_even_if_the_window_misses_the_cut():
-    file = photo(exif=b"Exif\0\0\xff\xd9")
+@pytest.mark.parametrize("progressive", [False, True])
+def test_cut_off_file_is_declined_even_if_the_window_misses_the_cut(progressive):
+    file = photo(exif=b"Exif\0\0\xff\xd9", progressive=progressive)
     assert decode(file, (0, 0, 1, 1)) is not None
     assert all(decode(file[:size], (0, 0, 1, 1)) is None for size in range(len(file)))
 

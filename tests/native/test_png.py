@@ -80,7 +80,7 @@ def test_a_tag_after_the_pixels_is_found():
     assert ImageFile(png(4, 5, 3, pixels, chunk(b"eXIf", exif.tobytes()[6:]))).orientation() == 6
 
 
-@pytest.mark.parametrize("options", [{"format": "PNG"}, {"format": "JPEG", "progressive": True}])
+@pytest.mark.parametrize("options", [{"format": "PNG"}, {"format": "JPEG", "keep_rgb": True}])
 @pytest.mark.parametrize("width", [31, 32, 77])
 def test_pixels_of_four_bytes_reach_a_program(simd_level, options, width):
     file = io.BytesIO()

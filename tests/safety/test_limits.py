@@ -103,6 +103,14 @@ def test_pixels(tmp_path, kind):
     refused(SampleError, r"0\.jpg.* pixels, over the limit of 536,870,912", tmp_path)
 
 
+def test_scans_of_a_progressive_jpeg(tmp_path):
+    """libjpeg would pass over all the blocks for each."""
+    Image.new("L", (4000, 4000)).save(file := io.BytesIO(), "JPEG", progressive=True)
+    start, marker, last_scan = file.getvalue()[:-2].rpartition(b"\xff\xda")
+    write(tmp_path / "a" / "0.jpg", start + (marker + last_scan) * 50_000 + b"\xff\xd9")
+    refused(SampleError, r"0\.jpg.* over 1,000 scans", tmp_path)
+
+
 def test_pixels_of_a_mask(tmp_path):
     sample = {"image": picture(0), "mask": png_claiming(60_000, 60_000)}
     refused(SampleError, "over the limit", write_tfrecord(tmp_path / "a.tfrecord", [sample]))

@@ -29,6 +29,8 @@ _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "JPEG200
 _TGA_START = re.compile(rb".(\0[\x02\x03\x0a\x0b]|\x01[\x01\x09])", re.DOTALL)
 _HEIF_START = re.compile(rb"....ftyp(hei[cxms]|hev[cx])", re.DOTALL)
 _PNG_COLOUR_TYPE, _PNG_GREY_WITH_ALPHA = 25, 4
+# Encoders write about ten. Each costs a pass over the whole image, however short it is.
+_MAX_JPEG_SCANS = 1000
 _current = threading.local()
 
 
@@ -60,6 +62,8 @@ class ImageFile:
         else:
             with self.pillow_image() as image:
                 self.format, self.mode = image.format, image.mode
+                if image.info.get("progressive") and data.count(b"\xff\xda") > _MAX_JPEG_SCANS:
+                    raise ImageError(f"it is a progressive JPEG of over {_MAX_JPEG_SCANS:,} scans")
                 self._white = stated_white(image, data)
                 self.is_deep = self._white > 255 or image.mode == "F"
                 self.has_alpha = image.has_transparency_data
