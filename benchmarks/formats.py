@@ -11,6 +11,7 @@ import statistics
 import sys
 import tempfile
 import time
+import zipfile
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -24,7 +25,7 @@ from record_files import write_parquet, write_tar, write_tfds, write_tfrecord
 DATA = Path(__file__).resolve().parents[2] / "shared/data/imagenet500"
 BATCH, SHARDS, WARM_UP_BATCHES = 64, 4, 3
 #: The formats that must come within a tenth of the folder.
-HELD_TO_TARGET, TARGET = ("TFRecord", "TFDS tfrecord", "WebDataset"), 0.9
+HELD_TO_TARGET, TARGET = ("TFRecord", "TFDS tfrecord", "WebDataset", "Zip, stored"), 0.9
 
 quick_gzip = partial(gzip.compress, compresslevel=1)
 
@@ -78,7 +79,16 @@ def pack(data: fl.Dataset, folder: Path) -> dict[str, fl.Dataset]:
             write_shard(folder / name / f"part-{number}", shard)
     for format in ("tfrecord", "array_record", "parquet"):
         write_tfds(folder / f"TFDS {format}" / "1.0.0", "photos", {"train": shards}, format)
-    return {path.name: fl.open(path) for path in sorted(folder.iterdir())}
+    opened = {path.name: fl.open(path) for path in sorted(folder.iterdir())}
+    for name, method in (
+        ("Zip, stored", zipfile.ZIP_STORED),
+        ("Zip, deflated", zipfile.ZIP_DEFLATED),
+    ):
+        with zipfile.ZipFile(path := folder / f"{name}.zip", "w", method) as archive:
+            for sample in samples:
+                archive.writestr(f"photos/{sample['file_name']}", sample["image"])
+        opened[name] = fl.open(path / "photos")
+    return opened
 
 
 def images_per_second(data: fl.Dataset, batches: int, threads: int) -> float:

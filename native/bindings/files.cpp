@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <system_error>
 
+#include "records/crc32.h"
 #include "records/crc32c.h"
 #include "records/file_reader.h"
 #include "records/mapping.h"
@@ -37,6 +38,9 @@ void stamp(nb::bytes root, Column<const uint8_t> names, Column<const int64_t> bo
   stamp_files(paths, span_of(files), span_of(stamps));
 }
 
+uint32_t record_checksum(records::Bytes bytes) { return records::crc32c(bytes); }
+
+template <uint32_t (*checksum)(records::Bytes)>
 std::vector<uint32_t> checksums(Column<const uint8_t> buffer, Column<const int64_t> starts,
                                 Column<const int64_t> lengths) {
   if (starts.size() != lengths.size()) throw std::invalid_argument("each start needs a length");
@@ -47,7 +51,7 @@ std::vector<uint32_t> checksums(Column<const uint8_t> buffer, Column<const int64
     if (start > buffer.size() || length > buffer.size() - start) {
       throw std::out_of_range("a range lies outside its buffer");
     }
-    sums.push_back(records::crc32c({buffer.data() + start, length}));
+    sums.push_back(checksum({buffer.data() + start, length}));
   }
   return sums;
 }
@@ -87,7 +91,8 @@ nb::ndarray<nb::numpy, const uint8_t> map_file(int handle, size_t size, int64_t 
 void bind_files(nb::module_& module) {
   module.def("read_files", &read);
   module.def("stamp_files", &stamp);
-  module.def("checksums", &checksums);
+  module.def("checksums", &checksums<record_checksum>);
+  module.def("zip_checksums", &checksums<records::crc32>);
   module.def("map_file", &map_file);
   module.def("lost_maps", &Mapping::lost);
 }

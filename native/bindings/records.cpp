@@ -104,14 +104,30 @@ nb::tuple scan_file(nb::bytes path, int framing) {
 }
 
 // `read_at(offset, count)` gives exactly that many bytes.
-nb::tuple scan_stream(nb::callable read_at, uint64_t size, int framing) {
-  const auto read = [&](uint64_t offset, std::span<uint8_t> into) {
+Window::Read reader_of(const nb::callable& read_at) {
+  return [&](uint64_t offset, std::span<uint8_t> into) {
     nb::gil_scoped_acquire held;
     const auto piece = nb::cast<nb::bytes>(read_at(offset, into.size()));
     if (piece.size() != into.size()) throw std::length_error("read_at gave too few bytes");
     std::memcpy(into.data(), piece.data(), into.size());
   };
-  return scan(size, read, framing);
+}
+
+nb::tuple scan_stream(nb::callable read_at, uint64_t size, int framing) {
+  return scan(size, reader_of(read_at), framing);
+}
+
+nb::tuple list_stream(nb::callable read_at, uint64_t size) {
+  Window file(size, reader_of(read_at));
+  TarListing listing;
+  std::string damage;
+  try {
+    listing = list_tar(file);
+  } catch (const Damage& error) {
+    damage = error.what();
+  }
+  return nb::make_tuple(to_array(std::move(listing.places)), to_text(listing.texts),
+                        to_text(damage));
 }
 
 using Wanted = std::vector<std::pair<nb::bytes, int>>;
@@ -177,6 +193,7 @@ void bind_records(nb::module_& module) {
   module.def("starts_tar", [](nb::bytes head) { return starts_tar(bytes_of(head)); });
   module.def("scan_records", &scan_file);
   module.def("scan_stream", &scan_stream);
+  module.def("list_tar", &list_stream);
   module.def("take_fields", &take);
   module.def("survey_examples", &survey);
   module.def("tar_members", &members);

@@ -1,5 +1,6 @@
 // Any bytes as a WebDataset tar. The scan lists samples in order and inside the file, the same from
-// memory as from disk, and each has a name.
+// memory as from disk, and each has a name. The list of an archive's members is likewise in
+// order and inside the file.
 #include "records/tar.h"
 
 #include "fuzz/input.h"
@@ -40,5 +41,17 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     take_members(memory, sample, requests, columns);
   });
   check_inside(table.columns[0], memory.size());
+  try {
+    const TarListing listing = list_tar(file);
+    CHECK(listing.places == list_tar(memory).places);
+    CHECK(3 * size_t(std::ranges::count(listing.texts, '\0')) == 2 * listing.places.size());
+    end = 0;
+    for (size_t i = 0; i < listing.places.size(); i += 3) {
+      const uint64_t start = listing.places[i + 1], length = listing.places[i + 2];
+      CHECK(end < start && start <= memory.size() && length <= memory.size() - start);
+      end = start + length;
+    }
+  } catch (const Damage&) {
+  }
   return 0;
 }

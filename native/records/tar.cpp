@@ -36,8 +36,9 @@ bool is_header(std::string_view block) {
   return parse_number<uint32_t>(stored, 8) == sum;
 }
 
-// The "path" among a pax header's records, each of which reads "LENGTH KEY=VALUE\n".
-std::string_view pax_path(std::string_view records) {
+// Calls `visit(key, value)` for a pax header's records, each of which reads "LENGTH KEY=VALUE\n".
+template <class Visit>
+void for_each_pax_record(std::string_view records, Visit visit) {
   while (!records.empty()) {
     const size_t space = records.find(' ');
     const size_t length = parse_number<size_t>(records.substr(0, space), 10).value_or(0);
@@ -45,15 +46,28 @@ std::string_view pax_path(std::string_view records) {
       throw Damage("an extended tar header is damaged");
     }
     const std::string_view record = records.substr(space + 1, length - space - 2);
-    if (record.starts_with("path=")) return record.substr(5);
+    if (const size_t sign = record.find('='); sign != npos) {
+      visit(record.substr(0, sign), until_zero(record.substr(sign + 1)));
+    }
     records.remove_prefix(length);
   }
-  return {};
+}
+
+// In octal, or from 8 GiB on in binary after a marking byte.
+std::optional<uint64_t> parse_size(std::string_view field) {
+  if (!field.starts_with(std::string_view("\x80\0\0\0", 4))) {
+    return parse_number<uint64_t>(field, 8);
+  }
+  uint64_t size = 0;
+  for (const uint8_t byte : field.substr(4)) size = size << 8 | byte;
+  return size;
 }
 
 struct Member {
   std::string name, key, field;  // No field: not part of any sample.
   Range data;
+  char type = 0;  // As in `TarListing`. Zero for the empty block that ends an archive.
+  std::string link;
 };
 
 void split_name(Member& member) {
@@ -72,8 +86,10 @@ void split_name(Member& member) {
 
 // Reads the member whose headers start at `at` and whose data ends by `end`, and moves `at` past
 // it. Throws Damage, with `at` on the header at fault.
-Member next_member(Window& data, uint64_t& at, uint64_t end) {
+Member next_member(Window& data, uint64_t& at, uint64_t end, uint64_t largest = kLargestRecord) {
   Member member;
+  std::optional<uint64_t> pax_size;
+  bool is_sparse = false;
   while (true) {
     if (at > end || end - at < kBlock) throw Damage("the file ends inside a tar header");
     const std::string_view header = data.text({at, at + kBlock});
@@ -91,19 +107,31 @@ Member next_member(Window& data, uint64_t& at, uint64_t end) {
       }
       member.name.append(until_zero(header.substr(0, 100)));
     }
+    if (!is_extension && member.link.empty()) member.link = until_zero(header.substr(157, 100));
     const bool has_data = type < '1' || type > '6';
-    const auto size = has_data ? parse_number<uint64_t>(header.substr(124, 12), 8) : 0;
-    if (!size || *size > (is_extension ? kLongestExtension : kLargestRecord) ||
+    auto size = pax_size && !is_extension ? pax_size : parse_size(header.substr(124, 12));
+    if (!has_data) size = 0;
+    if (!size || *size > (is_extension ? kLongestExtension : largest) ||
         *size > end - at - kBlock) {
       throw Damage("member '" + member.name +
                    "' claims bytes that are not there: the file is cut short or the size is wrong");
     }
     member.data = {at + kBlock, at + kBlock + *size};
     if (type == 'L') member.name = until_zero(data.text(member.data));
-    if (type == 'x') member.name = until_zero(pax_path(data.text(member.data)));
+    if (type == 'K') member.link = until_zero(data.text(member.data));
+    if (type == 'x') {
+      for_each_pax_record(data.text(member.data), [&](auto key, auto value) {
+        if (key == "path") member.name = value;
+        if (key == "linkpath") member.link = value;
+        if (key == "size") pax_size = parse_number<uint64_t>(value, 10);
+        is_sparse |= key.starts_with("GNU.sparse.");
+      });
+    }
     at = member.data.begin + padded(*size);
     if (is_extension) continue;
-    if (type == '0' || type == '\0' || type == '7') split_name(member);
+    const bool is_file = type == '0' || type == '\0' || type == '7';
+    if (is_file) split_name(member);
+    member.type = !is_file ? type : is_sparse ? 'S' : member.name.ends_with('/') ? '5' : '0';
     return member;
   }
 }
@@ -231,6 +259,20 @@ bool starts_tar(Bytes bytes) {
 TarIndex scan_tar(Window& file) { return scan(file, Grouper()); }
 
 TarIndex scan_tar_members(Window& file) { return scan(file, Lister()); }
+
+TarListing list_tar(Window& file) {
+  TarListing listing;
+  bool has_ended = false;
+  for (uint64_t at = 0; at < file.size();) {
+    const Member member = next_member(file, at, file.size(), file.size());
+    if ((has_ended = member.type == 0)) continue;
+    listing.places.insert(listing.places.end(), {uint8_t(member.type), int64_t(member.data.begin),
+                                                 int64_t(member.data.size())});
+    listing.texts.append(member.name).append(1, '\0').append(member.link).append(1, '\0');
+  }
+  if (!has_ended) throw Damage("the file is cut short, as it lacks the end of a tar");
+  return listing;
+}
 
 std::vector<std::string> list_members(Window& data, Range sample) {
   std::vector<std::string> names;

@@ -22,6 +22,17 @@ TarIndex scan_tar(Window& file);
 // empty record without a name.
 TarIndex scan_tar_members(Window& file);
 
+// Every member of any tar, in order.
+struct TarListing {
+  // For each its type, and the offset and size of its data. The type is '0' for a file, '1' for a
+  // hard link, '2' for a symbolic one, '5' for a folder, 'S' for a sparse file, or as stored.
+  std::vector<int64_t> places;
+  std::string texts;  // For each its name and what it links to, both followed by a zero byte.
+};
+
+// Throws Damage, also for a tar that lacks its end.
+TarListing list_tar(Window& file);
+
 // The names of a sample's members. Throws Damage.
 std::vector<std::string> list_members(Window& data, Range sample);
 

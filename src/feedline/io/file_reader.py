@@ -17,6 +17,7 @@ from feedline.io import fs
 from feedline.io.arena import Arena, Encoded, Indices, Stamps
 from feedline.io.cache.downloads import RangeCache
 from feedline.io.cache.folder import cache_folder_for
+from feedline.io.mounts import Mounted
 from feedline.io.remote.ranges import Access, Need, Ranges
 from feedline.io.remote.read_ahead import read_into
 from feedline.io.remote.storage import Entry, Remote, UnexpectedEncoding
@@ -58,7 +59,9 @@ class FileTable:
 
     @staticmethod
     def under(root: str, names: Texts) -> "FileTable":
-        """The table for a folder or a URL."""
+        """The table for a folder, a URL or an archive."""
+        if isinstance(root, Mounted):
+            return root.mount.table(root, names)
         return ObjectTable.listed(root, names) if isinstance(root, Url) else FileTable(root, names)
 
     @staticmethod
@@ -67,7 +70,9 @@ class FileTable:
         full = [fs.absolute(path) for path in paths]
         root = fs.common_folder(full)
         skipped = len(root) + (root != os.sep)
-        return FileTable.under(root, Texts.pack(path[skipped:] for path in full))
+        names = Texts.pack(path[skipped:] for path in full)
+        mount = next((path.mount for path in full if isinstance(path, Mounted)), None)
+        return mount.table(root, names) if mount else FileTable.under(root, names)
 
     def __len__(self) -> int:
         return len(self.names)
@@ -266,7 +271,7 @@ class ObjectTable(FileTable):
 
 def scan_records(framing: int, blocks_ahead: int, path: str) -> tuple[Indices, Any, bytes, str]:
     """Finds the records of a TFRecord or tar file in one pass over it."""
-    if fs.is_url(path):
+    if not fs.is_local(path):
         with fs.open_file(path, blocks_ahead) as file:
             return _native.core.scan_stream(partial(fs.read_at, file), fs.size(path), framing)
     try:

@@ -25,7 +25,7 @@ def first_bytes(path: str, count: int) -> bytes:
 
 def read_index_file(path: str) -> NDArray[np.uint8]:
     """All of a file that describes a dataset, in memory that processes share."""
-    return _cached_start(path, fs.size(path)) if fs.is_url(path) else index_bytes(path)
+    return _cached_start(path, fs.size(path)) if not fs.is_local(path) else index_bytes(path)
 
 
 def files_that(test: Callable[[str], bool], paths: list[str]) -> list[str]:

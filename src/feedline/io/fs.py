@@ -1,6 +1,7 @@
-"""The seam between formats and storage: `os.path`'s questions, for a local path or a `Url`.
+"""The seam between formats and storage: `os.path`'s questions, for any kind of path.
 
-A `Url` is text that knows its server, and only `join`, `resolve` and `parent` pass that on.
+A `Url` is text that knows its server, and a `Mounted` path is text that knows its archive. Only the
+functions here, such as `join`, `resolve` and `parent`, pass that on.
 """
 
 import contextlib
@@ -14,37 +15,67 @@ from typing import IO, TypeVar, cast
 from urllib.parse import unquote
 
 from feedline.errors import ArgumentError, NotFoundError
+from feedline.io.mounts import Mounted, MountedEntry
 from feedline.io.remote.credentials import Address, scheme_of
 from feedline.io.remote.traffic import StoragePool
 from feedline.io.urls.reading import open_url
-from feedline.io.urls.site import Site, Url, UrlEntry
+from feedline.io.urls.site import Url, UrlEntry
 from feedline.util.progress import progress
 
 T = TypeVar("T")
-Entry = os.DirEntry[str] | UrlEntry
+Entry = os.DirEntry[str] | UrlEntry | MountedEntry
 
 # The work mostly waits for storage, so it pays to have more threads than cores. Each holds at most
 # three file handles.
 THREADS = 16
 
 
-def is_url(path: object) -> bool:
-    return isinstance(path, Url)
+def is_url(path: str) -> bool:
+    """Also for a path within an archive on a server."""
+    return isinstance(unmounted(path), Url)
+
+
+def is_local(path: str) -> bool:
+    """Whether `os` and other libraries can follow it."""
+    return not isinstance(real(path), Url | Mounted)
+
+
+def real(path: str) -> str:
+    """As it is stored: with the full name of each archive that it goes through."""
+    return path.mount.real(path) if isinstance(path, Mounted) else path
+
+
+def unmounted(path: str) -> str:
+    """The same text, as a plain path on the disk or server that holds it."""
+    like = path
+    while isinstance(like, Mounted):
+        like = like.mount.root
+    return path if like is path else restored(path, like)
+
+
+def extent(path: str) -> tuple[str, int]:
+    """A file on a disk or server, and the offset in it at which this file's content lies.
+
+    For a compressed member of an archive, that is a copy in the cache folder.
+    """
+    return path.mount.extent(path) if isinstance(path, Mounted) else (path, 0)
 
 
 def affordable(items: Sequence[T], place: str, most: int) -> Sequence[T]:
     """For optional checks: all the items, or `most` of them where each would cost a request."""
-    return items[:: max(-(-len(items) // most), 1)] if isinstance(place, Url) else items
+    return items[:: max(-(-len(items) // most), 1)] if is_url(place) else items
 
 
 def is_versioned(path: str) -> bool:
     """Whether a read fails by itself if the file has changed since it was opened."""
-    return isinstance(path, Url)
+    return isinstance(path, Url | Mounted)
 
 
 def join(folder: str, *names: str) -> str:
     if isinstance(folder, Url):
         return folder.site.url("/".join([folder, *filter(None, names)]))
+    if isinstance(folder, Mounted):
+        return Mounted("/".join([folder, *filter(None, names)]), folder.mount)
     return os.path.join(folder, *names)
 
 
@@ -53,6 +84,8 @@ def resolve(folder: str, relative: str) -> str:
 
     Only a whole URL leads out of the folder's host, bucket or repository.
     """
+    if isinstance(folder, Mounted):
+        return restored(resolve(unmounted(folder), relative), folder)
     if not isinstance(folder, Url):
         return os.path.abspath(os.path.join(folder, relative))
     site = folder.site
@@ -67,10 +100,14 @@ def resolve(folder: str, relative: str) -> str:
 
 
 def absolute(path: str) -> str:
+    if isinstance(path, Mounted):
+        return restored(absolute(unmounted(path)), path)
     return path.site.url(path.rstrip("/")) if isinstance(path, Url) else os.path.abspath(path)
 
 
 def parent(path: str) -> str:
+    if isinstance(path, Mounted):
+        return restored(parent(unmounted(path)), path)
     return path.parent if isinstance(path, Url) else os.path.dirname(path)
 
 
@@ -78,36 +115,45 @@ def common_folder(paths: Sequence[str]) -> str:
     """The deepest folder that holds them all."""
     if not paths:
         return os.sep
-    root = paths[0].site.root if isinstance(paths[0], Url) else ""
+    root = first.site.root if isinstance(first := unmounted(paths[0]), Url) else ""
     folders = {path.rpartition("/")[0][len(root) :] or "/" for path in paths}
     common = os.path.commonpath(list(folders))
-    return restored(root + common.rstrip("/"), paths[0]) if root else os.path.abspath(common)
+    return restored(root + common.rstrip("/") if root else os.path.abspath(common), paths[0])
 
 
 def restored(text: str, like: str) -> str:
     """A path that was stored as plain text, on the same storage as another."""
-    return like.site.url(text) if isinstance(like, Url) else text
+    if isinstance(like, Mounted):
+        is_below = f"{text}/".startswith(f"{like.mount.root.rstrip('/')}/")
+        return Mounted(text, like.mount) if is_below else restored(text, like.mount.root)
+    return like.site.url(text) if isinstance(like, Url) else str(text)
 
 
 def is_dir(path: str) -> bool:
+    if isinstance(path, Mounted):
+        return path.mount.is_dir(path)
     return path.site.is_folder(path) if isinstance(path, Url) else os.path.isdir(path)
 
 
 def is_file(path: str) -> bool:
+    if isinstance(path, Mounted):
+        return path.mount.is_file(path)
     return path.found() is not None if isinstance(path, Url) else os.path.isfile(path)
 
 
 def exists(path: str) -> bool:
-    return is_file(path) or is_dir(path) if isinstance(path, Url) else os.path.exists(path)
+    return (
+        is_file(path) or is_dir(path) if isinstance(path, Url | Mounted) else os.path.exists(path)
+    )
 
 
 def may_scan(folder: str) -> bool:
-    return isinstance(folder, Url) or os.access(folder, os.R_OK)
+    return not is_local(folder) or os.access(folder, os.R_OK)
 
 
 def is_unlisted(folder: str) -> bool:
     """Whether it may hold files although it lists none, as on a web server."""
-    return isinstance(folder, Url) and not names_in(folder)
+    return isinstance(real(folder), Url) and not names_in(folder)
 
 
 def missing(path: str, message: str) -> OSError:
@@ -116,10 +162,12 @@ def missing(path: str, message: str) -> OSError:
 
 
 def is_link(path: str) -> bool:
-    return not isinstance(path, Url) and os.path.islink(path)
+    return is_local(path) and os.path.islink(path)
 
 
 def size(path: str) -> int:
+    if isinstance(path, Mounted):
+        return path.mount.size(path)
     return path.required().size if isinstance(path, Url) else os.path.getsize(path)
 
 
@@ -127,6 +175,8 @@ def stamp(path: str) -> list[int]:
     """Numbers that change when a file does, or when a folder's entries do."""
     if isinstance(path, Url):
         return path.site.stamp(path)
+    if isinstance(path, Mounted):
+        return path.mount.stamp(path)
     try:
         status = os.stat(path)
     except OSError:
@@ -137,7 +187,7 @@ def stamp(path: str) -> list[int]:
 
 def identity(folder: str) -> object:
     """Equal for two paths that lead to one folder."""
-    if isinstance(folder, Url):
+    if not is_local(folder):
         return folder
     status = os.stat(folder)
     return status.st_dev, status.st_ino
@@ -145,14 +195,23 @@ def identity(folder: str) -> object:
 
 def identities_above(folder: str) -> set[object]:
     """A folder and all that contain it: a link to any of them is a loop."""
-    paths = set() if isinstance(folder, Url) else {Path(folder), Path(folder).resolve()}
+    paths = {Path(folder), Path(folder).resolve()} if is_local(folder) else set()
     return {identity(str(each)) for path in paths for each in (path, *path.parents)}
 
 
 def scan(folder: str) -> contextlib.AbstractContextManager[Iterator[Entry]]:
     if isinstance(folder, Url):
         return contextlib.nullcontext(folder.site.entries(folder))
+    if isinstance(folder, Mounted):
+        return contextlib.nullcontext(folder.mount.entries(folder))
     return os.scandir(folder)
+
+
+def is_folder_entry(entry: Entry) -> bool:
+    try:
+        return entry.is_dir()
+    except OSError:  # A link that leads to itself.
+        return False
 
 
 def names_in(folder: str) -> list[str]:
@@ -162,8 +221,8 @@ def names_in(folder: str) -> list[str]:
 
 def glob(folder: str, pattern: str) -> list[str]:
     """The matches below a folder, relative to it."""
-    if isinstance(folder, Url):
-        return list(dict.fromkeys(filter(None, _matches(folder.site, folder, pattern.split("/")))))
+    if isinstance(folder, Url | Mounted):
+        return list(dict.fromkeys(filter(None, _matches(folder, pattern.split("/")))))
     return globbing.glob(pattern, root_dir=folder or None, recursive=True)
 
 
@@ -171,6 +230,8 @@ def open_file(
     path: str, blocks_ahead: int = 0, opener: Callable[[str, str], IO[bytes]] = open
 ) -> IO[bytes]:
     """`blocks_ahead` large reads are in flight in a pass over an object. `opener` opens a file."""
+    if isinstance(path := real(path), Mounted):
+        return path.mount.open_file(path, blocks_ahead)
     return open_url(path, blocks_ahead) if isinstance(path, Url) else opener(path, "rb")
 
 
@@ -183,6 +244,8 @@ def read_start(path: str, count: int) -> bytes:
     """The start of a file, or nothing where it is no regular file."""
     if not is_file(path):
         return b""
+    if isinstance(path, Mounted):
+        return path.mount.read_start(path, count)
     with open_file(path) as file:
         return file.read(count)
 
@@ -194,7 +257,7 @@ def read_bytes(path: str) -> bytes:
 
 def expect_tree(folder: str) -> None:
     """Everything below a folder will be asked about, which one listing answers."""
-    if isinstance(folder, Url):
+    if is_url(folder) and isinstance(folder := real(folder), Url):
         folder.site.list_tree(folder)
 
 
@@ -219,7 +282,7 @@ def assume_folder(path: str, is_sure: bool, markers: Iterable[str]) -> None:
 
 def each(work: Callable[[str], T], paths: Sequence[str]) -> Iterable[T]:
     """A small job for each path: lazily in turn on a disk, and side by side on a server."""
-    if len(paths) > 1 and isinstance(paths[0], Url):
+    if len(paths) > 1 and is_url(paths[0]):
         return list(in_parallel("Reading", work, paths))
     return map(work, paths)
 
@@ -234,25 +297,25 @@ def in_parallel(description: str, work: Callable[[str], T], paths: Sequence[str]
             yield result
 
 
-def _matches(site: Site, folder: str, parts: list[str]) -> Iterator[str]:
+def _matches(folder: str, parts: list[str]) -> Iterator[str]:
     """As Python's `glob` with `recursive=True`; hidden names are the caller's to leave out."""
     part, rest = parts[0], parts[1:]
     if not part:  # A pattern that ends in a slash.
-        yield from _matches(site, folder, rest) if rest else [""]
+        yield from _matches(folder, rest) if rest else [""]
         return
     if parts == ["**"]:
-        yield from ["", *_matches(site, folder, ["**", "*"])]
+        yield from ["", *_matches(folder, ["**", "*"])]
         return
     if part == "**":
-        site.list_tree(folder)
-        yield from _matches(site, folder, rest)
-        names, rest = list(site.listing(folder)), parts
+        expect_tree(folder)
+        yield from _matches(folder, rest)
+        names, rest = names_in(folder), parts
     elif re.search(r"[*?[]", part):
-        names = [name for name in site.listing(folder) if fnmatchcase(name, part)]
+        names = [name for name in names_in(folder) if fnmatchcase(name, part)]
     else:
-        names = [part] if site.find(f"{folder}/{part}") else []
+        names = [part] if is_dir(inner := join(folder, part)) or is_file(inner) else []
     for name in names:
         if not rest:
             yield name
-        elif site.is_folder(inner := f"{folder}/{name}"):
-            yield from (f"{name}/{match}" for match in _matches(site, inner, rest))
+        elif is_dir(inner := join(folder, name)):
+            yield from (f"{name}/{match}" for match in _matches(inner, rest))

@@ -7,6 +7,7 @@ from itertools import islice
 
 from feedline.errors import ArgumentError
 from feedline.io import fs
+from feedline.io.archives.folders import into_archives
 from feedline.io.urls.site import Url
 from feedline.io.urls.typed import shown
 
@@ -29,14 +30,14 @@ def is_clutter(name: str) -> bool:
 
 def is_new_store(folder: str) -> bool:
     """Until its manifest is written, a store holds only hidden files, but it is no empty class."""
-    return not fs.is_url(folder) and fs.is_file(fs.join(folder, STORE_LOCK))
+    return fs.is_local(folder) and fs.is_file(fs.join(folder, STORE_LOCK))
 
 
 def expand(pattern: str) -> list[str]:
     """The absolute paths that a path, brace pattern or glob names. A path that exists wins."""
     if "\0" in pattern:
         raise ArgumentError("this is a file's content, not a path. from_arrays takes such bytes.")
-    if fs.exists(pattern):
+    if fs.exists(pattern := into_archives(pattern)):
         return [fs.absolute(pattern)]
     folder, rest = _existing_start(pattern)
     found: dict[str, None] = {}
@@ -85,8 +86,8 @@ def _existing_start(pattern: str) -> tuple[str, str]:
         while re.search(r"[*?[{]", folder) and not fs.is_dir(folder):
             folder = fs.parent(folder)
     else:
-        while folder and not os.path.isdir(folder):
-            folder = os.path.dirname(folder)
+        while folder and not fs.is_dir(folder):
+            folder = fs.parent(folder)
     return folder, pattern[len(folder) :].lstrip(os.sep)
 
 

@@ -3,10 +3,14 @@
 That is so for a compressed file, and for an object whose ranges cannot be trusted.
 """
 
+import bz2
 import contextlib
 import gzip
 import hashlib
+import lzma
+import math
 import os
+import re
 import shutil
 import tempfile
 import zlib
@@ -14,7 +18,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
-from feedline.errors import ArgumentError, FeedlineError, StorageError
+from feedline.errors import ArgumentError, FeedlineError, FormatError, StorageError
 from feedline.io import fs
 from feedline.io.cache.folder import (
     RESERVE,
@@ -32,7 +36,11 @@ from feedline.util.sizes import shown
 #: The first block's tables, and a GZIP header's name and comment, come before any content.
 PACKED_HEAD = 1 << 14
 
+#: A compressed archive or member is refused if it unpacks to more than both of these allow.
+MOST_EXPANSION, LEAST_REFUSED_BYTES = 500, 128 << 20
+
 _VERSION = 1
+_BZIP2_START, _XZ_START = re.compile(rb"BZh[1-9]"), re.compile(rb"\xfd7zXZ\0")
 _CHECK_EVERY = 4 << 20
 _INPUT_STEP = 1 << 15  # Unpacks to 34 MB at the very most.
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
@@ -72,7 +80,7 @@ def new_copy(path: str, copy: Path) -> Iterator[IO[bytes]]:
 
 def require_budget(size: int, path: str) -> None:
     """Copies are no use in part, so the disk cache's limit must have room for a whole dataset's."""
-    budget = path.site.remote.cache_budget if isinstance(path, Url) else None
+    budget = url.site.remote.cache_budget if isinstance(url := fs.unmounted(path), Url) else None
     if budget is not None and size > budget:
         raise ArgumentError(
             f"{path} cannot be read a sample at a time, so its dataset is copied to this machine. "
@@ -89,7 +97,7 @@ def require_budget_for(paths: Sequence[str]) -> None:
 
 def in_place(path: str) -> str | None:
     """The file, if parts of it can be read beside copies. One table cannot also hold objects."""
-    return None if fs.is_url(path) else path
+    return fs.real(path) if fs.is_local(path) else None
 
 
 def require_space(
@@ -116,6 +124,12 @@ def unpacked_start(head: bytes, count: int) -> bytes | None:
     return start if start or stream.eof else None
 
 
+def is_compressed(head: bytes) -> bool:
+    """Whether a file that starts so is one for `unpack_stream`."""
+    is_other = _BZIP2_START.match(head) or _XZ_START.match(head)
+    return bool(is_other) or unpacked_start(head, 1) is not None
+
+
 def stream_copy(path: str) -> Path:
     return copy_folder(path) / "stream"
 
@@ -128,25 +142,50 @@ def require_space_for_streams(paths: Sequence[str]) -> None:
         require_space(sum(map(fs.size, missing)), missing[0], missing[0] + more)
 
 
-def unpack_stream(path: str) -> str:
-    """The path of a GZIP or ZLIB file's content, which is unpacked if nobody has done so yet."""
+def unpack_stream(path: str, most_expansion: float = math.inf) -> str:
+    """The path of a compressed file's content, which is unpacked if nobody has done so yet."""
 
     def unpack(file: IO[bytes]) -> None:
         with fs.open_file(path, blocks_ahead=2) as packed:
             allowed = 0
-            for piece in _inflated(packed):
-                if file.tell() + len(piece) > allowed:  # No header gives the true size.
+            for piece in _unpacked(packed):
+                if (size := file.tell() + len(piece)) > allowed:  # No header gives the true size.
+                    if size > LEAST_REFUSED_BYTES and size > most_expansion * packed.tell():
+                        raise FormatError(
+                            f"{path} unpacks to more than {most_expansion} times its size, which "
+                            f"is the limit above {LEAST_REFUSED_BYTES >> 20} MiB. If you trust "
+                            "the archive, unpack it."
+                        )
                     require_space(len(piece), path)
-                    allowed = file.tell() + len(piece) + _CHECK_EVERY
+                    allowed = size + _CHECK_EVERY
                 file.write(piece)
 
     return made_once(path, stream_copy(path), unpack)
 
 
+def unpack_archive(path: str) -> str:
+    require_space_for_streams([path])
+    return unpack_stream(path, MOST_EXPANSION)
+
+
+def unpack_member(path: str, size: int, content: Callable[[], Iterator[bytes]]) -> str:
+    """The path of a copy of a compressed member of an archive."""
+
+    def unpack(file: IO[bytes]) -> None:
+        require_budget(size, path)
+        pieces = content()
+        file.write(next(pieces, b""))  # First, as a size that is refused needs no room.
+        require_space(size, path)
+        file.writelines(pieces)
+
+    return made_once(path, copy_folder(path) / "decoded", unpack)
+
+
 def local_copy(path: str) -> str:
-    """A file on this machine with the same content: the file itself, or else a download."""
-    if not fs.is_url(path):
-        return path
+    """A file on this machine with the same content: the file itself, or else a copy."""
+    holder, offset = fs.extent(path)
+    if fs.is_local(holder) and not offset:
+        return holder
 
     def download(file: IO[bytes]) -> None:
         require_space(fs.size(path), path, why="must be copied")
@@ -164,6 +203,22 @@ def made_once(path: str, copy: Path, write: Callable[[IO[bytes]], None]) -> str:
                 with new_copy(path, copy) as file:
                     write(file)
     return str(copy)
+
+
+def _unpacked(packed: IO[bytes]) -> Iterator[bytes]:
+    head = packed.read(8)
+    packed.seek(0)
+    if not (_BZIP2_START.match(head) or _XZ_START.match(head)):
+        yield from _inflated(packed)
+        return
+    try:
+        with (bz2.open if _BZIP2_START.match(head) else lzma.open)(packed) as content:
+            while piece := content.read(_CHECK_EVERY):
+                yield piece
+    except (EOFError, lzma.LZMAError, OSError) as error:
+        if isinstance(error, FeedlineError) or getattr(error, "errno", None):
+            raise
+        yield _BROKEN_END
 
 
 def _inflated(packed: IO[bytes]) -> Iterator[bytes]:

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
+from feedline.io import fs
 from feedline.io.urls.site import Url
 
 #: A file of this name leaves the permissions of all below its folder to the umask.
@@ -41,6 +42,7 @@ def cache_folder() -> Path:
 
 def cache_folder_for(path: str) -> Path:
     """Where the samples of a file or an object are kept, which `open` lets a user choose."""
+    path = fs.unmounted(path)
     return (isinstance(path, Url) and path.site.remote.cache_dir) or cache_folder()
 
 

@@ -24,9 +24,11 @@ def open_url(url: Url, blocks_ahead: int) -> IO[bytes]:
     return cast(IO[bytes], file)
 
 
-class _ObjectFile(io.RawIOBase):
-    def __init__(self, remote: Remote, entry: Entry) -> None:
-        self.name, self._remote, self._entry, self._position = entry.url, remote, entry, 0
+class RangedFile(io.RawIOBase):
+    """A file of a known size, whose subclass says how a range of it is read."""
+
+    def __init__(self, name: str, size: int) -> None:
+        self.name, self._size, self._position = name, size, 0
 
     def readable(self) -> bool:
         return True
@@ -35,7 +37,7 @@ class _ObjectFile(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._position = max((0, self._position, self._entry.size)[whence] + offset, 0)
+        self._position = max((0, self._position, self._size)[whence] + offset, 0)
         return self._position
 
     def readinto(self, buffer: Any) -> int:
@@ -44,24 +46,25 @@ class _ObjectFile(io.RawIOBase):
         return len(data)
 
     def readall(self) -> bytes:
-        return self._next(self._entry.size)
+        return self._next(self._size)
 
     def _next(self, count: int) -> bytes:
-        end = min(self._position + count, self._entry.size)
+        end = min(self._position + count, self._size)
         data = self._range(self._position, end) if self._position < end else b""
         self._position += len(data)
         return data
 
     @abstractmethod
     def _range(self, start: int, end: int) -> bytes:
-        """Of at least one byte, within the object."""
+        """Of at least one byte, within the file."""
 
 
-class _SparseFile(_ObjectFile):
+class _SparseFile(RangedFile):
     """Reads only what is asked for, until the reads follow one another."""
 
     def __init__(self, remote: Remote, entry: Entry) -> None:
-        super().__init__(remote, entry)
+        super().__init__(entry.url, entry.size)
+        self._remote, self._entry = remote, entry
         self._start, self._held, self._ahead = 0, b"", 0
 
     def _range(self, start: int, end: int) -> bytes:
@@ -78,11 +81,12 @@ class _SparseFile(_ObjectFile):
         super().close()
 
 
-class _Streamed(_ObjectFile):
+class _Streamed(RangedFile):
     """Holds the block being read, the one before it, and those on their way."""
 
     def __init__(self, remote: Remote, entry: Entry, ahead: int) -> None:
-        super().__init__(remote, entry)
+        super().__init__(entry.url, entry.size)
+        self._remote, self._entry = remote, entry
         self._ahead, self._current = ahead, -1
         self._blocks: dict[int, Future[bytes]] = {}
 
@@ -97,10 +101,12 @@ class _Streamed(_ObjectFile):
         return b"".join(pieces)
 
     def _move_to(self, number: int) -> None:
+        # After a leap, as over one of the tars within a tar, the next may be a leap too.
+        ahead = self._ahead if number <= self._current + self._ahead + 1 else 0
         self._current, entry = number, self._entry
         # A step back, to check a record, keeps what is on its way.
         self._keep(range(number - 1, number + self._ahead + 2))
-        for wanted in range(number, number + self._ahead + 1):
+        for wanted in range(number, number + ahead + 1):
             if wanted not in self._blocks and (start := wanted * BLOCK_BYTES) < entry.size:
                 read = self._remote.fetch(entry, start, start + BLOCK_BYTES)
                 self._blocks[wanted] = self._remote.start(read)

@@ -1,0 +1,398 @@
+"""The two ways to see archives as folders: `as_folder` for one, and `with_archives` for many."""
+
+import contextlib
+import errno
+import io
+import os
+import re
+from collections.abc import Iterator
+from typing import IO, cast
+
+import numpy as np
+
+from feedline import _native
+from feedline.errors import FormatError, StorageError
+from feedline.io import fs
+from feedline.io.archives import members
+from feedline.io.archives.listing import member_index
+from feedline.io.archives.members import NO_MEMBER, Damage, Member
+from feedline.io.archives.table import MemberTable
+from feedline.io.arena import Indices
+from feedline.io.cache import copies
+from feedline.io.cache.indexes import Index, Watch, cached_index
+from feedline.io.file_reader import FileTable
+from feedline.io.file_starts import first_bytes
+from feedline.io.mounts import Mount, Mounted, MountedEntry
+from feedline.io.pinned_files import pinned
+from feedline.util.texts import Texts
+from feedline.util.wording import warn
+
+#: An archive can hold itself. ImageNet needs two levels.
+MOST_NESTING = 3
+
+_SUFFIX = re.compile(r"(?<=[^/])\.(zip|tar|tar\.(gz|bz2|xz)|tgz|tbz2?|txz)$", re.IGNORECASE)
+_OTHER_ZIPS = (".npz", ".xlsx", ".ods", ".docx", ".pptx", ".pt", ".pth", ".ckpt", ".keras")
+# A larger compressed member is unpacked to the cache folder when it is opened as a file.
+_MOST_IN_MEMORY = 64 << 20
+
+
+def has_archive_suffix(name: str) -> bool:
+    return _SUFFIX.search(name) is not None
+
+
+def as_folder(file: str) -> str | None:
+    """The same path as the folder of the archive's members, or None if it is no archive.
+
+    The members are listed when they are first asked about.
+    """
+    if not fs.is_file(file):
+        return None
+    if not has_archive_suffix(file):
+        head = first_bytes(file, copies.PACKED_HEAD)
+        is_zip = head.startswith(members.HEADER_START) and not file.lower().endswith(_OTHER_ZIPS)
+        if not (is_zip or _native.core.starts_tar(copies.unpacked_start(head, 512) or head)):
+            return None
+    return Mounted(file := fs.absolute(file), Archive(file))
+
+
+def with_archives(folder: str) -> str:
+    """The same folder, in which each archive at any depth is a folder too: train.zip is train."""
+    if isinstance(folder, Mounted) and isinstance(folder.mount, ArchivesAsFolders):
+        return folder
+    return Mounted(folder := fs.absolute(folder), ArchivesAsFolders(folder))
+
+
+def into_archives(path: str) -> str:
+    """For a path that a user wrote, which may go on within an archive, as data.zip/train does."""
+    for slash in re.finditer("/", path):
+        file, rest = path[: slash.start()], path[slash.end() :]
+        if has_archive_suffix(file) and (inside := as_folder(fs.restored(file, path))):
+            return into_archives(fs.join(inside, rest)) if rest else inside
+    return path
+
+
+class _Listing:
+    def __init__(self, index: Index) -> None:
+        self.members, self.is_packed = index.arrays["members"], bool(index.facts["is_packed"])
+        self._names, self._bounds = index.texts["names"], index.arrays["bounds"]
+        self.folders = {path: number for number, path in enumerate(index.texts["folders"].tolist())}
+        self.subfolders: dict[str, list[str]] = {}
+        for folder, _, name in (path.rpartition("/") for path in self.folders if path):
+            self.subfolders.setdefault(folder, []).append(name)
+
+    def rows(self, folder: str) -> dict[str, int]:
+        """For each file in the folder, its row of `members`."""
+        if (number := self.folders.get(folder)) is None:
+            return {}
+        rows = np.arange(*self._bounds[number : number + 2])
+        return dict(zip(self._names.take(rows), rows.tolist(), strict=True))
+
+
+class Archive(Mount):
+    """The members of the file `root`, as that was when it was first looked at."""
+
+    def __init__(self, root: str) -> None:
+        super().__init__(root)
+        #: For the folders that were asked about, each file's row in the index.
+        self._rows: dict[str, dict[str, int]] = {}
+        self._stamp: list[int] = []
+        self._listed: _Listing | None = None
+
+    def real(self, path: Mounted) -> str:
+        return path
+
+    def is_dir(self, path: Mounted) -> bool:
+        return not path.inner or path.inner in self._listing().folders
+
+    def is_file(self, path: Mounted) -> bool:
+        return bool(path.inner) and self._member(path).method != members.MISSING
+
+    def size(self, path: Mounted) -> int:
+        return int(self._required(path).size)
+
+    def stamp(self, path: Mounted) -> list[int]:
+        self._stamp = self._stamp or fs.stamp(self.root)
+        return self._stamp
+
+    def entries(self, folder: Mounted) -> Iterator[MountedEntry]:
+        if not self.is_dir(folder):
+            raise _not_found(folder)
+        for name in self._listing().subfolders.get(folder.inner, ()):
+            yield MountedEntry(name, folder, True)
+        for name in self._listing().rows(folder.inner):
+            yield MountedEntry(name, folder, False)
+
+    def open_file(self, path: Mounted, blocks_ahead: int) -> IO[bytes]:
+        member = self._required(path)
+        if member.method > members.STORED and member.size <= _MOST_IN_MEMORY:
+            return io.BytesIO(b"".join(self._unpacked(path)))
+        file, start = self.extent(path)
+        if member.method > members.STORED:
+            return fs.open_file(file)
+        return members.stored_file(path, fs.open_file(file, blocks_ahead), start, member)
+
+    def read_start(self, path: Mounted, count: int) -> bytes:
+        """Nothing of a damaged member, which must stay one bad sample among many."""
+        start = bytearray()
+        with contextlib.suppress(FormatError):
+            if self._required(path).method <= members.STORED:
+                with self.open_file(path, 0) as file:
+                    return file.read(count)
+            for piece in self._unpacked(path):
+                if len(start := start + piece) >= count:
+                    break
+        return bytes(start[:count])
+
+    def extent(self, path: Mounted) -> tuple[str, int]:
+        if (member := self._required(path)).method <= members.STORED:
+            with _naming(path):
+                return self._data_of(member)
+        return copies.unpack_member(path, member.size, lambda: self._unpacked(path)), 0
+
+    def table(self, folder: str, names: Texts) -> FileTable:
+        return ArchivesAsFolders(folder).table(folder, names)
+
+    @property
+    def is_packed(self) -> bool:
+        return self._listing().is_packed
+
+    def places(self, folder: str, names: list[str]) -> Indices:
+        """A `Member` for each of these names in one folder."""
+        known = self._rows.pop(folder, None) or self._listing().rows(folder)
+        rows = np.array([known.get(name, -1) for name in names], np.int64)
+        places = np.tile(NO_MEMBER, (len(rows), 1))
+        places[rows >= 0] = self._listing().members[rows[rows >= 0]]
+        return places
+
+    def below_repeated_name(self, name: str) -> str:
+        """Where all lies in one folder that is called so, its path. Otherwise nothing."""
+        folder = ""
+        while not any(own[0] != "." for own in self._listing().rows(folder)):
+            inner = [own for own in self._listing().subfolders.get(folder, ()) if own[0] != "."]
+            if len(inner) != 1:
+                break
+            folder = os.path.join(folder, inner[0])
+            if inner[0].lower() == name.lower():
+                return folder
+        return ""
+
+    def _listing(self) -> _Listing:
+        if self._listed is None:
+            if len(_archives_around(self.root)) >= MOST_NESTING:
+                raise FormatError(f"{self.root} lies within {MOST_NESTING} archives. Unpack one.")
+            before, index = self.stamp(Mounted(self.root, self)), member_index(fs.real(self.root))
+            if before != fs.stamp(self.root):
+                raise StorageError(f"{self.root} has changed since it was opened. Open it again.")
+            if warning := index.facts["warning"]:
+                warn(warning)
+            self._listed = _Listing(index)
+        return self._listed
+
+    def _member(self, path: Mounted) -> Member:
+        folder, _, name = path.inner.rpartition("/")
+        if (rows := self._rows.get(folder)) is None:
+            rows = self._rows[folder] = self._listing().rows(folder)
+        if name not in rows:
+            return NO_MEMBER
+        return Member(*self._listing().members[rows[name]].tolist())
+
+    def _required(self, path: Mounted) -> Member:
+        if (member := self._member(path)).method == members.MISSING:
+            raise _not_found(path)
+        return member
+
+    def _data_of(self, member: Member) -> tuple[str, int]:
+        """The file of a disk or server in which the member's data lies, and its offset."""
+        own = fs.real(self.root)
+        file, start = fs.extent(copies.unpack_archive(own) if self.is_packed else own)
+        start += member.start
+        if member.method == members.IN_TAR:
+            return file, start
+        with fs.open_file(file) as whole:
+            header = fs.read_at(whole, start, members.HEADER_BYTES)
+        return file, start + members.header_length(header, member)
+
+    def _unpacked(self, path: Mounted) -> Iterator[bytes]:
+        with _naming(path):
+            file, start = self._data_of(member := self._required(path))
+            with fs.open_file(file) as whole:
+                whole.seek(start)
+                yield from members.unpacked(whole, member)
+
+
+class ArchivesAsFolders(Mount):
+    """The folder `root` as it would be with each archive unpacked into a folder of its name.
+
+    An archive stays a file where something has that name already. A path may also go through an
+    archive's full name, as those that `real` gives do.
+    """
+
+    def __init__(self, root: str) -> None:
+        super().__init__(root)
+        #: By their paths below the root: where folders really are, and their archives by name.
+        self._folders: dict[str, str] = {}
+        self._archives: dict[str, dict[str, Archive]] = {}
+
+    def real(self, path: Mounted) -> str:
+        return self._real(path.inner)
+
+    def is_dir(self, path: Mounted) -> bool:
+        found = self._found(path.inner)
+        return isinstance(found, Archive) or fs.is_dir(found)
+
+    def is_file(self, path: Mounted) -> bool:
+        found = self._found(path.inner)
+        return not isinstance(found, Archive) and fs.is_file(found)
+
+    def size(self, path: Mounted) -> int:
+        return fs.size(self.real(path))
+
+    def stamp(self, path: Mounted) -> list[int]:
+        """Opens no archive, since all that lies in one has the archive's stamp."""
+        found: str | Archive = self.root
+        inner = ""
+        for name in filter(None, path.inner.split("/")):
+            if isinstance(found, Archive) or _archives_around(fs.real(found)):
+                break
+            if has_archive_suffix(found) and fs.is_file(found):
+                break
+            found = self._found(inner := os.path.join(inner, name))
+        return fs.stamp(Mounted(found.root, found) if isinstance(found, Archive) else found)
+
+    def entries(self, folder: Mounted) -> Iterator[MountedEntry]:
+        archives: list[str] = []
+        with fs.scan(self._folder(folder.inner)) as entries:
+            for entry in entries:
+                if has_archive_suffix(entry.name) and not fs.is_folder_entry(entry):
+                    archives.append(entry.name)
+                else:
+                    is_folder = fs.is_folder_entry(entry)
+                    yield MountedEntry(entry.name, folder, is_folder, entry.is_symlink())
+        for name in archives:
+            found = self._found(os.path.join(folder.inner, stem := _SUFFIX.sub("", name)))
+            is_entered = isinstance(found, Archive) and os.path.basename(found.root) == name
+            yield MountedEntry(stem if is_entered else name, folder, is_entered)
+
+    def open_file(self, path: Mounted, blocks_ahead: int) -> IO[bytes]:
+        return fs.open_file(self.real(path), blocks_ahead)
+
+    def read_start(self, path: Mounted, count: int) -> bytes:
+        return fs.read_start(self.real(path), count)
+
+    def extent(self, path: Mounted) -> tuple[str, int]:
+        return fs.extent(self.real(path))
+
+    def table(self, folder: str, names: Texts) -> FileTable:
+        if not f"{folder}/".startswith(f"{self.root.rstrip('/')}/"):
+            return ArchivesAsFolders(folder).table(folder, names)
+        root = Mounted(folder, self)
+        index = cached_index("members-1", [root, names], lambda w: self._locate(root, names, w))
+        if "places" not in index.arrays:
+            return FileTable.under(self.real(root), names)
+        archives = [self._file(text) for text in index.texts["archives"].tolist()]
+        origins = [(_archives_around(file) or [file])[-1] for file in archives]
+        numbers = {file: number for number, file in enumerate(dict.fromkeys(origins))}
+        return MemberTable(
+            root,
+            names,
+            index.arrays["places"],
+            index.arrays["owners"],
+            archives,
+            index.arrays["is_packed"].tolist(),
+            pinned(list(numbers)),
+            np.array([numbers[file] for file in origins]),
+        )
+
+    def _locate(self, root: Mounted, names: Texts, watch: Watch) -> Index:
+        """An empty index where no file lies in an archive."""
+        by_folder: dict[str, tuple[list[int], list[str]]] = {}
+        for row, path in enumerate(names.tolist()):
+            folder, _, name = path.rpartition("/")
+            rows, own = by_folder.setdefault(os.path.join(root.inner, folder), ([], []))
+            rows.append(row)
+            own.append(name)
+        folders = {}
+        for inner in by_folder:
+            watch(fs.join(Mounted(self.root, self), inner.rstrip("/")))
+            folders[inner] = fs.real(self._folder(os.path.normpath(f"/{inner}").strip("/")))
+        if not any(isinstance(folder, Mounted) for folder in folders.values()):
+            return Index()
+        places, owners = np.tile(NO_MEMBER, (len(names), 1)), np.zeros(len(names), np.int64)
+        archives: dict[tuple[str, bool], int] = {}
+        for inner, (rows, own) in by_folder.items():
+            if isinstance(real := folders[inner], Mounted):
+                archive = cast(Archive, real.mount)
+                places[rows] = archive.places(real.inner, own)
+                key = fs.real(archive.root), archive.is_packed
+                owners[rows] = archives.setdefault(key, len(archives))
+                continue
+            for row, file in zip(rows, (fs.join(real, name) for name in own), strict=True):
+                if fs.is_file(file):
+                    watch(file)
+                    size = fs.size(file)
+                    places[row] = Member(0, size, size, size, members.LOOSE)
+                    owners[row] = archives.setdefault((file, False), len(archives))
+        is_packed = np.array([packed for _, packed in archives])
+        arrays = {"places": places, "owners": owners, "is_packed": is_packed}
+        return Index(arrays, {"archives": Texts.pack(file for file, _ in archives)})
+
+    def _file(self, text: str) -> str:
+        """The file that `real` spelled so, although the root shows it as a folder."""
+        file = fs.real(fs.restored(text, Mounted(self.root, self)))
+        while isinstance(file, Mounted) and not file.inner:
+            file = fs.real(file.mount.root)
+        return file
+
+    def _found(self, inner: str) -> "str | Archive":
+        """A real path, or the archive that stands for a folder of this name."""
+        if not inner:
+            return self.root
+        above, _, name = inner.rpartition("/")
+        if fs.exists(path := fs.join(self._folder(above), name)):
+            return path
+        return self._archives_in(above).get(name, path)
+
+    def _real(self, inner: str) -> str:
+        if not isinstance(found := self._found(inner), Archive):
+            return fs.real(found)
+        top = found.below_repeated_name(os.path.basename(inner))
+        return fs.join(Mounted(found.root, found), top)
+
+    def _folder(self, inner: str) -> str:
+        if inner not in self._folders:
+            real = self._real(inner)
+            self._folders[inner] = (has_archive_suffix(real) and as_folder(real)) or real
+        return self._folders[inner]
+
+    def _archives_in(self, inner: str) -> dict[str, Archive]:
+        if inner not in self._archives:
+            folder = self._folder(inner)
+            names = fs.names_in(folder) if fs.is_dir(folder) else []
+            files = [fs.join(folder, name) for name in filter(has_archive_suffix, names)]
+            self._archives[inner] = {
+                _SUFFIX.sub("", os.path.basename(file)): Archive(file)
+                for file in reversed(files)  # Of train.tar and train.tar.gz, the first counts.
+                if not fs.is_dir(file)
+            }
+        return self._archives[inner]
+
+
+def _archives_around(path: str) -> list[str]:
+    """The archives that a path lies in, from the inside out."""
+    found: list[str] = []
+    path = fs.real(path)
+    while isinstance(path, Mounted):
+        found.append(path := fs.real(path.mount.root))
+    return found
+
+
+def _not_found(path: str) -> OSError:
+    return FileNotFoundError(errno.ENOENT, "the archive holds nothing of this name", str(path))
+
+
+@contextlib.contextmanager
+def _naming(path: str) -> Iterator[None]:
+    try:
+        yield
+    except Damage as error:
+        raise FormatError(f"cannot read {path}: {error}.") from None
