@@ -5,6 +5,7 @@
 namespace feedline {
 void bind_draws(nanobind::module_& module);
 void bind_files(nanobind::module_& module);
+void bind_instances(nanobind::module_& module);
 void bind_jpeg(nanobind::module_& module);
 void bind_mix(nanobind::module_& module);
 void bind_png(nanobind::module_& module);
@@ -20,6 +21,7 @@ DEFINE_MODULE(FEEDLINE_MODULE) {
   module.def("best_level", &feedline::simd::best_level);
   feedline::bind_draws(module);
   feedline::bind_files(module);
+  feedline::bind_instances(module);
   feedline::bind_jpeg(module);
   feedline::bind_mix(module);
   feedline::bind_png(module);

@@ -7,12 +7,12 @@ add_link_options(-fsanitize=fuzzer,address,undefined)
 include_directories(native)
 
 file(GLOB parsers CONFIGURE_DEPENDS
-  native/jpeg/*.cpp native/records/*.cpp native/kernels/png_rows.cpp)
+  native/jpeg/*.cpp native/records/*.cpp native/kernels/png_rows.cpp native/kernels/instances.cpp)
 file(GLOB targets CONFIGURE_DEPENDS native/fuzz/*.cpp)
 
 # Tracing the comparisons of loops over bits and pixels costs much and guides nothing.
 set(loops ${parsers} ${targets})
-list(FILTER loops EXCLUDE REGEX "(header|orientation|jpeg/seek_index|records/(example|tar|tfrecord))\\.cpp")
+list(FILTER loops EXCLUDE REGEX "(header|orientation|kernels/instances|jpeg/seek_index|records/(example|tar|tfrecord))\\.cpp")
 set_source_files_properties(${loops} PROPERTIES COMPILE_OPTIONS -fno-sanitize-coverage=trace-cmp)
 
 foreach(level IN LISTS FEEDLINE_LEVELS)

@@ -22,6 +22,12 @@ from feedline.spec import Spec
 from feedline.steps.batch.map_batch import MapBatch
 from feedline.steps.batch.mix import CutMix, MixUp
 from feedline.steps.batch.one_hot import OneHot
+from feedline.steps.boxes import (
+    ConvertBoundingBoxFormat,
+    RecordGeometry,
+    SanitizeBoundingBoxes,
+    to_original,
+)
 from feedline.steps.choice import RandomApply, RandomChoice
 from feedline.steps.colour.adjust import ColorJitter, Grayscale, RandomGrayscale, RandomSolarize
 from feedline.steps.colour.detection import RandomHSV, RandomPhotometricDistort
@@ -96,6 +102,7 @@ __all__ = [
     "CenterFraction",
     "ColorDistortion",
     "ColorJitter",
+    "ConvertBoundingBoxFormat",
     "CutMix",
     "DataWarning",
     "Dataset",
@@ -138,12 +145,14 @@ __all__ = [
     "RandomVerticalFlip",
     "RandomZoomOut",
     "Ray",
+    "RecordGeometry",
     "RecordLayout",
     "RequireSize",
     "Rescale",
     "Resize",
     "ResizeToFit",
     "SampleError",
+    "SanitizeBoundingBoxes",
     "ScaleJitter",
     "Spec",
     "SpecError",
@@ -164,4 +173,5 @@ __all__ = [
     "prepare",
     "profile",
     "recipes",
+    "to_original",
 ]

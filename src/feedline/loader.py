@@ -148,7 +148,7 @@ class Loader:
         for end in filter(None, ends):
             output_dtype(end, self._dtype)
         known = check_fields(plans.chain, data.schema) and None not in ends
-        check_tuple(self._fields, data.schema if known else None, self._last)
+        check_tuple(self._fields, plans.batch_schema if known else None, self._last)
 
         # The pipeline is checked first, as this may read every image's header.
         self._buckets = buckets and BucketTable(data, buckets, bool(plans.root.conversion.exif))

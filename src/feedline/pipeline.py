@@ -148,4 +148,4 @@ class Pipeline:
         data = from_arrays([image], value_range=value_range, layout=layout, kinds=kinds, **columns)
         seed = random.getrandbits(64) if seed is None else whole("seed", seed)
         sample = make_one(data, self.plans(data), seed, 0, name)
-        return sample if targets else sample["image"]
+        return sample if targets or len(sample) > 1 else sample["image"]

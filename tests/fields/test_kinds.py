@@ -71,8 +71,9 @@ def test_wrong_kinds_are_refused(kinds, message):
         ({"image": IMAGES[0], "depth": np.ones((16, 20))}, "depth", "map"),
         ({"image": IMAGES[0], "high": noise(32, 40)}, "high", "image"),
         ({"image": IMAGES[0], "right": encoded(IMAGES[1])}, "right", "image"),
-        ({"image": IMAGES[0], "keypoints": np.ones((17, 3))}, "keypoints", "value"),
-        ({"image": IMAGES[0], "masks": np.ones((5, 16, 20), bool)}, "masks", "value"),
+        ({"image": IMAGES[0], "landmarks": np.ones((17, 3))}, "landmarks", "keypoints"),
+        ({"image": IMAGES[0], "gt_masks": np.ones((5, 16, 20), bool)}, "gt_masks", "instances"),
+        ({"image": IMAGES[0], "polygons": [[1, 2, 3]]}, "polygons", "value"),
         ({"image": IMAGES[0], "objects": {"bbox": BOX}}, "objects", "value"),
     ],
 )
@@ -81,7 +82,7 @@ def test_geometry_without_a_kind_is_refused_where_pixels_move(item, name, kind):
     assert name in peek(data, fl.Decode(), fl.ColorJitter(0.5), fl.Rescale(0, 1))
     with pytest.raises(fl.SpecError, match=f'kinds={{"{name}": "{kind}"}}'):
         fl.Loader(data, fl.Pipeline(fl.Decode(), fl.Views(2, flip)), batch_size=1)
-    for stated in {kind, "value"}:
+    for stated in {kind.replace("keypoints", "keypoints()"), "value"}:
         assert name in peek(fl.from_sequence([item], kinds={name: stated}), fl.Decode(), flip)
 
 
@@ -259,8 +260,8 @@ def test_a_new_kind_takes_one_class_and_one_line(monkeypatch, tmp_path):
     class Columns(ObjectField):
         kind = "columns"
 
-        def moved(self, rows, ops, sizes):
-            for op in ops:
+        def moved(self, rows, moves, errors):
+            for op, _, _ in moves:
                 if isinstance(op, Mirror):
                     rows = np.where(np.reshape(op.when, (-1, 1)), 1 - rows, rows)
             return rows

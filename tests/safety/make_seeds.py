@@ -62,7 +62,13 @@ def png_rows(rng):
     return (rng.integers(0, 5, size, np.uint8).tobytes() for size in (10, 200, 1000))
 
 
+def instances(rng):
+    yield from (b"6230009", b"0Pj1N2N`0@", rng.bytes(64), rng.bytes(1000))
+    yield np.array([0, 5, 6, 6, 0, 0, 20, 0, 0, 20, 6, 5, 6, 3, 6, 2, 22], np.int32).tobytes()
+
+
 SEEDS = {
+    "instances": instances,
     "png": png_rows,
     "jpeg": jpegs,
     "seek_index": jpegs,

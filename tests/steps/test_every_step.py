@@ -16,6 +16,9 @@ EXAMPLES = [
     fl.RandAugment("rand-m5-t3aw"),
     fl.TrivialAugmentWide(fill=200),
     fl.CenterCrop((21, 70)),
+    fl.ConvertBoundingBoxFormat("xywh"),
+    fl.RecordGeometry(),
+    fl.SanitizeBoundingBoxes(),
     fl.CenterFraction(0.6, square=True),
     fl.ColorJitter(0.8, 0.8, 0.8, 0.2),
     fl.Decode(channels=1),
@@ -131,7 +134,7 @@ def test_simd_levels_agree(step):
 @each_example
 def test_only_a_random_step_depends_on_the_seed(step):
     pipeline = fl.Pipeline(fl.Decode(), step)
-    results = {pipeline(FILES[0], seed=seed).tobytes() for seed in range(24)}
+    results = {pipeline(FILES[0], seed=seed, label=0)["image"].tobytes() for seed in range(24)}
     assert (len(results) > 1) == step.random
 
 

@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from feedline.engine.batches.assemble import PerView, rows_of
+from feedline.engine.batches.assemble import rows_of
 from feedline.errors import ArgumentError
 from feedline.loader import Loader
+from feedline.steps.batch.step import PerView
 from feedline.util.arguments import several
 
 

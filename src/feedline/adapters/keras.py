@@ -10,9 +10,9 @@ import keras
 import numpy as np
 
 from feedline.adapters.batches import by_name, real_rows, require_loader
-from feedline.engine.batches.assemble import PerView
 from feedline.errors import ArgumentError, OutOfRangeError
 from feedline.loader import Loader
+from feedline.steps.batch.step import PerView
 from feedline.util.arguments import one_of
 from feedline.util.callers import callers, module_of
 

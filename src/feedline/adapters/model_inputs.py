@@ -8,8 +8,8 @@ import numpy as np
 import torch
 
 from feedline.adapters.batches import real_rows
-from feedline.engine.batches.assemble import PerView
 from feedline.errors import ArgumentError
+from feedline.steps.batch.step import PerView
 
 # The loader adds them. They are no fields of the data.
 _BOOKKEEPING = ("index", "valid")

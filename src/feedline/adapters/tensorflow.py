@@ -68,8 +68,8 @@ def _as_tensors(handover: TensorFlowHandover, name: str, value: Any) -> Any:
 
 
 def _is_padded(schema: Schema, name: str) -> bool:
-    is_validity = schema.boxes is not None and name == schema.boxes.valid_name
-    return is_validity or isinstance(schema[name], ObjectField)
+    field = schema[name]
+    return name == schema.valid_name or (isinstance(field, ObjectField) and not field.is_drawn)
 
 
 def _specs(loader: Loader, schema: Schema, name: str, value: Any, view: int = 0) -> Any:

@@ -17,7 +17,8 @@ from feedline.spec import Spec
 Column = NDArray[Any] | list[Any] | RaggedArray
 
 #: A field that goes along with boxes and reaches no batch: the height and width of the image that
-#: they were drawn on, or zeros. It tells whether that was the stored or the upright one.
+#: they were drawn on, or zeros. It tells whether that was the stored or the upright one. -1
+#: stands for the upright one, whatever its size.
 BOX_FRAME = "boxes/frame"
 
 

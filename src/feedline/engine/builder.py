@@ -11,8 +11,9 @@ import numpy as np
 from feedline.data.dataset import Dataset
 from feedline.engine.bad_samples import sample_name
 from feedline.engine.batches.arrays import BatchArrays, SliceResult
-from feedline.engine.batches.assemble import Batch, PerView, assemble, fit_boxes, rows_of, zero_rows
+from feedline.engine.batches.assemble import Batch, assemble, rows_of, zero_rows
 from feedline.engine.batches.buffers import BufferPool
+from feedline.engine.batches.objects import UNFINISHED, finish_objects, fit_boxes
 from feedline.engine.costs import Costs
 from feedline.engine.reader import Reader, slice_limit
 from feedline.engine.slices.slice import Slice
@@ -20,7 +21,7 @@ from feedline.errors import FeedlineError, SampleError, StepError
 from feedline.io.arena import ArenaPool, shared_arenas, thread_arena
 from feedline.order.epochs import Cursor, IndexBatch
 from feedline.plan.planner import Plans
-from feedline.steps.batch.step import BatchStep, WholeBatch
+from feedline.steps.batch.step import BatchStep, PerView, WholeBatch
 from feedline.steps.step import Refusal
 from feedline.util.rng import Draws, Ints
 
@@ -119,11 +120,19 @@ class BatchBuilder:
             errors = dict(error for slot, error in bad.items() if start <= slot < end)
             if self.plans.chain.batch_links and (self.skip_errors or not errors):
                 batch = self._through_batch_steps(batch, job.draws.take(rows), costs)
+            batch = self.with_finished_objects(batch, costs)
             finished.append(
                 FinishedBatch(batch, index_batch.after, end - start - len(gaps), errors, costs)
             )
             costs = Costs()
         return finished
+
+    def with_finished_objects(self, batch: Batch, costs: Costs) -> Batch:
+        if UNFINISHED in batch:
+            started = time.perf_counter()
+            finish_objects(batch, self.pool.for_masks)
+            costs.add(execute=time.perf_counter() - started)
+        return batch
 
     def _mend(self, job: Job, bad: list[int]) -> list[int]:
         """Substitutes where that is the policy, and gives the slots that hold no sample."""
@@ -144,6 +153,8 @@ class BatchBuilder:
         whole, rng = WholeBatch(batch, rows, batch["index"][rows], *facts), draws.together()
         for link in self.plans.chain.batch_links:
             assert isinstance(link.step, BatchStep)
+            if any(part.sees_finished_objects for part in link.step.parts()):
+                whole.objects_can_move &= not finish_objects(whole.fields, self.pool.for_masks)
             try:
                 link.step.apply(whole, rng.child(*link.key))
             except Refusal as refusal:

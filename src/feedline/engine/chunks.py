@@ -17,7 +17,8 @@ from feedline.data.fetched import Fetched, inputs_of
 from feedline.data.ragged import RaggedArray
 from feedline.data.source import split
 from feedline.engine.batches.arrays import BatchArrays, SliceResult
-from feedline.engine.batches.assemble import Batch, assemble, fit_boxes, rows_of
+from feedline.engine.batches.assemble import Batch, assemble, rows_of
+from feedline.engine.batches.objects import fit_boxes
 from feedline.engine.builder import BatchBuilder, FinishedBatch, Job
 from feedline.engine.costs import Costs
 from feedline.engine.reader import Part, slice_limit
@@ -182,6 +183,7 @@ class Chunk:
             work.without_images, end, costs = [], int(rows[first]), work.costs
             for own in job.index_batches:
                 batch = fit_boxes(rows_of(whole, slice(end, end := end + len(own.indices))))
+                batch = builder.with_finished_objects(batch, costs)
                 work.without_images.append(
                     FinishedBatch(batch, own.after, len(own.indices), {}, costs)
                 )
@@ -208,9 +210,11 @@ class Chunk:
 
 
 def _box_places(fetched: Fetched, schema: Schema) -> int:
-    if schema.boxes is None:
+    if not schema.objects:
         return 0
-    return int(RaggedArray.of(fetched.fields[schema.boxes.name]).counts.max()) * fetched.count
+    column = fetched.fields[schema.objects[0].name]
+    counts = column.counts if isinstance(column, RaggedArray) else list(map(len, column))
+    return int(np.max(counts)) * fetched.count
 
 
 def _template(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:

@@ -7,13 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline.engine.batches.arrays import SliceResult
-from feedline.engine.batches.assemble import PerView
 from feedline.engine.builder import BatchBuilder, FinishedBatch, Job
 from feedline.engine.chunks import NativeRows, PythonSlice, SpanWork
 from feedline.engine.costs import Costs
 from feedline.engine.slices.slice import Slice
 from feedline.engine.thread_pool import ThreadPool
 from feedline.errors import ClosedError
+from feedline.steps.batch.step import PerView
 from feedline.util.rng import Ints
 
 # Threads take a job's native rows in about this many turns each, so that they end it together.

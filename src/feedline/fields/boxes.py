@@ -4,28 +4,24 @@ import re
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from feedline.errors import ArgumentError
-from feedline.fields.field import ObjectField, tv_type
+from feedline.fields.field import LARGEST_FRACTION, ObjectField, tv_type
+from feedline.ops.objects import BoxFormat
 from feedline.ops.op import visible
 from feedline.spec import ValueRange
-from feedline.util.rng import Floats
+from feedline.util.rng import Floats, Ints
 
 #: Between ours and (xmin, ymin, xmax, ymax), in either direction.
 SWAPPED = [1, 0, 3, 2]
-# Exporters leave boxes a little outside 0..1. Beyond this, they are in pixels.
-_LARGEST_FRACTION = 2
 _NAMES = re.compile(r"(?<![a-z])(b|bnd|bounding)?box(es)?$", re.IGNORECASE)
 
 
 class BoxesField(ObjectField):
     kind = "boxes"
     usual_names = ("boxes",)
-
-    @property
-    def valid_name(self) -> str:
-        """The batch's field that tells boxes from padding."""
-        return f"{self.name}_valid"
+    row_width = 4
 
     @classmethod
     def is_carried_by(cls, value: Any) -> bool:
@@ -41,14 +37,23 @@ class BoxesField(ObjectField):
             raise ArgumentError(f"an image's {self.name} are [k, 4], not of shape {boxes.shape}")
         return boxes.reshape(-1, 4)
 
-    def corners(self, padded: Floats, errors: dict[int, str]) -> Floats:
+    def takes(self, rows: NDArray[Any]) -> bool:
+        return rows.dtype.kind in "biuf" and rows.shape[1:] == (4,)
+
+    def checked(self, padded: NDArray[Any], errors: dict[int, str]) -> Floats:
         """Clipped, with NaN for padding and for boxes without an area. Notes bad samples."""
-        for row in np.flatnonzero((abs(padded) > _LARGEST_FRACTION).any((1, 2))).tolist():
+        for row in np.flatnonzero((abs(padded) > LARGEST_FRACTION).any((1, 2))).tolist():
             cause = f"its {self.name} must be (ymin, xmin, ymax, xmax) in 0..1, and not in pixels"
             errors.setdefault(row, cause)
-        corners = padded.clip(0, 1)
+        corners = padded.astype(np.float64).clip(0, 1)
         corners[~visible(corners)] = np.nan
         return corners
+
+    def for_users(self, rows: NDArray[Any], format: BoxFormat | None, sizes: Ints) -> NDArray[Any]:
+        return (format.of_corners(rows, sizes) if format else rows).astype(np.float32, copy=False)
+
+    def from_users(self, rows: NDArray[Any], format: BoxFormat, sizes: Ints) -> NDArray[Any]:
+        return format.to_corners(rows, sizes)
 
 
 def _of_tv_tensor(boxes: Any) -> Floats:

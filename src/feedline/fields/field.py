@@ -1,19 +1,27 @@
 """What a kind of field tells the rest of feedline. A kind derives from one of these classes."""
 
 import os
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from feedline.codecs import DEFAULT_MAX_PIXELS
 from feedline.codecs.in_memory import Image
-from feedline.ops.op import Op, Sizes
+from feedline.errors import ArgumentError
+from feedline.ops.objects import BoxFormat, Move
+from feedline.ops.op import Op
 from feedline.spec import ValueRange
 from feedline.util.arguments import is_from
+from feedline.util.rng import Ints
+
+#: Exporters leave coordinates a little outside 0..1. Beyond this, they are in pixels.
+LARGEST_FRACTION = 2
+#: (top, left, bottom, right) as shares of the image, like a box.
+Window = tuple[float, float, float, float]
 
 
 @dataclass(frozen=True)
@@ -31,7 +39,12 @@ class Field:
     name: str
 
     @classmethod
-    def is_named(cls, name: str, kinds: Collection[str]) -> bool:
+    def with_details(cls, name: str, details: str) -> Self:
+        """For a kind that is stated with brackets, as "keypoints(1-2)" is."""
+        raise ArgumentError(f'the kind of {name!r} must be "{cls.kind}", without brackets')
+
+    @classmethod
+    def is_named(cls, name: str, kinds: Collection[type["Field"]]) -> bool:
         """Whether this name implies this kind, in a sample whose fields have these kinds."""
         return name in cls.usual_names
 
@@ -103,9 +116,66 @@ class ObjectField(Field):
 
     is_regular = is_listed = True
 
-    def moved(self, rows: NDArray[Any], ops: list[Op], sizes: Sizes) -> NDArray[Any]:
-        """The padded rows after `ops`, which take images of these sizes."""
+    #: Whether it says where objects are, so that they need no boxes.
+    is_geometry: ClassVar[bool] = True
+    #: Whether its rows are drawn as masks for a batch, which then has a list of them.
+    is_drawn: ClassVar[bool] = False
+    #: How many numbers a row has, where a record may hold all rows end to end.
+    row_width: ClassVar[int | None] = None
+
+    @property
+    def valid_name(self) -> str:
+        """The batch's field that tells objects from padding, if this is their first field."""
+        return f"{self.name}_valid"
+
+    @property
+    def why_not_mirrored(self) -> str | None:
+        """The rest of a message, if it cannot follow a mirror."""
+        return None
+
+    def takes(self, rows: NDArray[Any]) -> bool:
+        """Whether the rows of a whole column are as `rows` would give them."""
+        return False
+
+    def rows(self, value: Any) -> NDArray[Any]:
+        """One sample's value, with a row for each object. Raises ValueError."""
+        return np.asarray(self.convert(value))
+
+    def checked(self, padded: NDArray[Any], errors: dict[int, str]) -> NDArray[Any]:
+        """As a slice holds them at first. Notes bad samples."""
+        return padded
+
+    def before_resizing(self, value: Any, height: int, width: int) -> Any:
+        """One sample's value, such that it still fits when its image is stored at another size."""
+        return value
+
+    def stated_sizes(self, padded: NDArray[Any]) -> Ints | None:
+        """For each sample, the height and width of the image that it was drawn on, or zeros."""
+        return None
+
+    def moved(
+        self, padded: NDArray[Any], moves: Sequence[Move], errors: dict[int, str]
+    ) -> NDArray[Any]:
+        """The first of `moves` moves nothing, and tells the sizes of the images."""
+        return padded
+
+    def masked(self, padded: NDArray[Any], window: Window, inside: bool) -> NDArray[Any]:
+        """Only what lies inside the window, or only what lies outside it."""
+        return padded
+
+    def for_users(self, rows: NDArray[Any], format: BoxFormat | None, sizes: Ints) -> NDArray[Any]:
+        """[..., k, ...] as a batch or a function gets it. `sizes` is [..., 2]."""
         return rows
+
+    def from_users(self, rows: NDArray[Any], format: BoxFormat, sizes: Ints) -> NDArray[Any]:
+        """Undoes the format."""
+        return rows
+
+
+def moving_zeros_in(ops: Sequence[Op]) -> list[Op]:
+    """The twins of `ops` for a mask in which new pixels are 0, whatever a step's `fill` says."""
+    twins: list[Any] = [twin for op in ops if (twin := op.for_mask())]
+    return [replace(op, fill=0) if hasattr(op, "fill") else op for op in twins]
 
 
 def tv_type(value: Any) -> str | None:

@@ -31,10 +31,7 @@ class ImageField(DenseField):
     def resembles(cls, name: str, value: Any, image: Any) -> bool:
         if isinstance(value, bytes):
             return value.startswith(_FILE_STARTS) or value[8:12] == b"WEBP"
-        is_one_for_each_object = name.endswith("masks")
-        return hasattr(value, "getbands") or (
-            covers(value, image, 3) and not is_one_for_each_object
-        )
+        return hasattr(value, "getbands") or covers(value, image, 3)
 
     def pixels_of(self, value: Any, layout: str | None, span: ValueRange | None) -> Any:
         return as_image(value, "CHW" if tv_type(value) else layout, span)

@@ -1,7 +1,6 @@
 """Maps: a number for each pixel that is no colour and no class, such as depth or a loss weight."""
 
 import io
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from numpy.typing import NDArray
 from feedline.codecs import DEFAULT_MAX_PIXELS, ImageFile
 from feedline.codecs.raster import upright
 from feedline.errors import ImageError
-from feedline.fields.field import DenseField, tv_type
+from feedline.fields.field import DenseField, moving_zeros_in, tv_type
 from feedline.fields.image import covers
 from feedline.ops.op import Op
 
@@ -42,8 +41,7 @@ class MapField(DenseField):
 
     def ops(self, ops: list[Op]) -> list[Op]:
         """New pixels are 0, which is no depth and no weight. A mask's fill is a class number."""
-        twins: list[Any] = [twin for op in ops if (twin := op.for_mask())]
-        return [replace(op, fill=0) if hasattr(op, "fill") else op for op in twins]
+        return moving_zeros_in(ops)
 
 
 def _of_file(file: bytes, max_pixels: int) -> tuple[NDArray[Any], int]:

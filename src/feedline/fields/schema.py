@@ -1,14 +1,25 @@
 """The fields of a sample, each with its kind."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 
 from feedline.errors import ArgumentError, SpecError
-from feedline.fields import boxes, image, label, map, mask, per_object, text, value
+from feedline.fields import (
+    boxes,
+    image,
+    instances,
+    keypoints,
+    label,
+    map,
+    mask,
+    per_object,
+    text,
+    value,
+)
 from feedline.fields.field import DenseField, Field, ObjectField
 from feedline.util.arguments import is_from, one_of
 
@@ -17,6 +28,8 @@ KINDS: dict[str, type[Field]] = {
     field.kind: field
     for field in (
         boxes.BoxesField,
+        keypoints.KeypointsField,
+        instances.InstancesField,
         per_object.PerObjectField,
         mask.MaskField,
         map.MapField,
@@ -43,13 +56,14 @@ class Schema(Mapping[str, Field]):
         self, names: Iterable[str] = (), stated: Kinds = _NONE, example: Mapping[str, Any] = _NONE
     ) -> None:
         kinds = {name: stated.get(name) or _named(name, ()) for name in (MAIN.name, *names)}
+        classes = {KINDS[kind.partition("(")[0]] for kind in kinds.values() if kind}
         self._fields: dict[str, Field] = {}
         #: By name, the kind that a field without one looks like.
         self.doubtful: dict[str, str] = {}
         for name, kind in kinds.items():
-            kind = kind or _named(name, kinds.values())
+            kind = kind or _named(name, classes)
             kind = kind or ("text" if isinstance(example.get(name), str) else "value")
-            self._fields[name] = field = KINDS[kind](name)
+            self._fields[name] = field = _field(name, kind)
             if name in example and name not in stated and not _moves(field):
                 own = (
                     np.asarray(example[name]) if is_from(example[name], "torch") else example[name]
@@ -64,16 +78,19 @@ class Schema(Mapping[str, Field]):
         #: With the main one first.
         self.images = (MAIN, *(field for field in self.dense if field.is_image))
         self.boxes = next((f for f in others if isinstance(f, boxes.BoxesField)), None)
-        #: The fields that have a row for each box, besides the boxes.
-        self.per_object = tuple(
-            field for field in others if isinstance(field, ObjectField) and field is not self.boxes
-        )
+        rows = [field for field in others if isinstance(field, ObjectField)]
+        #: The fields that have a row for each object. The first says how many objects there are.
+        self.objects = tuple(sorted(rows, key=lambda f: (f is not self.boxes, not f.is_geometry)))
+        #: Those besides the boxes.
+        self.per_object = tuple(field for field in rows if field is not self.boxes)
+        #: The batch's field that tells objects from padding.
+        self.valid_name = self.objects[0].valid_name if rows else None
         self.labels = tuple(field for field in others if isinstance(field, label.LabelField))
         #: The fields that move with the image.
         self.targets = tuple(field for field in others if _moves(field))
-        #: Whether a sample has masks, maps or further images, which take as much room as an image.
-        self.has_dense_targets = bool(self.dense)
-        self.has_objects = bool(self.boxes or self.per_object)
+        #: Whether a sample has fields that take as much room as an image.
+        self.has_dense_targets = bool(self.dense) or any(field.is_drawn for field in rows)
+        self.has_objects = bool(rows)
         #: Whether no field takes its form in a batch from the samples that are fetched together.
         self.is_regular = all(field.is_regular for field in others)
         self._for_names: dict[tuple[str, ...], Schema] = {}
@@ -109,18 +126,18 @@ class Schema(Mapping[str, Field]):
         if missing := [name for name in kinds if name not in self]:
             raise ArgumentError(f"kinds= names {missing[0]!r}, but the fields are {list(self)}")
         for field in self.per_object:
-            if self.boxes is None:
+            if not self.objects[0].is_geometry:
                 raise ArgumentError(
                     f"{field.name!r} has a row for each box, but no field has the kind "
                     f'"boxes". Name that one in kinds= too.'
                 )
-            if field.kind == self.boxes.kind:
+            if self.boxes and field.kind == self.boxes.kind:
                 raise ArgumentError(
                     f"a sample has one field of boxes, not {self.boxes.name!r} and {field.name!r}. "
                     'Join them, and tell them apart by a field of the kind "per_object".'
                 )
-        if self.boxes and self.boxes.valid_name in self:
-            raise ArgumentError(f"the loader fills in {self.boxes.valid_name!r} itself: rename it")
+        if self.valid_name in self:
+            raise ArgumentError(f"the loader fills in {self.valid_name!r} itself: rename it")
         return self
 
     def refuse_doubtful(self, mover: str, taker: str = "") -> None:
@@ -146,19 +163,10 @@ def stated_kinds(kinds: Any, samples: Sequence[Mapping[str, Any]] = ()) -> dict[
     """A checked `kinds=` argument, and the kinds that the values in all of `samples` carry."""
     if not isinstance(kinds, Mapping | None) or not all(isinstance(n, str) for n in kinds or ()):
         raise ArgumentError(f'kinds= takes a dict such as {{"depth": "map"}}, not {kinds!r}')
-    stated = {
-        name: kind
-        for name in (samples[0] if samples else ())
-        for kind, field in KINDS.items()
-        if all(field.is_carried_by(sample.get(name)) for sample in samples)
-    }
-    if listed := next((name for name, kind in stated.items() if kind == "boxes"), None):
-        # In torchvision's targets, these are plain tensors beside the boxes.
-        for name in ("labels", "area"):
-            if all(getattr(s.get(name), "shape", ())[:1] == s[listed].shape[:1] for s in samples):
-                stated[name] = "per_object"
+    stated = _carried_kinds(samples)
     for name, kind in (kinds or {}).items():
-        stated[name] = one_of(f"the kind of {name!r}", kind, KINDS)
+        _field(name, kind)
+        stated[name] = kind
     if stated.pop(MAIN.name, MAIN.kind) != MAIN.kind:
         raise ArgumentError(f'the field "{MAIN.name}" always has the kind "{MAIN.kind}"')
     return stated
@@ -169,9 +177,35 @@ def is_usual(name: str) -> bool:
     return any(name in field.usual_names for field in KINDS.values())
 
 
-def _named(name: str, kinds: Iterable[Any]) -> str | None:
-    known = set(kinds)
-    return next((kind for kind, field in KINDS.items() if field.is_named(name, known)), None)
+def _carried_kinds(samples: Sequence[Mapping[str, Any]]) -> dict[str, str]:
+    """A sample without objects may lack their fields."""
+    found = {}
+    for name in dict.fromkeys(name for sample in samples for name in sample):
+        values = [sample[name] for sample in samples if name in sample]
+        fitting = [
+            kind for kind, field in KINDS.items() if all(field.is_carried_by(v) for v in values)
+        ]
+        # A stack of one mask may be a mask or an instance, which only its name tells.
+        if fitting:
+            found[name] = fitting[0] if name.endswith("masks") else fitting[-1]
+    if listed := next((name for name, kind in found.items() if kind == "boxes"), None):
+        # In torchvision's targets, these are plain tensors or lists beside the boxes.
+        having = [sample for sample in samples if listed in sample]
+        for name in ("labels", "area"):
+            if all(np.shape(own.get(name, 0))[:1] == own[listed].shape[:1] for own in having):
+                found[name] = "per_object"
+    return found
+
+
+def _field(name: str, kind: Any) -> Field:
+    if isinstance(kind, str) and kind.endswith(")"):
+        plain, _, details = kind[:-1].partition("(")
+        return KINDS[one_of(f"the kind of {name!r}", plain, KINDS)].with_details(name, details)
+    return KINDS[one_of(f"the kind of {name!r}", kind, KINDS)](name)
+
+
+def _named(name: str, others: Collection[type[Field]]) -> str | None:
+    return next((kind for kind, field in KINDS.items() if field.is_named(name, others)), None)
 
 
 def _moves(field: Field) -> bool:

@@ -18,7 +18,7 @@ class ValueField(Field):
 
     @classmethod
     def resembles(cls, name: str, value: Any, image: Any) -> bool:
-        """Geometry that no other kind moves, such as keypoints, or boxes inside a dict."""
+        """Geometry that no other kind moves, such as polygons, or boxes inside a dict."""
         if isinstance(value, list | tuple) and value and isinstance(value[0], Mapping):
             value = value[0]
         if isinstance(value, Mapping):

@@ -28,6 +28,8 @@ from feedline.util.forks import PerProcess
 from feedline.util.wording import some
 
 _PROBES = 8
+# How many items are tried for one that has objects, where the probes have none.
+_MOST_TRIED = 2000
 _STORAGE_ERRNOS = {errno.EIO, errno.ESTALE, errno.EMFILE, errno.ENFILE, errno.ENOMEM}
 
 
@@ -104,6 +106,8 @@ class Items(Source):
             for name in self.fields
             if len({getattr(gather([probe.get(name)]), "shape", ()) for probe in self._probes}) > 1
         }
+        if self._schema.objects:  # Those of objects' rows that have no kind, such as "bbox".
+            self._ragged |= {name for name, own in self._probes[0].items() if isinstance(own, list)}
         self.uneven = any(np.ndim(probe.get("label", 0)) for probe in self._probes)
         self.uneven |= not self._schema.is_regular
         self.runs_users_code = True
@@ -153,18 +157,27 @@ class Items(Source):
 
     def _probe(self) -> list[dict[str, Any]]:
         """Sets the spec and the fields from a few items, some of which may be bad."""
-        items, loaded, failures = [], [], []
-        for index in range(0, self.length, -(-self.length // _PROBES)):
+        items: list[dict[str, Any]] = []
+        loaded, failures = [], []
+        spread = range(0, self.length, -(-self.length // _PROBES))
+        for tried, index in enumerate([*spread, *range(min(self.length, _MOST_TRIED))]):
+            if tried >= len(spread) and not (items and all(map(_lacks_objects, items))):
+                break
             try:
                 # Converted at once, since the object may fill the same arrays again.
                 item = self._item(index)
                 self._schema = Schema(item, stated_kinds(self.kinds, [item]))
                 loaded.append(self._converted(dict(item)))
                 items.append(item)
+                if tried >= len(spread) and _lacks_objects(item):
+                    del loaded[-1], items[-1]
             except Exception as error:
                 failures.append(error)
         if not loaded:
             raise ArgumentError(f"{self.locate(0)}: {_cause(0, failures[0])}") from failures[0]
+        # The first tells the fields.
+        order = sorted(range(len(items)), key=lambda place: _lacks_objects(items[place]))
+        items, loaded = [items[place] for place in order], [loaded[place] for place in order]
         self.kinds = stated_kinds(self.kinds, items)
         Schema(items[0], self.kinds).require_consistent(self.kinds)
         pictures = {name: value for name, value in items[0].items() if hasattr(value, "getbands")}
@@ -208,11 +221,17 @@ class Items(Source):
         """As the dict does that torchvision's detection datasets give beside each image."""
         if not isinstance(target, Mapping):
             return False
-        return any(name in self._asked or tv_type(value) for name, value in target.items())
+        has_kind = any(name in self._asked or tv_type(value) for name, value in target.items())
+        return has_kind or _lacks_objects(target)
 
     def _load(self, index: int) -> tuple[Image, dict[str, Any]]:
         with self._turn():  # Also over the conversion, in which a lazy image reads its file.
-            return self._converted(self._item(index))
+            return self._converted(self._whole_item(index))
+
+    def _whole_item(self, index: int) -> dict[str, Any]:
+        item = self._item(index)
+        is_empty = self._schema.objects and _lacks_objects(item)
+        return {name: [] for name in self.fields} | item if is_empty else item
 
     def _converted(self, sample: dict[str, Any]) -> tuple[Image, dict[str, Any]]:
         image = self._value(MAIN.name, given := sample.pop(MAIN.name))
@@ -235,7 +254,7 @@ class Items(Source):
         for index in range(self.length):
             try:
                 with self._turn():
-                    values.append(self._value(name, self._item(index)[name]))
+                    values.append(self._value(name, self._whole_item(index)[name]))
             except Exception as error:
                 raise SampleError(f"{self.locate(index)}: {_cause(index, error)}") from error
         return values
@@ -261,6 +280,11 @@ class Items(Source):
 
     def _turn(self) -> contextlib.AbstractContextManager[Any]:
         return self._lock.get(threading.Lock) if self._lock else contextlib.nullcontext()
+
+
+def _lacks_objects(item: Mapping[str, Any]) -> bool:
+    """torchvision's CocoDetection gives nothing but an id for an image without objects."""
+    return item.keys() - {"image"} == {"image_id"}
 
 
 def _are_floats_on_0_to_255(images: list[NDArray[Any] | Raster]) -> bool:

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from feedline.engine.batches.assemble import Batch, PerView
+from feedline.engine.batches.assemble import Batch
 from feedline.engine.batches.buffers import BufferPool
 from feedline.engine.builder import FinishedBatch
 from feedline.fields.schema import Schema
 from feedline.order.epochs import Order
 from feedline.plan.planner import Plans
+from feedline.steps.batch.step import PerSample, PerView
 
 Batches = Generator[FinishedBatch, None, None]
 
@@ -63,6 +64,8 @@ class Handover:
     def column(self, name: str, value: Any) -> Any:
         if isinstance(value, PerView):
             return [self.column(name, view) for view in value]
+        if isinstance(value, PerSample):
+            return [self.array(name, one) for one in value]
         if isinstance(value, np.ndarray) and value.dtype.kind not in "OSUT":
             return self.array(name, value)
         return self.items(value)

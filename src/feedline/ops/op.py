@@ -81,6 +81,8 @@ class Geometric(Op):
 
     #: Whether it gives a mirror image, in which left and right swap.
     reflects: ClassVar[bool] = False
+    #: Whether straight lines stay straight, so that a 3x3 matrix describes it.
+    keeps_lines: ClassVar[bool] = True
     #: A box becomes the upright box around these points of it. A row picks (y, x) from its
     #: (ymin, xmin, ymax, xmax), and two corners are enough while lines stay upright.
     corners: ClassVar[tuple[tuple[int, int], ...]] = ((0, 1), (2, 3))

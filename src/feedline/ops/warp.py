@@ -108,6 +108,8 @@ class SplineWarp(Geometric):
     each of the seven terms.
     """
 
+    keeps_lines = False
+
     points: Floats
     weights: Floats
     nearest: bool = False

@@ -3,8 +3,10 @@
 from dataclasses import dataclass, replace
 
 from feedline.errors import ArgumentError, SpecError
+from feedline.steps.batch.map_batch import MapBatch
 from feedline.steps.batch.one_hot import OneHot
 from feedline.steps.batch.step import BatchStep
+from feedline.steps.boxes import OutputStep
 from feedline.steps.choice import for_batches
 from feedline.steps.python import Map
 from feedline.steps.step import Refusal, Step
@@ -60,6 +62,8 @@ def arrange(steps: tuple[Step, ...]) -> Chain:
 
 
 def _check_order(link: Link, later: Link) -> None:
+    if isinstance(later.step, OutputStep) and not isinstance(link.step, MapBatch):
+        return
     reads_labels = isinstance(later.step, Map) and later.step.input == "sample"
     if isinstance(later.step, BatchStep) or (isinstance(link.step, OneHot) and not reads_labels):
         return

@@ -7,18 +7,22 @@ import numpy as np
 
 from feedline.errors import SpecError
 from feedline.fields.schema import Schema
+from feedline.ops.objects import TargetOp, mirrored
 from feedline.ops.op import Op, Refuse, Sizes
 from feedline.plan.chain import Chain, Link
 from feedline.spec import ENCODED, Spec
 from feedline.steps.batch.map_batch import MapBatch
 from feedline.steps.batch.mix import mixes
 from feedline.steps.batch.step import BatchStep
+from feedline.steps.boxes import RecordGeometry
 from feedline.steps.declared import allows, shapes_agree
 from feedline.steps.decode import Decode
 from feedline.steps.python import Map
 from feedline.steps.step import Refusal, Step
 from feedline.util.rng import Draws
 
+# A mirror that is too rare to turn up in so many draws makes its sample a bad one.
+_MIRROR_TRIALS = 1000
 #: What to try where the real spec comes only with the data, or from a function.
 _STAND_INS = (
     Spec([None, None, None], "uint8"),
@@ -91,12 +95,12 @@ def stand_in(chain: Chain, giver: str = "the data") -> Spec:
     raise errors[0]
 
 
-def trial_ops(step: Step, spec: Spec | None = None) -> list[Op]:
-    """A step's ops for one made-up sample. Their kinds and order are those for every sample."""
+def trial_ops(step: Step, spec: Spec | None = None, count: int = 1) -> list[Op]:
+    """A step's ops for made-up samples. Their kinds and order are those for every sample."""
     spec = spec or stand_in(Chain((Link(step, "", ()),)))
-    sizes = Sizes.of(*(size or 1 for size in spec.shape[:2] or (1, 1)))
-    ops = step.ops(Draws.of_samples(0, 0, np.zeros(1, np.int64)), sizes, spec)
-    return [op for op in ops if not isinstance(op, Refuse)]
+    sizes = Sizes.of(*(np.full(count, size or 1) for size in spec.shape[:2] or (1, 1)))
+    ops = step.ops(Draws.of_samples(0, 0, np.arange(count)), sizes, spec)
+    return [op for op in ops if not isinstance(op, Refuse | TargetOp)]
 
 
 def _check_one_decode(chain: Chain) -> None:
@@ -135,15 +139,21 @@ def check_fields(chain: Chain, schema: Schema) -> bool:
 
 
 def require_kinds(chain: Chain, schema: Schema, remedy: str = "") -> None:
-    """Refuses to move pixels away from a field that has no kind.
+    """Refuses to move pixels away from a field that has no kind, or that cannot follow them.
 
     `remedy` says where `kinds=` goes, if not to the dataset.
     """
-    for path in chain.paths() if schema.doubtful else ():
+    for path in chain.paths():
         own = schema
         for link in path + chain.batch_links:
-            if _moves_pixels(link.step):
+            if own.doubtful and _moves_pixels(link.step):
                 own.refuse_doubtful(link.label, remedy)
+            for field in own.objects:
+                if field.why_not_mirrored and _may_mirror(link.step):
+                    raise SpecError(f"{link.label} mirrors images, {field.why_not_mirrored}.")
+            for name in link.step.adds if isinstance(link.step, RecordGeometry) else ():
+                if name in own:
+                    raise SpecError(f"{link.label} adds {name!r}, which the data has. Rename it.")
             if isinstance(link.step, Map):
                 own = own.with_kinds(dict(link.step.kinds or ()))
 
@@ -154,6 +164,12 @@ def _moves_pixels(step: Step) -> bool:
     if isinstance(step, Map):
         return step.input == "sample" and step.is_transform
     return any(op.for_mask() for op in trial_ops(step))
+
+
+def _may_mirror(step: Step) -> bool:
+    if isinstance(step, BatchStep | Map):
+        return False
+    return bool(mirrored(trial_ops(step, count=_MIRROR_TRIALS), _MIRROR_TRIALS).any())
 
 
 def output_dtype(spec: Spec, wanted: str | None) -> str:

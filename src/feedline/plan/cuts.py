@@ -7,6 +7,7 @@ from feedline.plan.chain import Chain, Link
 from feedline.plan.check import stand_in, trial_ops
 from feedline.spec import Spec
 from feedline.steps.batch.step import BatchStep
+from feedline.steps.boxes import TargetStep
 from feedline.steps.python import Map
 from feedline.steps.step import Step
 from feedline.steps.views import Views
@@ -26,11 +27,19 @@ class Cut:
         return any(kind is Map or not kind.__module__.startswith("feedline.") for kind in kinds)
 
 
-def repeatable(step: Step) -> bool:
-    """Whether a step gives one image the same result every time."""
-    if isinstance(step, Map) and not step.pure:
+def repeatable(step: Step, chain: Chain) -> bool:
+    """Whether a step of `chain` gives one image the same result every time, which can be kept."""
+    if step.random or isinstance(step, Views | BatchStep | TargetStep):
         return False
-    return not step.random and not isinstance(step, Views | BatchStep)
+    if looking_back(chain):
+        return not isinstance(step, Map) and not any(op.for_mask() for op in trial_ops(step))
+    return not isinstance(step, Map) or step.pure
+
+
+def looking_back(chain: Chain) -> Step | None:
+    """A step that must see how every other one moves the pixels."""
+    steps = chain.every_step()
+    return next((one for one in steps if isinstance(one, TargetStep) and one.looks_back), None)
 
 
 def cuts(chain: Chain) -> list[Cut]:
@@ -52,7 +61,7 @@ def _without_first(chain: Chain) -> tuple[Link, Chain] | None:
         rest = replace(chain, views=tuple(replace(v, links=v.links[1:]) for v in chain.views))
     else:
         return None
-    return (first, rest) if repeatable(first.step) and not first.as_written else None
+    return (first, rest) if repeatable(first.step, chain) and not first.as_written else None
 
 
 def cacheable(chain: Chain, spec: Spec, schema: Schema) -> list[Cut]:

@@ -14,6 +14,7 @@ from feedline.plan.check import spec_after, trial_ops
 from feedline.plan.depth import Depth
 from feedline.plan.scale import ScaleUse
 from feedline.spec import DeepSpec, Spec
+from feedline.steps.boxes import RecordGeometry
 from feedline.steps.decode import Decode
 from feedline.steps.python import Map
 
@@ -136,6 +137,8 @@ def schema_after(chain: Chain, schema: Schema) -> Schema:
     for step in chain.every_step():
         if isinstance(step, Map) and step.kinds:
             schema = schema.with_kinds(dict(step.kinds))
+        elif isinstance(step, RecordGeometry):
+            schema = schema.with_kinds(dict.fromkeys(step.adds, "value"))
     return schema
 
 

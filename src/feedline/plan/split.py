@@ -4,7 +4,9 @@ import itertools
 from collections.abc import Sequence
 
 from feedline.errors import ArgumentError
-from feedline.plan.cuts import repeatable
+from feedline.plan.chain import Chain, arrange
+from feedline.plan.cuts import looking_back, repeatable
+from feedline.steps.boxes import TargetStep
 from feedline.steps.python import Map
 from feedline.steps.step import Step
 from feedline.util.arguments import whole
@@ -25,7 +27,8 @@ def split_name(number: int, step: Step) -> str:
 
 def offline_count(steps: Sequence[Step], after: int | str | Step | None) -> int:
     """How many steps run once, if `after` is the last of them."""
-    most = len(list(itertools.takewhile(repeatable, steps)))
+    chain = arrange(tuple(steps))
+    most = len(list(itertools.takewhile(lambda step: repeatable(step, chain), steps)))
     if after is None:
         return most
     if after and not steps:
@@ -35,7 +38,7 @@ def offline_count(steps: Sequence[Step], after: int | str | Step | None) -> int:
     if count > most:
         raise ArgumentError(
             f"after={count} would store the result of step {most + 1} {steps[most]}, "
-            f"{_objection(steps[most])} The last that can be stored is after={most}."
+            f"{_objection(steps[most], chain)} The last that can be stored is after={most}."
         )
     return count
 
@@ -66,9 +69,13 @@ def _plain(name: str) -> str:
     return name.lower().replace("_", "").replace(" ", "")
 
 
-def _objection(step: Step) -> str:
+def _objection(step: Step, chain: Chain) -> str:
     if step.random:
         return "which is random: every epoch would see the same draw."
+    if isinstance(step, TargetStep):
+        return "which changes no pixel, and must run in the loader."
+    if later := looking_back(chain):
+        return f"but {later} must see how that moves the pixels."
     if isinstance(step, Map):
         return "which is not declared pure. If it always gives the same result, pass pure=True."
     return "which does not give one image for each sample."

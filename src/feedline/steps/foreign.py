@@ -9,11 +9,15 @@ from typing import Any
 import numpy as np
 
 from feedline.fields.boxes import SWAPPED
+from feedline.fields.instances import InstancesField
+from feedline.fields.keypoints import KeypointsField
 from feedline.fields.schema import MAIN, Schema
 from feedline.util.arguments import is_from
 
 Sample = dict[str, Any]
 
+# Three points as (x, y) in 0..1 that go along with keypoints. Their order shows a mirror.
+_TRIANGLE = np.array([[0.25, 0.25], [0.75, 0.25], [0.25, 0.75]])
 _thread = threading.local()
 
 
@@ -38,7 +42,7 @@ def in_form(image: Any, form: str) -> Any:
 
 
 def through_torchvision(transform: Any, sample: Sample, schema: Schema) -> Sample:
-    """A v2 transform finds the images, masks and boxes by their types."""
+    """A v2 transform finds the images, masks, boxes and keypoints by their types."""
     import torch
     from torchvision import tv_tensors
 
@@ -46,17 +50,19 @@ def through_torchvision(transform: Any, sample: Sample, schema: Schema) -> Sampl
     for field in (MAIN, *schema.dense):
         value = in_form(sample[field.name], "torch" if field.is_image else "numpy")
         given[field.name] = getattr(tv_tensors, field.moves_like)(value)
-    if not (boxes := schema.boxes):
-        return dict(transform(given))
-    height, width = sample[MAIN.name].shape[:2]
-    corners = sample[boxes.name][:, SWAPPED] * np.array([width, height] * 2, np.float32)
-    given[boxes.name] = tv_tensors.BoundingBoxes(
-        corners, format="XYXY", canvas_size=(height, width)
-    )
-    given["labels"] = torch.arange(len(corners))  # Tells which boxes a transform has dropped.
+    height, width = size = sample[MAIN.name].shape[:2]
+    for own in schema.objects:
+        if isinstance(own, KeypointsField):
+            given[own.name] = tv_tensors.KeyPoints(_points(sample, own), canvas_size=size)
+        elif isinstance(own, InstancesField):
+            given[own.name] = tv_tensors.Mask(sample[own.name].view(np.uint8))
+    if boxes := schema.boxes:
+        corners = sample[boxes.name][:, SWAPPED] * np.array([width, height] * 2, np.float32)
+        given[boxes.name] = tv_tensors.BoundingBoxes(corners, format="XYXY", canvas_size=size)
+        given["labels"] = torch.arange(len(corners))  # Tells which boxes a transform has dropped.
     result = dict(transform(given))
-    kept = result.pop("labels").numpy()
-    return result | _kept_objects(sample, schema, kept)
+    kept = result.pop("labels").numpy() if boxes else slice(None)
+    return result | _kept_objects(sample, result, result[MAIN.name].shape[-2:], schema, kept)
 
 
 def through_albumentations(
@@ -72,15 +78,37 @@ def through_albumentations(
         if key in given:
             transform.add_targets({(key := f"{target}_{place}"): target})
         given[key], keys[field.name] = field.to_opencv(sample[field.name]), key
+    for own in schema.objects:
+        if isinstance(own, KeypointsField):
+            _require_all_keypoints(transform)
+            key, value = "keypoints", _points(sample, own)
+        elif isinstance(own, InstancesField) and len(sample[own.name]):
+            key, value = "masks", sample[own.name].view(np.uint8)
+        else:
+            continue
+        if (target := key) in given:
+            transform.add_targets({(key := f"{target}_{own.name}"): target})
+        given[key], keys[own.name] = value, key
     if schema.boxes:
         given.update(_albumentations_boxes(transform, sample[schema.boxes.name]))
     made = transform(**given)
     result: Sample = {name: made[key] for name, key in keys.items()}
+    kept: Any = slice(None)
     if schema.boxes:
         boxes = np.reshape(made["bboxes"], (-1, 5))
-        result[schema.boxes.name] = boxes[:, SWAPPED]
-        result |= _kept_objects(sample, schema, boxes[:, 4].astype(np.int64))
-    return result
+        result[schema.boxes.name], kept = boxes[:, SWAPPED], boxes[:, 4].astype(np.int64)
+    image = result[MAIN.name]
+    size = image.shape[-2:] if is_from(image, "torch") else image.shape[:2]
+    return result | _kept_objects(sample, result, size, schema, kept)
+
+
+def _require_all_keypoints(transform: Any) -> None:
+    processor = getattr(transform, "processors", {}).get("keypoints")
+    if processor is None or processor.params.format != "xy" or processor.params.remove_invisible:
+        raise ValueError(
+            'keypoints need a Compose with keypoint_params=KeypointParams("xy", '
+            "remove_invisible=False)"
+        )
 
 
 def _albumentations_boxes(transform: Any, boxes: Any) -> Sample:
@@ -94,8 +122,36 @@ def _albumentations_boxes(transform: Any, boxes: Any) -> Sample:
     return {**labels, "bboxes": np.column_stack([boxes[:, SWAPPED], numbers])}
 
 
-def _kept_objects(sample: Sample, schema: Schema, kept: Any) -> Sample:
-    return {field.name: sample[field.name][kept] for field in schema.per_object}
+def _points(sample: Sample, field: KeypointsField) -> Any:
+    """All of a sample's keypoints in pixels, and then the triangle."""
+    points = np.concatenate([sample[field.name][..., :2].reshape(-1, 2), _TRIANGLE])
+    return (points * sample[MAIN.name].shape[1::-1]).astype(np.float32)
+
+
+def _kept_objects(given: Sample, made: Sample, size: Any, schema: Schema, kept: Any) -> Sample:
+    """The fields besides the boxes, for the objects whose boxes a transform has `kept`."""
+    found = {}
+    for field in schema.per_object:
+        rows = given[field.name]
+        if isinstance(field, KeypointsField):
+            rows = _moved_keypoints(field, rows, np.asarray(made[field.name]) / tuple(size)[::-1])
+        elif isinstance(field, InstancesField):
+            rows = np.asarray(made.get(field.name, rows))
+        # torchvision removes masks along with their boxes.
+        found[field.name] = rows[kept] if len(rows) == len(given[field.name]) else rows
+    return found
+
+
+def _moved_keypoints(field: KeypointsField, before: Any, points: Any) -> Any:
+    """Neither library swaps left and right under a mirror."""
+    if len(points) != before[..., 0].size + len(_TRIANGLE):
+        raise ValueError(f"it must neither add points to {field.name!r} nor remove any")
+    after = np.concatenate([points[:-3].reshape(*before.shape[:2], 2), before[..., 2:]], -1)
+    if np.linalg.det(points[-2:] - points[-3]) >= 0:
+        return after
+    if field.why_not_mirrored:
+        raise ValueError(f"it mirrors the image, {field.why_not_mirrored}")
+    return field.swapped(after)
 
 
 def _own_copy(transform: Any) -> Any:

@@ -132,8 +132,8 @@ class Map(Step):
             before = before.with_kinds(dict(self.kinds))
         schema = before.for_names(result)
         gone = {field.name for field in schema.targets if result[field.name] is None}
-        if schema.boxes and schema.boxes.name in gone:
-            gone |= {field.name for field in schema.per_object}
+        if all(field.name in gone for field in schema.objects if field.is_geometry):
+            gone |= {field.name for field in schema.objects}
         schema = before.for_names(name for name in result if name not in gone) if gone else schema
         return schema.require_consistent(dict(self.kinds or ()))
 

@@ -47,6 +47,8 @@ class Lossy:
                 field.name: _resized(field, sample[field.name], image.size, size, orientation)
                 for field in schema.dense
             }
+            for own in schema.objects:
+                changed[own.name] = own.before_resizing(sample[own.name], height, width)
             image = image.resize(size, Image.Resampling.BILINEAR)
         if max(image.size) > _LONGEST_JPEG_SIDE:
             raise ImageError(f"its {height}x{width} pixels do not fit a JPEG. Give longest_side")

@@ -10,7 +10,7 @@ from feedline.data.fetched import Column
 from feedline.data.source import take
 from feedline.engine.batches.buffers import Allocate
 from feedline.engine.costs import Costs
-from feedline.engine.slices.targets import Objects
+from feedline.engine.slices.objects import Objects
 from feedline.errors import SpecError
 from feedline.fields.field import DenseField
 from feedline.spec import numpy_dtype
@@ -18,6 +18,7 @@ from feedline.util.rng import Ints
 
 #: Where slices with images of more than 8 bits go, while the others are written as uint8.
 FLOAT_IMAGE = "float image"
+UNEQUAL_FIELDS = 'a Map with input="sample" must give every sample the same fields'
 
 
 class SliceResult(NamedTuple):
@@ -40,7 +41,11 @@ class SliceResult(NamedTuple):
         """Some good rows of a result that no Python step has been at, in other slots."""
         fields = {name: take(column, rows) for name, column in self.fields.items()}
         objects = {view: own.take(rows) for view, own in self.objects.items()}
-        return SliceResult(slots, fields, self.dense, objects, {}, {}, Costs())
+        view_fields = {
+            view: {name: take(column, rows) for name, column in own.items()}
+            for view, own in self.view_fields.items()
+        }
+        return SliceResult(slots, fields, self.dense, objects, view_fields, {}, Costs())
 
 
 def unequal_sizes(first: str, second: str) -> SpecError:

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import functools
 import math
 import mmap
 import threading
@@ -80,6 +81,11 @@ class BufferPool:
         self._blocks: list[Block] = []
         self._loans = 0
         self._lock = threading.Lock()
+
+    @functools.cached_property
+    def for_masks(self) -> "BufferPool":
+        """Instance masks differ in size from batch to batch, and would push the images out."""
+        return BufferPool(self._capacity)
 
     def array(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
         size, blocks = math.prod(shape) * dtype.itemsize, self._blocks

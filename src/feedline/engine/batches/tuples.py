@@ -16,7 +16,7 @@ def check_tuple(fields: Sequence[str] | None, known: Schema | None, last: str) -
     if last == "pad" and "valid" not in fields:
         raise ArgumentError('with last="pad", fields must include "valid" to tell the real rows')
     if known is not None:
-        names = [*known, "index", *([known.boxes.valid_name] if known.boxes else [])]
+        names = [*known, "index", *([known.valid_name] if known.valid_name else [])]
         names += ["valid"] * (last == "pad")
         for name in fields:
             one_of("each of fields", name, names)

@@ -12,9 +12,12 @@ from feedline.codecs.in_memory import Image, copy_of
 from feedline.data.fetched import Column
 from feedline.data.source import gather, own_copy
 from feedline.engine.batches.arrays import SliceResult
+from feedline.engine.slices.instances import bitmaps, words_of
+from feedline.engine.slices.objects import Objects
 from feedline.engine.slices.targets import Targets, read_targets
 from feedline.errors import SpecError, StepError
 from feedline.fields.schema import MAIN, Schema
+from feedline.ops.objects import BoxFormat
 from feedline.ops.op import visible
 from feedline.plan.chain import Link
 from feedline.plan.check import require_kinds
@@ -72,6 +75,8 @@ class Call:
                 results[row][name] = Raster(results[row][name], converted=True)
         targets = self._new_targets(step, results)
         self._check_masks(results, targets)
+        if self._moves_pixels(step, results):
+            targets = targets._replace(geometry=targets.geometry._replace(lost_at=self.link.label))
         images = {row: result[MAIN.name] for row, result in results.items()}
         spec = step.spec_of(list(images.values()))
         self._check_for_later_steps(images, spec)
@@ -132,12 +137,28 @@ class Call:
             return sample
         sample["index"] = int(self.indices[row])
         sample |= {f.name: f.to_python(dense[f.name][row]) for f in schema.dense if not f.is_image}
-        if objects:
-            kept = slice(objects.counts[row]) if step.raw else visible(objects.corners[row])
-            boxes = objects.corners[row, kept]
-            sample[objects.boxes.name] = np.nan_to_num(boxes) if step.raw else boxes.astype("f4")
-            sample |= {own.name: values[row, kept] for own, values in objects.values.items()}
-        return sample
+        return sample | self._objects(step, objects, row) if objects else sample
+
+    def _objects(self, step: Map, objects: Objects, row: int) -> Sample:
+        kept = slice(objects.counts[row]) if step.raw else visible(objects.corners[row])
+        values = objects.values | ({objects.boxes: objects.corners} if objects.boxes else {})
+        # Before Decode there is no size, so masks stay as the dataset holds them.
+        size = np.zeros(2, np.int64) if objects.sizes is None else objects.sizes[row]
+        found: Sample = {}
+        for own, padded in values.items():
+            rows = padded[row, kept]
+            if own.is_drawn:
+                is_drawn = not step.raw and objects.sizes is not None
+                found[own.name] = (bitmaps if is_drawn else words_of)(rows, tuple(size.tolist()))
+            elif step.raw:
+                found[own.name] = np.nan_to_num(rows) if own is objects.boxes else rows
+            else:
+                found[own.name] = own.for_users(rows, self._box_format(step), size)
+        return found
+
+    def _box_format(self, step: Map) -> BoxFormat | None:
+        """The transforms of other libraries are given their own formats, from corners."""
+        return None if step.is_transform else self.targets.box_format
 
     def _new_targets(self, step: Map, results: dict[int, Sample]) -> Targets:
         old, first = self.targets, next(iter(results.values()))
@@ -153,6 +174,12 @@ class Call:
         columns: dict[str, Any] = {
             name: [own[name] for own in rows] for name in schema if name not in (MAIN.name, "index")
         }
+        if box_format := self._box_format(step):
+            for kind in schema.objects:
+                columns[kind.name] = [
+                    kind.from_users(one[kind.name], box_format, np.array(one[MAIN.name].shape[:2]))
+                    for one in rows
+                ]
         causes = dict(self.result.errors)
         new_targets = read_targets(schema, columns, causes)
         for row in sorted(causes.keys() & results.keys()):
@@ -161,8 +188,20 @@ class Call:
             seen = Schema(added, schema.stated, first)
             require_kinds(self.step.rest, seen, f" to the Map of {self.link.label}")
         own_fields = self._new_fields(columns, schema, list(results))
-        return new_targets._replace(
-            own_fields=own_fields, orientations=old.orientations, box_frames=old.box_frames
+        return old._replace(
+            schema=schema,
+            dense=new_targets.dense,
+            objects=new_targets.objects,
+            own_fields=own_fields,
+        )
+
+    def _moves_pixels(self, step: Map, results: dict[int, Sample]) -> bool:
+        """As far as can be told. A function that decodes files gives the original images."""
+        pairs = [(self.images[row], result[MAIN.name]) for row, result in results.items()]
+        return (step.is_transform and step.input == "sample") or any(
+            given.shape[:2] != made.shape[:2]
+            for given, made in pairs
+            if not isinstance(given, bytes) and not isinstance(made, bytes)
         )
 
     def _new_fields(
@@ -184,14 +223,21 @@ class Call:
         return {name: column for name, column in fields.items() if name not in shared}
 
     def _check_masks(self, results: dict[int, Sample], targets: Targets) -> None:
+        objects = targets.objects
+        drawn = [own.name for own in targets.schema.objects if own.is_drawn]
+        # Those that went through a function with the image state their size.
+        stated = objects and (objects.stated_sizes() if objects.sizes is None else objects.sizes)
         for row, result in results.items():
             images = [result[image.name] for image in targets.schema.images]
             # After a function of files, the size is the file's business and not the function's.
             if any(isinstance(image, bytes) for image in (self.images[row], *images)):
                 continue
             sizes = [image.shape[:2] for image in images]
-            for name, values in targets.dense.items():
-                if (size := values[row].shape[:2]) not in sizes:
+            own = {name: values[row].shape[:2] for name, values in targets.dense.items()}
+            if drawn and stated is not None and stated[row].any():
+                own[drawn[0]] = tuple(stated[row].tolist())
+            for name, size in own.items():
+                if size not in sizes:
                     raise SpecError(
                         "{} leaves {} with a {}x{} image and a {}x{} {}. ".format(
                             self.link.label, self.name(row), *sizes[0], *size, name

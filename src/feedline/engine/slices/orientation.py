@@ -6,8 +6,8 @@ from numpy.typing import NDArray
 from feedline.codecs.raster import FLIPPED, MIRRORED, TRANSPOSED
 from feedline.engine.slices.images import Images
 from feedline.ops.geometry import Flip, Mirror, Transpose
-from feedline.ops.op import Op, Sizes
-from feedline.util.rng import Floats, Ints
+from feedline.ops.op import Op
+from feedline.util.rng import Ints
 
 _TURNS = ((Transpose, TRANSPOSED), (Flip, FLIPPED), (Mirror, MIRRORED))
 
@@ -44,18 +44,16 @@ class Orientation:
         follows = (others.orientation == 1) & alike & on_stored
         return np.where(follows, self._tags, others.orientation)
 
-    def upright_boxes(self, corners: Floats, frames: Ints | None) -> Floats:
+    def of_objects(self, frames: Ints | None) -> Ints:
+        """The turn for boxes, keypoints and instances. `frames` is as the column BOX_FRAME."""
         images, upright = self._images, self._boxes_upright
         if self._by_size and frames is not None:
             # By the longer side, as an image may have been shrunk since its size was stated.
             height, width = frames.T
             alike = (height - width) * (images.height - images.width)
             upright = np.where((alike != 0) & np.isin(self._tags, TRANSPOSED), alike < 0, upright)
-        sizes = Sizes(images.height, images.width, images.deep, corners)
-        for turn in turns(np.where(upright, 1, self._tags)):
-            sizes = turn.after(sizes)
-        assert sizes.boxes is not None
-        return sizes.boxes
+            upright |= height < 0
+        return np.where(upright, 1, self._tags)
 
     def _has_stored_size(self, others: Images) -> NDArray[np.bool_]:
         """Where their size shows that they were not made for the upright image."""

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline.codecs import Conversion
+from feedline.codecs.raster import TRANSPOSED
 from feedline.data.fetched import Fetched, Group, one_image
 from feedline.engine.batches.arrays import FLOAT_IMAGE, BatchArrays, SliceResult, unequal_sizes
 from feedline.engine.costs import Costs
@@ -16,10 +17,11 @@ from feedline.engine.slices.calls import Call
 from feedline.engine.slices.images import Images, Program, stored_file
 from feedline.engine.slices.layers import Layer, aligned, spec_beside
 from feedline.engine.slices.orientation import Orientation, turns
-from feedline.engine.slices.targets import Targets, read_targets
+from feedline.engine.slices.targets import Targets, Trail, read_targets
 from feedline.errors import ImageError, SpecError
 from feedline.fields.field import DenseField
 from feedline.fields.schema import MAIN
+from feedline.ops.objects import TargetOp
 from feedline.ops.op import Op, Refuse, Sizes
 from feedline.ops.values import Channels
 from feedline.plan.chain import Link
@@ -90,22 +92,33 @@ class Slice:
         if images.to_convert:
             self.converted.update(images.to_convert)
             self.deep.update(row for row, image in images.to_convert.items() if image.is_deep)
-        sizes, corners = layers[0].sizes, targets.objects and targets.objects.corners
+        sizes = layers[0].sizes
         if is_turned or targets.dense:
             orientation = Orientation(images, segment.conversion.exif)
             for dense in targets.schema.dense:
                 layers.append(self._target_layer(dense, segment, targets, orientation))
             layers, sizes = aligned(layers, errors)
-            if corners is not None:
-                corners = orientation.upright_boxes(corners, targets.box_frames)
+            if is_turned and any(
+                field not in targets.schema.images for field in targets.schema.targets
+            ):
+                targets = self._upright(targets, layers[0].sizes, orientation)
         probed = time.perf_counter()
-        program, *others = self._lower(layers, Sizes(*sizes[:3], corners), targets, calls)
+        program, *others = self._lower(layers, sizes, targets, calls)
         drawn = time.perf_counter()
         if len(errors) < count:
             (self.bind or Images.run)(images, program)
             for layer, other in zip(layers[1:], others, strict=True):
                 layer.images.run(other)
         costs.add(probe=probed - started, draw=drawn - probed, execute=time.perf_counter() - drawn)
+
+    def _upright(self, targets: Targets, sizes: Sizes, orientation: Orientation) -> Targets:
+        """Turns the objects that were drawn on the stored pixels. `sizes` are the upright ones."""
+        tags = orientation.of_objects(targets.frames())
+        height, width = np.where(np.isin(tags, TRANSPOSED), sizes[1::-1], sizes[:2])
+        trail = Trail(sizes._replace(height=height, width=width), targets.objects)
+        for turn in turns(tags):
+            trail.follow(turn)
+        return targets.after(trail, self._result.errors)
 
     def _target_layer(
         self, dense: DenseField, segment: Segment, targets: Targets, orientation: Orientation
@@ -161,19 +174,21 @@ class Slice:
     ) -> list[Program]:
         """A program for each layer. The steps draw for the sizes `before`."""
         segment, errors = layers[0].segment, self._result.errors
-        main_ops, after = self._ops(layers[0], before)
+        trail = Trail(before, targets.objects)
+        main_ops, after = self._ops(layers[0], trail)
         lowered, ends = [], []
         for layer in layers:
             ops, sizes = main_ops, after
             if layer.field.is_image and layer is not layers[0]:
-                ops, sizes = self._ops(layer, before._replace(deep=layer.images.deep))
+                own = Trail(before._replace(deep=layer.images.deep), targets.objects)
+                ops, sizes = self._ops(layer, own)
             ops, end = layer.with_ops(ops, sizes, errors)
             lowered.append(layer.field.ops(layer.first_ops + ops))
             ends.append(end)
 
-        objects = targets.objects and targets.objects.moved(main_ops, before, after)
         own_fields = {} if segment.views else targets.own_fields
-        targets = Targets(targets.schema, targets.dense, objects, own_fields)
+        targets = targets.after(trail, errors, layers[0].scale)
+        targets = targets._replace(own_fields=own_fields, orientations={})
         views = [
             self._lower(
                 [end._replace(segment=end.segment.views[view]) for end in ends],
@@ -194,9 +209,10 @@ class Slice:
         else:
             outputs = [self._batch_array(end) for end in ends]
             self._result.dense[segment.chain.view] = targets.schema.dense
-            self._result.view_fields[segment.chain.view] = own_fields or {}
-            if objects:
-                self._result.objects[segment.chain.view] = objects
+            recorded = targets.geometry.fields(targets.box_frames)
+            self._result.view_fields[segment.chain.view] = (own_fields or {}) | recorded
+            if targets.objects:
+                self._result.objects[segment.chain.view] = targets.objects
         programs = []
         for place, (layer, ops) in enumerate(zip(layers, lowered, strict=True)):
             fused, forks = layer.segment.fused * layer.field.is_image, [own[place] for own in views]
@@ -205,9 +221,9 @@ class Slice:
             )
         return programs
 
-    def _ops(self, layer: Layer, sizes: Sizes) -> tuple[list[Op], Sizes]:
+    def _ops(self, layer: Layer, trail: Trail) -> tuple[list[Op], Sizes]:
         """Those of an image's steps, and the sizes after them."""
-        ops, channels = [], layer.images.channels
+        ops, sizes, channels = [], trail.sizes, layer.images.channels
         for link, spec in layer.segment.stages:
             if link.step.declared:
                 self._hold_to_declared(link, "input", spec, sizes, channels)
@@ -217,8 +233,8 @@ class Slice:
                         cause = op.cause.format(height=sizes.height[row], width=sizes.width[row])
                         self._result.errors.setdefault(row, cause)
                 else:
-                    ops.append(op)
-                    sizes = op.after(sizes)
+                    ops += [] if isinstance(op, TargetOp) else [op]
+                    sizes = trail.follow(op)
             if link.step.declared:
                 self._hold_to_declared(link, "output", link.step.output(spec), sizes, channels)
         return ops, sizes

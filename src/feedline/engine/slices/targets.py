@@ -5,85 +5,39 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from feedline.data.fetched import BOX_FRAME, Column
-from feedline.data.ragged import RaggedArray
-from feedline.errors import ImageError
-from feedline.fields.boxes import BoxesField
-from feedline.fields.field import ObjectField
+from feedline.engine.slices.objects import Objects
+from feedline.errors import ImageError, SpecError
 from feedline.fields.schema import Schema
-from feedline.ops.op import Op, Sizes
-from feedline.util.rng import Floats, Ints
+from feedline.ops.objects import BoxFormat, Move, Record, Sanitize, TargetOp, visible_shares
+from feedline.ops.op import Geometric, Op, Sizes, visible
+from feedline.util.rng import Ints
 
 
-class Objects(NamedTuple):
-    """The boxes of some samples and what belongs to each box, padded to a common count k."""
+class Geometry(NamedTuple):
+    """How the main images have been moved since they were read, for RecordGeometry."""
 
-    boxes: BoxesField
-    #: [samples, k, 4], with NaN where there is no box, or no longer one.
-    corners: Floats
-    #: How many places each sample uses.
-    counts: Ints
-    #: [samples, k, ...]
-    values: dict[ObjectField, NDArray[Any]]
+    moves: tuple[Move, ...] = ()
+    record: Record | None = None
+    #: A Python step that has moved pixels in a way that nobody knows.
+    lost_at: str | None = None
 
-    @classmethod
-    def of(cls, schema: Schema, columns: dict[str, Column], errors: dict[int, str]) -> "Objects":
-        """Takes them out of `columns`. Samples whose rows make no sense are added to `errors`."""
-        boxes = schema.boxes
-        assert boxes
-        runs = _runs(boxes, columns.pop(boxes.name), errors, (4,))
-        counts = runs.counts
-        used = np.arange(counts.max(initial=0)) < counts[:, None]
-        padded = np.zeros((*used.shape, 4))
-        padded[used] = runs.flat
-        corners, values = boxes.corners(padded, errors), {}
-        for field in schema.per_object:
-            own = _runs(field, columns.pop(field.name), errors)
-            fits = own.counts == counts
-            for row in np.flatnonzero(~fits).tolist():
-                cause = f"it has {counts[row]} {boxes.name} and {own.counts[row]} {field.name}"
-                errors.setdefault(row, cause)
-            values[field] = np.zeros(used.shape + own.flat.shape[1:], own.flat.dtype)
-            values[field][used & fits[:, None]] = own.flat[fits.repeat(own.counts)]
-        return cls(boxes, corners, counts, values)
-
-    def take(self, rows: Ints) -> "Objects":
-        values = {field: own[rows] for field, own in self.values.items()}
-        return Objects(self.boxes, self.corners[rows], self.counts[rows], values)
-
-    def moved(self, ops: list[Op], before: Sizes, after: Sizes) -> "Objects":
-        assert after.boxes is not None
-        values = {field: field.moved(own, ops, before) for field, own in self.values.items()}
-        return Objects(self.boxes, after.boxes, self.counts, values)
-
-
-def _runs(
-    field: ObjectField, column: Column, errors: dict[int, str], shape: tuple[int, ...] | None = None
-) -> RaggedArray:
-    """`shape` is that of each object's value, where the kind fixes it."""
-    try:
-        runs = RaggedArray.of(column)
-        if shape and runs.flat.ndim == 1 and not (runs.counts % shape[0]).any():
-            runs = RaggedArray(
-                runs.counts // shape[0], runs.flat.reshape(-1, *shape)
-            )  # As in a TFRecord.
-        if runs.flat.dtype.kind in "biufU" and shape in (None, runs.flat.shape[1:]):
-            return runs
-    except (TypeError, ValueError):
-        pass
-    # Some sample is bad, or is not in the form that datasets usually hold.
-    good: dict[int, NDArray[Any]] = {}
-    for row, value in enumerate(column):
-        try:
-            if len(own := field.convert(value)):
-                shape = own.shape[1:] if shape is None else shape
-                good[row] = own.reshape(len(own), *shape)
-        except (TypeError, ValueError) as error:
-            errors.setdefault(row, f"its {field.name} cannot be read: {error}")
-    none = np.zeros((0, *(shape or ())), np.int64)
-    return RaggedArray.of([good.get(row, none) for row in range(len(column))])
+    def fields(self, stated: Ints | None) -> dict[str, Column]:
+        """`stated` has the sizes that annotations give for their images, or zeros."""
+        if self.record is None:
+            return {}
+        if self.lost_at or not all(move.op.keeps_lines for move in self.moves):
+            raise SpecError(
+                f"RecordGeometry cannot tell how {self.lost_at or 'a spline warp'} moves pixels. "
+                "Use steps that crop, pad, resize, flip or rotate. A function that changes only "
+                'colours needs no input="sample".'
+            )
+        original = np.column_stack(self.moves[0].before[:2])
+        if stated is not None:  # The image may have been shrunk since it was annotated.
+            fits = (stated > 0).all(1) & (np.diff(stated) * np.diff(original) >= 0)[:, 0]
+            original = np.where(fits[:, None], stated, original)
+        return self.record.fields(self.moves, original)
 
 
 class Targets(NamedTuple):
@@ -95,10 +49,75 @@ class Targets(NamedTuple):
     objects: Objects | None
     #: Inside Views, the fields that a function has added for this view. None before the fork.
     own_fields: dict[str, Column] | None = None
-    #: Until the images are turned upright: the EXIF tags that masks and maps have of their own,
-    #: and the column BOX_FRAME.
+    #: Until the images are turned upright, the EXIF tags that masks and maps have of their own.
     orientations: Mapping[str, Ints] = MappingProxyType({})
+    #: The column BOX_FRAME.
     box_frames: Ints | None = None
+    geometry: Geometry = Geometry()
+    box_format: BoxFormat | None = None
+
+    def frames(self) -> Ints | None:
+        """The column BOX_FRAME, with the sizes that the objects state where it has none."""
+        frames, stated = self.box_frames, self.objects and self.objects.stated_sizes()
+        if frames is None or stated is None:
+            return stated if frames is None else frames
+        return np.where(frames == 0, stated, frames)
+
+    def after(self, trail: "Trail", errors: dict[int, str], scale: Ints | None = None) -> "Targets":
+        """`scale` says how many times as large the main images are as the trail's sizes."""
+        moves = trail.moves if scale is None else [move.at_scale(scale) for move in trail.moves]
+        record, box_format = (
+            trail.record or self.geometry.record,
+            trail.box_format or self.box_format,
+        )
+        if objects := self.objects:
+            objects = objects.moved(moves, trail.sizes.boxes, trail.kept, errors)
+            objects = objects._replace(box_format=box_format)
+        geometry = Geometry((*self.geometry.moves, *moves), record, self.geometry.lost_at)
+        return self._replace(objects=objects, geometry=geometry, box_format=box_format)
+
+
+class Trail:
+    """Follows some ops, and notes what they mean for the targets."""
+
+    def __init__(self, sizes: Sizes, objects: Objects | None) -> None:
+        boxes = objects.corners if objects and objects.boxes else None
+        self.sizes, self._objects = sizes._replace(boxes=boxes), objects
+        #: The first one moves nothing, and tells the sizes at the start.
+        self.moves = [Move(Geometric(), self.sizes, self.sizes)]
+        #: [samples, k]: the objects that have not been removed. None for all.
+        self.kept: Any = None
+        self.record: Record | None = None
+        self.box_format: BoxFormat | None = None
+
+    def follow(self, op: Op) -> Sizes:
+        """Gives the sizes after it."""
+        before = self.sizes
+        if isinstance(op, Sanitize):
+            self._sanitize(op)
+        elif isinstance(op, TargetOp) and op.when is not True:
+            raise SpecError(
+                "ConvertBoundingBoxFormat and RecordGeometry must apply to every sample. Move "
+                "them out of RandomApply and RandomChoice."
+            )
+        elif isinstance(op, Record):
+            self.record = op
+        elif isinstance(op, BoxFormat):
+            self.box_format = op
+        else:
+            self.sizes = op.after(before)
+            if isinstance(op, Geometric):
+                self.moves.append(Move(op, before, self.sizes))
+        return self.sizes
+
+    def _sanitize(self, op: Sanitize) -> None:
+        if self._objects is None or self.sizes.boxes is None:
+            return
+        shares = visible_shares(self.moves) * self._objects.shares() if op.min_visibility else 1.0
+        self.sizes = op.after(self.sizes, shares)
+        assert self.sizes.boxes is not None
+        kept = visible(self.sizes.boxes) | ~np.reshape(op.when, (-1, 1))
+        self.kept = kept if self.kept is None else kept & self.kept
 
 
 def read_targets(schema: Schema, columns: dict[str, Column], errors: dict[int, str]) -> Targets:
@@ -114,6 +133,6 @@ def read_targets(schema: Schema, columns: dict[str, Column], errors: dict[int, s
             except ImageError as error:
                 errors[row] = str(error)
     frames = columns.pop(BOX_FRAME, None)
-    objects = Objects.of(schema, columns, errors) if schema.boxes else None
+    objects = Objects.of(schema, columns, errors) if schema.objects else None
     frames = None if frames is None else np.array(frames)
     return Targets(schema, dense, objects, None, orientations, frames)

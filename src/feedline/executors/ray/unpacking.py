@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from feedline.codecs import Conversion
 from feedline.data.fetched import Pixels
 from feedline.engine.batches.arrays import BatchArrays
-from feedline.engine.batches.assemble import Batch, PerView
+from feedline.engine.batches.assemble import Batch
 from feedline.engine.batches.buffers import BufferPool
 from feedline.engine.costs import Costs
 from feedline.engine.slices.images import Images, Program
@@ -18,6 +18,7 @@ from feedline.executors.base import RunConfig
 from feedline.fields.field import DenseField
 from feedline.plan.defer import Scaling
 from feedline.plan.planner import fused_count
+from feedline.steps.batch.step import PerView
 
 
 @dataclass(frozen=True)

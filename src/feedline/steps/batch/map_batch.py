@@ -22,6 +22,8 @@ class MapBatch(BatchStep):
         rng: Also pass a NumPy generator that depends only on seed, epoch, batch and step.
     """
 
+    sees_finished_objects = True
+
     fn: Callable[..., Any]
     input: str = "numpy"
     rng: bool = False

@@ -1,6 +1,7 @@
 """Steps that mix each image of a batch, and its label, with another's."""
 
 import math
+from collections import defaultdict
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 
 from feedline import _native
 from feedline.errors import ArgumentError
-from feedline.fields.boxes import BoxesField
+from feedline.fields.field import Window
 from feedline.fields.schema import MAIN, Schema
 from feedline.ops.op import visible
 from feedline.spec import FLOAT_DTYPES
@@ -19,8 +20,6 @@ from feedline.steps.step import Refusal, Step
 from feedline.util.arguments import number
 from feedline.util.rng import Draws, Ints
 
-#: (top, left, bottom, right) as shares of the image, like a box.
-Window = tuple[float, float, float, float]
 _WHOLE: Window = (0, 0, 1, 1)
 _NATIVE_DTYPES = ("uint8", "int64", *FLOAT_DTYPES)
 
@@ -75,7 +74,7 @@ class Mix(LabelStep):
 
     def check_data(self, schema: Schema) -> None:
         self.check_targets(schema)
-        if not schema.dense:
+        if not schema.dense and not schema.objects:
             super().check_data(schema)
 
     def check_targets(self, schema: Schema) -> None:
@@ -100,8 +99,8 @@ class Mix(LabelStep):
                     _mix(view if batch.channels_first else view[:, None], window, others, own)
         for label in schema.labels:
             _mix(batch.fields[label.name][:, None, None], _WHOLE, others, 1 - area * (1 - own))
-        if schema.boxes:
-            _join_objects(batch, schema.boxes, window, others, covers=not own)
+        if schema.objects:
+            _join_objects(batch, window, others, covers=not own)
 
 
 @dataclass(frozen=True)
@@ -160,22 +159,31 @@ def _mix(planes: NDArray[Any], window: Window, others: Ints, own: float) -> None
         )
 
 
-def _join_objects(
-    batch: WholeBatch, field: BoxesField, window: Window, others: Ints, covers: bool
-) -> None:
-    """Appends what shows of the partner's boxes. One that the window covers becomes invalid."""
+def _join_objects(batch: WholeBatch, window: Window, others: Ints, covers: bool) -> None:
+    """Appends what shows of the partner's objects. A box that the window covers becomes invalid."""
+    if not batch.objects_can_move:
+        raise Refusal("boxes as corners, and masks that are not drawn", "Move it earlier.")
+    schema, mixed = batch.schema, (others != np.arange(len(others)))[:, None]
     low, high = np.array(window[:2] * 2, np.float32), np.array(window[2:] * 2, np.float32)
-    mixed = (others != np.arange(len(others)))[:, None]
-    all_boxes, all_valid = [], []
-    for boxes, valid in zip(batch.views(field.name), batch.views(field.valid_name), strict=True):
-        inside = boxes.clip(low, high)
-        hidden = (inside == boxes).all(2) & mixed & covers
-        shows = valid & visible(inside)
-        all_valid.append(np.concatenate([valid & ~hidden, shows[others] & mixed], 1))
-        all_boxes.append(np.concatenate([boxes, inside[others]], 1) * all_valid[-1][..., None])
-    joined = {field.name: all_boxes, field.valid_name: all_valid} | {
-        other.name: [np.concatenate([own, own[others]], 1) for own in batch.views(other.name)]
-        for other in batch.schema.per_object
-    }
+    valid_name, joined = schema.objects[0].valid_name, defaultdict(list)
+    for view, valid in enumerate(batch.views(valid_name)):
+        stays = shows = valid
+        if schema.boxes:
+            boxes = batch.views(schema.boxes.name)[view]
+            inside = boxes.clip(low, high)
+            stays = valid & ~((inside == boxes).all(2) & mixed & covers)
+            shows = valid & visible(inside)
+        joined[valid_name].append(valid := np.concatenate([stays, shows[others] & mixed], 1))
+        if schema.boxes:
+            both = np.concatenate([boxes, inside[others]], 1)
+            joined[schema.boxes.name].append(both * valid[..., None])
+        for field in schema.per_object:
+            own = batch.views(field.name)[view]
+            added = field.masked(own[others], window, inside=True) if covers else own[others]
+            if covers:
+                own[mixed[:, 0]] = field.masked(own[mixed[:, 0]], window, inside=False)
+            if field.is_geometry:
+                added[~mixed[:, 0]] = 0
+            joined[field.name].append(np.concatenate([own, added], 1))
     for name, views in joined.items():
         batch.fields[name] = views if isinstance(batch.fields[name], list) else views[0]

@@ -2,11 +2,19 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 from feedline.fields.schema import Schema
 from feedline.steps.step import Step
 from feedline.util.rng import Draws, Ints
+
+
+class PerView(list[Any]):
+    """A field with a batch for each view, told apart from a list with an item for each sample."""
+
+
+class PerSample(list[Any]):
+    """A field with an array for each sample, which is handed over as any other array is."""
 
 
 @dataclass
@@ -27,6 +35,8 @@ class WholeBatch:
     name: Callable[[int], str]
     #: As far as the data and the steps state it.
     stated: Schema = field(default_factory=Schema)
+    #: False once objects have been given a form for users, which steps cannot work with.
+    objects_can_move: bool = True
 
     @property
     def schema(self) -> Schema:
@@ -39,6 +49,10 @@ class WholeBatch:
 
 class BatchStep(Step):
     """Runs on a worker thread once every image of a batch is written."""
+
+    #: Whether it gets boxes in their final format and drawn masks, as the caller will. Otherwise
+    #: boxes are corners in 0..1, and instance masks are rows like those of other objects' fields.
+    sees_finished_objects: ClassVar[bool] = False
 
     def parts(self) -> list["BatchStep"]:
         """The steps that may run: this one, or those that it chooses among."""
