@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 import feedline as fl
 from feedline.cli import app
 from feedline.errors import ArgumentError, OutOfRangeError
+from feedline.tools.preview.lettering import font_for, wrapped
 from feedline.tools.preview.preview import preview
 from feedline.tools.preview.tiles import label_lines
 
@@ -77,6 +78,55 @@ def test_masks_and_boxes_are_drawn_where_they_are(show):
     for marked in stored.any(2), flipped.any(2)[:, ::-1]:
         assert marked[:8, :8].all() and marked[17:, 0].all() and marked[-1, :15].all()
         assert not marked[:, 18:].any() and not marked[20:28, 4:12].any()
+
+
+@pytest.mark.parametrize("last", [[], [fl.ConvertBoundingBoxFormat("cxcywh"), fl.RecordGeometry()]])
+def test_instances_and_keypoints_are_drawn_where_they_are(show, last):
+    masks = np.zeros((2, SIDE, SIDE), bool)
+    masks[0, :8, :8] = masks[1, :8, 8:12] = True
+    eyes = [[0.75, 0.75, 2], [0.25, 0.75, 2], [0.5, 0.5, 0]]
+    data = fl.from_arrays(
+        [np.zeros((SIDE, SIDE), np.uint8)],
+        masks=[masks],
+        keypoints=[[eyes, np.zeros((3, 3))]],
+        kinds={"keypoints": "keypoints(0-1)"},
+    )
+    _, (stored, *_, flipped) = show(data, fl.RandomHorizontalFlip(1), last)
+    assert np.array_equal(flipped[:20, ::-1], stored[:20])
+    assert np.array_equal(stored[:20].any(2), masks.any(0)[:20])
+    assert stored[0, 0].tolist() != stored[0, 9].tolist()
+    for tile in stored, flipped:  # The left eye is on the right in both.
+        assert tile[24, 24].tolist() == [0, 255, 0] and tile[24, 8].tolist() == [255, 0, 0]
+
+
+def test_boxes_show_their_class_names_in_any_format(show):
+    def tile(name, *steps):
+        boxes = {"boxes": [[[0.1, 0, 0.9, 1]]], "box_labels": [[1]]}
+        data = fl.from_arrays([noise(SIDE, SIDE)], classes=["a", name], **boxes)
+        return show(data, fl.Decode(), steps)[1][-1]
+
+    assert np.array_equal(tile("owl"), tile("owl", fl.ConvertBoundingBoxFormat("xywh")))
+    assert not np.array_equal(tile("owl"), tile("elk"))
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["A cat.", "word " * 100_000, "猫" * 500, "قطة", "a\x1b[31m\0\nb\udcff", "e" + "\u0301" * 9999],
+    ids=range(6),
+)
+def test_captions_are_shown_as_text(text, tmp_path):
+    data = fl.from_arrays([noise(8, 8)], text=[text])
+    result = preview(data, fl.Pipeline(), sheet := tmp_path / "sheet.png")
+    assert result["rows"][0]["text"] == text
+    below = np.asarray(Image.open(sheet))[38 + 160 + 18 :]
+    assert 16 <= len(below) <= 4 * 16 + 6 and below.min() < 150
+    assert all(font_for(line).getlength(line) <= 160 for line in wrapped(text, 160, 4))
+
+
+def test_text_is_wrapped_between_words():
+    words = "a small grey cat asleep on a warm stone wall"
+    assert " ".join(lines := wrapped(words, 100, 4)) == words and len(lines) > 1
+    assert wrapped(words, 100, 2)[1].endswith("…")
 
 
 @pytest.mark.parametrize("stack", [None, "channels"])

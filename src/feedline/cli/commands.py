@@ -133,12 +133,16 @@ def preview(
     tile: Annotated[int, typer.Option(min=32, help="The side of a tile, in pixels.")] = 160,
     as_json: AsJson = False,
 ) -> None:
-    """Write a contact sheet of what a pipeline does, with labels, boxes and masks."""
+    """Write a contact sheet of what a pipeline does, with labels, captions and targets."""
     dataset = open_dataset(data_paths(data), **arguments)
     steps = named_pipeline(pipeline)
     result = write_preview(
         dataset, steps, out, samples=samples, indices=index or (), draws=draws, seed=seed, side=tile
     )
+    # A terminal may show scripts for which the sheet has no font.
+    for row in (row for row in result["rows"] if "text" in row and not as_json):
+        text = " ".join(row["text"].split())
+        typer.echo(printable(f"#{row['index']}: {text[:300]}{'…' * (len(text) > 300)}"))
     rows, columns = len(result["rows"]), len(result["columns"])
     report(
         result, f"Wrote {counted(rows, 'sample')} in {counted(columns, 'column')} to {out}", as_json

@@ -72,6 +72,7 @@ def preview(
     save_sheet(picture, sheet)
     rows = [
         {"index": index, "place": place, "label": ", ".join(tile.caption[1:])}
+        | ({"text": tile.text} if tile.text else {})
         for index, place, tile in zip(picks, places, columns[0], strict=True)
     ]
     return {"sheet": str(sheet), "columns": headings, "rows": rows}

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw
 
+from feedline.tools.preview.lettering import font_for, wrapped
 from feedline.util.outputs import require_replaceable
 
 _GAP, _LINE = 6, 16
@@ -18,6 +19,9 @@ DEMO_SHEET, PREVIEW_SHEET = "feedline-demo.png", "feedline-preview.png"
 _SOFTWARE, _MARK = 0x0131, "feedline"
 _IGNORED_INDEX = 255
 _MASK_OPACITY = 128
+_TEXT_LINES = 4
+# For keypoints without a side, and for the first and the second of a pair.
+_POINT_COLOURS = ("white", "lime", "red")
 
 
 class Box(NamedTuple):
@@ -34,39 +38,47 @@ class Tile(NamedTuple):
     caption: Sequence[str] = ()
     mask: NDArray[Any] | None = None
     boxes: Sequence[Box] = ()
+    #: bool [K, H, W]
+    instances: Sequence[Any] = ()
+    #: Each is x and y in 0..1, and its place in a pair: 1, 2, or 0 for none.
+    points: Sequence[tuple[float, float, int]] = ()
+    #: A caption of any length, which is wrapped.
+    text: str = ""
+
+    def lines(self, width: int) -> list[str]:
+        own = [line for one in self.caption for line in wrapped(one, width, 1)]
+        return own + wrapped(self.text, width, _TEXT_LINES) if self.text else own
 
 
 def contact_sheet(
     rows: Sequence[Sequence[Tile]], side: int = 160, headings: Sequence[str] = ()
 ) -> Image.Image:
     """Each tile is scaled to fit a square of `side` pixels. `headings` go above the columns."""
-    lines = max(len(tile.caption) for tiles in rows for tile in tiles)
+    lines = max(len(tile.lines(side)) for tiles in rows for tile in tiles)
     pitch_x, pitch_y = side + _GAP, side + lines * _LINE + _GAP
     top = _GAP + 2 * _LINE * bool(headings)
     size = (_GAP + pitch_x * max(map(len, rows)), top + pitch_y * len(rows))
     sheet = Image.new("RGB", size, _PAPER)
     pen = ImageDraw.Draw(sheet)
-    pen.font = ImageFont.load_default(12)
     for column, heading in enumerate(headings):
         name, bracket, arguments = heading.partition("(")
         details = "" if arguments == ")" else bracket + arguments
-        _write(pen, _GAP + column * pitch_x, _GAP, [name, details], side)
+        _write(
+            pen, _GAP + column * pitch_x, _GAP, wrapped(name, side, 1) + wrapped(details, side, 1)
+        )
     for row, tiles in enumerate(rows):
         for column, tile in enumerate(tiles):
             x, y = _GAP + column * pitch_x, top + row * pitch_y
-            picture = _picture(tile, side, pen.font)
+            picture = _picture(tile, side)
             corner = (x + (side - picture.width) // 2, y + (side - picture.height) // 2)
             sheet.paste(picture, corner)
-            _write(pen, x, y + side + 2, tile.caption, side)
+            _write(pen, x, y + side + 2, tile.lines(side))
     return sheet
 
 
-def _write(pen: ImageDraw.ImageDraw, x: int, y: int, lines: Sequence[str], width: int) -> None:
+def _write(pen: ImageDraw.ImageDraw, x: int, y: int, lines: Sequence[str]) -> None:
     for number, line in enumerate(lines):
-        line = " ".join(line.split())[:width]
-        while pen.textlength(line) > width:
-            line = line[:-2] + "…"
-        pen.text((x, y + number * _LINE), line, _INK)
+        pen.text((x, y + number * _LINE), line, _INK, font_for(line))
 
 
 def require_sheet_path(path: Path) -> None:
@@ -90,7 +102,7 @@ def _is_sheet(path: Path) -> bool:
         return False
 
 
-def _picture(tile: Tile, side: int, font: Any) -> Image.Image:
+def _picture(tile: Tile, side: int) -> Image.Image:
     picture = Image.fromarray(tile.pixels)
     scale = side / max(picture.size)
     width, height = size = (
@@ -106,12 +118,19 @@ def _picture(tile: Tile, side: int, font: Any) -> Image.Image:
         tints = [(*_colour(index), _MASK_OPACITY * bool(index)) for index in indices.tolist()]
         overlay = Image.fromarray(np.array(tints, np.uint8)[places.reshape(mask.shape)])
         picture.paste(overlay, mask=overlay)
+    for number, instance in enumerate(tile.instances, 1):
+        opacity = Image.fromarray(instance * np.uint8(_MASK_OPACITY)).resize(size, nearest)
+        picture.paste(_colour(number), mask=opacity)
     pen = ImageDraw.Draw(picture)
     for corners, label, caption in tile.boxes:
         top, left, bottom, right = np.multiply(corners, [height - 1, width - 1] * 2).tolist()
         pen.rectangle((left, top, right, bottom), outline=_colour(label), width=2)
-        caption = " ".join(caption.split())[:side]
-        pen.text((left + 3, top + 1), caption, "white", font, stroke_width=1, stroke_fill=_INK)
+        (line,) = wrapped(caption, side, 1)
+        pen.text(
+            (left + 3, top + 1), line, "white", font_for(line), stroke_width=1, stroke_fill=_INK
+        )
+    for x, y, place in tile.points:
+        pen.circle((x * width, y * height), 2.5, _POINT_COLOURS[place], _INK)
     return picture
 
 

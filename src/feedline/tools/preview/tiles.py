@@ -6,11 +6,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from feedline.fields.keypoints import KeypointsField
 from feedline.fields.per_object import CLASS_NAMES
 from feedline.fields.schema import MAIN, Schema
+from feedline.fields.text import TextField
+from feedline.ops.objects import BoxFormat
 from feedline.plan.chain import Chain
 from feedline.plan.check import check
 from feedline.spec import Spec
+from feedline.steps.boxes import ConvertBoundingBoxFormat
 from feedline.steps.colour.values import Normalize
 from feedline.steps.step import Step
 from feedline.tools.preview.sheet import Box, Tile
@@ -19,15 +23,16 @@ _LABEL_LINES = 3
 
 
 def tiles_of(
-    batch: Mapping[str, Any], chain: Chain, spec: Spec, schema: Schema, classes: Sequence[str]
+    batch: Mapping[str, Any], chain: Chain, spec: Spec, stated: Schema, classes: Sequence[str]
 ) -> dict[str, list[Tile]]:
     """Columns with a tile for each row of an NHWC batch that `chain` made from `spec`.
 
-    Each view has one for its image, with boxes and the first mask, and one for every other dense
+    Each view has one for its image, with its objects and first mask, and one for every other dense
     field. The keys are what to add to a column's heading.
     """
-    ends, schema = check(chain, spec), schema.for_names(batch)
+    ends, schema = check(chain, spec), stated.for_names(batch)
     labels = [batch[label.name] for label in schema.labels]
+    texts = [name for name in schema if isinstance(stated.get(name), TextField)]
     columns = {}
     for view, end in enumerate(ends):
         own = {name: _of_view(value, view, chain) for name, value in batch.items()}
@@ -39,10 +44,11 @@ def tiles_of(
         for row, pixels in enumerate(own[MAIN.name]):
             lines = [line for label in labels for line in label_lines(label[row], classes)]
             mask = own[masks[0].name][row] if masks else None
-            boxes = _boxes(own, schema, row, classes)
-            tiles.append(
-                Tile(visible_pixels(pixels, end, steps), [_about(pixels), *lines], mask, boxes)
+            text = " | ".join(str(batch[name][row]) for name in texts)
+            tile = Tile(
+                visible_pixels(pixels, end, steps), [_about(pixels), *lines], mask, text=text
             )
+            tiles.append(_with_objects(tile, _objects(own, schema, row, steps), schema, classes))
         columns[heading] = tiles
         for field in (field for field in schema.dense if field not in masks[:1]):
             shown = (end, steps) if field.is_image else (None, [])
@@ -113,15 +119,37 @@ def _about(image: NDArray[Any]) -> str:
     return f"{size}, {float(image.min()):.3g} to {float(image.max()):.3g}"
 
 
-def _boxes(
-    fields: Mapping[str, Any], schema: Schema, row: int, classes: Sequence[str]
-) -> list[Box]:
-    if not schema.boxes:
-        return []
-    valid = fields[schema.boxes.valid_name][row]
-    boxes = fields[schema.boxes.name][row, valid]
-    named = [fields[own.name][row, valid] for own in schema.per_object if own.name in CLASS_NAMES]
-    if not named or named[0].ndim != 1 or named[0].dtype.kind not in "iu":
-        return [Box(corners) for corners in boxes]
-    pairs = zip(boxes, named[0].tolist(), strict=True)
-    return [Box(corners, label, _name(label, classes)) for corners, label in pairs]
+def _objects(
+    fields: Mapping[str, Any], schema: Schema, row: int, steps: Sequence[Step]
+) -> dict[str, Any]:
+    """The fields of a sample's valid objects, with boxes and keypoints in 0..1."""
+    formats = [step for step in steps if isinstance(step, ConvertBoundingBoxFormat)]
+    size, found = np.array(fields[MAIN.name][row].shape[:2]), {}
+    for field in schema.objects:
+        rows = fields[field.name][row]
+        rows = rows[fields[schema.objects[0].valid_name][row, : len(rows)]]
+        for last in formats[-1:]:
+            rows = field.from_users(rows, BoxFormat(last.format, last.normalized), size)
+        found[field.name] = rows
+    return found
+
+
+def _with_objects(
+    tile: Tile, objects: Mapping[str, Any], schema: Schema, classes: Sequence[str]
+) -> Tile:
+    boxes = list(map(Box, objects[schema.boxes.name])) if schema.boxes else []
+    labels: Any = next((objects[name] for name in CLASS_NAMES if name in objects), np.zeros(0))
+    if labels.ndim == 1 and labels.dtype.kind in "iu":
+        pairs = zip(boxes, labels.tolist(), strict=False)
+        boxes = [Box(box.corners, label, _name(label, classes)) for box, label in pairs]
+    elif labels.ndim == 1 and labels.dtype.kind == "U":
+        boxes = [box._replace(caption=name) for box, name in zip(boxes, labels, strict=False)]
+    instances = [mask for own in schema.objects if own.is_drawn for mask in objects[own.name]]
+    points = []
+    for field in schema.objects:
+        if isinstance(field, KeypointsField):
+            places = {n: side for pair in field.pairs or () for side, n in enumerate(pair, 1)}
+            for which, n in np.argwhere(objects[field.name][..., 2] > 0).tolist():
+                x, y, _ = objects[field.name][which, n]
+                points.append((x, y, places.get(n, 0)))
+    return tile._replace(boxes=boxes, instances=instances, points=points)
