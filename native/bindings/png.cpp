@@ -11,7 +11,8 @@ void bind_png(nb::module_& module) {
     const auto filtered = source.packed<const uint8_t>();
     const auto pixels = target.packed<uint8_t>();
     const size_t height = target.size(0), width = target.size(1);
-    if ((channels != 3 && channels != 4) || pixels.empty() || target.size(2) != 4 ||
+    if ((channels != 1 && channels != 3 && channels != 4) || pixels.empty() ||
+        target.size(2) != (channels == 1 ? 1 : 4) ||
         filtered.size() != height * (1 + width * channels)) {
       throw std::invalid_argument("the rows do not fit the pixels");
     }

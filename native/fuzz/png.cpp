@@ -20,19 +20,20 @@ int predicted(int filter, int left, int above, int corner) {
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   feedline::tests::Input input(data, size);
-  const int channels = 3 + input.byte() % 2, width = 1 + input.below(40);
+  const int channels = std::array{3, 4, 1}[input.byte() % 3], width = 1 + input.below(40);
   const size_t stride = 1 + width * channels, height = input.file.size() / stride;
   std::vector<uint8_t> rows(input.file.begin(), input.file.begin() + height * stride);
   bool known = true;
   for (size_t y = 0; y < height; ++y) known &= (rows[y * stride] %= 6) < 5;
 
-  std::vector<uint8_t> pixels(height * width * 4);
+  const int step = channels == 1 ? 1 : 4;
+  std::vector<uint8_t> pixels(height * width * step);
   CHECK(feedline::unfilter_png(rows, width, channels, pixels.data()) == known);
   for (int y = 0; known && y < int(height); ++y) {
     for (int i = 0; i < width * channels; ++i) {
       const auto at = [&](int up, int back) {
         const int row = y - up, column = i / channels - back;
-        return row < 0 || column < 0 ? 0 : pixels[(row * width + column) * 4 + i % channels];
+        return row < 0 || column < 0 ? 0 : pixels[(row * width + column) * step + i % channels];
       };
       const int guess = predicted(rows[y * stride], at(0, 1), at(1, 0), at(1, 1));
       CHECK(at(0, 0) == uint8_t(rows[y * stride + 1 + i] + guess));

@@ -1,5 +1,7 @@
 #include "kernels/png_rows.h"
 
+#include <algorithm>
+#include <utility>
 #include <vector>
 
 #include "simd.h"
@@ -42,6 +44,33 @@ void unfilter_row(const uint8_t* from, size_t width, int channels, const uint8_t
   next(last, simd::load<uint32_t>(from + channels * width - 4) >> 8 * (4 - channels));
 }
 
+// Mostly for masks, in whose flat areas the branches are well predicted.
+bool unfilter_bytes(int type, const uint8_t* from, size_t width, const uint8_t* upper,
+                    uint8_t* to) {
+  int left = 0, corner = 0;
+  switch (type) {
+    case 0:
+      std::copy_n(from, width, to);
+      return true;
+    case 1:
+      for (size_t x = 0; x < width; ++x) to[x] = left = uint8_t(from[x] + left);
+      return true;
+    case 2:
+      for (size_t x = 0; x < width; ++x) to[x] = from[x] + upper[x];
+      return true;
+    case 3:
+      for (size_t x = 0; x < width; ++x) to[x] = left = uint8_t(from[x] + (left + upper[x]) / 2);
+      return true;
+    case 4:
+      for (size_t x = 0; x < width; corner = upper[x++]) {
+        if (upper[x] != corner) left = paeth(widened(left), widened(upper[x]), widened(corner))[0];
+        to[x] = left = uint8_t(from[x] + left);
+      }
+      return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 bool unfilter_png(std::span<const uint8_t> filtered, size_t width, int channels, uint8_t* pixels) {
@@ -49,6 +78,12 @@ bool unfilter_png(std::span<const uint8_t> filtered, size_t width, int channels,
   const uint8_t* upper = black.data();
   const size_t stride = 1 + width * channels;
   for (size_t start = 0; start + stride <= filtered.size(); start += stride) {
+    if (channels == 1) {
+      if (!unfilter_bytes(filtered[start], &filtered[start + 1], width, upper, pixels))
+        return false;
+      upper = std::exchange(pixels, pixels + width);
+      continue;
+    }
     const auto row = [&](auto predict) {
       unfilter_row(&filtered[start + 1], width, channels, upper, pixels, predict);
     };

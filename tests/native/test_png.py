@@ -10,7 +10,7 @@ from PIL import Image
 
 import feedline as fl
 from feedline.codecs import ImageFile
-from feedline.codecs.png import colour_pixels
+from feedline.codecs.png import stored_pixels
 from feedline.errors import ImageError
 
 
@@ -19,7 +19,7 @@ def chunk(name, body=b""):
 
 
 def png(height, width, channels, *chunks):
-    header = struct.pack(">IIBBBBB", width, height, 8, {3: 2, 4: 6}[channels], 0, 0, 0)
+    header = struct.pack(">IIBBBBB", width, height, 8, {1: 0, 3: 2, 4: 6}[channels], 0, 0, 0)
     return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + b"".join(chunks) + chunk(b"IEND")
 
 
@@ -35,7 +35,7 @@ def pillow(data):
     return np.asarray(Image.open(io.BytesIO(data)))
 
 
-@pytest.mark.parametrize("channels", [3, 4])
+@pytest.mark.parametrize("channels", [1, 3, 4])
 @pytest.mark.parametrize("width", [1, 2, 37])
 @pytest.mark.parametrize("most", [2, 256], ids=["ties", "noise"])
 def test_every_filter_gives_pillows_pixels(simd_level, channels, width, most):
@@ -47,7 +47,8 @@ def test_every_filter_gives_pillows_pixels(simd_level, channels, width, most):
         data = png(
             60, width, channels, chunk(b"gAMA", b"\0\0\1\0"), *parts, chunk(b"tEXt", b"a\0b")
         )
-        np.testing.assert_array_equal(colour_pixels(data, 60, width, channels), pillow(data))
+        expected = np.atleast_3d(pillow(data))
+        np.testing.assert_array_equal(stored_pixels(data, 60, width, channels), expected)
 
 
 def test_a_damaged_png_reads_as_in_pillow_or_is_refused_as_there():

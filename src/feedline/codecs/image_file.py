@@ -92,7 +92,7 @@ class ImageFile:
             with _as_image_error():
                 return self.tiff.raster(self._max_pixels)
         is_8_bit_png = self.format == "PNG" and self._white == 255
-        if is_8_bit_png and (pixels := png.colour_pixels(self.data, *self.shape)) is not None:
+        if is_8_bit_png and (pixels := png.stored_pixels(self.data, *self.shape)) is not None:
             return Raster(pixels, self.has_alpha)
         with self.pillow_image() as image:
             if self._white > 255:

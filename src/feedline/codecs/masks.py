@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from feedline.codecs import png
 from feedline.codecs.image_file import ImageFile
 from feedline.codecs.mask_tables import MaskTable
 from feedline.errors import ImageError
@@ -34,6 +35,8 @@ def _as_stored(picture: ImageFile) -> NDArray[Any]:
     """A palette is not looked up, and nothing is scaled."""
     if picture.is_deep or (picture.tiff and not picture.tiff.pillow_reads_it):
         values = picture.raster().pixels
+    elif (plain := png.stored_pixels(picture.data, picture.height, picture.width, 1)) is not None:
+        return plain[..., 0]
     else:
         with picture.pillow_image() as image:
             values = picture.stored_way(np.atleast_3d(np.asarray(image)))

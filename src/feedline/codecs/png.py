@@ -1,4 +1,4 @@
-"""A shorter way through the usual PNG: 8-bit colour, neither interlaced nor animated.
+"""A shorter way through the usual PNG: 8 bits a channel, neither interlaced nor animated.
 
 Pillow spends a third of its time on undoing the row filters byte by byte.
 """
@@ -16,26 +16,33 @@ _FIRST_CHUNK, _SECOND_CHUNK = 8, 33
 _FRAMING = 12  # A chunk's length, name and checksum.
 # By bit depth, colour type, and the methods of compression, filtering and interlacing.
 _RGB = bytes([8, 2, 0, 0, 0])
-_CHANNELS = {_RGB: 3, bytes([8, 6, 0, 0, 0]): 4}
+_CHANNELS = {_RGB: 3, bytes([8, 6, 0, 0, 0]): 4, bytes([8, 0, 0, 0, 0]): 1}
+_PALETTE = bytes([8, 3, 0, 0, 0])
 _START = b"\x89PNG\r\n\x1a\n\0\0\0\x0dIHDR"
 _IGNORED = (b"bKGD", b"cHRM", b"gAMA", b"pHYs", b"sBIT", b"sRGB", b"tIME")
 _TEXTS, _TAG_KEYS = (b"tEXt", b"zTXt", b"iTXt"), (b"exif", b"xmp")
 
 
-def colour_pixels(data: bytes, height: int, width: int, channels: int) -> NDArray[np.uint8] | None:
-    """RGB or RGBA for a file whose header is sound, or None to leave it to Pillow."""
+def stored_pixels(data: bytes, height: int, width: int, channels: int) -> NDArray[np.uint8] | None:
+    """The values of a file whose header is sound, or None to leave it to Pillow.
+
+    Asked for one channel, a file with a palette gives its indices.
+    """
+    from imagecodecs import DeflateError, deflate_decode
+
     header = struct.pack(">I4sII", 13, b"IHDR", width, height)
-    usual = channels == _CHANNELS.get(data[_FIRST_CHUNK + len(header) : _SECOND_CHUNK - 4])
+    form = data[_FIRST_CHUNK + len(header) : _SECOND_CHUNK - 4]
+    usual = channels == (1 if form == _PALETTE else _CHANNELS.get(form))
     if not (usual and data.startswith(header, _FIRST_CHUNK) and (packed := _image_data(data))):
         return None
-    size, stream = height * (1 + width * channels), zlib.decompressobj()
+    size = height * (1 + width * channels)
     try:
-        rows = stream.decompress(packed, size + 1)
-    except zlib.error:
+        rows = deflate_decode(packed, out=size)
+    except DeflateError:
         return None
-    if len(rows) != size or not stream.eof:
+    if len(rows) != size:
         return None
-    pixels = np.empty((height, width, 4), np.uint8)
+    pixels = np.empty((height, width, 1 if channels == 1 else 4), np.uint8)
     return pixels[..., :channels] if _native.core.unfilter_png(rows, channels, pixels) else None
 
 
