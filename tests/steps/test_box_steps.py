@@ -96,6 +96,11 @@ def test_to_original_undoes_the_geometry(framework):
         fl.to_original(batch["boxes"], first())
 
 
+def test_to_original_takes_a_padded_batch():
+    batch = fl.Loader(DATA, [fl.Resize(20), fl.RecordGeometry()], batch_size=8, last="pad").peek()
+    assert fl.to_original(np.ones((8, 1, 4)), batch)[:, 0, 0].tolist() == [2] * 6 + [1] * 2
+
+
 def test_the_transform_takes_each_pixel_to_its_place():
     down, across = np.indices(SIZE) + 0.5
     pipeline = fl.Pipeline(fl.RandomAffine(50, shear=20), fl.RandomCrop(14), fl.RecordGeometry())

@@ -38,6 +38,11 @@ class Field:
 
     name: str
 
+    @property
+    def way_out(self) -> str:
+        """For a field that may have its kind only because of its name."""
+        return f'With kinds={{"{self.name}": "value"}}, the field is passed on as it is'
+
     @classmethod
     def with_details(cls, name: str, details: str) -> Self:
         """For a kind that is stated with brackets, as "keypoints(1-2)" is."""

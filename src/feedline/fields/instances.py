@@ -91,7 +91,7 @@ class InstancesField(ObjectField):
             raise ArgumentError(
                 f"an image's {self.name} must be [K, H, W] of 0 and 1, or a list of COCO "
                 f"segmentations: {error}. For a class number in each pixel, pass "
-                f'kinds={{"{self.name}": "mask"}}'
+                f'kinds={{"{self.name}": "mask"}}. {self.way_out}'
             ) from None
 
     def rows(self, value: Any) -> NDArray[Any]:

@@ -63,7 +63,7 @@ class KeypointsField(ObjectField):
         if points.ndim not in (2, 3) or points.shape[-1] not in (2, 3):
             raise ArgumentError(
                 f"an image's {self.name} are [objects, points, 3], or [points, 3] for one object, "
-                f"with or without the visibility; not of shape {points.shape}"
+                f"with or without the visibility; not of shape {points.shape}. {self.way_out}"
             )
         if points.shape[-1] == 2:
             points = np.concatenate([points, np.full_like(points[..., :1], 2)], -1)
@@ -78,7 +78,8 @@ class KeypointsField(ObjectField):
         # A single one may be far outside, as the foot of a person at the edge is.
         in_pixels = 2 * in_pixels.sum((1, 2)) > (points[..., 2] > 0).sum((1, 2))
         for row in np.flatnonzero(in_pixels).tolist():
-            errors.setdefault(row, f"its {self.name} must be x and y in 0..1, and not in pixels")
+            cause = f"its {self.name} must be x and y in 0..1, and not in pixels. {self.way_out}"
+            errors.setdefault(row, cause)
         highest, count = max(map(max, self.pairs or [(-1, -1)])), points.shape[2]
         if points.size and highest >= count:
             raise ArgumentError(

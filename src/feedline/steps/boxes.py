@@ -113,7 +113,9 @@ def to_original(boxes: Any, batch: Mapping[str, Any]) -> Any:
         )
     if is_from(transform, "torch"):
         transform = transform.cpu()
-    inverse = np.linalg.inv(np.asarray(transform, np.float64))
+    transform = np.asarray(transform, np.float64)
+    is_padding = ~transform.any((-2, -1), keepdims=True)  # The rows of last="pad".
+    inverse = np.linalg.inv(np.where(is_padding, np.eye(3), transform))
     if isinstance(boxes, list | tuple) and inverse.shape[:-2] == (len(boxes),):
         return list(map(_through, boxes, inverse))
     return _through(boxes, inverse)
