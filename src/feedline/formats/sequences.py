@@ -230,8 +230,10 @@ class Items(Source):
 
     def _whole_item(self, index: int) -> dict[str, Any]:
         item = self._item(index)
-        is_empty = self._schema.objects and _lacks_objects(item)
-        return {name: [] for name in self.fields} | item if is_empty else item
+        if not (self._schema.objects and _lacks_objects(item)):
+            return item
+        no_rows = {field.name: self._probes[0][field.name][:0] for field in self._schema.objects}
+        return {name: [] for name in self.fields} | no_rows | item
 
     def _converted(self, sample: dict[str, Any]) -> tuple[Image, dict[str, Any]]:
         image = self._value(MAIN.name, given := sample.pop(MAIN.name))
