@@ -262,7 +262,7 @@ class Loader:
         (finished,) = self._finished_batches(itertools.islice(index_batches, 1), ahead=False)
         if not self._bad.skip:
             self._bad.report(finished.errors)
-        return as_given(self._fields, finished)
+        return self.dataset.with_image_name(as_given(self._fields, finished))
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the last batch delivered, as plain values. Every rank has the same."""
@@ -394,7 +394,7 @@ class Loader:
                     batches.close()
                 costs.count(finished.costs, finished.samples, waited, first=not step)
                 # No name here may keep the batch, or its memory could not be reused in time.
-                ready = [as_given(self._fields, finished)]
+                ready = [self.dataset.with_image_name(as_given(self._fields, finished))]
                 del finished
                 left = time.perf_counter()
                 yield ready.pop()

@@ -188,3 +188,67 @@ def test_a_table_of_images_and_masks(tmp_path):
 def test_class_folders_with_mask_in_their_names(tmp_path):
     write(tmp_path, "face/1.jpg", "face_mask/1.jpg", "face_mask/2.jpg", "other/3.jpg")
     assert named(fl.open(tmp_path))["2.jpg"] == "face_mask"
+
+
+def peek(data, *steps):
+    with fl.Loader(data, fl.Pipeline(*steps), batch_size=len(data), threads=1) as loader:
+        return {name: np.array(value) for name, value in loader.peek().items()}
+
+
+def test_low_and_high_resolution(tmp_path):
+    rng = np.random.default_rng(0)
+    for split in ("train", "valid"):
+        for name in ("0001", "0002"):
+            low = rng.integers(0, 256, (6, 8, 3))
+            put_pixels(tmp_path / f"set/DIV2K_{split}_LR/X4/{name}x4.png", low)
+            put_pixels(tmp_path / f"set/DIV2K_{split}_HR/{name}.png", low.repeat(4, 0).repeat(4, 1))
+    folders = {"hr": "DIV2K_train_HR", "lr": "DIV2K_train_LR/X4"}
+    data = fl.open(tmp_path / "set", image=folders)
+    assert data[0]["hr"] == data[0]["image"] != data[0]["lr"]
+    for own in data, data[::-1] + data, fl.prepare(data, to=tmp_path / "store"):
+        batch = peek(own, fl.Decode(), fl.RandomCrop(4), fl.RandomHorizontalFlip())
+        assert batch["hr"].shape[1:] == (16, 16, 3)
+        assert np.array_equal(batch["hr"][:, ::4, ::4], batch["lr"])
+
+
+@pytest.mark.parametrize(
+    ("form", "places"),
+    [
+        ("train/{side}/{n}.png", {"left": "left", "right": "right"}),
+        ("{side}/train/{n}.png", {"left": "left", "right": "right"}),
+        ("train/{n}_{side}.png", {"left": "*_left.png", "right": "*_right"}),
+        ("train/scene{n}/{side}.png", {"left": "*/left.png", "right": "*/right.png"}),
+    ],
+)
+def test_stereo(tmp_path, form, places):
+    for n in (1, 2):
+        put_pixels(tmp_path / form.format(side="left", n=n), STRIPES * 0 + n)
+        put_pixels(tmp_path / form.format(side="right", n=n), STRIPES * 0 + 10 * n)
+    batch = peek(fl.open(tmp_path, "train", image=places), fl.Decode())
+    assert (batch["left"][:, 0, 0, 0].tolist(), batch["right"][:, 0, 0, 0].tolist()) == (
+        [1, 2],
+        [10, 20],
+    )
+
+
+def test_aligned_folders_are_not_taken_for_classes(tmp_path):
+    write(tmp_path, "HR/1.png", "HR/2.png", "LR/1x2.png", "LR/2x2.png")
+    aligned, as_classes = follow_hints(tmp_path)
+    assert (aligned[0].keys(), as_classes.classes) == ({"image", "hr", "lr"}, ["HR", "LR"])
+
+
+def test_depth_of_16_bits_and_many_bands(tmp_path):
+    import tifffile
+
+    bands = np.random.default_rng(0).integers(0, 65536, (2, 6, 8, 6), np.uint16)
+    for name, pixels in zip(("before", "after"), bands, strict=True):
+        (tmp_path / name).mkdir()
+        tifffile.imwrite(
+            tmp_path / name / "1.tif", pixels, photometric="minisblack", planarconfig="contig"
+        )
+    put_pixels(tmp_path / "heights/1.png", (STRIPES * 20001).astype(np.uint16))
+    places = {"before": "before", "after": "after", "depth": "heights"}
+    data = fl.open(tmp_path, image=places, kinds={"depth": "map", "before": "image"})
+    batch = peek(data, fl.Decode(channels="all"), fl.Rescale(0, 1))
+    np.testing.assert_allclose([batch["before"][0], batch["after"][0]], bands / 65535, atol=1e-6)
+    assert np.array_equal(batch["depth"][0], STRIPES * 20001)

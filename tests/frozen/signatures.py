@@ -21,7 +21,8 @@ from feedline.formats.discovery import opening
 INTERNAL = {
     "BlockShuffle": {"permutation"},
     "Dataset": {"()", "class_labels", "fetch", "stamps"}
-    | {"accesses", "needs", "runs_users_code", "uneven"},
+    | {"accesses", "needs", "runs_users_code", "uneven"}
+    | {"image_name", "origin", "with_image_name"},
     "Pipeline": {"plans"},
     "Profile": {"()"},
     "Ray": {"needs"},

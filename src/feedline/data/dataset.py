@@ -228,6 +228,17 @@ class Dataset:
         return self._source.folders
 
     @property
+    def image_name(self) -> str | None:
+        return self._source.image_name
+
+    @property
+    def origin(self) -> dict[str, Any]:
+        """For `inspect`: what `open` found, where the labels are from, and what else opens."""
+        source = self._source
+        others = [{"python": call, "found": found} for call, found in source.alternatives]
+        return {"found": source.evidence, "labels_from": source.label_origin, "others": others}
+
+    @property
     def uneven(self) -> bool:
         return self._source.uneven
 
@@ -272,7 +283,14 @@ class Dataset:
         image = _own(fetched.copied_images()[0])
         if not isinstance(image, bytes) and image.shape[2] == 1 and self.spec.shape[2:] == (3,):
             image = image.repeat(3, axis=2)  # A grey item among those in colour.
-        return {"image": image, **{name: _own(fetched.fields[name][0]) for name in self.fields}}
+        fields = {name: _own(fetched.fields[name][0]) for name in self.fields}
+        return self.with_image_name({"image": image, **fields})
+
+    def with_image_name(self, values: dict[str, Any]) -> dict[str, Any]:
+        """A sample or a batch, with its image also under the name that `open(image=)` gave it."""
+        if self.image_name and isinstance(values, dict) and "image" in values:
+            values.setdefault(self.image_name, values["image"])
+        return values
 
     def class_labels(self) -> Indices | None:
         """The labels, if each sample has one whole number. Not a copy."""

@@ -43,6 +43,8 @@ class Source(ABC):
     fields: tuple[str, ...] = ()
     #: The kinds of those fields whose names do not imply them.
     kinds: Kinds = MappingProxyType({})
+    #: What the user calls the main image. Samples and batches have it under this name too.
+    image_name: str | None = None
     #: What was done to the samples before they were stored, above all anything lossy.
     notes: tuple[str, ...] = ()
     #: For `inspect`: what `open` found, where the labels come from, and for each other way to

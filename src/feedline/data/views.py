@@ -31,6 +31,7 @@ class View(Source):
         self.base = base
         self.spec, self.classes, self.fields = base.spec, base.classes, base.fields
         self.notes, self.folders, self.kinds = base.notes, base.folders, dict(base.kinds)
+        self.image_name = base.image_name
         self.uneven, self.runs_users_code = base.uneven, base.runs_users_code
         self.shares = base.shares
 
@@ -160,6 +161,7 @@ class Concatenation(Source):
         self.bounds = np.cumsum([0, *map(len, self.parts)])
         self.spec = _common_spec([source.spec for source in sources])
         self.classes = first.classes if _needs_classes(first, fields) else None
+        self.image_name = first.image_name
         self.notes = tuple(dict.fromkeys(note for source in sources for note in source.notes))
         self.folders = tuple(dict.fromkeys(own for source in sources for own in source.folders))
         common = tuple(f for f in first.fields if all(f in s.fields for s in sources))

@@ -128,6 +128,8 @@ def prepare(
                 "longest_side would shrink only one of a sample's images. Store them after a "
                 "Resize step instead, which changes them all."
             )
+    if data.image_name:
+        job["image_name"] = data.image_name
     if encoder.schema.stated:
         job["kinds"] = encoder.schema.stated
     update = Update(folder, job, encoder, ray, threads, limit if skip else None, bool(overwrite))

@@ -10,6 +10,7 @@ from feedline.formats.discovery.listing import unread_images
 from feedline.formats.discovery.splits import choose_split, split_kind
 from feedline.formats.discovery.survey import Format, Proposal, Survey
 from feedline.io import fs
+from feedline.io.urls.typed import shown
 from feedline.util.wording import some
 
 _MAX_DESCENT = 4
@@ -35,7 +36,7 @@ class Candidate:
         own = self.opening() if options.pop("path", None) else given
         arguments = {"split": own.split, "format": self.format, **options}
         written = [f"{key}={value!r}" for key, value in arguments.items() if value is not None]
-        return f"fl.open({', '.join([repr(str(own.where)), *written])})"
+        return f"fl.open({', '.join([repr(shown(own.where)), *written])})"
 
 
 def decide(given: Survey, formats: Mapping[str, Format]) -> list[Candidate]:
@@ -52,7 +53,8 @@ def decide(given: Survey, formats: Mapping[str, Format]) -> list[Candidate]:
             if len(best) > 1:
                 ways = "".join(f"\n  {c.call(given)}  # {c.proposal.evidence}" for c in best)
                 raise FormatError(f"{survey.where} can be read in several ways. Choose one:{ways}")
-            return [*best, *(other for other in candidates if other is not best[0])]
+            others = (c for c in candidates if c is not best[0] and c.proposal.explains)
+            return [*best, *others]
     return []
 
 

@@ -92,7 +92,8 @@ def open(
         format: One of `FORMATS`, where the content leaves it in doubt.
         name: A TFDS dataset, such as "imagenet2012:5.*.*".
         classes: The class names in label order: a list, a text file or a mapping to labels.
-        image, label, mask: Keys, columns or folders, where the usual ones do not apply.
+        image, label, mask: Keys, columns or folders, where the usual ones do not apply. For
+            several images a sample, `image` maps names to folders: {"hr": "HR", "lr": "LR"}.
         extra: More keys or columns to put in the batch.
         kinds: The kinds of fields whose names do not imply them, such as {"depth": "map"}. A key,
             column or folder that is named here need not be in `extra`.
@@ -142,8 +143,9 @@ def open(
                 f"It takes {some(['split', 'classes', *sorted(module.OPTIONS)], 20)}."
             )
         source = _with_stated_fields(module, request)
-        source.kinds = {**source.kinds, **stated}
-        Schema(source.fields, source.kinds).require_consistent(stated)
+        of_fields = {name: kind for name, kind in stated.items() if name != source.image_name}
+        source.kinds = {**source.kinds, **of_fields}
+        Schema(source.fields, source.kinds).require_consistent(of_fields)
         if chosen != "store":  # Its manifest names all that belongs to it.
             source.folders = _data_folders(survey, winner)
         source.evidence = winner.proposal.evidence

@@ -52,14 +52,16 @@ def propose(survey: Survey) -> Iterator[Proposal]:
     if (root := survey.folder) is None:
         return
     if any(holds_images(fs.join(root, name)) for name in survey.children.folders):
+        is_refused = False
         try:
             chosen = survey.once(_chosen_folder).root
             has_classes = _has_class_folders(chosen)
         except (FormatError, SplitError):  # Unless another layout knows better, `open` says so.
-            has_classes = False
+            has_classes, is_refused = False, True
         names_a_column = not isinstance(survey.options.get("label", True), bool)
         evidence = "a folder for each class" if has_classes else "folders of images"
-        yield Proposal(evidence, [IMAGES], weak=names_a_column or not has_classes)
+        explains = [] if is_refused else [IMAGES]
+        yield Proposal(evidence, explains, weak=names_a_column or not has_classes)
     elif survey.children.image_count or any(map(starts_like_an_image, survey.files[:8])):
         # A picture beside record files is a preview, not the dataset.
         yield Proposal("a folder of images", [IMAGES], weak=True)

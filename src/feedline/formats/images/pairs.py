@@ -123,7 +123,8 @@ def open_source(survey: Survey) -> Source:
     if "mask" in source.others and not isinstance(images, Mapping):
         require_equal_sizes(source.files, source.others["mask"])
     if isinstance(images, Mapping):
-        source.kinds = {name: "image" for name in images if name not in ("image", "mask")}
+        source.kinds = {name: "image" for name in images if name not in (main, "mask")}
+        source.image_name = None if main == "image" else main
     return source
 
 

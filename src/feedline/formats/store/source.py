@@ -112,6 +112,7 @@ class Store(View):
             if len(parts) == 1
             else Selection(Concatenation(parts), np.argsort(np.concatenate(records)))
         )
+        self.image_name = manifest["job"].get("image_name")
         self.uneven = any(
             isinstance(field, features.StoredNumbers) and field.shape is None and not field.listed
             for part in parts

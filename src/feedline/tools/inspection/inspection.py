@@ -15,9 +15,10 @@ from feedline.errors import ImageError
 from feedline.io.urls.typed import shown
 from feedline.tools.inspection.splits import open_splits, title
 from feedline.util import rng
+from feedline.util.arguments import several
 from feedline.util.progress import progress
 
-_LISTED_PATHS = 20
+_LISTED_PATHS, _SHOWN_CAPTIONS = 20, 3
 
 
 def inspect_data(
@@ -32,12 +33,13 @@ def inspect_data(
             {
                 "name": name,
                 "samples": len(data),
+                **data.origin,
                 "image": str(data.spec),
                 "fields": list(data.fields),
                 "notes": list(data.notes),
                 "classes": data.classes,
                 "labels": _labels(data),
-                "images": _images(data, sample_limit),
+                **_samples(data, sample_limit),
                 "python": _python(paths, {"split": name, **arguments}),
             }
             for name, data in opened.splits.items()
@@ -92,13 +94,18 @@ def _labels(data: Dataset) -> dict[str, Any] | None:
     }
 
 
-def _images(data: Dataset, limit: int) -> dict[str, Any]:
+def _samples(data: Dataset, limit: int) -> dict[str, Any]:
+    """The images and the captions of some samples."""
     indices = np.sort(rng.permutation(0, 0, len(data), "inspect")[: limit or None])
+    text = next((name for name, field in data.schema.items() if field.kind == "text"), None)
+    captions: list[tuple[str, ...]] = []
     encodings: Counter[str] = Counter()
     widths, heights, sizes, fast = [], [], [], 0
     with progress("Reading headers", len(indices)) as advance:
         for sample in raw_samples(data, indices):
             advance(1)
+            if text and sample.error is None:
+                captions.append(several(sample.fields[text]))
             try:
                 encoding, height, width, is_fast = _header(sample)
             except ImageError:
@@ -109,13 +116,25 @@ def _images(data: Dataset, limit: int) -> dict[str, Any]:
             heights.append(height)
             sizes.append(sample.size)
             fast += is_fast
-    return {
+    images = {
         "examined": len(indices),
         "width": _spread(widths),
         "height": _spread(heights),
         "bytes": _spread(sizes),
         "encodings": dict(encodings.most_common()),
         "fast_path_share": fast / len(indices) if len(indices) else None,
+    }
+    return {"images": images, "captions": _captions(text, captions) if text else None}
+
+
+def _captions(field: str, lists: list[tuple[str, ...]]) -> dict[str, Any]:
+    captions = [str(caption) for own in lists for caption in own]
+    return {
+        "field": field,
+        "per_sample": _spread(list(map(len, lists))),
+        "characters": _spread(list(map(len, captions))),
+        "empty": captions.count(""),
+        "examples": [str(own[0]) for own in lists if own][:_SHOWN_CAPTIONS],
     }
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from feedline.util.wording import counted, printable, some
 
 Report = Mapping[str, Any]
-_LISTED = 20
+_LISTED, _SHOWN = 20, 80
 
 
 def inspection_text(report: Report) -> str:
@@ -15,11 +15,14 @@ def inspection_text(report: Report) -> str:
         title = "All" if split["name"] is None else f"Split {split['name']}"
         lines += ["", f"{title}: {counted(split['samples'], 'sample')}"]
         rows = [
+            ("found", split["found"]),
             ("fields", ", ".join([f"image ({split['image']})", *split["fields"]])),
             *(("note", note) for note in split["notes"]),
             *_label_rows(split),
+            *_caption_rows(split["captions"]),
             *_image_rows(split["images"], split["samples"]),
             ("python", f"data = {split['python']}"),
+            *(("also opens", f"{own['python']}  # {own['found']}") for own in split["others"]),
         ]
         lines += [f"  {name:<10} {value}" for name, value in rows]
     return _printable([*lines, *_notes(report)])
@@ -47,6 +50,8 @@ def _label_rows(split: Report) -> Iterator[tuple[str, str]]:
     if classes := split["classes"]:
         yield "classes", f"{len(classes):,}: {some(classes, 5)}"
     labels = split["labels"] or {"kind": "none"}
+    if split["labels"]:
+        yield "taken from", split["labels_from"] or split["found"]
     if labels["kind"] == "numbers":
         shape = f"{labels['shape']} " if labels["shape"] else ""
         yield "labels", f"{shape}numbers, {_spread(labels['values'])}"
@@ -67,6 +72,15 @@ def _label_rows(split: Report) -> Iterator[tuple[str, str]]:
         yield "labels", labels["kind"]
     if unlabelled := labels.get("unlabelled"):
         yield "no label", f"{counted(unlabelled, 'sample')} with a negative label"
+
+
+def _caption_rows(captions: Report | None) -> Iterator[tuple[str, str]]:
+    if captions and captions["examples"]:
+        counts, lengths = _spread(captions["per_sample"]), _spread(captions["characters"])
+        empty = f"; {captions['empty']:,} empty" * bool(captions["empty"])
+        yield "captions", f"{captions['field']!r}, a sample: {counts}; characters: {lengths}{empty}"
+        for caption in captions["examples"]:
+            yield "", repr(caption if len(caption) <= _SHOWN else f"{caption[:_SHOWN]}...")
 
 
 def _image_rows(images: Report, samples: int) -> Iterator[tuple[str, str]]:
