@@ -49,6 +49,10 @@ def _write_folders():
         write(Path(root, "masks", f"{n}.png"), encoded(image[..., :1] // 64, "PNG"))
     for n, file in enumerate(FILES[:4]):
         write(Path("train", f"{n}.jpg"), file)
+        write(Path("sr/HR", f"{n:04}.png"), encoded(photo(40, 48, seed=n), "PNG"))
+        write(Path("sr/LR", f"{n:04}x2.png"), encoded(photo(40, 48, seed=n)[::2, ::2], "PNG"))
+        write(Path("captioned", f"{n}.jpg"), file)
+        write(Path("captioned", f"{n}.txt"), b"a photo of a cat")
     Path("train.csv").write_text("id,label\n0,cat\n1,dog\n2,cat\n3,dog\n")
 
 

@@ -28,12 +28,12 @@ def test_many_labels_are_counted_as_lists(tmp_path):
     put(
         tmp_path / "t.csv",
         "file,labels",
-        *(f"a.png,c{n % 3000}|c{n * 7 % 3000}" for n in range(6000)),
+        *(f"a.png,c{n % 9000}|c{n * 7 % 9000}" for n in range(9000)),
     )
     fl.open(tmp_path / "t.csv")
     tracemalloc.start()
     report = inspect_data([str(tmp_path / "t.csv")], {}, 1)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert len(report["splits"][0]["labels"]["counts"]) == 3000
-    assert peak < 6000 * 3000  # A byte for each cell of the dense matrix.
+    assert len(report["splits"][0]["labels"]["counts"]) == 9000
+    assert peak < 9000 * 9000  # A byte for each cell of the dense matrix.
