@@ -22,9 +22,9 @@ void BoundProgram::find_outputs(Program& program, std::span<const Memory> templa
   if (!program.views.empty()) return;
   const auto start = reinterpret_cast<uintptr_t>(program.outputs.at(0).data);
   for (size_t i = 0; i < templates.size(); ++i) {
-    const size_t offset = start - reinterpret_cast<uintptr_t>(templates[i].data());
-    if (offset < templates[i].size() && program.outputs.size() == positions_.size()) {
-      return outputs_.push_back({&program.outputs, i, templates[i].size(), offset});
+    const size_t offset = start - reinterpret_cast<uintptr_t>(templates[i].bytes.data());
+    if (offset < templates[i].bytes.size() && program.outputs.size() == positions_.size()) {
+      return outputs_.push_back({&program.outputs, i, templates[i].bytes.size(), offset});
     }
   }
   throw std::invalid_argument("an output lies in no template");
@@ -52,12 +52,16 @@ std::vector<int> BoundProgram::run(int begin, int end, int shift, std::span<cons
   for (const Input& input : inputs) {
     const ptrdiff_t slot = ptrdiff_t(positions_[input.sample]) + shift;
     for (const Output& output : outputs_) {
-      if (slot < 0 || output.array >= arrays.size() ||
-          arrays[output.array].size() < (slot + 1) * output.slot_bytes) {
+      if (slot < 0 || output.array >= arrays.size()) throw std::out_of_range("no such slot");
+      const auto& [bytes, slots] = arrays[output.array];
+      Array& out = (*output.of_samples)[input.sample];
+      if (!slots.empty()) {
+        out = slots.at(slot);
+      } else if (bytes.size() < (slot + 1) * output.slot_bytes) {
         throw std::out_of_range("a slot lies outside its array");
+      } else {
+        out.data = bytes.data() + slot * output.slot_bytes + output.offset;
       }
-      (*output.of_samples)[input.sample].data =
-          arrays[output.array].data() + slot * output.slot_bytes + output.offset;
     }
   }
   std::vector<int> declined = execute(program_, inputs);

@@ -14,7 +14,11 @@ namespace feedline {
 
 class BoundProgram {
  public:
-  using Memory = std::span<uint8_t>;
+  // An array of a batch. Where its samples differ in size, each slot is described instead.
+  struct Memory {
+    std::span<uint8_t> bytes;
+    std::vector<Array> slots = {};
+  };
 
   // `positions` has each sample's position in the chunk, ascending. A sample may lack an input.
   BoundProgram(Program program, std::vector<Input> inputs, std::vector<int> positions,

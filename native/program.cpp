@@ -1,5 +1,6 @@
 #include "program.h"
 
+#include <optional>
 #include <stdexcept>
 
 #include "jpeg/decoder.h"
@@ -14,15 +15,19 @@ class Runner {
  public:
   explicit Runner(const Program& program) : program_(program) {}
 
-  // Starts on a sample, and returns the part of its input that is read.
-  Rect trace(int sample, Shape in) {
+  // Starts on a sample, and returns the part of its input that is read. By default all of the
+  // result is made.
+  Rect trace(int sample, Shape in, std::optional<Rect> part = {}) {
     sample_ = sample;
+    part_ = part;
     wanted_.clear();
     return trace(program_, 0, in);
   }
 
-  void run(Image image, Scratch& scratch) {
+  // The result goes to `out`, or else to the program's own output.
+  void run(Image image, Scratch& scratch, const Array* out = nullptr) {
     next_ = 0;
+    out_ = out;
     run(program_, std::move(image), scratch);
   }
 
@@ -33,7 +38,7 @@ class Runner {
     if (position == program.instructions.size()) {
       Rect all_views;
       for (const Program& view : program.views) all_views = hull(all_views, trace(view, 0, in));
-      return program.views.empty() ? in.whole() : all_views;
+      return program.views.empty() ? part_.value_or(in.whole()) : all_views;
     }
     const Instruction& instruction = program.instructions[position];
     if (!instruction.when.number(sample_)) return trace(program, position + 1, in);
@@ -73,8 +78,15 @@ class Runner {
       shape = op.shape(shape, sample_);
       region = wanted;
     }
+    if (out_) {
+      if (region != part_) {
+        settle();
+        pass.image = pass.image.cut(*part_);
+      }
+      return pass.write(*out_, false, scratch);
+    }
     if (program.views.empty()) {
-      return pass.write(program.outputs.at(sample_), program.streaming, scratch);
+      return pass.write(program.outputs.at(sample_), program.streaming, scratch, program.padding);
     }
     settle();
     for (const Program& view : program.views) run(view, pass.image, scratch);
@@ -82,6 +94,8 @@ class Runner {
 
   const Program& program_;
   int sample_ = 0;
+  std::optional<Rect> part_;
+  const Array* out_ = nullptr;
   std::vector<Rect> wanted_;  // For each op that runs, in running order.
   size_t next_ = 0;
 };
@@ -89,6 +103,89 @@ class Runner {
 jpeg::Decoder& own_decoder() {
   thread_local jpeg::Decoder decoder;
   return decoder;
+}
+
+Image as_image(Shape shape, Rect window, const jpeg::Planes& planes) {
+  return {shape, window, planes.data, planes.row_stride, planes.plane_stride, {}};
+}
+
+// Empty for a file that the decoder does not take.
+std::optional<Shape> stored_shape(const Input& input) {
+  if (const auto* pixels = std::get_if<Array>(&input.image)) return shape_of(*pixels);
+  const auto info = jpeg::probe(std::get<std::span<const uint8_t>>(input.image));
+  if (!info) return {};
+  return Shape{info->height, info->width, info->channels, Type::u8};
+}
+
+Shape shape_after(const Program& program, int sample, Shape shape) {
+  for (const Instruction& instruction : program.instructions) {
+    if (instruction.when.number(sample)) shape = instruction.op->shape(shape, sample);
+  }
+  return shape;
+}
+
+Image filled(Shape shape, Rect region, std::span<const float> fill, Scratch& scratch) {
+  const Image image = scratch.image(shape, region);
+  with_type(shape.type, [&]<class T>(T) {
+    for (int c = 0; c < shape.channels; ++c) {
+      std::fill_n(image.row<T>(c, region.top), image.plane_stride / sizeof(T),
+                  T(fill[std::min<size_t>(c, fill.size() - 1)]));
+    }
+  });
+  return image;
+}
+
+Array as_array(const Image& image) {
+  const Dtype dtype = image.shape.type == Type::u8 ? Dtype::u8 : Dtype::f32;
+  return {image.data,           dtype,
+          image.region.height,  image.region.width,
+          image.shape.channels, image.row_stride,
+          size_of(dtype),       image.plane_stride};
+}
+
+// Makes the part of the canvas that `runner` reads, and runs it. False if a file was declined.
+bool run_mosaic(Runner& runner, int sample, const Mosaic& mosaic, Scratch& scratch) {
+  Shape shape{mosaic.height, mosaic.width};
+  std::vector<Shape> stored;
+  std::vector<Rect> places;
+  for (const auto& [program, input, top, left] : mosaic.tiles) {
+    const auto own = stored_shape(input);
+    if (!own) return false;
+    const Shape result = shape_after(*program, input.sample, stored.emplace_back(*own));
+    places.push_back(result.whole().moved(top, left));
+    shape.channels = result.channels;
+    if (result.type == Type::f32) shape.type = Type::f32;
+  }
+  const Image canvas = filled(shape, runner.trace(sample, shape), mosaic.fill, scratch);
+
+  struct Waiting {
+    Runner runner;
+    Shape shape;
+    Array out;
+  };
+  std::vector<Waiting> files;
+  std::vector<jpeg::Job> jobs;
+  for (size_t i = 0; i < places.size(); ++i) {
+    const auto& [program, input, top, left] = mosaic.tiles[i];
+    const Rect shown = intersection(places[i], canvas.region);
+    if (shown.empty()) continue;
+    Waiting tile{Runner(*program), stored[i], as_array(canvas.cut(shown))};
+    const Rect window = tile.runner.trace(input.sample, tile.shape, shown.moved(-top, -left));
+    if (const auto* pixels = std::get_if<Array>(&input.image)) {
+      tile.runner.run(read(*pixels, window, scratch), scratch, &tile.out);
+    } else {
+      jobs.push_back({std::get<std::span<const uint8_t>>(input.image), window, input.seek_index});
+      files.push_back(std::move(tile));
+    }
+  }
+  bool is_whole = true;
+  own_decoder().decode(jobs, [&](size_t job, const jpeg::Planes* planes) {
+    if (!planes) return void(is_whole = false);
+    Waiting& tile = files[job];
+    tile.runner.run(as_image(tile.shape, jobs[job].window, *planes), scratch, &tile.out);
+  });
+  if (is_whole) runner.run(canvas, scratch);
+  return is_whole;
 }
 
 }  // namespace
@@ -110,9 +207,13 @@ std::vector<int> execute(const Program& program, std::span<const Input> inputs) 
       runner.run(read(*pixels, runner.trace(input.sample, shape_of(*pixels)), scratch), scratch);
       continue;
     }
-    const auto file = std::get<std::span<const uint8_t>>(input.image);
-    if (const auto info = jpeg::probe(file)) {
-      shapes.push_back({info->height, info->width, info->channels, Type::u8});
+    if (const auto* mosaic = std::get_if<const Mosaic*>(&input.image)) {
+      if (!run_mosaic(runner, input.sample, **mosaic, scratch)) declined.push_back(input.sample);
+      continue;
+    }
+    if (const auto shape = stored_shape(input)) {
+      const auto file = std::get<std::span<const uint8_t>>(input.image);
+      shapes.push_back(*shape);
       jobs.push_back({file, runner.trace(input.sample, shapes.back()), input.seek_index});
       samples.push_back(input.sample);
     } else {
@@ -124,8 +225,7 @@ std::vector<int> execute(const Program& program, std::span<const Input> inputs) 
     own_decoder().decode(jobs, [&](size_t job, const jpeg::Planes* planes) {
       if (!planes) return declined.push_back(samples[job]);
       const Rect window = runner.trace(samples[job], shapes[job]);
-      runner.run({shapes[job], window, planes->data, planes->row_stride, planes->plane_stride, {}},
-                 scratch);
+      runner.run(as_image(shapes[job], window, *planes), scratch);
     });
   }
   simd::finish_streaming();

@@ -24,14 +24,31 @@ struct Program {
   std::vector<Array> outputs;
   bool streaming = false;  // The outputs are too large to stay in cache.
   std::vector<Program> views;
+  std::vector<float> padding = {};  // For outputs that may be larger than their images.
 };
 
+struct Mosaic;
+
 struct Input {
-  using Image = std::variant<std::span<const uint8_t>, Array>;  // A JPEG file, or pixels.
+  // A JPEG file, pixels, or several of those side by side.
+  using Image = std::variant<std::span<const uint8_t>, Array, const Mosaic*>;
 
   int sample;
   Image image;
   std::span<const uint8_t> seek_index = {};
+};
+
+// Images on a canvas, each after ops of its own. Only the parts that later ops read are made.
+struct Mosaic {
+  struct Tile {
+    const Program* program;  // Without outputs or views.
+    Input input;
+    int top, left;  // On the canvas, which it may reach beyond.
+  };
+
+  int height = 0, width = 0;
+  std::vector<float> fill;  // One value, or one for each channel.
+  std::vector<Tile> tiles;
 };
 
 // Returns the samples whose file the JPEG decoder declined; their outputs are untouched.

@@ -4,6 +4,7 @@
 #include <nanobind/nanobind.h>
 
 #include <deque>
+#include <map>
 #include <memory>
 #include <string>
 #include <utility>
@@ -36,6 +37,7 @@ struct ProgramDescription {
   std::vector<ProgramDescription> views = {};
   std::shared_ptr<Buffer> batch = {}, batch_slots = {};
   std::vector<std::shared_ptr<Buffer>> images = {};
+  std::vector<float> padding = {};  // Lets `images` be larger than what is written to them.
 };
 
 // Each method takes `rows`, the samples that its images belong to.
@@ -52,6 +54,10 @@ class Inputs {
   void add_pixels(Vector rows, nanobind::handle images, Vector picks);
   void add_packed_pixels(Vector rows, Vector buffer, Vector starts, nanobind::handle shapes,
                          bool floats);
+  // Puts images on the canvases of mosaics. `places` has a row for each of the samples of `tiles`:
+  // the sample here that it belongs to, its top and left, and the canvas's height and width.
+  void add_tiles(const ProgramDescription& program, nanobind::object tiles, nanobind::handle places,
+                 std::vector<float> fill);
 
   const int samples;
   std::vector<Input> all;
@@ -60,6 +66,9 @@ class Inputs {
   std::vector<std::span<const uint8_t>> spans(Vector buffer, Vector starts, Vector lengths);
 
   std::deque<Buffer> held_;
+  std::vector<nanobind::object> tiles_;
+  std::deque<Program> tile_programs_;
+  std::map<int, Mosaic> mosaics_;
 };
 
 }  // namespace feedline

@@ -50,8 +50,10 @@ ProgramDescription into_batch(std::vector<OpDescription> ops, nb::handle batch, 
           std::make_shared<Buffer>(slots, 1)};
 }
 
-ProgramDescription into_images(std::vector<OpDescription> ops, nb::list images) {
+ProgramDescription into_images(std::vector<OpDescription> ops, nb::list images,
+                               std::vector<float> padding) {
   ProgramDescription made{std::move(ops)};
+  made.padding = std::move(padding);
   for (nb::handle image : images) made.images.push_back(std::make_shared<Buffer>(image, 3, true));
   return made;
 }
@@ -123,6 +125,8 @@ Program ProgramDescription::program(int samples, ptrdiff_t slots) const {
   for (const OpDescription& op : ops) made.instructions.push_back(op.instruction(samples));
   for (const ProgramDescription& view : views) made.views.push_back(view.program(samples, slots));
   for (const auto& image : images) made.outputs.push_back(image->image());
+  made.padding = padding;
+  made.streaming = !padding.empty();
   if (!batch) return made;
   for (int i = 0; i < samples; ++i) {
     made.outputs.push_back(batch->image(batch_slots->index(i, batch->size())));
@@ -195,6 +199,23 @@ void Inputs::add_packed_pixels(Vector row_array, Vector buffer, Vector start_arr
   }
 }
 
+void Inputs::add_tiles(const ProgramDescription& program, nb::object tiles, nb::handle place_array,
+                       std::vector<float> fill) {
+  const Inputs& images = nb::cast<const Inputs&>(tiles_.emplace_back(tiles));
+  const Buffer places(place_array, 2);
+  if (places.size(0) != images.samples || places.size(1) != 5 || fill.empty()) {
+    throw std::invalid_argument("each tile needs a place, and the canvas a fill");
+  }
+  const Program& ops = tile_programs_.emplace_back(program.program(images.samples));
+  for (const Input& image : images.all) {
+    const auto place = [&](int k) { return int(places.number(image.sample, k)); };
+    const int sample = int(places.index(image.sample, samples));
+    const auto [entry, is_new] = mosaics_.try_emplace(sample, Mosaic{place(3), place(4), fill, {}});
+    entry->second.tiles.push_back({&ops, image, place(1), place(2)});
+    if (is_new) all.push_back({sample, &entry->second});
+  }
+}
+
 void bind_program(nb::module_& module) {
   nb::class_<OpDescription>(module, "Op").def(nb::init<const std::string&, bool, bool, nb::dict>());
   nb::class_<ProgramDescription>(module, "Program")
@@ -206,7 +227,8 @@ void bind_program(nb::module_& module) {
       .def("add_files", &Inputs::add_files)
       .def("add_seek_indexes", &Inputs::add_seek_indexes)
       .def("add_pixels", &Inputs::add_pixels)
-      .def("add_packed_pixels", &Inputs::add_packed_pixels);
+      .def("add_packed_pixels", &Inputs::add_packed_pixels)
+      .def("add_tiles", &Inputs::add_tiles);
   module.def("execute", &run);
   module.def("probe", &probe);
   module.def("index_jpegs", &index_jpegs);

@@ -15,12 +15,18 @@ namespace feedline {
 namespace {
 
 // The bytes of arrays without gaps, of any dtype. Asking for no format is also much quicker.
+// A list stands for an array whose slots differ in size, and has an image for each.
 std::vector<BoundProgram::Memory> memories(nb::list arrays) {
   std::vector<BoundProgram::Memory> spans;
   for (nb::handle array : arrays) {
+    if (nb::isinstance<nb::list>(array)) {
+      auto& slots = spans.emplace_back().slots;
+      for (nb::handle image : array) slots.push_back(Buffer(image, 3, true).image());
+      continue;
+    }
     Py_buffer view;
     if (PyObject_GetBuffer(array.ptr(), &view, PyBUF_WRITABLE)) throw nb::python_error();
-    spans.emplace_back(static_cast<uint8_t*>(view.buf), view.len);
+    spans.push_back({{static_cast<uint8_t*>(view.buf), size_t(view.len)}});
     PyBuffer_Release(&view);  // The caller keeps the arrays, and nothing resizes one.
   }
   return spans;

@@ -79,6 +79,80 @@ void scale_run(const T* from, size_t count, const Lanes* pattern, int period, Pu
   }
 }
 
+// Rows of any width and alignment, which are made in working memory and copied out with padding.
+class PaddedRows {
+ public:
+  PaddedRows(const Array& out, std::span<const float> padding, bool streaming, Scratch& scratch)
+      : out_(out),
+        padding_(padding),
+        streaming_(streaming && ptrdiff_t(out.height) * out.width > kStreamingPixels),
+        period_(out.planar() ? 1 : out.channels),
+        line_(scratch.image({1, out.width * period_ * size_of(out.dtype), 1, Type::u8})) {
+    if (!out.planar() && !out.packed()) throw std::invalid_argument("a padded output has gaps");
+  }
+
+  uint8_t* line() const { return line_.data; }
+
+  // Fills the line from pixel `x` on. A planar output has lines for one channel at a time.
+  void pad_from(int x, int channel) const {
+    if (x == out_.width) return;
+    const size_t size = size_of(out_.dtype), pixel = size * period_;
+    uint8_t* const first = line() + x * pixel;
+    for (int k = 0; k < period_; ++k) {
+      put(padding_[std::min<size_t>(channel + k, padding_.size() - 1)], first + k * size);
+    }
+    const size_t total = (out_.width - x) * pixel;
+    for (size_t done = pixel; done < total; done *= 2) {
+      std::memcpy(first + done, first, std::min(done, total - done));
+    }
+  }
+
+  void copy_to(int y, int channel) const {
+    uint8_t* const to = out_.at(y, 0, channel);
+    const size_t bytes = size_t(out_.width) * period_ * size_of(out_.dtype);
+    // Only whole cache lines are streamed.
+    size_t done = streaming_ ? std::min(-reinterpret_cast<uintptr_t>(to) % 64, bytes) : bytes;
+    std::memcpy(to, line(), done);
+    for (; done + 64 <= bytes; done += 64) {
+      stream(to + done, load<u8x32>(line() + done));
+      stream(to + done + 32, load<u8x32>(line() + done + 32));
+    }
+    std::memcpy(to + done, line() + done, bytes - done);
+  }
+
+  void pad_below(int top, int channel) const {
+    if (top < out_.height) pad_from(0, channel);
+    for (int y = top; y < out_.height; ++y) copy_to(y, channel);
+  }
+
+ private:
+  // A batch of smaller images may stay in cache until it is read.
+  static constexpr int kStreamingPixels = 1 << 16;
+
+  void put(float value, uint8_t* to) const {
+    switch (out_.dtype) {
+      case Dtype::u8:
+        return store(to, uint8_t(std::clamp(value, 0.0f, 255.0f)));
+      case Dtype::f16:
+        return store(to, uint16_t(to_float16(splat<f32x8>(value))[0]));
+      case Dtype::bf16:
+        return store(to, uint16_t(to_bfloat16(splat<f32x8>(value))[0]));
+      case Dtype::f32:
+        return store(to, value);
+      case Dtype::f64:
+        return store(to, double(value));
+      case Dtype::i64:
+        return store(to, int64_t(value));
+    }
+  }
+
+  const Array out_;
+  const std::span<const float> padding_;
+  const bool streaming_;
+  const int period_;
+  const Image line_;
+};
+
 template <class T>
 class Writer {
  public:
@@ -116,11 +190,21 @@ class Writer {
       return;
     }
     for (int y = 0; y < out_.height; ++y) {
-      for (int c = 0; c < channels; ++c) planes_[c] = source_row(c, y);
-      pack(planes_, out_.width, runs_.row<T>(0, kPacked));
       uint8_t* to = out_.packed() ? out_.at(y, 0, 0) : runs_.row(0, kConverted);
-      convert(runs_.row<T>(0, kPacked), 0, to);
+      convert(packed_row(y), 0, to);
       if (!out_.packed()) scatter(to, y);
+    }
+  }
+
+  void write(const PaddedRows& rows) {
+    const bool planar = out_.planar();
+    for (int channel = 0; channel < (planar ? out_.channels : 1); ++channel) {
+      rows.pad_from(out_.width, channel);
+      for (int y = 0; y < out_.height; ++y) {
+        convert(planar ? source_row(channel, y) : packed_row(y), channel, rows.line());
+        rows.copy_to(y, channel);
+      }
+      rows.pad_below(out_.height, channel);
     }
   }
 
@@ -193,6 +277,12 @@ class Writer {
     return rows_.row<T>(channel, kMirrored);
   }
 
+  const T* packed_row(int y) {
+    for (int c = 0; c < out_.channels; ++c) planes_[c] = source_row(c, y);
+    pack(planes_, out_.width, runs_.row<T>(0, kPacked));
+    return runs_.row<T>(0, kPacked);
+  }
+
   // Takes one run of values through every scale and into the output's dtype.
   template <class From>
   void convert(const From* from, size_t pattern, uint8_t* to) const {
@@ -260,19 +350,26 @@ class Writer {
 
 }  // namespace
 
-void Pass::write(const Array& out, bool streaming, Scratch& scratch) const {
-  const int height = resizer ? resizer->height() : image.region.height;
+void Pass::write(const Array& out, bool streaming, Scratch& scratch,
+                 std::span<const float> padding) const {
+  const int height = resizer ? resizer->height() : image.region.height, width = image.region.width;
   const bool bytes = image.shape.type == Type::u8 && scales.empty();
-  if (out.height != height || out.width != image.region.width ||
-      out.channels != image.shape.channels || (out.dtype == Dtype::u8 && !bytes)) {
+  const bool fits = padding.empty() ? out.height == height && out.width == width
+                                    : out.height >= height && out.width >= width;
+  if (!fits || out.channels != image.shape.channels || (out.dtype == Dtype::u8 && !bytes)) {
     throw std::invalid_argument("an image does not have the shape or dtype of its output");
   }
   Array target = out;
   // NumPy gives an axis of one element any stride it likes.
   if (out.channels == 1) target.channel_stride = size_of(out.dtype);
   if (out.width == 1) target.pixel_stride = size_of(out.dtype);
-  with_type(image.shape.type,
-            [&]<class T>(T) { Writer<T>(*this, target, streaming, scratch).write(); });
+  with_type(image.shape.type, [&]<class T>(T) {
+    if (padding.empty()) return Writer<T>(*this, target, streaming, scratch).write();
+    const PaddedRows rows(target, padding, streaming, scratch);
+    target.height = height;
+    target.width = width;
+    Writer<T>(*this, target, false, scratch).write(rows);
+  });
 }
 
 Image Pass::finish(Shape shape, Rect region, Scratch& scratch) const {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "array.h"
@@ -26,7 +27,10 @@ struct Pass {
 
   bool pending() const { return resizer || mirror || !scales.empty(); }
 
-  void write(const Array& out, bool streaming, Scratch& scratch) const;
+  // With `padding`, which has one value or one for each channel, `out` may be larger than the
+  // image. The rest of it, right and below, gets that value.
+  void write(const Array& out, bool streaming, Scratch& scratch,
+             std::span<const float> padding = {}) const;
 
   // Runs the pass into working memory. Unfused ops do this, so they share the fused arithmetic.
   Image finish(Shape shape, Rect region, Scratch& scratch) const;

@@ -43,7 +43,7 @@ int main() {
   copy.outputs.assign(kRows, row_at(slot.data()));
   std::vector<int> positions(kRows);
   std::iota(positions.begin(), positions.end(), 0);
-  const BoundProgram::Memory templates[] = {slot};
+  const BoundProgram::Memory templates[] = {{slot}};
   BoundProgram program(std::move(copy), std::move(inputs), positions, templates);
 
   WorkQueue queue;
@@ -71,7 +71,8 @@ int main() {
   for (int i = 0; i < kJobs; ++i) {
     const auto [begin, end] = program.inputs_between(i * kRowsAJob, (i + 1) * kRowsAJob);
     jobs.push_back(queue.open_job(kRowsAJob, i == 0));
-    queue.add_rows(jobs[i], {&program, begin, end, -i * kRowsAJob, 1 + i % 7, {batches[i]}, owner});
+    queue.add_rows(jobs[i],
+                   {&program, begin, end, -i * kRowsAJob, 1 + i % 7, {{batches[i]}}, owner});
   }
   job_of_task = jobs[kLeftOut / kRowsAJob];
   while (queue.wait(job_of_task).state == State::kBusy) continue;
@@ -90,7 +91,7 @@ int main() {
 
   // The last of these rows would lie past the array's end.
   const auto too_long = queue.open_job(kRowsAJob + 1, false);
-  queue.add_rows(too_long, {&program, 0, kRowsAJob + 1, 0, kRows, {batches[0]}});
+  queue.add_rows(too_long, {&program, 0, kRowsAJob + 1, 0, kRows, {{batches[0]}}});
   CHECK(wait_for(queue, too_long) == State::kDone);
 
   queue.stop();

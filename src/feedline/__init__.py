@@ -19,9 +19,12 @@ from feedline.order.buckets import AspectBuckets
 from feedline.order.shuffles import BlockShuffle
 from feedline.pipeline import Pipeline
 from feedline.spec import Spec
+from feedline.steps.batch.collate import AsLists, PadToLargest
 from feedline.steps.batch.map_batch import MapBatch
 from feedline.steps.batch.mix import CutMix, MixUp
 from feedline.steps.batch.one_hot import OneHot
+from feedline.steps.batch.patches import PackPatches, PadPatches, ResizeToMultiple, ResizeToPatches
+from feedline.steps.batch.text import DropCaption, Tokenize
 from feedline.steps.boxes import (
     ConvertBoundingBoxFormat,
     RecordGeometry,
@@ -52,6 +55,7 @@ from feedline.steps.geometry.detection import (
 )
 from feedline.steps.geometry.fit import Letterbox, ResizeToFit
 from feedline.steps.geometry.flip import RandomHorizontalFlip, RandomRotate90, RandomVerticalFlip
+from feedline.steps.geometry.mosaic import Mosaic
 from feedline.steps.geometry.random_resize import RandomResize, RandomShortestSize, ScaleJitter
 from feedline.steps.geometry.random_window import RandomDistortedCrop, RandomResizedCrop
 from feedline.steps.geometry.resize import Resize
@@ -95,6 +99,7 @@ def __dir__() -> list[str]:
 __all__ = [
     "IMAGENET_MEAN",
     "IMAGENET_STD",
+    "AsLists",
     "AspectBuckets",
     "AutoAugment",
     "BlockShuffle",
@@ -107,6 +112,7 @@ __all__ = [
     "DataWarning",
     "Dataset",
     "Decode",
+    "DropCaption",
     "FeedlineError",
     "FixedSizeCrop",
     "GaussianBlur",
@@ -116,9 +122,13 @@ __all__ = [
     "Map",
     "MapBatch",
     "MixUp",
+    "Mosaic",
     "Normalize",
     "OneHot",
+    "PackPatches",
     "Pad",
+    "PadPatches",
+    "PadToLargest",
     "Pipeline",
     "Profile",
     "RandAugment",
@@ -151,6 +161,8 @@ __all__ = [
     "Rescale",
     "Resize",
     "ResizeToFit",
+    "ResizeToMultiple",
+    "ResizeToPatches",
     "SampleError",
     "SanitizeBoundingBoxes",
     "ScaleJitter",
@@ -162,6 +174,7 @@ __all__ = [
     "TFAutoAugment",
     "TFRandAugment",
     "ToDtype",
+    "Tokenize",
     "TrivialAugmentWide",
     "Views",
     "from_arrays",

@@ -11,7 +11,7 @@ from feedline.data.arrays import from_arrays
 from feedline.data.dataset import Dataset
 from feedline.engine.builder import make_one
 from feedline.engine.depth import decide_depth, require_known_scale
-from feedline.errors import NotFoundError
+from feedline.errors import ArgumentError, NotFoundError
 from feedline.fields.schema import Kinds, Schema
 from feedline.plan.chain import arrange
 from feedline.plan.check import check, require_kinds, stand_in
@@ -138,6 +138,11 @@ class Pipeline:
         `random`, which torch seeds in its workers. With a `seed`, it gives what a loader with that
         seed makes of its first sample.
         """
+        if mosaic := self._chain.mosaic:
+            raise ArgumentError(
+                f"{mosaic.label} takes its other images from a dataset, so this pipeline cannot "
+                "run on one image. Give it to a Loader."
+            )
         name = "the image"
         if isinstance(image, str | os.PathLike):
             name = os.fspath(image)

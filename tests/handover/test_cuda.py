@@ -7,6 +7,7 @@ import threading
 import numpy as np
 import pytest
 import torch
+from detections import detections
 from pictures import encoded, photo, pngs_with_16_bits
 from training import AUGMENT, small_data, small_loader
 
@@ -304,3 +305,29 @@ def test_a_cache_stops_before_the_steps_that_the_device_runs(gpu, cache):
     on_host = small_loader(pipeline=pipeline, framework="torch", **options)
     assert bits(list(loader)) == bits(list(on_host))
     assert loader.stats()["cache_hits"]
+
+
+def leaves(value):
+    if isinstance(value, list | dict):
+        items = value.values() if isinstance(value, dict) else value
+        return [leaf for item in items for leaf in leaves(item)]
+    return [value] if torch.is_tensor(value) else []
+
+
+@pytest.mark.parametrize("layout", ["NCHW", "NHWC", "channels_last"])
+@pytest.mark.parametrize("end", [fl.PadToLargest(8), fl.AsLists()], ids=str)
+def test_unequal_sizes_get_the_same_bits(gpu, end, layout):
+    steps = [fl.Decode(), fl.RandomShortestSize((24, 40), 70), NORMALIZE]
+    steps.append(fl.ConvertBoundingBoxFormat("xywh"))
+    data = detections((), "masks")
+    options = {"batch_size": 5, "framework": "torch", "layout": layout, "last": "pad"}
+    ours = fl.Loader(data, [steps, end], device="cuda", **options)
+    for batch, expected in zip(ours, fl.Loader(data, [steps, end], **options), strict=True):
+        assert batch["image"][0].shape[2 if layout == "NHWC" else 0] == 3
+        for own, other in zip(leaves(batch), leaves(expected), strict=True):
+            assert torch.equal(own.cpu(), other)
+        if gpu:
+            assert len(gpu.published[-1][1]) == len(leaves(batch))
+    if gpu:
+        assert not gpu.overwritten
+        assert end == fl.AsLists() or {dtype for dtype, _ in gpu.uploads} == {torch.uint8}

@@ -5,6 +5,8 @@ import sys
 import numpy as np
 import pytest
 import torch
+from detections import detections
+from torchvision.models import detection
 from training import AUGMENT, small_data, small_loader
 
 import feedline as fl
@@ -113,3 +115,24 @@ def test_a_missing_library_names_its_extra(monkeypatch):
     monkeypatch.delitem(sys.modules, "feedline.handover.jax", raising=False)
     with pytest.raises(ImportError, match=r"feedline\[jax\]"):
         small_loader(framework="jax")
+
+
+def test_mask_r_cnn_takes_the_lists():
+    backbone = torch.nn.Conv2d(3, 4, 8, 8)
+    backbone.out_channels = 4
+    anchors = detection.rpn.AnchorGenerator(((16,),), ((1.0,),))
+    head = detection.mask_rcnn.MaskRCNNHeads(4, (4,), 1)
+    model = detection.MaskRCNN(
+        backbone,
+        min_size=32,
+        max_size=48,
+        rpn_anchor_generator=anchors,
+        mask_head=head,
+        mask_predictor=detection.mask_rcnn.MaskRCNNPredictor(4, 4, 30),
+        box_predictor=detection.faster_rcnn.FastRCNNPredictor(1024, 30),
+    )
+    pipeline = fl.Decode(), fl.ToDtype("float32", scale=True), fl.AsLists()
+    options = {"framework": "torch", "fields": ("image", "targets")}
+    ((images, targets),) = fl.Loader(detections((), "masks")[:3], pipeline, batch_size=3, **options)
+    losses = model(images, targets)
+    assert "loss_mask" in losses and torch.isfinite(sum(losses.values()))

@@ -85,6 +85,20 @@ def test_each_format_is_read_ahead_through_views(s3, proxy, prefix, tmp_path, wr
     assert not proxy.requests
 
 
+def test_the_partners_of_mosaics_are_read_ahead(s3, proxy, prefix, tmp_path):
+    write_folder(tmp_path / "data")
+    data = fl.open(s3.put(tmp_path / "data", prefix), storage_options=proxy.options)
+    steps, options = [fl.Decode(), fl.Mosaic(8)], {"batch_size": 2, "prefetch": 0, "threads": 1}
+    with fl.Loader(data, steps, **options) as loader:
+        batches = iter(loader)
+        first = next(batches)
+        settled(proxy)
+        proxy.reset()
+        local = fl.Loader(fl.open(tmp_path / "data"), steps, **options)
+        assert contents([first, *batches]) == contents(local)
+    assert not proxy.requests
+
+
 def test_pixel_records_too_many_to_hold(s3, proxy, prefix, tmp_path, monkeypatch):
     monkeypatch.setattr(fixed_records, "MAX_RESIDENT_BYTES", 0)
     write(tmp_path / "records.bin", np.random.default_rng(0).bytes(100 * (1 + 10 * 10 * 3)))

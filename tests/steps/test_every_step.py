@@ -26,7 +26,10 @@ EXAMPLES = [
     fl.GaussianBlur(61, (8, 9)),
     fl.Grayscale(3),
     fl.Map(lambda image, rng: image[:: rng.choice([1, -1])], rng=True),
+    fl.Mosaic(30, 0.8),
     fl.Normalize(0.4, 0.3),
+    fl.ResizeToMultiple(14, 400, 2000),
+    fl.ResizeToPatches(20, 8),
     fl.Pad((3, 0, 1, 40), padding_mode="symmetric"),
     fl.RandomAffine(40, (0.2, 0.3), (0.5, 2), 20, "bilinear", fill=9),
     fl.RandomApply([fl.RandomResizedCrop(30), fl.RandomHorizontalFlip(), fl.ColorJitter(hue=0.5)]),
@@ -77,6 +80,9 @@ EXAMPLES = [
 ]
 # These come last and depend on the batch, so test_whole_batch.py holds them to the same rules.
 WHOLE_BATCH = {fl.CutMix, fl.MapBatch, fl.MixUp, fl.OneHot}
+# These have files of their own: test_unequal_sizes.py, test_text.py and test_detection_and_text.py.
+WHOLE_BATCH |= {fl.AsLists, fl.DropCaption, fl.PackPatches, fl.PadPatches, fl.PadToLargest}
+WHOLE_BATCH |= {fl.Tokenize}
 each_example = pytest.mark.parametrize("step", EXAMPLES, ids=str)
 
 AWKWARD = [noise(1, 1), noise(1, 150), noise(150, 1), photo(30, 40, channels=1)]
@@ -131,7 +137,7 @@ def test_simd_levels_agree(step):
     assert len(results) == 1
 
 
-@each_example
+@pytest.mark.parametrize("step", [s for s in EXAMPLES if type(s) is not fl.Mosaic], ids=str)
 def test_only_a_random_step_depends_on_the_seed(step):
     pipeline = fl.Pipeline(fl.Decode(), step)
     results = {pipeline(FILES[0], seed=seed, label=0)["image"].tobytes() for seed in range(24)}

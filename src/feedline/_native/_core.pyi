@@ -58,7 +58,9 @@ class Program:
     @staticmethod
     def into_batch(ops: list[Op], batch: NDArray[Any], slots: _Int64s, /) -> Program: ...
     @staticmethod
-    def into_images(ops: list[Op], images: list[NDArray[Any]], /) -> Program: ...
+    def into_images(
+        ops: list[Op], images: list[NDArray[Any]], padding: tuple[float, ...], /
+    ) -> Program: ...
     @staticmethod
     def into_views(ops: list[Op], views: list[Program], /) -> Program: ...
 
@@ -79,6 +81,9 @@ class Inputs:
         shapes: _Int64s,
         floats: bool,
         /,
+    ) -> None: ...
+    def add_tiles(
+        self, program: Program, tiles: Inputs, places: _Int64s, fill: tuple[float, ...], /
     ) -> None: ...
 
 class BoundProgram:
@@ -112,7 +117,7 @@ class WorkQueue:
         end: int,
         shift: int,
         at_a_time: int,
-        arrays: list[NDArray[Any]],
+        arrays: list[Any],
         /,
     ) -> None: ...
     def add_task(self) -> None: ...

@@ -7,6 +7,7 @@ import numpy as np
 from feedline.engine.batches.assemble import rows_of
 from feedline.errors import ArgumentError
 from feedline.loader import Loader
+from feedline.steps.batch.patches import packed_fields
 from feedline.steps.batch.step import PerView
 from feedline.util.arguments import several
 
@@ -22,7 +23,11 @@ def require_loader(adapter: str, loader: Any, *frameworks: str) -> Loader:
 def real_rows(batch: dict[str, Any]) -> dict[str, Any]:
     """The batch without the rows that last="pad" has added or blanked."""
     valid = batch.get("valid")
-    return batch if valid is None or valid.all() else rows_of(batch, np.flatnonzero(valid.tolist()))
+    if valid is None or valid.all():
+        return batch
+    packed = packed_fields(batch)
+    others = {name: column for name, column in batch.items() if name not in packed}
+    return rows_of(others, np.flatnonzero(valid.tolist())) | packed
 
 
 def by_name(loader: Loader, batch: Any) -> dict[str, Any]:
@@ -32,7 +37,7 @@ def by_name(loader: Loader, batch: Any) -> dict[str, Any]:
     views = len(loader._executor.config.plans.chain.views)
 
     def marked(value: Any) -> Any:
-        if views and isinstance(value, list) and len(value) == views:
+        if views and type(value) is list and len(value) == views:
             rows = {tuple(getattr(view, "shape", ()))[:1] for view in value}
             return PerView(value) if len(rows) == 1 and rows != {()} else value
         return value

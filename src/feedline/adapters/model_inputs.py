@@ -8,8 +8,9 @@ import numpy as np
 import torch
 
 from feedline.adapters.batches import real_rows
+from feedline.adapters.detection import DetectionLabels
 from feedline.errors import ArgumentError
-from feedline.steps.batch.step import PerView
+from feedline.steps.batch.step import PerSample, PerView
 
 # The loader adds them. They are no fields of the data.
 _BOOKKEEPING = ("index", "valid")
@@ -34,9 +35,12 @@ class ModelInputs:
     #: Fields go on even without such an argument, as under `remove_unused_columns=False`.
     keeps_unused: bool
     collator: Callable[[list[Any]], Any] | None
+    detection_labels: DetectionLabels
 
     def __call__(self, batch: dict[str, Any]) -> Any:
         batch = real_rows(batch)
+        if self.names_are_default and not self.collator:
+            batch = batch | self._implied(batch)
         sources = self._sources(batch)
         if self.collator:
             return self.collator(_examples(batch, sources))
@@ -50,6 +54,15 @@ class ModelInputs:
                     "a list, or with None to leave them out."
                 )
         return {argument: _as_argument(batch[name]) for argument, name in sources.items()}
+
+    def _implied(self, batch: dict[str, Any]) -> dict[str, Any]:
+        """Arguments that transformers' own processors and collators would add."""
+        if "return_loss" in self.arguments and "input_ids" in batch:  # As CLIP and SigLIP ask.
+            return {"return_loss": True}
+        if "labels" not in self.arguments or "label" in batch or "boxes" in self.arguments:
+            return {}
+        labels = self.detection_labels(batch)
+        return {} if labels is None else {"labels": PerSample(labels)}
 
     def _sources(self, batch: dict[str, Any]) -> dict[str, str]:
         """The field for each argument."""
@@ -101,4 +114,6 @@ def _as_argument(value: Any) -> Any:
 
 
 def _is_tensors(column: Any) -> bool:
-    return all(map(_is_tensors, column)) if isinstance(column, PerView) else torch.is_tensor(column)
+    if isinstance(column, PerView):
+        return all(map(_is_tensors, column))
+    return isinstance(column, PerSample | bool) or torch.is_tensor(column)

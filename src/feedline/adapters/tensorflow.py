@@ -12,6 +12,8 @@ from feedline.fields.schema import Schema
 from feedline.handover.tensorflow import TensorFlowHandover
 from feedline.loader import Loader
 from feedline.plan.check import check
+from feedline.steps.batch.step import PerSample
+from feedline.steps.batch.text import Tokenize
 
 
 def as_dataset(loader: Loader) -> Any:
@@ -56,6 +58,11 @@ def _cardinality(loader: Loader) -> int | None:
 def _as_tensors(handover: TensorFlowHandover, name: str, value: Any) -> Any:
     if tf.is_tensor(value):
         return value
+    if isinstance(value, PerSample):
+        raise ArgumentError(
+            f'"{name}" has an array for each sample, which a tf.data.Dataset cannot hold. Leave it '
+            "out of the loader's fields, or use PadToLargest() in place of AsLists()."
+        )
     column = handover.column(name, value)
     if tf.is_tensor(column):
         return column
@@ -80,6 +87,12 @@ def _specs(loader: Loader, schema: Schema, name: str, value: Any, view: int = 0)
         shape[0] = None
     if _is_padded(schema, name):
         shape[1] = None
+    elif name == "pixel_mask":
+        shape[1:] = None, None
+    elif name == "pixel_values" and len(shape) == 2:  # Patches end to end.
+        shape[0] = None
+    elif _may_be_tokens(loader, name) and len(shape) == 2:
+        shape[1] = None
     elif isinstance(field := schema[name], DenseField):
         top = 2 if field.is_image and loader.arguments["layout"] == "NCHW" else 1
         for axis, varies in enumerate(_sizes_vary(loader, view), top):
@@ -87,11 +100,17 @@ def _specs(loader: Loader, schema: Schema, name: str, value: Any, view: int = 0)
     return tf.TensorSpec(shape, value.dtype)
 
 
+def _may_be_tokens(loader: Loader, name: str) -> bool:
+    """They are padded to the longest text of each batch, unless the tokenizer says otherwise."""
+    steps = loader.pipeline.steps
+    return name not in loader.dataset.schema and any(isinstance(own, Tokenize) for own in steps)
+
+
 def _sizes_vary(loader: Loader, view: int) -> list[bool]:
     """For height and width. After a Python step, only batches of one are likely to differ."""
-    if (buckets := loader.arguments["buckets"]) and buckets.sizes:
+    chain, buckets = loader.pipeline.plans(loader.dataset).chain, loader.arguments["buckets"]
+    if chain.collate or (buckets and buckets.sizes):
         return [True, True]
-    spec = loader.dataset.spec
-    ends = check(loader.pipeline.plans(loader.dataset).chain, spec)
+    ends = check(chain, loader.dataset.spec)
     end = ends[view] if view < len(ends) else None
     return [size is None for size in end.shape[:2]] if end else [loader.batch_size == 1] * 2

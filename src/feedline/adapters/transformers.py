@@ -13,9 +13,11 @@ from accelerate.data_loader import DataLoaderStateMixin
 from accelerate.utils import recursively_apply
 
 from feedline.adapters.batches import by_name, require_loader
+from feedline.adapters.detection import DetectionLabels, as_rows
 from feedline.adapters.model_inputs import ModelInputs
 from feedline.errors import ArgumentError
 from feedline.loader import Loader
+from feedline.steps.batch.text import Tokenize
 
 _INPUT_NAMES = {"image": "pixel_values", "label": "labels"}
 _NO_SAMPLE = -1
@@ -30,7 +32,8 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
     Args:
         input_names: The argument of the model's `forward` that a field goes to, or None to leave
             it out. By default "image" goes to `pixel_values` and "label" to `labels`. Any other
-            field goes to the argument of its own name, if there is one.
+            field goes to the argument of its own name, if there is one. A detector such as DETR
+            gets boxes and their classes as `labels`, in the form that its processor gives.
     """
 
     args: Any
@@ -48,19 +51,19 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
             raise ArgumentError(
                 "the Trainer counts the epochs: set num_train_epochs, and leave the loader's out"
             )
-        return _TrainingBatches(self.train_dataset, self._inputs())
+        return _TrainingBatches(self.train_dataset, self._inputs(self.train_dataset))
 
     def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
         if not isinstance(dataloader, _TrainingBatches):
             return super().get_resumed_dataloader(dataloader, num_batches)
-        return _TrainingBatches(dataloader.loader, self._inputs(), num_batches)
+        return _TrainingBatches(dataloader.loader, self._inputs(dataloader.loader), num_batches)
 
     def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
         data = self.eval_dataset if eval_dataset is None else eval_dataset
         data = self.eval_dataset[data] if isinstance(data, str) else data
         if not isinstance(data, Loader):
             return super().get_eval_dataloader(eval_dataset)
-        return _EvaluationBatches(data, self._inputs(), self.accelerator)
+        return _EvaluationBatches(data, self._inputs(data), self.accelerator)
 
     def get_test_dataloader(self, test_dataset: Any) -> Any:
         if not isinstance(test_dataset, Loader):
@@ -84,22 +87,32 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
             self.gather_function = self.accelerator.gather_for_metrics
 
     def prediction_step(
-        self, model: Any, inputs: Any, prediction_loss_only: bool, *args: Any, **kwargs: Any
+        self, model: Any, inputs: Any, prediction_loss_only: bool, ignore_keys: Any = None
     ) -> Any:
         of_a_loader = isinstance(getattr(self.gather_function, "__self__", None), _Batches)
         lists = [name for name in self.label_names if isinstance(inputs.get(name), list)]
+        if of_a_loader and lists == ["labels"] and _is_for_a_detector(inputs["labels"]):
+            # Its loss for each term has no row for each sample.
+            config = getattr(self.model, "config", None)
+            ignored = ignore_keys or getattr(config, "keys_to_ignore_at_inference", [])
+            loss, outputs, labels = super().prediction_step(
+                model, inputs, prediction_loss_only, [*ignored, "loss_dict"]
+            )
+            return loss, outputs, labels and as_rows(labels)
         if of_a_loader and lists and not prediction_loss_only:
             raise ArgumentError(
                 f'evaluation gathers a row for each sample, but "{lists[0]}" is a list. Evaluate '
                 "with a data_collator that makes it a tensor, or with prediction_loss_only=True."
             )
-        return super().prediction_step(model, inputs, prediction_loss_only, *args, **kwargs)
+        return super().prediction_step(model, inputs, prediction_loss_only, ignore_keys)
 
-    def _inputs(self) -> ModelInputs:
+    def _inputs(self, loader: Loader) -> ModelInputs:
         self._set_signature_columns_if_needed()
         collator = self.data_collator
-        if collator is transformers.default_data_collator:
-            collator = None  # It only stacks rows, which the loader has done.
+        has_tokens = any(isinstance(step, Tokenize) for step in loader.pipeline)
+        only_pads = has_tokens and type(collator) is transformers.DataCollatorWithPadding
+        if only_pads or collator is transformers.default_data_collator:
+            collator = None  # It only pads or stacks rows, which the loader has done.
         parameters = inspect.signature(self.model.forward).parameters.values()
         takes_any = collator or any(one.kind is one.VAR_KEYWORD for one in parameters)
         return ModelInputs(
@@ -109,7 +122,12 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
             {*self._signature_columns} - ({"label", "label_ids"} - {p.name for p in parameters}),
             bool(takes_any) and not self.args.remove_unused_columns,
             collator,
+            DetectionLabels.of(loader),
         )
+
+
+def _is_for_a_detector(labels: list[Any]) -> bool:
+    return isinstance(labels[0], dict) and "class_labels" in labels[0]
 
 
 class _Batches:

@@ -3,31 +3,39 @@
 import functools
 import itertools
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
 from feedline.data.dataset import Dataset
+from feedline.data.fetched import Fetched
 from feedline.engine.bad_samples import sample_name
 from feedline.engine.batches.arrays import BatchArrays, SliceResult
 from feedline.engine.batches.assemble import Batch, assemble, rows_of, zero_rows
 from feedline.engine.batches.buffers import BufferPool
-from feedline.engine.batches.objects import UNFINISHED, finish_objects, fit_boxes
+from feedline.engine.batches.objects import finish_objects, fit_boxes
 from feedline.engine.costs import Costs
-from feedline.engine.reader import Reader, slice_limit
+from feedline.engine.reader import Mosaics, Part, Reader, Tiles, slice_limit
+from feedline.engine.slices.mosaic import BadPartner, MosaicSlice
 from feedline.engine.slices.slice import Slice
 from feedline.errors import FeedlineError, SampleError, StepError
-from feedline.io.arena import ArenaPool, shared_arenas, thread_arena
+from feedline.io.arena import Arena, ArenaPool, shared_arenas, thread_arena
 from feedline.order.epochs import Cursor, IndexBatch
+from feedline.plan.buckets import Size
 from feedline.plan.planner import Plans
-from feedline.steps.batch.step import BatchStep, PerView, WholeBatch
+from feedline.steps.batch.patches import packed_fields
+from feedline.steps.batch.step import UNFINISHED, BatchStep, PerView, WholeBatch
+from feedline.steps.geometry.mosaic import Mosaic
 from feedline.steps.step import Refusal
 from feedline.util.rng import Draws, Ints
 
 _SUBSTITUTE_ATTEMPTS = 200
 # Marks a substitute's draws, so that it is not a copy of the same sample in its own place.
 _SUBSTITUTE_OCCURRENCE = np.array([1 << 20])
+#: A sample's index, and the cause.
+_Error = tuple[int, str]
 
 
 class FinishedBatch(NamedTuple):
@@ -46,6 +54,8 @@ class Job:
     index_batches: list[IndexBatch]
     arrays: BatchArrays
     draws: Draws
+    #: What is read for each slot: `arrays.indices`, or for mosaics the indices as in `Tiles`.
+    sources: Ints
 
     @property
     def size(self) -> tuple[int, int] | None:
@@ -71,6 +81,8 @@ class BatchBuilder:
 
     def __post_init__(self) -> None:
         self.active_reader = self.reader or Reader(self.data, self.plans)
+        if (collate := self.plans.chain.collate) and collate.channels_first is not None:
+            self.channels_first = collate.channels_first
         self.name = functools.partial(sample_name, self.data)
         self._classes = len(self.data.classes or ()) or None
 
@@ -82,7 +94,36 @@ class BatchBuilder:
         last = self.batch_size if self.last == "pad" else len(index_batches[-1].indices)
         if (slots := self.batch_size * (len(index_batches) - 1) + last or 1) > len(indices):
             indices = np.concatenate([indices, np.full(slots - len(indices), len(self.data))])
-        return Job(index_batches, BatchArrays(indices, self.pool.array, self.channels_first), draws)
+        arrays = BatchArrays(indices, self.pool.array, self.channels_first)
+        return Job(index_batches, arrays, draws, self._sources(index_batches[0], indices, draws))
+
+    def read(self, sources: Ints, arena: Arena, size: Size | None) -> Sequence[Part | Mosaics]:
+        """The first of these samples, at least one. `size` is that of their bucket."""
+
+        def at_size(parts: list[Part]) -> list[Part]:
+            return [part._replace(plans=part.plans.at_size(size)) for part in parts]
+
+        if sources.ndim == 1:
+            return at_size(self.active_reader.read(sources, arena))
+        mosaics = self.active_reader.read_mosaics(sources, arena)
+        tiles = mosaics.fetched._replace(parts=at_size(mosaics.fetched.parts))
+        return [mosaics._replace(fetched=tiles, plans=mosaics.plans.at_size(size))]
+
+    def plan(
+        self,
+        plans: Plans,
+        fetched: Fetched | Tiles,
+        arrays: BatchArrays,
+        slots: Ints,
+        draws: Draws,
+        core_only: bool = False,
+    ) -> tuple[Slice, SliceResult]:
+        """Makes samples that were read, but for what the slice leaves in its `writes`."""
+        if isinstance(fetched, Tiles):
+            mosaics = MosaicSlice(plans, arrays, slots, draws, self.name, core_only)
+            return mosaics, mosaics.run_tiles(fetched)
+        work = Slice(plans, arrays, slots, draws, self.name, core_only)
+        return work, work.run(fetched)
 
     def fill(self, job: Job, slots: Ints) -> None:
         """Reads and makes the samples in some of a job's slots, on this thread."""
@@ -92,18 +133,16 @@ class BatchBuilder:
         """Applies the policies for bad samples and short batches, once every slot is filled."""
         arrays = job.arrays
         arrays.results.sort(key=lambda result: result.slots[0])
-        causes = sorted(
-            (int(own.slots[r]), c) for own in arrays.results for r, c in own.errors.items()
-        )
-        bad = {slot: (int(arrays.indices[slot]), cause) for slot, cause in causes}
+        bad, bad_partners = self._bad_slots(job)
         if len(bad) == len(job.draws) > 0 and not self.skip_errors:
             return [FinishedBatch({}, job.index_batches[0].after, 0, dict([bad[0]]), Costs())]
         blank = self._mend(job, list(bad))
+        arrays.make_room(blank)
 
         whole = assemble(arrays, self.plans.chain)
         if self.last == "pad":
             if blank:
-                zero_rows(whole, np.array(blank))
+                zero_rows(whole, np.array(blank), arrays.listed)
                 whole["index"][blank] = len(self.data)
             whole["valid"] = whole["index"] < len(self.data)
         costs = Costs()
@@ -117,9 +156,13 @@ class BatchBuilder:
             shortened = gaps and self.last != "pad"
             batch = rows_of(whole, np.setdiff1d(np.arange(start, end), gaps) if shortened else rows)
             batch = fit_boxes(batch)
-            errors = dict(error for slot, error in bad.items() if start <= slot < end)
+            errors = dict(
+                error for slot, error in (*bad.items(), *bad_partners) if start <= slot < end
+            )
             if self.plans.chain.batch_links and (self.skip_errors or not errors):
-                batch = self._through_batch_steps(batch, job.draws.take(rows), costs)
+                real = np.setdiff1d(np.arange(start, end), gaps) if gaps else rows
+                draws = job.draws.take(rows), job.draws.take(real)
+                batch = self._through_batch_steps(batch, *draws, costs)
             batch = self.with_finished_objects(batch, costs)
             finished.append(
                 FinishedBatch(batch, index_batch.after, end - start - len(gaps), errors, costs)
@@ -134,6 +177,43 @@ class BatchBuilder:
             costs.add(execute=time.perf_counter() - started)
         return batch
 
+    def _sources(self, index_batch: IndexBatch, indices: Ints, draws: Draws) -> Ints:
+        link = self.plans.chain.mosaic
+        if link is None or not isinstance(link.step, Mosaic):
+            return indices
+        sources = np.full((len(indices), 4), -1)
+        sources[:, 0] = indices
+        if len(draws):
+            applies = link.step.applies(draws.child(*link.key), index_batch.epoch)
+            sources[np.flatnonzero(applies), 1:] = self._partners(index_batch, draws, 0)[applies]
+        return sources
+
+    def _partners(self, index_batch: IndexBatch, draws: Draws, attempt: int) -> Ints:
+        """Three for each sample, from those that the epoch may hold."""
+        rng, eligible = draws.child("partners", attempt), index_batch.eligible
+        picks = rng.below(len(self.data if eligible is None else eligible), count=3).T
+        return picks if eligible is None else eligible[picks]
+
+    def _bad_slots(self, job: Job) -> tuple[dict[int, _Error], list[tuple[int, _Error]]]:
+        """What is wrong with each bad slot, and the bad partners that have been replaced."""
+        results, bad, replaced = job.arrays.results, {}, []
+        for slot, cause in sorted(
+            (int(r.slots[n]), c) for r in results for n, c in r.errors.items()
+        ):
+            slots = np.array([slot])
+            for attempt in range(1, _SUBSTITUTE_ATTEMPTS):
+                if not isinstance(cause, BadPartner) or not self.skip_errors:
+                    break
+                replaced.append((slot, (int(job.sources[slot, cause.corner]), str(cause))))
+                others = self._partners(job.index_batches[0], job.draws.take(slots), attempt)
+                job.sources[slot, cause.corner] = others[0, cause.corner - 1]
+                cause = self._fill(job, slots, job.draws.take(slots)).errors.get(0, "")
+            if isinstance(cause, BadPartner):
+                bad[slot] = int(job.sources[slot, cause.corner]), str(cause)
+            elif cause:
+                bad[slot] = int(job.arrays.indices[slot]), cause
+        return bad, replaced
+
     def _mend(self, job: Job, bad: list[int]) -> list[int]:
         """Substitutes where that is the policy, and gives the slots that hold no sample."""
         slots = len(job.arrays.indices)
@@ -145,12 +225,16 @@ class BatchBuilder:
             self._substitute(job, 0)  # Even a batch without samples needs its shapes.
         return blank
 
-    def _through_batch_steps(self, batch: Batch, draws: Draws, costs: Costs) -> Batch:
+    def _through_batch_steps(self, batch: Batch, draws: Draws, real: Draws, costs: Costs) -> Batch:
+        """`draws` are those of all its slots, and `real` those of the slots with a sample."""
         started = time.perf_counter()
         per_view = [name for name, value in batch.items() if isinstance(value, PerView)]
         rows = np.flatnonzero(batch["index"] < len(self.data))
         facts = self.channels_first, self._classes, self.mixing, self.name, self.plans.batch_schema
-        whole, rng = WholeBatch(batch, rows, batch["index"][rows], *facts), draws.together()
+        whole = WholeBatch(
+            batch, rows, batch["index"][rows], *facts, draws=real, allocate=self.pool.array
+        )
+        rng = draws.together()
         for link in self.plans.chain.batch_links:
             assert isinstance(link.step, BatchStep)
             if any(part.sees_finished_objects for part in link.step.parts()):
@@ -169,23 +253,24 @@ class BatchBuilder:
                 raise StepError(f"{link.label} failed on {which}: {cause}") from error
         costs.add(batch_steps=time.perf_counter() - started)
         return {
-            name: PerView(value) if name in per_view and isinstance(value, list) else value
+            name: PerView(value) if name in per_view and type(value) is list else value
             for name, value in whole.fields.items()
         }
 
     def _fill(self, job: Job, slots: Ints, draws: Draws) -> SliceResult:
         """Makes the samples in these slots, and gives the last result of them."""
         arena, limit, done = thread_arena(), slice_limit(self.data, self.plans), 0
-        arrays = job.arrays
         while done < len(slots):
             started = time.perf_counter()
-            parts = self.active_reader.read(arrays.indices[slots[done:][:limit]], arena)
+            parts = self.read(job.sources[slots[done:][:limit]], arena, job.size)
             seconds = (time.perf_counter() - started) / len(parts)
             for part in parts:
                 rows = part.rows + done
-                plans = part.plans.at_size(job.size)
-                work = Slice(plans, arrays, slots[rows], draws.take(rows), self.name)
-                arrays.results.append(result := work.run(part.fetched))
+                own = slots[rows], draws.take(rows)
+                work, result = self.plan(part.plans, part.fetched, job.arrays, *own)
+                job.arrays.make_room()
+                work.write()
+                job.arrays.results.append(result)
                 result.costs.add(fetch=seconds)
             done += sum(len(part.rows) for part in parts)
         self.active_reader.require_intact()
@@ -208,6 +293,7 @@ class BatchBuilder:
         for index in picks:
             job.arrays.indices[slot] = index[0]
             draws = Draws.of_samples(self.seed, epoch, index, _SUBSTITUTE_OCCURRENCE)
+            job.sources[slot] = self._sources(job.index_batches[0], index, draws)[0]
             if not (result := self._fill(job, np.array([slot]), draws)).errors:
                 return
         raise SampleError(
@@ -223,9 +309,10 @@ def make_one(data: Dataset, plans: Plans, seed: int, index: int, name: str) -> B
     builder.fill(job, np.arange(1))
     (finished,) = builder.finish(job)
     if finished.errors:
-        raise SampleError(f"{name}: {finished.errors[index]}")
-    return {
+        raise SampleError(f"{name}: {finished.errors.popitem()[1]}")
+    sample = {
         key: [view[0] for view in column] if isinstance(column, PerView) else column[0]
         for key, column in finished.batch.items()
         if key != "index"
     }
+    return sample | packed_fields(finished.batch)

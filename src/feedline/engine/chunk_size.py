@@ -12,10 +12,13 @@ from feedline.data.ragged import RaggedArray
 from feedline.engine.chunks import Chunk
 from feedline.io.arena import Arena, Encoded
 from feedline.order.cores import free_memory, local_ranks
+from feedline.plan.chain import Chain
 
 _MOST_FIRST_SAMPLES, _MOST_SAMPLES, _MOST_BATCHES = 128, 8192, 256
 # Python works on each of these samples anyway, so longer chunks would only take memory.
 _MOST_PYTHON_SAMPLES = 256
+# Mosaics and padded batches take milliseconds a sample, beside which planning is little.
+_MOST_COSTLY_SAMPLES = 128
 # Planning takes Python about 2 ms for each chunk, which is 1 µs for each of this many photos.
 _MOST_BYTES, _MOST_FIELD_BYTES = 224 << 20, 2 << 20
 _MOST_FULL_CHUNKS = 4
@@ -25,9 +28,11 @@ _SMOOTHING = 0.7
 
 
 class ChunkSize:
-    def __init__(self, threads: int, batch_size: int) -> None:
+    def __init__(self, threads: int, batch_size: int, chain: Chain) -> None:
         self._threads = threads
         self._most_samples = min(_MOST_SAMPLES, max(_MOST_BATCHES * batch_size, 1))
+        if chain.mosaic or chain.collate:
+            self._most_samples = min(self._most_samples, max(_MOST_COSTLY_SAMPLES, 4 * batch_size))
         self._most_bytes = _most_chunk_bytes()
         #: The length of the next chunk. Zero until the first job is known.
         self.samples = 0
@@ -48,13 +53,13 @@ class ChunkSize:
         return Arena.budget if steps <= 1 else self._most_bytes + Arena.budget
 
     def learn(self, chunk: Chunk, arena: Arena) -> None:
-        count, groups = chunk.count, [g for part in chunk.parts for g in part.fetched.images]
+        count, groups = chunk.count, [g for own in chunk.fetched for g in own.images]
         sample_bytes = sum(map(_image_bytes, groups)) / count if arena.is_used else 0
         if chunk.unread and arena.is_used:
             # A record may hold much more than its image, or else the next file is a huge one.
             sample_bytes = max(sample_bytes, min(arena.budget / count, 2 * self._sample_bytes))
         self._sample_bytes = sample_bytes
-        field_bytes = sum(map(_first_row_bytes, chunk.parts[0].fetched.fields.values()))
+        field_bytes = sum(map(_first_row_bytes, chunk.fetched[0].fields.values()))
 
         job_samples = len(chunk.works[0].span.job.draws)
         # The chunks in flight share the memory of one full chunk for every two threads.

@@ -6,6 +6,7 @@ slices, each of which a worker plans and runs when its job is due.
 """
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -13,17 +14,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline import _native
-from feedline.data.fetched import Fetched, inputs_of
+from feedline.data.fetched import Fetched
 from feedline.data.ragged import RaggedArray
 from feedline.data.source import split
 from feedline.engine.batches.arrays import BatchArrays, SliceResult
 from feedline.engine.batches.assemble import Batch, assemble, rows_of
 from feedline.engine.batches.objects import fit_boxes
+from feedline.engine.batches.unequal import UnequalArray
 from feedline.engine.builder import BatchBuilder, FinishedBatch, Job
 from feedline.engine.costs import Costs
-from feedline.engine.reader import Part, slice_limit
-from feedline.engine.slices.images import Images, Program
-from feedline.engine.slices.slice import Slice
+from feedline.engine.reader import Mosaics, Part, Tiles, slice_limit
 from feedline.fields.schema import Schema
 from feedline.io.arena import Arena, Lease
 from feedline.plan.planner import Plans
@@ -64,11 +64,13 @@ class NativeRows(NamedTuple):
     layouts: list[tuple[Any, tuple[int, ...], np.dtype[Any]]]
     #: Their small fields.
     result: SliceResult
+    #: Instead of `layouts`, where the samples may differ in size.
+    unequal: dict[tuple[str, int], UnequalArray]
 
 
 class PythonSlice(NamedTuple):
     slots: Ints
-    fetched: Fetched
+    fetched: Fetched | Tiles
     plans: Plans
     lease: Lease
 
@@ -103,11 +105,12 @@ class Chunk:
     ) -> None:
         self._builder, self._lease, self._slice_length = builder, lease, slice_length
         started = time.perf_counter()
-        self._indices = np.concatenate([job.arrays.indices[a:b] for _, job, a, b in spans])
-        size = spans[0].job.size  # The scheduler joins only jobs that have the same.
-        parts = builder.active_reader.read(self._indices, arena)
-        self.parts = [part._replace(plans=part.plans.at_size(size)) for part in parts]
-        self.count = sum(len(part.rows) for part in self.parts)
+        sources = np.concatenate([job.sources[a:b] for _, job, a, b in spans])
+        self._indices = sources if sources.ndim == 1 else sources[:, 0]
+        # The scheduler joins only jobs that have the same size.
+        parts = builder.read(sources, arena, spans[0].job.size)
+        self.fetched = [own for part in parts for own in _all_fetched(part)]
+        self.count = sum(len(part.rows) for part in parts)
         self.read_seconds = time.perf_counter() - started
 
         self.works: list[SpanWork] = []
@@ -124,9 +127,9 @@ class Chunk:
         self._bounds = np.array([*(work.position for work in self.works), self.count])
         self.works[0].costs.add(fetch=self.read_seconds)
         #: Whether the core makes most of the samples by itself.
-        self.is_native = 2 * sum(map(self._plan, self.parts)) > self.count
+        self.is_native = 2 * sum(map(self._plan, parts)) > self.count
 
-    def _plan(self, part: Part) -> int:
+    def _plan(self, part: Part | Mosaics) -> int:
         """Gives how many of the samples are native."""
         if part.hits is not None:
             hits = np.diff(part.rows[part.hits].searchsorted(self._bounds))
@@ -142,31 +145,35 @@ class Chunk:
             self._add_slices(part, np.flatnonzero(~is_native))
         return int(is_native.sum())
 
-    def _native_rows(self, part: Part) -> NativeRows | None:
-        builder, fetched = self._builder, part.fetched
-        if not part.plans.root.is_native_to_a_known_shape or slice_limit(builder.data, part.plans):
+    def _native_rows(self, part: Part | Mosaics) -> NativeRows | None:
+        builder, any_size = self._builder, bool(part.plans.chain.collate)
+        if not part.plans.root.is_native(any_size) or slice_limit(builder.data, part.plans):
             return None
-        if _box_places(fetched, builder.data.schema) > _MOST_BOX_PLACES:
+        if (
+            sum(_box_places(own, builder.data.schema) for own in _all_fetched(part))
+            > _MOST_BOX_PLACES
+        ):
             return None
         spans = [work.span for work in self.works]
         draws = Draws.end_to_end([job.draws.take(slice(a, b)) for _, job, a, b in spans])
         arrays = BatchArrays(self._indices[part.rows], _template, builder.channels_first)
-        bound: list[_native.core.BoundProgram] = []
-
-        def bind(images: Images, program: Program) -> None:
-            inputs = inputs_of(images.for_the_core(), fetched.count)
-            templates = [array[0] for array in arrays.arrays.values()]
-            places = part.rows, len(spans[0].job.arrays.indices), templates
-            bound.append(_native.core.BoundProgram(program.native(), inputs, *places, self._lease))
-
-        rows = np.arange(fetched.count)
-        work = Slice(part.plans, arrays, rows, draws.take(part.rows), builder.name, bind)
-        arrays.results.append(result := work.run(fetched))
+        rows, draws = np.arange(len(part.rows)), draws.take(part.rows)
+        work, result = builder.plan(part.plans, part.fetched, arrays, rows, draws, core_only=True)
+        if not work.writes:
+            return None
+        arrays.results.append(result)
         self._arrays = arrays
+        images, program = work.writes.pop()
+        templates = [array[0] for array in arrays.arrays.values()]
+        for unequal in arrays.unequal.values():
+            templates.append(np.empty((1, 1, 1), np.uint8))
+            unequal.places = [templates[-1]] * len(rows)
+        places = part.rows, len(spans[0].job.arrays.indices), templates
+        bound = _native.core.BoundProgram(program.native(), images.inputs(), *places, self._lease)
         layouts = [(key, array.shape[1:], array.dtype) for key, array in arrays.arrays.items()]
-        return NativeRows(bound[0], layouts, result) if bound else None
+        return NativeRows(bound, layouts, result, arrays.unequal)
 
-    def _add_native(self, native: NativeRows, part: Part, rows: Ints) -> None:
+    def _add_native(self, native: NativeRows, part: Part | Mosaics, rows: Ints) -> None:
         builder, positions = self._builder, part.rows[rows]
         cuts = positions.searchsorted(self._bounds).tolist()
         whole: Batch | None = None
@@ -195,7 +202,7 @@ class Chunk:
             whole["valid"] = np.ones(len(self._arrays.indices), bool)
         return whole
 
-    def _add_slices(self, part: Part, rows: Ints) -> None:
+    def _add_slices(self, part: Part | Mosaics, rows: Ints) -> None:
         length = slice_limit(self._builder.data, part.plans) or self._slice_length
         cuts = part.rows[rows].searchsorted(self._bounds).tolist()
         slices = [
@@ -203,10 +210,16 @@ class Chunk:
             for work, first, last in zip(self.works, cuts, cuts[1:], strict=False)
             for start in range(first, last, length)
         ]
-        parts = split(part.fetched, [own for _, own in slices])
-        for (work, own), fetched in zip(slices, parts, strict=True):
+        read, selections = part.fetched, [own for _, own in slices]
+        parts: Sequence[Fetched | Tiles]
+        parts = read.split(selections) if isinstance(read, Tiles) else split(read, selections)
+        for number, (work, own) in enumerate(slices):
             slots = part.rows[own] + (work.span.start - work.position)
-            work.python.append(PythonSlice(slots, fetched, part.plans, self._lease))
+            work.python.append(PythonSlice(slots, parts[number], part.plans, self._lease))
+
+
+def _all_fetched(part: Part | Mosaics) -> list[Fetched]:
+    return [part.fetched] if isinstance(part, Part) else [own.fetched for own in part.fetched.parts]
 
 
 def _box_places(fetched: Fetched, schema: Schema) -> int:

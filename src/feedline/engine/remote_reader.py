@@ -8,7 +8,6 @@ from feedline.engine.reader import Part, Reader
 from feedline.io.arena import Arena
 from feedline.io.remote.read_ahead import LEAST_WEIGHT, Claim, ReadAhead
 from feedline.order.cores import free_memory, local_ranks
-from feedline.order.epochs import IndexBatch
 from feedline.util.rng import Ints
 
 _MOST_MEMORY = 2 << 30
@@ -42,12 +41,12 @@ class RemoteReader(Reader):
             and samples < self.requests.memory // LEAST_WEIGHT
         )
 
-    def expect(self, job: list[IndexBatch]) -> None:
-        indices = self._reader.to_read(np.concatenate([index_batch.indices for index_batch in job]))
+    def expect(self, indices: Ints, epoch: int) -> None:
+        indices = self._reader.to_read(indices)
         if self._reader.keeps_what_it_reads:
             indices = indices[~self._seen[indices]]
             self._seen[indices] = True
-        self._claims.append(claim := self.requests.expect(self.data.needs(indices), job[0].epoch))
+        self._claims.append(claim := self.requests.expect(self.data.needs(indices), epoch))
         if self._block_window and claim.pieces:
             # Blocks are read whole only if there is room for one window of them, and the next.
             size = sum(piece.end - piece.start for piece in claim.pieces) // len(indices)

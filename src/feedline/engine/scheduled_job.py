@@ -1,10 +1,11 @@
 """Runs a job's samples once it is due, and finishes its batches."""
 
 import functools
+import threading
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from feedline.engine.batches.arrays import SliceResult
 from feedline.engine.builder import BatchBuilder, FinishedBatch, Job
@@ -28,13 +29,18 @@ class ScheduledJob:
         self._native: list[tuple[SliceResult, Ints, Ints]] = []
         #: `SpanWork.without_images`, and the arrays that its images go to.
         self._planned: list[FinishedBatch] | None = None
-        self._images: list[NDArray[Any]] = []
+        self._images: list[Any] = []
         self._costs: list[Costs] = []
         #: What was raised, by the slot at which it happened.
         self._failures: dict[int, BaseException] = {}
         self._finished_batches: list[FinishedBatch] = []
         self._samples, self._id = len(job.draws), 0
         self._at_a_time = self._samples // (pool.size * _TURNS_FOR_EACH_THREAD) + 1
+        #: Where the samples may differ in size, the batch gets its memory once all are planned.
+        #: Until then, what would write to some slots waits here.
+        self._unplanned = self._samples if builder.plans.chain.collate else 0
+        self._held: list[tuple[Ints, Callable[[], None]]] = []
+        self._lock = threading.Lock()
         #: What has been read of it before it was due. None from then on.
         self.waiting_work: list[SpanWork] | None = []
 
@@ -51,15 +57,14 @@ class ScheduledJob:
         if not work.without_images:
             self._costs.append(work.costs)
         if work.failure:
-            self._fail(work.span.start, work.span.length, work.failure)
+            self._fail_to_plan(np.arange(work.span.start, work.span.end), work.failure)
         for own in work.python:  # They take longest, so they go first.
             self._pool.run(functools.partial(self._run_slice, own))
         for native, rows, slots in work.native:
             self._native.append((native.result, rows, slots))
-            try:
-                self._run_native(native, work)
-            except Exception as error:
-                self._fail(int(slots[0]), len(slots), error)
+            for key, array in native.unequal.items():
+                self._job.arrays.expect(key, array.form, slots, array.shapes[rows])
+            self._once_planned(slots, functools.partial(self._run_native, native, work))
 
     def wait(self) -> list[FinishedBatch] | None:
         """None while the job is held up and threads are idle."""
@@ -81,11 +86,35 @@ class ScheduledJob:
         # A worker may still refer to this object, and must not keep the batch from being reused.
         self._finished_batches, self._images, self._planned = [], [], None
         self._job.arrays.arrays.clear()
+        self._job.arrays.unequal.clear()
         return finished
 
+    def _once_planned(self, slots: Ints, start: Callable[[], None]) -> None:
+        due = [(slots, start)]
+        if self._unplanned:
+            with self._lock:
+                self._held.append((slots, start))
+                self._unplanned -= len(slots)
+                if self._unplanned:
+                    return
+            due, self._held = self._held, []
+            try:
+                if not self._failures:
+                    self._job.arrays.make_room()
+            except Exception as error:
+                self._failures[0] = error
+            if self._failures:
+                return self._pool.queue.complete(self._id, self._samples)
+        for slots, start in due:
+            try:
+                start()
+            except Exception as error:
+                self._fail(slots, error)
+
     def _run_native(self, native: NativeRows, work: SpanWork) -> None:
-        self._planned = work.without_images
-        self._images = [self._job.arrays.array(*layout) for layout in native.layouts]
+        arrays, self._planned = self._job.arrays, work.without_images
+        self._images = [arrays.array(*layout) for layout in native.layouts]
+        self._images += [arrays.unequal[key].places for key in native.unequal]
         begin, span = work.position, work.span
         rows = begin, begin + span.length, span.start - begin
         self._pool.queue.add_rows(self._id, native.program, *rows, self._at_a_time, self._images)
@@ -93,15 +122,30 @@ class ScheduledJob:
     def _run_slice(self, own: PythonSlice) -> None:
         arrays, draws = self._job.arrays, self._job.draws.take(own.slots)
         try:
-            work = Slice(own.plans, arrays, own.slots, draws, self._builder.name)
-            arrays.results.append(work.run(own.fetched))
+            work, result = self._builder.plan(own.plans, own.fetched, arrays, own.slots, draws)
         except BaseException as error:
-            return self._fail(int(own.slots[0]), len(own.slots), error)
+            return self._fail_to_plan(own.slots, error)
+        arrays.results.append(result)
+        then = functools.partial(self._write, work, own)
+        self._once_planned(
+            own.slots, functools.partial(self._pool.run, then) if work.writes else then
+        )
+
+    def _write(self, work: Slice, own: PythonSlice) -> None:
+        """`own` keeps the memory that the slice was read into."""
+        try:
+            work.write()
+        except BaseException as error:
+            return self._fail(own.slots, error)
         self._pool.queue.complete(self._id, len(own.slots))
 
-    def _fail(self, slot: int, samples: int, error: BaseException) -> None:
-        self._failures[slot] = error
-        self._pool.queue.complete(self._id, samples)
+    def _fail_to_plan(self, slots: Ints, error: BaseException) -> None:
+        self._failures[int(slots[0])] = error
+        self._once_planned(slots, functools.partial(self._fail, slots, error))
+
+    def _fail(self, slots: Ints, error: BaseException) -> None:
+        self._failures[int(slots[0])] = error
+        self._pool.queue.complete(self._id, len(slots))
 
     def _finish_on_worker(self) -> None:
         """For jobs with more left to do than the consumer should spend time on."""

@@ -32,7 +32,7 @@ class Scheduler:
             self._remote = RemoteReader(builder.active_reader, block_window)
             builder = replace(builder, reader=self._remote)
         self._builder, self._slices, self.pool = builder, slices, ThreadPool(threads)
-        self._size = ChunkSize(threads, builder.batch_size)
+        self._size = ChunkSize(threads, builder.batch_size, builder.plans.chain)
         self._has_cache = builder.active_reader.is_cache
         self._submitted_jobs = self._unsubmitted_slots = 0
         self._claims: dict[ScheduledJob, Claim] = {}
@@ -117,9 +117,10 @@ class Scheduler:
 
     def _take(self, index_batches: list[IndexBatch]) -> None:
         self.pool.start()
-        if self._remote:
-            self._remote.expect(index_batches)
         job = self._builder.start(index_batches)
+        if self._remote:
+            sources = job.sources[: len(job.draws)]
+            self._remote.expect(sources[sources >= 0], index_batches[0].epoch)
         number = self._submitted_jobs + len(self._unsubmitted)
         self._unsubmitted.append(scheduled := ScheduledJob(self._builder, job, self.pool))
         self._unsubmitted_slots += scheduled.slots

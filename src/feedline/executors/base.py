@@ -19,6 +19,7 @@ from feedline.order.epochs import IndexBatch
 from feedline.plan.check import check, output_dtype
 from feedline.plan.planner import Plans
 from feedline.spec import Spec, numpy_dtype
+from feedline.steps.batch.collate import AsLists
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,9 @@ class RunConfig:
                 others += [pixels * numpy_dtype(field.dtype).itemsize for field in schema.dense]
         if self.plans.chain.stack:
             images = [images[0] and images[0] * len(images)]
+        if collate := self.plans.chain.collate:
+            has_more = not isinstance(collate, AsLists)  # A pixel mask, or patches.
+            return [None] * (len(images + others) + len(self.ends) * has_more)
         return images + others
 
     def limits(self, threads: int, prefetch: int | None) -> JobLimits:

@@ -62,7 +62,7 @@ class Schema(Mapping[str, Field]):
         self.doubtful: dict[str, str] = {}
         for name, kind in kinds.items():
             kind = kind or _named(name, classes)
-            kind = kind or ("text" if isinstance(example.get(name), str) else "value")
+            kind = kind or ("text" if text.is_text(name, example.get(name)) else "value")
             self._fields[name] = field = _field(name, kind)
             if name in example and name not in stated and not _moves(field):
                 own = (
@@ -86,6 +86,7 @@ class Schema(Mapping[str, Field]):
         #: The batch's field that tells objects from padding.
         self.valid_name = self.objects[0].valid_name if rows else None
         self.labels = tuple(field for field in others if isinstance(field, label.LabelField))
+        self.texts = tuple(field for field in others if isinstance(field, text.TextField))
         #: The fields that move with the image.
         self.targets = tuple(field for field in others if _moves(field))
         #: Whether a sample has fields that take as much room as an image.

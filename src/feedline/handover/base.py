@@ -65,8 +65,8 @@ class Handover:
         if isinstance(value, PerView):
             return [self.column(name, view) for view in value]
         if isinstance(value, PerSample):
-            return [self.array(name, one) for one in value]
-        if isinstance(value, np.ndarray) and value.dtype.kind not in "OSUT":
+            return value.mapped(lambda own: self.sample(name, own) if _is_numbers(own) else own)
+        if _is_numbers(value):
             return self.array(name, value)
         return self.items(value)
 
@@ -75,6 +75,10 @@ class Handover:
 
     def array(self, name: str, array: NDArray[Any]) -> Any:
         return array
+
+    def sample(self, name: str, array: NDArray[Any]) -> Any:
+        """An array that belongs to one sample, and has no axis for the batch."""
+        return self.array(name, array)
 
     def items(self, items: Any) -> Any:
         """A field that is no block of numbers: text, or rows of unequal shapes."""
@@ -92,6 +96,10 @@ class NumPyHandover(Handover):
 
     def deliver(self, batches: Batches, fields: Sequence[str] | None) -> Batches:
         return super().deliver(batches, fields) if self._has_views else batches
+
+
+def _is_numbers(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.kind not in "OSUT"
 
 
 def is_bfloat16(array: NDArray[Any]) -> bool:

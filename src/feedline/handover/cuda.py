@@ -147,6 +147,11 @@ class CudaHandover(TorchHandover):
                     padded = ~batch["valid"].view(-1, 1, 1, 1)
                     for image in _tensors(batch["image"]):
                         image.masked_fill_(padded, 0)
+                if self._scaling and self._scaling.padded:
+                    sizes = finished.batch["image_size"]
+                    views = sizes if isinstance(sizes, list) else [sizes]
+                    for image, own in zip(_tensors(batch["image"]), views, strict=False):
+                        self._scaling.clear_padding(image, own, self.layout != "NHWC")
             finally:
                 copies.append(_Copy(self._gpu.mark(), finished.batch))
         return finished._replace(batch=batch), copies[-1].event
@@ -177,8 +182,8 @@ class CudaHandover(TorchHandover):
 
 
 def _tensors(value: Any) -> Iterator[Any]:
-    if isinstance(value, list):
-        for item in value:
+    if isinstance(value, list | dict):
+        for item in value.values() if isinstance(value, dict) else value:
             yield from _tensors(item)
     elif isinstance(value, torch.Tensor):
         yield value

@@ -11,9 +11,17 @@ from numpy.typing import NDArray
 from feedline.errors import ArgumentError
 from feedline.handover.base import Handover
 from feedline.order.epochs import Order
+from feedline.plan.planner import Plans
+from feedline.steps.batch.patches import PadPatches
+from feedline.steps.batch.step import PerSample
 from feedline.util.arguments import several
 
 _USE_WHOLE_BATCHES = 'Use last="pad" or last="drop".'
+
+# JAX looks into plain lists only.
+jax.tree_util.register_pytree_node(
+    PerSample, lambda own: (own, None), lambda _, own: PerSample(own)
+)
 
 
 class JaxHandover(Handover):
@@ -44,6 +52,15 @@ class JaxHandover(Handover):
             )
         return self._shard
 
+    def host_plans(self, plans: Plans) -> Plans:
+        collate = plans.chain.collate
+        if self._world() > 1 and collate and not isinstance(collate, PadPatches):
+            raise ArgumentError(
+                f"with {collate}, each process's batch has a shape of its own, so they form no "
+                'global array. Give the images one size, or use shard="auto" without a Sharding.'
+            )
+        return plans
+
     def check_batches(self, order: Order, last: str) -> None:
         self._check_rows(order.batch_size, f"Make batch_size a multiple of {self._parts}.")
         if last != "keep":
@@ -69,6 +86,17 @@ class JaxHandover(Handover):
             )
         shape = (len(array) * self._world(), *array.shape[1:])
         return jax.make_array_from_process_local_data(place, array, shape)
+
+    def sample(self, name: str, array: NDArray[Any]) -> Any:
+        place = self._images
+        if isinstance(place, Sharding):
+            if place.num_devices > 1:
+                raise ArgumentError(
+                    f'"{name}" has an array for each sample, which a Sharding cannot spread over '
+                    "devices. Leave it out of fields, or leave the Sharding out."
+                )
+            (place,) = place.device_set
+        return jax.device_put(_narrowed(name, array), place)
 
     def _world(self) -> int:
         return self._shard[1] if self._shard else 1

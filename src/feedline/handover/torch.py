@@ -32,7 +32,7 @@ class TorchHandover(Handover):
             tensor = torch.from_numpy(array)
         tensor = self.place(name, tensor)
         if self.layout == "channels_last" and self.is_image(name):
-            return tensor.permute(0, 3, 1, 2)
+            return tensor.movedim(-1, -3)
         return tensor
 
     def place(self, name: str, tensor: Any) -> Any:

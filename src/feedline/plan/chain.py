@@ -1,13 +1,17 @@
 """Gives each step its name and its random key, and forks at Views. No spec is needed yet."""
 
+import functools
 from dataclasses import dataclass, replace
 
 from feedline.errors import ArgumentError, SpecError
+from feedline.steps.batch.collate import AsLists, Collate
 from feedline.steps.batch.map_batch import MapBatch
-from feedline.steps.batch.one_hot import OneHot
+from feedline.steps.batch.mix import mixes
+from feedline.steps.batch.patches import PackPatches, PadPatches
 from feedline.steps.batch.step import BatchStep
-from feedline.steps.boxes import OutputStep
+from feedline.steps.boxes import ConvertBoundingBoxFormat, OutputStep
 from feedline.steps.choice import for_batches
+from feedline.steps.geometry.mosaic import Mosaic
 from feedline.steps.python import Map
 from feedline.steps.step import Refusal, Step
 from feedline.steps.views import Views
@@ -42,6 +46,19 @@ class Chain:
     #: The steps over the whole batch, which follow every view.
     batch_links: tuple[Link, ...] = ()
 
+    @functools.cached_property
+    def collate(self) -> Collate | None:
+        """The step that lets a batch's images differ in size, if it is the first to get them."""
+        steps = (link.step for link in self.batch_links)
+        first = next(
+            (own for own in steps if isinstance(own, BatchStep) and own.reads_images), None
+        )
+        return first if isinstance(first, Collate) else None
+
+    @functools.cached_property
+    def mosaic(self) -> Link | None:
+        return next((link for link in self.links if isinstance(link.step, Mosaic)), None)
+
     def paths(self) -> list[tuple[Link, ...]]:
         """For each view, the steps that an image takes on its way there."""
         return [self.links + view.links for view in self.views] or [self.links]
@@ -54,18 +71,38 @@ class Chain:
 def arrange(steps: tuple[Step, ...]) -> Chain:
     links = _links(steps, "", ())
     for place, link in enumerate(links):
-        for later in links[place:] if isinstance(link.step, BatchStep) else ():
+        for later in links[place + 1 :] if isinstance(link.step, BatchStep) else ():
             _check_order(link, later)
     whole = tuple(link for link in links if isinstance(link.step, BatchStep))
     each = tuple(link for link in links if not isinstance(link.step, BatchStep))
-    return replace(_forked(each), batch_links=whole)
+    chain = replace(_forked(each), batch_links=whole)
+    listing = next((link for link in whole if isinstance(link.step, AsLists)), None)
+    if listing and not any(isinstance(s, ConvertBoundingBoxFormat) for s in chain.every_step()):
+        in_pixels = replace(listing, step=ConvertBoundingBoxFormat("xyxy"))
+        chain = replace(_forked((*each, in_pixels)), batch_links=whole)
+    if sum(isinstance(step, Mosaic) for step in chain.every_step()) > bool(chain.mosaic):
+        raise ArgumentError("a pipeline takes one Mosaic, which must come before any Views")
+    for link in whole if chain.views else ():
+        if isinstance(link.step, PackPatches | PadPatches) or (
+            chain.stack and isinstance(link.step, Collate)
+        ):
+            stack = '(stack="channels")' * bool(chain.stack)
+            raise ArgumentError(f"{link.label} cannot follow Views{stack}")
+    return chain
 
 
 def _check_order(link: Link, later: Link) -> None:
+    """`link` takes a whole batch."""
+    assert isinstance(link.step, BatchStep)
     if isinstance(later.step, OutputStep) and not isinstance(link.step, MapBatch):
         return
-    reads_labels = isinstance(later.step, Map) and later.step.input == "sample"
-    if isinstance(later.step, BatchStep) or (isinstance(link.step, OneHot) and not reads_labels):
+    if isinstance(link.step, Collate) and (isinstance(later.step, Collate) or mixes([later.step])):
+        raise ArgumentError(
+            f"{later.label} takes images of one size, so it cannot follow {link.label}. Put it "
+            "before that, after a step that gives the images one size."
+        )
+    reads_fields = isinstance(later.step, Map) and later.step.input == "sample"
+    if isinstance(later.step, BatchStep) or not (link.step.reads_images or reads_fields):
         return
     raise ArgumentError(
         f"{link.label} takes a whole batch, so it must come after {later.label}, which takes one "

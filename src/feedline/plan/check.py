@@ -11,7 +11,6 @@ from feedline.ops.objects import TargetOp, mirrored
 from feedline.ops.op import Op, Refuse, Sizes
 from feedline.plan.chain import Chain, Link
 from feedline.spec import ENCODED, Spec
-from feedline.steps.batch.map_batch import MapBatch
 from feedline.steps.batch.mix import mixes
 from feedline.steps.batch.step import BatchStep
 from feedline.steps.boxes import RecordGeometry
@@ -133,7 +132,7 @@ def check_fields(chain: Chain, schema: Schema) -> bool:
             link.step.check_data(schema)
         except Refusal as refusal:
             raise link.refused(refusal) from None
-        if any(isinstance(step, MapBatch) for step in link.step.parts()):
+        if any(step.adds != () for step in link.step.parts()):
             return False
     return True
 

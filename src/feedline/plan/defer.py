@@ -1,7 +1,7 @@
 """Takes the last changes of scale out of a plan, for a device to apply to the uint8 batch."""
 
 from dataclasses import astuple, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,7 +10,10 @@ from feedline.ops.values import Linear, Round
 from feedline.plan.chain import Link
 from feedline.plan.check import trial_ops
 from feedline.plan.planner import Plans, Segment
-from feedline.steps.batch.one_hot import OneHot
+from feedline.steps.batch.collate import PadToLargest
+from feedline.steps.batch.step import BatchStep
+from feedline.steps.boxes import TargetStep
+from feedline.util.rng import Ints
 
 
 class Scaling(NamedTuple):
@@ -18,6 +21,15 @@ class Scaling(NamedTuple):
 
     ops: tuple[Op, ...]
     dtype: str
+    #: Whether PadToLargest has padded the images.
+    padded: bool
+
+    def clear_padding(self, images: Any, sizes: Ints, channels_first: bool) -> None:
+        """Scaling has moved it away from zero. `images` is an array or a tensor."""
+        channels = (slice(None),) * channels_first
+        for row, (height, width) in enumerate(sizes.tolist()):
+            images[row, *channels, height:] = 0
+            images[row, *channels, :height, width:] = 0
 
 
 class Route(NamedTuple):
@@ -34,13 +46,16 @@ _TO_A_DEVICE = Route()
 def defer_scaling(plans: Plans, route: Route = _TO_A_DEVICE) -> tuple[Plans, Scaling | None, str]:
     """The plans for the host, what they leave to the device, and a sentence that says so."""
     finished, travel = f"Batches are finished on {route.origin}", f"Batches {route.travel}"
-    ends = plans.root.views or (plans.root,)
+    last = plans.root.after_mosaic or plans.root
+    ends = last.views or (last,)
     if any(end.call for end in ends):
         return plans, None, f"{finished}: a Python step decides their dtype."
     if len(plans.schema.images) > 1:
         return plans, None, f"{finished}: a sample has several images."
     for link in plans.chain.batch_links:
-        if not isinstance(link.step, OneHot):
+        # Whoever scales a padded batch sets its padding to zero again.
+        is_zeros = isinstance(link.step, PadToLargest) and not any(link.step.fill.image)
+        if isinstance(link.step, BatchStep) and link.step.reads_images and not is_zeros:
             return plans, None, f"{finished}: {link.label} takes them whole."
     if all(end.spec.dtype == "uint8" for end in ends):
         return plans, None, f"{travel} as uint8."
@@ -54,7 +69,7 @@ def defer_scaling(plans: Plans, route: Route = _TO_A_DEVICE) -> tuple[Plans, Sca
 
     chain = plans.chain
     kept = [
-        replace(view, links=view.links[: -len(links)])
+        replace(view, links=tuple(link for link in view.links if link not in links))
         for view, (links, _) in zip(chain.views or (chain,), tails, strict=True)
     ]
     host = replace(chain, views=tuple(kept)) if chain.views else kept[0]
@@ -62,7 +77,7 @@ def defer_scaling(plans: Plans, route: Route = _TO_A_DEVICE) -> tuple[Plans, Sca
     labels = ", ".join(link.label for link in links)
     return (
         replace(plans, chain=host, dtype=None),
-        Scaling(ops, plans.dtype or ends[0].spec.dtype),
+        Scaling(ops, plans.dtype or ends[0].spec.dtype, bool(chain.collate)),
         f"{travel} as uint8, and {route.taker} runs {labels}.",
     )
 
@@ -72,6 +87,8 @@ def _tail(segment: Segment) -> tuple[tuple[Link, ...], tuple[Op, ...]]:
     links: tuple[Link, ...] = ()
     ops: tuple[Op, ...] = ()
     for link, spec in reversed(segment.stages):
+        if isinstance(link.step, TargetStep):
+            continue
         own = [] if link.step.random else trial_ops(link.step, spec)
         if not own or not all(_is_fixed_scale(op) for op in own):
             break

@@ -13,6 +13,10 @@ def explain(plans: Plans, segment: Segment, decodes: bool = False) -> list[str]:
     decodes = decodes or segment.start.is_encoded
     lines = [f"{link.label} -> {link.step.output(spec)}" for link, spec in segment.stages]
     ops = [(link.label, op) for link, spec in segment.stages for op in trial_ops(link.step, spec)]
+    if segment.after_mosaic:
+        lines.append("* The steps so far run on each of the mosaic's images.")
+        decodes = decodes and all(op.local for _, op in ops)
+        return lines + explain(plans, segment.after_mosaic, decodes)
     if plans.optimise:
         lines += [f"* {note}" for note in (*_on_crops(ops, decodes), *_on_fusion(ops, segment))]
     if segment.call:

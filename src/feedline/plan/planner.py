@@ -16,6 +16,7 @@ from feedline.plan.scale import ScaleUse
 from feedline.spec import DeepSpec, Spec
 from feedline.steps.boxes import RecordGeometry
 from feedline.steps.decode import Decode
+from feedline.steps.geometry.mosaic import Mosaic
 from feedline.steps.python import Map
 
 
@@ -39,15 +40,19 @@ class Segment:
     spec: Spec
     #: How many of its last ops run inside the pass that writes the result.
     fused: int
-    #: It ends by forking, or in a Python step and what follows that, or else in the batch.
+    #: It ends by forking, or in a Python step and what follows that, or in a Mosaic and what
+    #: follows that, or else in the batch.
     views: list["Segment"]
     call: PythonStep | None
+    after_mosaic: "Segment | None"
 
-    @property
-    def is_native_to_a_known_shape(self) -> bool:
+    def is_native(self, any_size: bool) -> bool:
+        """Whether the core takes it all the way to the batch, whose shape is known."""
+        if self.after_mosaic:
+            return self.after_mosaic.is_native(any_size)
         if self.views:
-            return all(view.is_native_to_a_known_shape for view in self.views)
-        return not self.call and None not in self.spec.shape
+            return all(view.is_native(any_size) for view in self.views)
+        return not self.call and None not in self.spec.shape[2 if any_size else 0 :]
 
 
 @dataclass(eq=False)
@@ -101,7 +106,7 @@ class Plans:
     def _plan(self, chain: Chain, spec: Spec, giver: str) -> Segment:
         conversion = replace(conversion_of(chain), keeps_depth=self.depth.is_kept(spec))
         widens, start = self.depth.widens(spec), spec.as_levels()
-        spec, stages, call = start, [], None
+        spec, stages, call, rest = start, [], None, None
         for place, link in enumerate(chain.links):
             after = spec_after(link, spec, giver)
             if isinstance(link.step, Map):
@@ -110,16 +115,25 @@ class Plans:
                 break
             stages.append((link, spec))
             spec, giver = after, link.label
+            if isinstance(link.step, Mosaic):
+                rest = replace(chain, links=chain.links[place + 1 :])
+                break
 
+        handed_on = DeepSpec(spec.shape) if widens and spec.dtype == "uint8" else spec
+        after_mosaic = self._plan(rest, handed_on, giver) if rest else None
         fused, views = 0, []
-        if chain.views and not call:
-            forked = DeepSpec(spec.shape) if widens and spec.dtype == "uint8" else spec
-            views = [self._plan(view, forked, giver) for view in chain.views]
+        if chain.views and not call and not rest:
+            views = [self._plan(view, handed_on, giver) for view in chain.views]
         elif self.optimise:
-            for_python = "uint8" if spec.dtype == "uint8" else "float32"
             ops = [op for link, own in stages for op in trial_ops(link.step, own)]
-            fused = fused_count(ops, for_python if call else self.dtype or spec.dtype)
-        return Segment(chain, start, conversion, widens, stages, spec, fused, views, call)
+            in_memory = "uint8" if spec.dtype == "uint8" else "float32"
+            dtype = in_memory if call or rest else self.dtype or spec.dtype
+            fused = fused_count(
+                ops[:-1] if rest else ops, dtype
+            )  # A tile's last op only places it.
+        return Segment(
+            chain, start, conversion, widens, stages, spec, fused, views, call, after_mosaic
+        )
 
 
 def fused_count(ops: Sequence[Op], dtype: str) -> int:

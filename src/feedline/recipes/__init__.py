@@ -2,6 +2,7 @@
 
 from feedline.recipes.classification import deit, imagenet
 from feedline.recipes.contrastive import dino, simclr, supcon
+from feedline.recipes.patches import qwen2_vl, siglip2_naflex
 from feedline.recipes.tensorflow import cifar10, inception, inception_voc, presto, resnet, saccader
 
 __all__ = [
@@ -12,8 +13,10 @@ __all__ = [
     "inception",
     "inception_voc",
     "presto",
+    "qwen2_vl",
     "resnet",
     "saccader",
+    "siglip2_naflex",
     "simclr",
     "supcon",
 ]

@@ -10,8 +10,10 @@ from feedline.errors import ArgumentError
 from feedline.fields.schema import Schema
 from feedline.ops.op import Op, Sizes
 from feedline.spec import Spec, common_spec
+from feedline.steps.batch.collate import Collate
 from feedline.steps.batch.step import BatchStep, WholeBatch
 from feedline.steps.decode import Decode
+from feedline.steps.geometry.mosaic import Mosaic
 from feedline.steps.python import Map
 from feedline.steps.step import Params, Probability, Refusal, Step
 from feedline.steps.views import flatten
@@ -141,8 +143,10 @@ def _branch(owner: Step, items: Any) -> Branch:
                 f"{name} cannot hold a Map. Make the choice in its function: "
                 "Map(lambda image, rng: fn(image) if rng.random() < p else image, rng=True)"
             )
+        if isinstance(step, Mosaic):
+            raise ArgumentError(f"{name} cannot hold a Mosaic. Give it a probability: Mosaic(p=).")
         lowers = type(step).lower is not Step.lower or type(step).ops is not Step.ops
-        if isinstance(step, Decode) or not (lowers or isinstance(step, BatchStep)):
+        if isinstance(step, Decode | Collate) or not (lowers or isinstance(step, BatchStep)):
             raise ArgumentError(f"{name} cannot hold {type(step).__name__}. Move it outside.")
     return steps
 

@@ -132,6 +132,15 @@ class Draws:
         """The same stream, from its start, for some of the samples."""
         return Draws(np.ascontiguousarray(self._identities[rows]), self._key)
 
+    def copies(self, rows: Ints, numbers: Ints) -> "Draws":
+        """For several images of a sample. Copy 0 draws as the sample does, and the others apart."""
+        others = np.where(numbers > 0, _hashed(numbers, 0), np.uint64(0))
+        return Draws(self._identities[rows] ^ others, self._key)
+
+    def for_samples(self, samples: "Draws") -> "Draws":
+        """The same step's stream, for other samples."""
+        return Draws(samples._identities, self._key)
+
     def together(self) -> "Draws":
         """A stream with one entry, which depends on all these samples and their order."""
         placed = _hashed((self._identities ^ _salts(("together",), 0, len(self))).view(np.int64), 0)

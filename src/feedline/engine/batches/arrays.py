@@ -1,6 +1,7 @@
 """Where the workers of one job put their results."""
 
 import threading
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,11 +10,14 @@ from numpy.typing import NDArray
 from feedline.data.fetched import Column
 from feedline.data.source import take
 from feedline.engine.batches.buffers import Allocate
+from feedline.engine.batches.unequal import Form, UnequalArray
 from feedline.engine.costs import Costs
 from feedline.engine.slices.objects import Objects
 from feedline.errors import SpecError
 from feedline.fields.field import DenseField
+from feedline.fields.schema import MAIN
 from feedline.spec import numpy_dtype
+from feedline.steps.batch.step import PerSample
 from feedline.util.rng import Ints
 
 #: Where slices with images of more than 8 bits go, while the others are written as uint8.
@@ -51,7 +55,8 @@ class SliceResult(NamedTuple):
 def unequal_sizes(first: str, second: str) -> SpecError:
     return SpecError(
         f"the images of a batch must have one size, but {first} and {second}. Add a step that "
-        "fixes it, such as Resize((224, 224)), RandomResizedCrop(224) or CenterCrop(224)."
+        "fixes it, such as Resize((224, 224)), RandomResizedCrop(224) or CenterCrop(224). Or "
+        "end the pipeline with PadToLargest() or AsLists(), which take images of any sizes."
     )
 
 
@@ -63,6 +68,8 @@ class BatchArrays:
         self.indices = indices
         #: By name and view, as they lie in memory.
         self.arrays: dict[tuple[str, int], NDArray[Any]] = {}
+        #: Instead, where the samples may differ in size.
+        self.unequal: dict[tuple[str, int], UnequalArray] = {}
         #: The slots that are filled in FLOAT_IMAGE.
         self.in_floats = np.zeros(len(indices), bool)
         self.results: list[SliceResult] = []
@@ -90,9 +97,37 @@ class BatchArrays:
             array = array.view(np.uint16)
         return array.transpose(0, 2, 3, 1) if self.channels_first else array
 
-    def image(self, view: int) -> NDArray[Any] | None:
+    def expect(self, key: tuple[str, int], form: Form, slots: Ints, shapes: Ints) -> UnequalArray:
+        with self._lock:
+            if key not in self.unequal:
+                count = len(self.indices)
+                self.unequal[key] = UnequalArray(count, form, self.channels_first, self._allocate)
+            self.unequal[key].expect(form, slots, shapes)
+            return self.unequal[key]
+
+    def make_room(self, blank: Sequence[int] = ()) -> None:
+        """For all that is expected, but the `blank` slots. No thread may be writing meanwhile."""
+        if len(blank) == len(self.indices):  # Even a batch without samples needs its shapes.
+            blank = range(1, len(blank))
+        for array in self.unequal.values():
+            array.shapes[list(blank)] = 0, 0, array.shapes[:, 2].max()
+            array.make_room()
+
+    @property
+    def listed(self) -> set[str]:
+        """The dense fields that have an array for each sample."""
+        return {name for (name, _), array in self.unequal.items() if not array.form.multiple}
+
+    def column(self, field: DenseField, view: int) -> Any:
         """The filled array. It holds floats if any of its images does."""
-        image, floats = (self.arrays.get((name, view)) for name in ("image", FLOAT_IMAGE))
-        if image is not None and floats is not None:
-            floats[~self.in_floats] = image[~self.in_floats]
-        return image if floats is None else floats
+        key, channel_axis = (field.name, view), -3 if self.channels_first else -1
+        # Stacked images are all in view 0.
+        column: Any = self.unequal[key].column if self.unequal else self.arrays.get(key)
+        if not field.is_image:
+            if isinstance(column, list):
+                return PerSample(own.squeeze(channel_axis) for own in column)
+            return column.squeeze(channel_axis)
+        floats = self.arrays.get((FLOAT_IMAGE, view)) if field is MAIN else None
+        if column is not None and floats is not None:
+            floats[~self.in_floats] = column[~self.in_floats]
+        return column if floats is None else floats

@@ -1,6 +1,6 @@
 """From a job's filled arrays to the dict that the caller gets."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from feedline.engine.batches.objects import Unfinished, joined_objects
 from feedline.errors import SpecError
 from feedline.fields.schema import MAIN
 from feedline.plan.chain import Chain
+from feedline.steps.batch.collate import SIZES
 from feedline.steps.batch.step import PerView
 from feedline.util.rng import Ints
 
@@ -38,11 +39,10 @@ def assemble(arrays: BatchArrays, chain: Chain) -> Batch:
 def _targets(arrays: BatchArrays, results: list[SliceResult], view: int) -> Batch:
     if len({(result.dense[view], view in result.objects) for result in results}) > 1:
         raise SpecError(UNEQUAL_FIELDS)
-    slots, found = len(arrays.indices), {MAIN.name: arrays.image(view)}
-    for field in results[0].dense[view]:
-        array: Any = arrays.arrays.get((field.name, view))  # Stacked images are all in view 0.
-        channel_axis = 1 if arrays.channels_first else 3
-        found[field.name] = array if field.is_image else array.squeeze(channel_axis)
+    slots = len(arrays.indices)
+    found = {field.name: arrays.column(field, view) for field in (MAIN, *results[0].dense[view])}
+    if arrays.unequal:
+        found[SIZES] = arrays.unequal[MAIN.name, view].shapes[:, :2].copy()
     if view in results[0].objects:
         found |= joined_objects(results, view, slots)
     return found | _fields([(own.slots, own.view_fields.get(view, {})) for own in results], slots)
@@ -95,13 +95,13 @@ def rows_of(batch: Batch, rows: slice | Ints) -> Batch:
 def _cut(column: Any, rows: slice | Ints) -> Any:
     if isinstance(column, PerView):
         return PerView(_cut(view, rows) for view in column)
-    if isinstance(column, list) and not isinstance(rows, slice):
-        return take(column, rows)
+    if isinstance(column, list):
+        return type(column)(column[rows] if isinstance(rows, slice) else take(column, rows))
     return column[rows]
 
 
-def zero_rows(batch: Batch, rows: Ints) -> None:
-    for column in batch.values():
+def zero_rows(batch: Batch, rows: Ints, but: Collection[str]) -> None:
+    for column in (batch[name] for name in batch if name not in but):
         for part in column if isinstance(column, PerView) else [column]:
             if isinstance(
                 part := part.counts if isinstance(part, Unfinished) else part, np.ndarray

@@ -92,7 +92,10 @@ class BufferPool:
         with self._lock:
             self._loans += 1
             if (best := best_fit(blocks, size)) is None:
-                blocks.append(best := Block.over(aligned(size)))
+                # Where sizes vary, room to grow costs nothing until it is touched.
+                varies = any(size / 2 < own.size < size for own in blocks)
+                room = 1 << size.bit_length() if varies else size
+                blocks.append(best := Block.over(aligned(room)))
             if 4 * size >= best.size:
                 best.needed = self._loans
                 blocks.remove(best)

@@ -14,11 +14,8 @@ from feedline.errors import SpecError
 from feedline.fields.field import ObjectField
 from feedline.ops.objects import BoxFormat
 from feedline.ops.op import visible
-from feedline.steps.batch.step import PerSample, PerView
+from feedline.steps.batch.step import UNFINISHED, PerSample, PerView
 from feedline.util.rng import Ints
-
-#: The field of a batch that holds its `Unfinished`.
-UNFINISHED = "unfinished objects"
 
 
 @dataclass
@@ -31,6 +28,8 @@ class Unfinished:
     #: The one that says how many objects there are comes first.
     fields: list[ObjectField]
     box_format: BoxFormat | None
+    #: The height and width of a padded batch, at which masks are then drawn.
+    padded: tuple[int, int] | None = None
 
     def __getitem__(self, rows: slice | Ints) -> "Unfinished":
         return replace(self, counts=self.counts[rows], sizes=self.sizes[rows])
@@ -94,7 +93,8 @@ def finish_objects(batch: dict[str, Any], pool: BufferPool) -> bool:
         for field in objects.fields:
             rows = _get(batch, field.name, view)
             if field.is_drawn:
-                _put(batch, field.name, view, _drawn(rows, objects.sizes, pool))
+                sizes = np.full_like(objects.sizes, objects.padded or objects.sizes)
+                _put(batch, field.name, view, _drawn(rows, sizes, pool))
             else:
                 _put(
                     batch,

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from feedline.errors import ArgumentError
+from feedline.steps.batch.step import PerSample
 from feedline.util.arguments import is_from, whole
 
 
@@ -47,7 +48,7 @@ def _each_leaf(nest: Any, path: str, change: Callable[[str, Any], Any]) -> Any:
 
 
 def _is_column(items: list[Any]) -> bool:
-    return bool(items) and all(map(np.isscalar, items))
+    return isinstance(items, PerSample) or (bool(items) and all(map(np.isscalar, items)))
 
 
 def _length(path: str, leaf: Any) -> int:
@@ -61,6 +62,8 @@ def _length(path: str, leaf: Any) -> int:
 def _padded(leaf: Any, rows: int) -> Any:
     if not rows:
         return leaf
+    if isinstance(leaf, PerSample):
+        return PerSample([*leaf, *(_blank(leaf[0]) for _ in range(rows))])
     if isinstance(leaf, list):
         return leaf + [type(leaf[0])()] * rows
     shape = (rows, *leaf.shape[1:])
@@ -74,3 +77,12 @@ def _padded(leaf: Any, rows: int) -> Any:
         return tf.concat([leaf, tf.zeros(shape, leaf.dtype)], 0)
     library = leaf.__array_namespace__() if hasattr(leaf, "__array_namespace__") else np
     return library.concatenate([leaf, library.zeros(shape, leaf.dtype)])
+
+
+def _blank(item: Any) -> Any:
+    """Like a sample's item: a black image, or no objects."""
+    if isinstance(item, dict):
+        return {
+            name: own[:0] if hasattr(own, "shape") else type(own)() for name, own in item.items()
+        }
+    return item[:0] if "bool" in str(item.dtype) else _padded(item[:0], len(item))

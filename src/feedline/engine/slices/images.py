@@ -19,6 +19,7 @@ from feedline.data.fetched import (
     one_image,
 )
 from feedline.engine.batches.buffers import trim_heap
+from feedline.engine.batches.unequal import UnequalArray
 from feedline.engine.costs import Costs
 from feedline.errors import ImageError
 from feedline.io.arena import Encoded
@@ -36,7 +37,7 @@ class Program(NamedTuple):
 
     ops: list[Op]
     #: A batch with a slot for each sample, an array for each, or None where it forks.
-    output: NDArray[Any] | list[NDArray[Any]] | None
+    output: NDArray[Any] | list[NDArray[Any]] | UnequalArray | None
     slots: Ints
     #: How many of the last ops run inside the pass that writes the output.
     fused: int = 0
@@ -52,9 +53,19 @@ class Program(NamedTuple):
         ]
         if isinstance(self.output, np.ndarray):
             return core.Program.into_batch(ops, self.output, self.slots)
+        if isinstance(self.output, UnequalArray):
+            places = list(map(self.output.places.__getitem__, self.slots.tolist()))
+            return core.Program.into_images(ops, places, self.output.form.fill)
         if self.output is not None:
-            return core.Program.into_images(ops, self.output)
+            return core.Program.into_images(ops, self.output, ())
         return core.Program.into_views(ops, [view.native() for view in self.views])
+
+    def only(self, unequal: bool) -> "Program | None":
+        """The part that writes to arrays of unequal sizes, or the other part."""
+        if not self.views:
+            return self if isinstance(self.output, UnequalArray) == unequal else None
+        views = [part for view in self.views if (part := view.only(unequal))]
+        return self._replace(views=views) if views else None
 
     def run(self, groups: list[Group], count: int) -> list[int]:
         """Gives the rows whose files the JPEG decoder declined."""
@@ -103,6 +114,23 @@ class Images:
         if not (left_out := [*self._errors, *self.to_convert]):
             return self._groups
         return [kept(group, ~np.isin(group.rows, left_out)) for group in self._groups]
+
+    def inputs(self) -> "_native.core.Inputs":
+        """The images that the core takes as they are."""
+        return inputs_of(self.for_the_core(), self._count)
+
+    def groups_of(self, rows: Ints, by_pillow: bool = False) -> list[Group]:
+        """These rows in a form that the core takes. Those that need it are converted now."""
+        is_wanted = np.zeros(self._count, bool)
+        is_wanted[rows] = True
+        slow = [row for row in self.to_convert if is_wanted[row]]
+        for group in self._groups if by_pillow else ():
+            if isinstance(group, Encoded):
+                slow += set(group.rows[is_wanted[group.rows]].tolist()) - self.to_convert.keys()
+        is_wanted[slow] = False
+        groups = [own for own in self._groups if is_wanted[own.rows].any()]
+        groups = [kept(own, is_wanted[own.rows]) for own in groups]
+        return groups + [own for waiting in self._converted(slow) for own in waiting]
 
     def run(self, program: Program) -> None:
         declined = program.run(self.for_the_core(), self._count)

@@ -33,6 +33,8 @@ class Objects(NamedTuple):
     box_format: BoxFormat | None = None
     #: Each run of moves so far, and which places were left after it. Few pipelines look at them.
     history: tuple[tuple[Sequence[Move], Ints | None], ...] = ()
+    #: [samples, k]: the `shares` that were left before that.
+    first_shares: Any = 1.0
 
     @classmethod
     def of(cls, schema: Schema, columns: dict[str, Column], errors: dict[int, str]) -> "Objects":
@@ -71,7 +73,7 @@ class Objects(NamedTuple):
 
     def shares(self) -> Any:
         """[samples, k]: how much of each box's area the moves so far have left."""
-        shares: Any = np.ones(1)
+        shares: Any = np.atleast_1d(self.first_shares)
         for moves, places in self.history:
             shares = shares * visible_shares(moves)
             if places is not None and shares.ndim == 2:
@@ -92,7 +94,9 @@ class Objects(NamedTuple):
             values = {field: _packed(own, kept, places) for field, own in values.items()}
         values = {field: field.moved(own, moves, errors) for field, own in values.items()}
         sizes, history = np.column_stack(moves[-1].after[:2]), (*self.history, (moves, places))
-        return Objects(self.first, corners, counts, values, sizes, self.box_format, history)
+        return Objects(
+            self.first, corners, counts, values, sizes, self.box_format, history, self.first_shares
+        )
 
 
 def _packed(rows: NDArray[Any], kept: Any, places: Ints, blank: Any = None) -> NDArray[Any]:

@@ -52,6 +52,7 @@ def run_prefix(
         taken, indices = indices[: fetched.count], indices[fetched.count :]
         arrays, draws = BatchArrays(taken, np.empty, False), Draws.of_samples(0, 0, taken)
         work = Slice(plans, arrays, np.arange(len(taken)), draws, lambda i: sample_name(data, i))
+        work.keeps_captions = True
         errors = {int(taken[row]): cause for row, cause in work.run(fetched).errors.items()}
         specs = {
             DeepSpec(part.spec.shape) if part.widens and part.spec.dtype == "uint8" else part.spec

@@ -12,6 +12,7 @@ from feedline.codecs import Conversion
 from feedline.codecs.raster import TRANSPOSED
 from feedline.data.fetched import Fetched, Group, one_image
 from feedline.engine.batches.arrays import FLOAT_IMAGE, BatchArrays, SliceResult, unequal_sizes
+from feedline.engine.batches.unequal import Form, UnequalArray
 from feedline.engine.costs import Costs
 from feedline.engine.slices.calls import Call
 from feedline.engine.slices.images import Images, Program, stored_file
@@ -28,8 +29,11 @@ from feedline.plan.chain import Link
 from feedline.plan.check import output_dtype
 from feedline.plan.planner import Plans, Segment
 from feedline.spec import Spec
+from feedline.steps.batch.collate import Collate
 from feedline.steps.decode import Decode
+from feedline.steps.geometry.mosaic import Mosaic
 from feedline.steps.python import Map
+from feedline.steps.step import Params
 from feedline.util.rng import Draws, Ints
 
 #: Python steps and dense targets hold whole images for every sample, so they get short slices.
@@ -48,8 +52,16 @@ class Slice:
     draws: Draws
     #: Names the sample of an index, for messages.
     name: Callable[[int], str]
-    #: Takes the images and their program, to run them later. Those that need Python count as bad.
-    bind: Callable[[Images, Program], None] | None = None
+    #: Leaves all programs in `writes`. Samples that would need Python count as bad.
+    core_only: bool = False
+    #: Where the samples are the tiles of mosaics, the parameters of that step for each.
+    tile_places: Params | None = None
+    #: Leaves a sample all of its captions, instead of one that is drawn.
+    keeps_captions: bool = False
+    #: The programs that have yet to run: those of tiles, and those into arrays of unequal sizes.
+    writes: list[tuple[Images, Program]] = field(default_factory=list)
+    #: Of tiles, the layers as they stand on their canvases.
+    tile_layers: list[Layer] = field(default_factory=list)
     #: The rows that were turned upright, that were converted in Python, and that had over 8 bits.
     turned: set[int] = field(default_factory=set)
     converted: set[int] = field(default_factory=set)
@@ -57,9 +69,19 @@ class Slice:
 
     def run(self, fetched: Fetched) -> SliceResult:
         fields, errors = dict(fetched.fields), dict(fetched.errors)
+        for text in () if self.keeps_captions else self.plans.schema.texts:
+            fields[text.name] = text.drawn(fields[text.name], self.draws, errors)
         self._result = SliceResult(self.slots, fields, {}, {}, {}, errors, Costs())
         self._run(self.plans.root, fetched.images, read_targets(self.plans.schema, fields, errors))
         return self._result
+
+    def write(self) -> None:
+        """Runs the programs that have waited for `BatchArrays.make_room`."""
+        started = time.perf_counter()
+        while self.writes:
+            images, program = self.writes.pop(0)
+            images.run(program)
+        self._result.costs.add(execute=time.perf_counter() - started)
 
     def _run(self, segment: Segment, groups: list[Group], targets: Targets) -> None:
         calls: list[Call] = []
@@ -68,6 +90,9 @@ class Slice:
             calls.append(self._call(segment, dict(enumerate(files)), targets))
         else:
             self._execute(segment, groups, targets, calls)
+        self._run_calls(calls)
+
+    def _run_calls(self, calls: list[Call]) -> None:
         while calls:
             call = calls.pop(0)
             started = time.perf_counter()
@@ -83,8 +108,8 @@ class Slice:
     ) -> None:
         errors, costs, count = self._result.errors, self._result.costs, len(self.slots)
         started = time.perf_counter()
-        images = Images(groups, count, segment.conversion, errors, costs, "", bool(self.bind))
-        if self.bind and len(errors) == count:
+        images = Images(groups, count, segment.conversion, errors, costs, "", self.core_only)
+        if self.core_only and len(errors) == count:
             return
         layers = [self._layer(MAIN, images, segment, images.orientation)]
         if is_turned := len(layers[0].first_ops) and images.orientation.max() > 1:
@@ -102,14 +127,26 @@ class Slice:
                 field not in targets.schema.images for field in targets.schema.targets
             ):
                 targets = self._upright(targets, layers[0].sizes, orientation)
-        probed = time.perf_counter()
-        program, *others = self._lower(layers, sizes, targets, calls)
+        costs.add(probe=time.perf_counter() - started)
+        self._lower_and_write(layers, sizes, targets, calls)
+
+    def _lower_and_write(
+        self, layers: list[Layer], sizes: Sizes, targets: Targets, calls: list[Call]
+    ) -> None:
+        started = time.perf_counter()
+        programs = self._lower(layers, sizes, targets, calls)
         drawn = time.perf_counter()
-        if len(errors) < count:
-            (self.bind or Images.run)(images, program)
-            for layer, other in zip(layers[1:], others, strict=True):
-                layer.images.run(other)
-        costs.add(probe=probed - started, draw=drawn - probed, execute=time.perf_counter() - drawn)
+        for layer, program in zip(layers, programs, strict=True):
+            if len(self._result.errors) == len(self.slots):
+                break
+            if self.core_only or layer.segment.after_mosaic:
+                self.writes.append((layer.images, program))
+                continue
+            if self.plans.chain.collate and (later := program.only(unequal=True)):
+                self.writes.append((layer.images, later))
+            if now := program.only(unequal=False):
+                layer.images.run(now)
+        self._result.costs.add(draw=drawn - started, execute=time.perf_counter() - drawn)
 
     def _upright(self, targets: Targets, sizes: Sizes, orientation: Orientation) -> Targets:
         """Turns the objects that were drawn on the stored pixels. `sizes` are the upright ones."""
@@ -201,13 +238,18 @@ class Slice:
         outputs: list[Any]
         if views or len(errors) == len(self.slots):
             outputs = [None] * len(ends)
+        elif segment.after_mosaic:
+            outputs, self.tile_layers, self.tile_targets = [None] * len(ends), ends, targets
         elif segment.call:
             channels = layers[0].images.channels
             self._hold_to_declared(segment.call.link, "input", segment.spec, after, channels)
             outputs = [self._fresh(end) for end in ends]
             calls.append(self._call_after(ends, outputs, targets))
         else:
-            outputs = [self._batch_array(end) for end in ends]
+            collate = self.plans.chain.collate
+            outputs = [
+                self._unequal_array(e, collate) if collate else self._batch_array(e) for e in ends
+            ]
             self._result.dense[segment.chain.view] = targets.schema.dense
             recorded = targets.geometry.fields(targets.box_frames)
             self._result.view_fields[segment.chain.view] = (own_fields or {}) | recorded
@@ -227,7 +269,11 @@ class Slice:
         for link, spec in layer.segment.stages:
             if link.step.declared:
                 self._hold_to_declared(link, "input", spec, sizes, channels)
-            for op in link.step.ops(self.draws.child(*link.key), sizes, spec):
+            if isinstance(link.step, Mosaic) and self.tile_places:
+                own = link.step.lower(self.tile_places, sizes, spec)
+            else:
+                own = link.step.ops(self.draws.child(*link.key), sizes, spec)
+            for op in own:
                 if isinstance(op, Refuse):
                     for row in np.flatnonzero(op.when).tolist():
                         cause = op.cause.format(height=sizes.height[row], width=sizes.width[row])
@@ -255,7 +301,7 @@ class Slice:
 
     def _fresh(self, layer: Layer) -> list[NDArray[Any]]:
         """An array for each sample. Masks and maps are floats, which hold all their values."""
-        segment, shapes = layer.segment, _shapes(layer.sizes, _channels(layer)).tolist()
+        segment, shapes = layer.segment, _shapes(layer.sizes, channels_of(layer)).tolist()
         as_bytes = layer.field.is_image and segment.spec.dtype == "uint8"
         floats = layer.sizes.deep | (not as_bytes or _widens_for_call(segment))
         return [
@@ -268,7 +314,7 @@ class Slice:
         spec, view = segment.spec, segment.chain.view
         height, width, depth = spec.shape
         if height is None or width is None or depth is None or layer.scale is not None:
-            height, width, depth = self._common_shape(_shapes(layer.sizes, _channels(layer)))
+            height, width, depth = self._common_shape(_shapes(layer.sizes, channels_of(layer)))
         if not layer.field.is_image:
             return self.arrays.target(name, view, (height, width, 1), layer.field.dtype)
         dtype = output_dtype(spec, self.plans.dtype)
@@ -281,6 +327,20 @@ class Slice:
             return self.arrays.target(name, view, (height, width, depth), dtype)
         stacked = self.arrays.target(name, 0, (height, width, depth * len(chain.views)), dtype)
         return stacked[..., view * depth : (view + 1) * depth]
+
+    def _unequal_array(self, layer: Layer, collate: Collate) -> UnequalArray:
+        shapes, bad = _shapes(layer.sizes, channels_of(layer)), list(self._result.errors)
+        shapes[bad] = 0
+        dtype, multiple = layer.field.dtype, collate.multiple
+        if layer.field.is_image:
+            dtype = output_dtype(layer.segment.spec, self.plans.dtype)
+            is_deep = layer.segment.widens or layer.sizes.deep.any()
+            dtype = "float32" if dtype == "uint8" and is_deep else dtype  # A device scales them.
+        if multiple and layer.scale is not None:  # A larger image stays as many times as large.
+            multiple *= int(np.lcm.reduce(np.delete(layer.scale, bad).clip(1)))
+        form = Form(dtype, multiple, collate.fill_of(layer.field))
+        key = layer.field.name, layer.segment.chain.view
+        return self.arrays.expect(key, form, self.slots, shapes)
 
     def _common_shape(self, shapes: Ints) -> list[int]:
         good = self._result.good_rows() if self._result.errors else np.arange(len(self.slots))
@@ -316,7 +376,7 @@ def _groups(images: dict[int, Any]) -> list[Group]:
     return [one_image(row, image) for row, image in images.items()]
 
 
-def _channels(layer: Layer) -> Ints | int:
+def channels_of(layer: Layer) -> Ints | int:
     return (layer.segment.spec.shape[2] or layer.images.channels) if layer.field.is_image else 1
 
 

@@ -18,7 +18,7 @@ from feedline.executors.base import RunConfig
 from feedline.fields.field import DenseField
 from feedline.plan.defer import Scaling
 from feedline.plan.planner import fused_count
-from feedline.steps.batch.step import PerView
+from feedline.steps.batch.step import PerSample, PerView
 
 
 @dataclass(frozen=True)
@@ -31,20 +31,32 @@ class Unpacker:
     def batch(self, batch: Batch) -> Batch:
         return {name: self._column(name, value, batch) for name, value in batch.items()}
 
-    def _column(self, name: str, value: Any, batch: Batch) -> Any:
+    def _column(self, name: str, value: Any, batch: Batch, view: int | None = None) -> Any:
         if isinstance(value, PerView):
-            return PerView(self._column(name, view, batch) for view in value)
+            return PerView(self._column(name, own, batch, n) for n, own in enumerate(value))
         if name == "image" and self.scaling:
             image = self._scaled(value, self.scaling)
             if self.config.last == "pad":
                 image[~batch["valid"]] = 0  # Scaling has moved these rows away from zero.
+            if self.scaling.padded:
+                sizes = batch["image_size"] if view is None else batch["image_size"][view]
+                self.scaling.clear_padding(image, sizes, self.config.channels_first)
             return image
         is_dense = isinstance(self.config.plans.batch_schema.get(name), DenseField)
-        if is_dense and isinstance(value, np.ndarray) and value.dtype != object:
+        if is_dense and isinstance(value, PerSample) and value:
+            return self._in_one_block(value)
+        is_large = is_dense or name in ("pixel_mask", "pixel_values")
+        if is_large and isinstance(value, np.ndarray) and value.dtype != object:
             own = self.pool.array(value.shape, value.dtype)
             own[...] = value
             return own
         return copy.deepcopy(value)
+
+    def _in_one_block(self, items: PerSample) -> PerSample:
+        ends = np.cumsum([item.size for item in items])
+        block = self.pool.array((int(ends[-1]),), items[0].dtype)
+        parts = np.split(np.concatenate(items, None, out=block), ends[:-1])
+        return PerSample(part.reshape(item.shape) for part, item in zip(parts, items, strict=True))
 
     def _scaled(self, stored: NDArray[Any], scaling: Scaling) -> NDArray[Any]:
         """By the kernels that would have run on the actor, so the bits are the same."""

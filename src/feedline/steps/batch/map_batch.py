@@ -6,7 +6,7 @@ import numpy as np
 
 from feedline.errors import ArgumentError
 from feedline.spec import numpy_dtype
-from feedline.steps.batch.step import BatchStep, WholeBatch
+from feedline.steps.batch.step import BatchStep, PerSample, WholeBatch
 from feedline.util.arguments import is_from, one_of
 from feedline.util.rng import Draws
 
@@ -23,6 +23,7 @@ class MapBatch(BatchStep):
     """
 
     sees_finished_objects = True
+    adds = None
 
     fn: Callable[..., Any]
     input: str = "numpy"
@@ -58,8 +59,12 @@ class MapBatch(BatchStep):
             result = {"image": self.fn(given["image"])}
         if not isinstance(result, Mapping):
             raise TypeError(f"it must return a dict of fields, not {type(result).__name__}")
-        changed = {name: _to_numpy(v, name in turned) for name, v in result.items()}
+        listed = {name for name, value in batch.fields.items() if isinstance(value, PerSample)}
+        own = {n: PerSample(v) for n, v in result.items() if n in listed and isinstance(v, list)}
+        changed = {name: _to_numpy(own.get(name, v), name in turned) for name, v in result.items()}
         ours = [view for name in batch.fields for view in batch.views(name)]
+        for name in listed:
+            batch.fields[name].mapped(ours.append)
         changed = {name: _owned(value, ours) for name, value in changed.items()}
         fields = changed if result is given else batch.fields | changed
         batch.fields = {name: value for name, value in fields.items() if value is not None}
@@ -68,6 +73,8 @@ class MapBatch(BatchStep):
 def _to_torch(value: Any, turn: bool) -> Any:
     import torch
 
+    if isinstance(value, PerSample):
+        return value.mapped(lambda item: _to_torch(item, turn))
     if isinstance(value, list):
         return [_to_torch(item, turn) for item in value]
     if not isinstance(value, np.ndarray) or value.dtype.kind in "OSU":
@@ -76,17 +83,19 @@ def _to_torch(value: Any, turn: bool) -> Any:
         tensor = torch.from_numpy(value.view(np.int16)).view(torch.bfloat16)
     else:
         tensor = torch.from_numpy(value)
-    return tensor.permute(0, 3, 1, 2) if turn else tensor
+    return tensor.movedim(-1, -3) if turn else tensor
 
 
-def _to_numpy(value: Any, turn: bool) -> Any:
+def _to_numpy(value: Any, turn: bool, axes: int = 4) -> Any:
     """Arrays come back contiguous and writable, as later steps and the hand-over need them."""
+    if isinstance(value, PerSample):
+        return value.mapped(lambda item: _to_numpy(item, turn, axes=3))
     if isinstance(value, list):
         return [_to_numpy(item, turn) for item in value]
     if is_from(value, "torch"):
         import torch
 
-        tensor = (value.permute(0, 2, 3, 1) if turn and value.ndim == 4 else value).detach().cpu()
+        tensor = (value.movedim(-3, -1) if turn and value.ndim == axes else value).detach().cpu()
         if tensor.dtype == torch.bfloat16:
             value = tensor.view(torch.int16).numpy().view(numpy_dtype("bfloat16"))
         else:
@@ -96,6 +105,8 @@ def _to_numpy(value: Any, turn: bool) -> Any:
 
 def _owned(value: Any, ours: list[Any]) -> Any:
     """A copy of what is not the batch's own memory, which the function may fill again."""
+    if isinstance(value, PerSample):
+        return value.mapped(lambda item: _owned(item, ours))
     if isinstance(value, list):
         return [_owned(item, ours) for item in value]
     if not isinstance(value, np.ndarray):

@@ -71,6 +71,8 @@ class OneHot(LabelStep):
         label_smoothing: The share of each row that is spread evenly over all classes.
     """
 
+    reads_images = False
+
     num_classes: int | None = None
     label_smoothing: float = 0.0
     dtype: Any = "float32"

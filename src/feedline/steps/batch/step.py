@@ -4,9 +4,15 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
+import numpy as np
+from numpy.typing import NDArray
+
 from feedline.fields.schema import Schema
 from feedline.steps.step import Step
 from feedline.util.rng import Draws, Ints
+
+#: The field that goes along with a batch's objects until they get their form for users.
+UNFINISHED = "unfinished objects"
 
 
 class PerView(list[Any]):
@@ -14,7 +20,16 @@ class PerView(list[Any]):
 
 
 class PerSample(list[Any]):
-    """A field with an array for each sample, which is handed over as any other array is."""
+    """A field with an array, or a dict of arrays, for each sample. Hand-overs convert those."""
+
+    def mapped(self, change: Callable[[Any], Any]) -> "PerSample":
+        """With each item changed, or each value of an item that is a dict."""
+        return PerSample(
+            {name: change(own) for name, own in item.items()}
+            if type(item) is dict
+            else change(item)
+            for item in self
+        )
 
 
 @dataclass
@@ -37,6 +52,10 @@ class WholeBatch:
     stated: Schema = field(default_factory=Schema)
     #: False once objects have been given a form for users, which steps cannot work with.
     objects_can_move: bool = True
+    #: Those of the samples in `rows`.
+    draws: Draws | None = None
+    #: Lends memory, with any contents, that is used again once the caller has let go of it.
+    allocate: Callable[[tuple[int, ...], np.dtype[Any]], NDArray[Any]] = np.empty
 
     @property
     def schema(self) -> Schema:
@@ -44,7 +63,15 @@ class WholeBatch:
 
     def views(self, name: str) -> list[Any]:
         value = self.fields.get(name, [])
-        return value if isinstance(value, list) else [value]
+        return value if _is_views(value) else [value]
+
+    def set_views(self, name: str, views: list[Any]) -> None:
+        """Sets a field that has a value for each view if the image has."""
+        self.fields[name] = PerView(views) if _is_views(self.fields["image"]) else views[0]
+
+
+def _is_views(value: Any) -> bool:
+    return isinstance(value, list) and not isinstance(value, PerSample)
 
 
 class BatchStep(Step):
@@ -53,6 +80,10 @@ class BatchStep(Step):
     #: Whether it gets boxes in their final format and drawn masks, as the caller will. Otherwise
     #: boxes are corners in 0..1, and instance masks are rows like those of other objects' fields.
     sees_finished_objects: ClassVar[bool] = False
+    #: If not, it may stand anywhere in a pipeline, and a device may finish the images after it.
+    reads_images: ClassVar[bool] = True
+    #: The fields that it adds, or None if only running it tells.
+    adds: ClassVar[tuple[str, ...] | None] = ()
 
     def parts(self) -> list["BatchStep"]:
         """The steps that may run: this one, or those that it chooses among."""

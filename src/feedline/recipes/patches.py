@@ -1,0 +1,25 @@
+"""Vision-language models that take each image at its own aspect ratio."""
+
+from feedline.pipeline import Pipeline
+from feedline.steps.batch.patches import PackPatches, PadPatches, ResizeToMultiple, ResizeToPatches
+from feedline.steps.colour.values import Normalize
+from feedline.steps.decode import Decode
+
+CLIP_MEAN, CLIP_STD = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
+
+
+def qwen2_vl(
+    min_pixels: int = 56 * 56,
+    max_pixels: int = 28 * 28 * 1280,
+    *,
+    exif: bool | str = "auto",
+) -> Pipeline:
+    """What the image processor of Qwen2-VL and Qwen2.5-VL gives. Checkpoints set the limits."""
+    resize = ResizeToMultiple(28, min_pixels, max_pixels)
+    return Pipeline(Decode(exif=exif), resize, Normalize(CLIP_MEAN, CLIP_STD), PackPatches())
+
+
+def siglip2_naflex(max_num_patches: int = 256, *, exif: bool | str = "auto") -> Pipeline:
+    """What the image processor of SigLIP 2's NaFlex models gives."""
+    resize = ResizeToPatches(max_num_patches)
+    return Pipeline(Decode(exif=exif), resize, Normalize(0.5, 0.5), PadPatches(max_num_patches))
