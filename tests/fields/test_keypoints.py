@@ -25,6 +25,8 @@ def moved(*steps, kinds=EYES, points=FACE, **fields):
         [fl.RandomAffine(60, (0.2, 0.2), (1, 1.5), 10), fl.Pad(7)],
         [fl.RandomHorizontalFlip(), fl.RandomVerticalFlip(), fl.RandomCrop(30), fl.Pad(30)],
         [fl.RandomSplineWarp(1.5)],
+        [fl.Letterbox(200), fl.RandomPerspective(0.4, p=0.7), fl.RandomRotate90()],
+        [fl.RandomZoomOut(side_range=(1, 2)), fl.Resize((200, 200))],
     ],
     ids=lambda steps: str(steps[0]),
 )
@@ -82,6 +84,7 @@ def test_a_mirror_is_refused_until_the_pairs_are_known():
     data = fl.from_arrays([noise(*SIZE)], keypoints=[FACE])
     assert data.schema["keypoints"].pairs is None
     assert fl.Loader(data, [fl.RandomRotation(180)], batch_size=1).peek()["keypoints"].any()
+    assert fl.Loader(data, [fl.RandomRotate90()], batch_size=1).peek()["keypoints"].any()
     for flip in fl.RandomHorizontalFlip(), fl.RandomApply([fl.RandomVerticalFlip()], 0.1):
         with pytest.raises(fl.SpecError, match=r'mirrors.*kinds=\{"keypoints": "keypoints\(1-2'):
             fl.Loader(data, [flip], batch_size=1)
@@ -127,6 +130,12 @@ def test_a_store_keeps_them_and_their_pairs(tmp_path):
     assert store.schema["keypoints"].pairs == ((1, 2),)
     got = fl.Loader(store, pipeline.split()[1], batch_size=3).peek()["keypoints"]
     assert np.array_equal(got, fl.Loader(people(), pipeline, batch_size=3).peek()["keypoints"])
+
+
+def test_datasets_with_other_pairs_cannot_be_joined():
+    other = fl.from_arrays([noise(*SIZE)], keypoints=[FACE], boxes=[[[0, 0, 1, 1]]])
+    with pytest.raises(fl.FeedlineError, match=r"has the kind 'keypoints\(1-2"):
+        people() + other
 
 
 def test_cutmix_hides_the_points_that_it_covers():

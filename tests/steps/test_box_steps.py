@@ -101,13 +101,16 @@ def test_to_original_takes_a_padded_batch():
     assert fl.to_original(np.ones((8, 1, 4)), batch)[:, 0, 0].tolist() == [2] * 6 + [1] * 2
 
 
-def test_the_transform_takes_each_pixel_to_its_place():
+@pytest.mark.parametrize(
+    "warp", [fl.RandomAffine(50, shear=20), fl.RandomPerspective(p=1)], ids=str
+)
+def test_the_transform_takes_each_pixel_to_its_place(warp):
     down, across = np.indices(SIZE) + 0.5
-    pipeline = fl.Pipeline(fl.RandomAffine(50, shear=20), fl.RandomCrop(14), fl.RecordGeometry())
+    pipeline = fl.Pipeline(warp, fl.RandomRotate90(), fl.RandomCrop(30), fl.RecordGeometry())
     made = pipeline(noise(*SIZE), seed=1, x=across, y=down, kinds={"x": "map", "y": "map"})
     shows = made["x"] > 0
-    x, y, _ = made["transform"] @ np.stack([made["x"], made["y"], shows])[:, shows]
-    assert shows.any() and abs(np.stack([y, x]) - 0.5 - np.nonzero(shows)).max() < 1
+    x, y, depth = made["transform"] @ np.stack([made["x"], made["y"], shows])[:, shows]
+    assert shows.any() and abs(np.stack([y, x]) / depth - 0.5 - np.nonzero(shows)).max() < 1
 
 
 def test_the_original_is_what_the_annotations_were_drawn_on():

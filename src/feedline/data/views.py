@@ -315,10 +315,11 @@ def _require_same_targets(first: Source, other: Source, fields: tuple[str, ...] 
             raise ArgumentError(f"these datasets cannot be joined: only one has a {field.name}")
     for name in one.keys() & two.keys():
         # Text that was not stated as such counts as a value here.
-        if (kinds := {one[name].kind, two[name].kind}) != {"text", "value"} and len(kinds) > 1:
+        kinds = one[name].stated_kind, two[name].stated_kind
+        if kinds[0] != kinds[1] and set(kinds) != {"text", "value"}:
             raise ArgumentError(
-                f"these datasets cannot be joined: {name!r} has the kind {one[name].kind!r} in "
-                f"one and {two[name].kind!r} in the other. Open both with the same kinds=."
+                f"these datasets cannot be joined: {name!r} has the kind {kinds[0]!r} in "
+                f"one and {kinds[1]!r} in the other. Open both with the same kinds=."
             )
 
 

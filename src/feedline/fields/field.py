@@ -39,6 +39,11 @@ class Field:
     name: str
 
     @property
+    def stated_kind(self) -> str:
+        """Its kind with any details, as `kinds=` takes it."""
+        return self.kind
+
+    @property
     def way_out(self) -> str:
         """For a field that may have its kind only because of its name."""
         return f'With kinds={{"{self.name}": "value"}}, the field is passed on as it is'

@@ -45,6 +45,10 @@ class KeypointsField(ObjectField):
             )
         return cls(name, pairs)
 
+    @property
+    def stated_kind(self) -> str:
+        return kind_with(self.pairs and sorted(map(sorted, self.pairs)))
+
     @classmethod
     def is_carried_by(cls, value: Any) -> bool:
         return tv_type(value) == "KeyPoints"
