@@ -99,6 +99,15 @@ def test_instances_and_keypoints_are_drawn_where_they_are(show, last):
         assert tile[24, 24].tolist() == [0, 255, 0] and tile[24, 8].tolist() == [255, 0, 0]
 
 
+@pytest.mark.parametrize("last", [fl.PadToLargest(64), fl.AsLists()], ids=str)
+def test_a_detection_pipeline_is_shown_up_to_its_batching(show, last):
+    boxes = [[[0.1, 0.1, 0.6, 0.9]]] * 2
+    data = fl.from_arrays([noise(20, 30), noise(40, 9)], boxes=boxes, text=["a", "b"])
+    steps = fl.DropCaption(0.5), fl.Mosaic(16), fl.SanitizeBoundingBoxes()
+    result, tiles = show(data, steps, last, indices=[0, 1])
+    assert result["columns"] == ["stored", *map(str, steps)] and tiles[-1].std() > 20
+
+
 def test_boxes_show_their_class_names_in_any_format(show):
     def tile(name, *steps):
         boxes = {"boxes": [[[0.1, 0, 0.9, 1]]], "box_labels": [[1]]}

@@ -15,7 +15,7 @@ from feedline.engine.batches.buffers import BufferPool
 from feedline.engine.costs import Costs
 from feedline.engine.slices.images import Images, Program
 from feedline.executors.base import RunConfig
-from feedline.fields.field import DenseField
+from feedline.fields.field import DenseField, ObjectField
 from feedline.plan.defer import Scaling
 from feedline.plan.planner import fused_count
 from feedline.steps.batch.step import PerSample, PerView
@@ -42,21 +42,16 @@ class Unpacker:
                 sizes = batch["image_size"] if view is None else batch["image_size"][view]
                 self.scaling.clear_padding(image, sizes, self.config.channels_first)
             return image
-        is_dense = isinstance(self.config.plans.batch_schema.get(name), DenseField)
-        if is_dense and isinstance(value, PerSample) and value:
-            return self._in_one_block(value)
+        field = self.config.plans.batch_schema.get(name)
+        is_dense = isinstance(field, DenseField)
+        if isinstance(value, PerSample) and value and (is_dense or isinstance(field, ObjectField)):
+            return _in_one_block(value, self.pool if is_dense else self.pool.for_masks)
         is_large = is_dense or name in ("pixel_mask", "pixel_values")
         if is_large and isinstance(value, np.ndarray) and value.dtype != object:
             own = self.pool.array(value.shape, value.dtype)
             own[...] = value
             return own
         return copy.deepcopy(value)
-
-    def _in_one_block(self, items: PerSample) -> PerSample:
-        ends = np.cumsum([item.size for item in items])
-        block = self.pool.array((int(ends[-1]),), items[0].dtype)
-        parts = np.split(np.concatenate(items, None, out=block), ends[:-1])
-        return PerSample(part.reshape(item.shape) for part, item in zip(parts, items, strict=True))
 
     def _scaled(self, stored: NDArray[Any], scaling: Scaling) -> NDArray[Any]:
         """By the kernels that would have run on the actor, so the bits are the same."""
@@ -78,3 +73,10 @@ def array_bytes(value: Any) -> int:
     if isinstance(value, list):
         return sum(map(array_bytes, value))
     return len(value) if isinstance(value, bytes | str) else getattr(value, "nbytes", 0)
+
+
+def _in_one_block(items: PerSample, pool: BufferPool) -> PerSample:
+    ends = np.cumsum([item.size for item in items])
+    block = pool.array((int(ends[-1]),), items[0].dtype)
+    parts = np.split(np.concatenate(items, None, out=block), ends[:-1])
+    return PerSample(part.reshape(item.shape) for part, item in zip(parts, items, strict=True))

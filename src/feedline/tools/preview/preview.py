@@ -1,5 +1,6 @@
 """A contact sheet of what a pipeline does to some samples."""
 
+import itertools
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,7 +13,9 @@ from feedline.loader import Loader
 from feedline.pipeline import Pipeline
 from feedline.plan.chain import arrange
 from feedline.plan.planner import schema_after
+from feedline.steps.batch.collate import Collate
 from feedline.steps.batch.map_batch import MapBatch
+from feedline.steps.batch.step import BatchStep
 from feedline.steps.decode import Decode
 from feedline.steps.python import Map
 from feedline.steps.step import Step
@@ -48,9 +51,11 @@ def preview(
     picks = list(indices) or permutation(seed, 0, len(data), "preview")[:samples].tolist()
     places = [data.locate(index) for index in picks]
     picks = [index % len(data) for index in picks]
-    stages = _by_step(pipeline.steps, data)
+    # Padding, lists and patches only arrange the pictures that are there before them.
+    shown = tuple(itertools.takewhile(lambda step: not isinstance(step, Collate), pipeline.steps))
+    stages = _by_step(shown, data)
     if draws:
-        stages[1:] = [(f"draw {epoch + 1}", pipeline.steps, epoch) for epoch in range(draws)]
+        stages[1:] = [(f"draw {epoch + 1}", shown, epoch) for epoch in range(draws)]
     views = (len(arrange(pipeline.steps).views) or 1) * max(len(data.schema.dense), 1)
     if len(picks) * len(stages) * views * side**2 > _MAX_PIXELS:
         raise ArgumentError("the sheet would be too large. Ask for fewer samples or draws.")
@@ -126,7 +131,8 @@ def _columns(
 ) -> dict[str, list[Tile]]:
     chain = arrange(steps)
     # Images may differ in size until the end, so they share a batch only where steps need one.
-    mixes = any(link.step.random or isinstance(link.step, MapBatch) for link in chain.batch_links)
+    whole = [link.step for link in chain.batch_links if isinstance(link.step, BatchStep)]
+    mixes = any(isinstance(s, MapBatch) or (s.random and s.reads_images) for s in whole)
     with Loader(
         data,
         Pipeline(steps),
