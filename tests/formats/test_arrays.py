@@ -149,7 +149,43 @@ def test_labels_in_a_file_beside_the_images(tmp_path, names):
             fl.open(tmp_path)
 
 
+def test_labels_that_name_no_split(tmp_path):
+    for name, array in {"train_images": RGB, "test_images": RGB, "labels": LABELS}.items():
+        np.save(tmp_path / name, array)
+    check(fl.open(tmp_path, "train"))
+    assert fl.open(tmp_path, "test").fields == ()
+    (tmp_path / "labels.npy").rename(tmp_path / "labels.csv")
+    with pytest.raises(FormatError, match=r"labels\.csv beside it"):
+        fl.open(tmp_path, "train")
+    assert fl.open(tmp_path, "train", label=False).fields == ()
+
+
+def test_what_lies_beside_the_arrays(tmp_path):
+    np.savez(tmp_path / "cells.npz", images=RGB, labels=LABELS)
+    write(tmp_path / "preview.jpg", picture(0))
+    check(fl.open(tmp_path))
+    np.savez(tmp_path / "cells_64.npz", images=smooth(5, 64, 64), labels=LABELS)
+    with pytest.raises(FormatError, match="several datasets"):
+        fl.open(tmp_path)
+
+
+@pytest.mark.parametrize("dtype", ["<f4", ">f4", "<u2"])
+def test_hdf5_spells_out_its_byte_order(tmp_path, dtype):
+    save_hdf5(tmp_path / "a.h5", {"x": RGB.astype(dtype)})
+    with h5py.File(tmp_path / "a.h5") as file:
+        each = [
+            fl.from_arrays(own)
+            for own in (RGB.astype(np.dtype(dtype).name), file["x"], file["x"][:])
+        ]
+    first, *others = (
+        fl.Loader(data, fl.CenterCrop(4), batch_size=5).peek()["image"] for data in each
+    )
+    assert all(np.array_equal(first, other) for other in others)
+
+
 def test_arrays_without_names(tmp_path):
+    np.savez(tmp_path / "a.npz", GREY.reshape(5, -1), np.eye(20)[LABELS])
+    check(fl.open(tmp_path), GREY)
     np.savez(tmp_path / "a.npz", RGB, LABELS)
     check(fl.open(tmp_path))
 

@@ -49,6 +49,18 @@ def test_an_object_and_its_views(pets, opener):
     assert np.array_equal(batch["image"], [np.asarray(item["image"]) for item in views[1]])
 
 
+def test_a_state_from_when_items_were_taken_one_by_one(pets):
+    class Items:
+        __len__, __getitem__ = pets.__len__, pets.__getitem__
+
+    old, new = (
+        fl.Loader(fl.from_sequence(own), fl.Decode(), batch_size=4) for own in (Items(), pets)
+    )
+    next(iter(old))
+    new.load_state_dict(old.state_dict())
+    assert next(iter(new))["number"].tolist() == [4, 5, 6, 7]
+
+
 def test_a_dict_of_splits(pets):
     splits = datasets.DatasetDict(train=pets, validation=pets.select([4]))
     check(fl.open(splits, "val"), splits["validation"])

@@ -4,7 +4,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from record_files import nested, outcomes, picture, varint, write, write_samples, write_tfrecord
+from record_files import (
+    nested,
+    outcomes,
+    picture,
+    varint,
+    write,
+    write_samples,
+    write_tar,
+    write_tfrecord,
+)
 
 import feedline as fl
 from feedline.errors import FormatError, SplitError
@@ -80,6 +89,19 @@ def test_a_folder_that_only_looks_like_a_partition(tmp_path):
         write_samples(tmp_path / "run=3" / f"{split}.parquet", {"label": [1]})
     with pytest.raises(SplitError):
         fl.open(tmp_path / "run=3")
+
+
+def test_a_column_of_splits_and_lists_of_class_names(tmp_path):
+    columns = {"labels": [["b", "a"], None, ["c"]], "split": ["train", "train", "test"]}
+    data = fl.open(write_samples(tmp_path / "a.parquet", columns), "train")
+    assert data.classes == list("abc") and np.array_equal(outcomes(data), [[1, 1, 0], [0, 0, 0]])
+    assert data.column("label").shape == (2, 3)
+
+
+def test_sidecars_that_keep_the_whole_name_of_the_image(tmp_path):
+    members = [("a.jpg", picture(0)), ("a.jpg.cls", "4"), ("a.jpg.txt", "a cat")]
+    data = fl.open(write_tar(tmp_path / "a.tar", members))
+    assert list(data) == [{"image": picture(0), "label": 4, "text": "a cat"}]
 
 
 def tensor(value):

@@ -72,11 +72,12 @@ def as_pixels(
     if layout and layout.endswith("CHW"):
         pixels = np.moveaxis(pixels, -3, -1)
     if "float" in pixels.dtype.name:
-        return pixels.astype(np.float32, copy=False)
+        # The view drops a byte order that is spelled out, as h5py's is. The core takes none.
+        return pixels.astype(np.float32, copy=False).view(np.float32)
     if pixels.dtype.name in ("uint8", "uint16", "int16") or (
         value_range and pixels.dtype.name in DEEP_DTYPES
     ):
-        return pixels.astype(pixels.dtype.newbyteorder("="), copy=False)
+        return pixels.astype(pixels.dtype.name, copy=False).view(pixels.dtype.name)
     raise ArgumentError(
         f"pixels are uint8, 16-bit or float, not {pixels.dtype}. Convert them to uint8, or "
         "say what black and white are with value_range=."

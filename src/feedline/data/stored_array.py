@@ -64,6 +64,8 @@ class StoredArray:
                     if error.errno:
                         raise StorageError(f"cannot read an HDF5 file: {error}") from error
                     errors[row] = f"its chunk of {array.name!r} cannot be read: {error}"
+        if rows.dtype.kind in "iuf":  # In this machine's byte order, and without naming one.
+            rows = rows.astype(rows.dtype.name, copy=False).view(rows.dtype.name)
         return self.convert(rows, errors) if self.convert else rows
 
 

@@ -33,7 +33,7 @@ class View(Source):
         self.notes, self.folders, self.kinds = base.notes, base.folders, dict(base.kinds)
         self.image_name = base.image_name
         self.uneven, self.runs_users_code = base.uneven, base.runs_users_code
-        self.shares = base.shares
+        self.shares, self.label_origin = base.shares, base.label_origin
 
     def in_base(self, indices: Indices) -> Indices:
         """The indices that these samples have in `base`."""

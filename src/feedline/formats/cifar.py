@@ -56,7 +56,9 @@ def open_source(request: Request) -> Source:
             split = "train" if name.startswith("data_batch") else split_word(name) or "other"
             groups.setdefault(split, []).append(file)
         files = groups[choose_split(request.where, sorted(groups), request.split)]
-    return (_open_python if _is_pickle(files[0]) else _open_binary)(request, files)
+    source = (_open_python if _is_pickle(files[0]) else _open_binary)(request, files)
+    source.label_origin = "the batches" if "label" in source.fields else ""
+    return source
 
 
 def _is_batch(path: str) -> bool:

@@ -45,6 +45,7 @@ def open_source(request: Request) -> Source:
     source = _as_stored(request, images)
     # EMNIST's files hold each image column by column, and only their names tell them from MNIST's.
     is_emnist = re.search(r"(?<![a-z])emnist", os.path.basename(images), re.IGNORECASE)
+    source.label_origin = "the idx file of labels" if source.fields else ""
     return Transposed(source) if request.options.get("transposed", is_emnist) else source
 
 

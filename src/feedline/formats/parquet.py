@@ -4,7 +4,11 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
+import numpy as np
+
 from feedline.data.source import Source
+from feedline.data.views import Selection
+from feedline.errors import SplitError
 from feedline.formats.columnar import layout
 from feedline.formats.columnar.row_groups import ParquetCells
 from feedline.formats.columnar.table import ParquetTable, partition_of
@@ -44,7 +48,12 @@ def propose(survey: Survey) -> Iterator[Proposal]:
 
 def open_source(request: Request) -> Source:
     request = _in_data_folder(request)
-    files, others = _partitioned(request) or _plain(request)
+    try:
+        files, others = _partitioned(request) or _plain(request)
+    except SplitError as error:
+        if error.splits or not (rows := _split_by_column(request)):
+            raise
+        return rows
     table = ParquetTable(files)
     if table.schema.names == [EXAMPLES] and "binary" in str(table.schema.types[0]):
         cells = ParquetCells(files, EXAMPLES)
@@ -52,6 +61,16 @@ def open_source(request: Request) -> Source:
             elsewhere = (ParquetCells(split, EXAMPLES) for split in others)
             return examples.open_examples(request, cells, elsewhere)
     return layout.open_table(request, table, map(ParquetTable, others))
+
+
+def _split_by_column(request: Request) -> Source | None:
+    """For files without splits, whose rows may each name their own."""
+    whole = open_source(replace(request, split=None))
+    for key in (name for name in whole.metadata() if name.lower() in _SPLIT_KEYS):
+        splits = list(map(str, whole.column(key)))
+        chosen = choose_split(request.where, sorted(set(splits)), request.split)
+        return Selection(whole, np.flatnonzero([split == chosen for split in splits]))
+    return None
 
 
 def _plain(request: Request) -> tuple[list[str], Iterator[list[str]]]:

@@ -3,7 +3,8 @@
 import contextlib
 import errno
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from feedline.data.classes import ClassesArgument, class_names
 from feedline.data.dataset import Dataset
 from feedline.data.fetched import Column, Fetched
 from feedline.data.source import Source, gather, own_copy
+from feedline.data.views import View
 from feedline.errors import ArgumentError, SampleError, StorageError
 from feedline.fields.field import tv_type
 from feedline.fields.schema import MAIN, Kinds, Schema, stated_kinds
@@ -65,16 +67,38 @@ def from_sequence(
         raise ArgumentError(
             f"from_sequence() needs __len__ and __getitem__, unlike {type(items).__name__}"
         )
-    if is_from(items, "datasets"):
-        stated = stated_kinds(kinds)
-        if options := as_open_takes_it(items, image, label, stated):
-            return open_dataset(items, None, classes, stated, options)
-        classes = classes or getattr(getattr(items, "features", {}).get(label), "names", None)
     if classes is None and isinstance(own := getattr(items, "classes", None), list | tuple):
         classes = own or None
     names = None if classes is None else class_names(classes)
     layout = layout_name(layout)
-    return Dataset(Items(items, image, label, names, value_range, thread_safe, layout, kinds))
+    one_by_one = partial(Items, items, image, label, names, value_range, thread_safe, layout, kinds)
+    if not is_from(items, "datasets"):
+        return Dataset(one_by_one())
+    stated = stated_kinds(kinds)
+    if options := as_open_takes_it(items, image, label, stated):
+        source = open_dataset(items, None, names, stated, options).source
+    else:
+        source = one_by_one()
+        described = getattr(getattr(items, "features", {}).get(label), "names", None)
+        source.classes = source.classes or (tuple(described) if described else None)
+    return Dataset(_OfHuggingFace(source, one_by_one))
+
+
+class _OfHuggingFace(View):
+    """0.1.0 took its items one by one, and knew no class names."""
+
+    def __init__(self, base: Source, one_by_one: Callable[[], Source]) -> None:
+        super().__init__(base)
+        self._one_by_one = one_by_one
+
+    def column(self, name: str) -> Column:
+        return self.base.column(name)
+
+    def fingerprint(self) -> str:
+        return self.base.fingerprint()
+
+    def first_fingerprint(self) -> str:
+        return self._one_by_one().fingerprint()
 
 
 class Items(Source):

@@ -131,7 +131,7 @@ class _Layout(Layout):
         )
 
     def label_and_caption(self) -> tuple[str | None, str | None]:
-        label = self.choose("label", _LABELS)
+        label = self.choose("label", self._also_after_the_image(_LABELS))
         if "label" not in self.request.options:
             if label and not self.holds_whole_numbers(label) and self._holds_captions(label):
                 return None, self.choose_caption([label], None)
@@ -197,8 +197,14 @@ class _Layout(Layout):
     def _entries(self) -> dict[str, Any]:
         return json_entries(self._shards) if "json" in self.names else {}
 
+    def _also_after_the_image(self, usual: Sequence[str]) -> list[str]:
+        """A sidecar may keep the image's whole name, as cat.jpg.txt does."""
+        suffixes = [suffix for suffix in _PREFERRED_IMAGES if suffix in self.names]
+        each = ([f"{suffix}.{name}" for suffix in suffixes] for name in usual)
+        return [*usual, *(";".join(names) for names in each if names and "json" not in names[0])]
+
     def _captions(self, label: str | None) -> Iterable[str]:
-        for field in filter(self.has, _CAPTIONS):
+        for field in filter(self.has, self._also_after_the_image(_CAPTIONS)):
             # Beside labels, a text that few samples have is a note.
             taken = self._shards.peek([(field, Kind.BYTES)])
             if not label or 2 * taken[field, Kind.BYTES].counts.sum() >= taken.count:

@@ -24,7 +24,7 @@ from feedline.formats.arrays.files import (
 from feedline.formats.arrays.named import Named, split_of, stem_of, words
 from feedline.formats.arrays.source import ArrayFiles
 from feedline.formats.discovery.request import Request
-from feedline.formats.discovery.splits import choose_split, refuse_split
+from feedline.formats.discovery.splits import choose_split, refuse_split, split_kind
 from feedline.io.arena import Indices
 from feedline.util.wording import some
 
@@ -64,9 +64,9 @@ class Found:
             )
         shaped = [a for a in self.arrays if pixels.may_hold_images(a) and not a.is_pickled]
         unnamed = [array for array in shaped if array.role is None]
-        most = max((len(array.shape) for array in unnamed), default=0)
+        most = max(map(_bulk, unnamed), default=None)
         named = [array for array in shaped if array.role == "image"]
-        if found := named or [array for array in unnamed if len(array.shape) == most]:
+        if found := named or [array for array in unnamed if _bulk(array) == most]:
             return found
         raise FormatError(
             f"{self.request.where} holds no array of images. {self.listing} Name one with image=, "
@@ -109,9 +109,14 @@ class Part:
     def partner(self, fits: Callable[[Named], bool], argument: str) -> Named | None:
         """Of the arrays that fit, the one whose name and place are closest to the images'."""
         images = self.images
+        # Where only one file of labels names no split, it is for the training images.
+        splits = (
+            {images.split, None} if split_kind(images.split or "") == "train" else {images.split}
+        )
         for pool in self.found.pools():
-            near = [a for a in pool if a.split == images.split and a not in self.found.images]
+            near = [a for a in pool if a.split in splits and a not in self.found.images]
             near = list(filter(fits, near))
+            near = [a for a in near if a.split] or near
             closest = [a for a in near if a.context == images.context]
             closest = closest or [a for a in near if a.file == images.file]
             # Numbers in names tell shards apart, so labels with other numbers are another's.
@@ -172,6 +177,10 @@ class Part:
     @property
     def count(self) -> int:
         return self.images.shape[self.axis]
+
+    @property
+    def row_shape(self) -> tuple[int, ...]:
+        return self.images.shape[:-1] if self.axis else self.images.shape[1:]
 
     def labels(self) -> Column | None:
         if self.label is None:
@@ -274,6 +283,11 @@ def _require_no_pickle(array: Named) -> Named:
             "image= and label=."
         )
     return array
+
+
+def _bulk(array: Named) -> tuple[int, int]:
+    """Images have more axes than their labels, or else longer rows."""
+    return len(array.shape), array.shape[-1] if len(array.shape) == 2 else 0
 
 
 def _is_plane(array: Named) -> bool:

@@ -11,19 +11,21 @@ import numpy as np
 from feedline.data.fetched import Column
 from feedline.data.source import Source, chain, select
 from feedline.data.views import Concatenation, Selection
-from feedline.errors import ArgumentError, FormatError
+from feedline.errors import ArgumentError, FeedlineError, FormatError
 from feedline.formats.arrays import labels as array_labels
 from feedline.formats.arrays import pixels
 from feedline.formats.arrays.files import (
     array_files,
     array_files_in,
+    arrays_in,
     dataset_words,
     relatives,
 )
 from feedline.formats.arrays.layout import Found, Part
-from feedline.formats.arrays.named import split_of, stem_of, words
+from feedline.formats.arrays.named import Named, split_of, stem_of, words
+from feedline.formats.discovery.listing import children
 from feedline.formats.discovery.request import Request
-from feedline.formats.discovery.splits import choose_split
+from feedline.formats.discovery.splits import choose_split, split_kind
 from feedline.formats.discovery.survey import Proposal, Survey
 from feedline.formats.images.layout import splits_beside
 from feedline.formats.records.columns import numbered
@@ -32,6 +34,8 @@ from feedline.util.wording import some
 
 OPTIONS = frozenset({"image", "label", "mask", "extra", "shape", "layout", "value_range"})
 
+_MOST_PREVIEWS = 4
+_LABEL_TABLE = re.compile(r"\.(csv|tsv|txt|json)$", re.IGNORECASE)
 _OTHER_DATA = re.compile(
     r"\.(tar|tgz|zip|parquet|arrow|tfrec\w*)\b|-of-\d|-ubyte|\.bin$", re.IGNORECASE
 )
@@ -41,9 +45,20 @@ def propose(survey: Survey) -> Iterator[Proposal]:
     if not (files := array_files(survey.files)):
         return
     # Beside image files or shards, arrays are more likely to be labels or embeddings.
-    has_others = survey.has_images or any(map(_OTHER_DATA.search, survey.files))
+    has_images = survey.has_images and not _are_previews(survey, files)
+    has_others = has_images or any(map(_OTHER_DATA.search, survey.files))
     names = some([os.path.basename(file) for file in files], 3)
     yield Proposal(f"arrays in {names}", files if has_others else survey.paths, weak=has_others)
+
+
+def _are_previews(survey: Survey, files: list[str]) -> bool:
+    """Whether a few image files lie beside arrays that are named and shaped as images."""
+    if sum(folder.image_count for folder in survey.outline.values()) > _MOST_PREVIEWS:
+        return False
+    with contextlib.suppress(FeedlineError):
+        arrays = (one for file in files[:8] if not file.endswith(".gz") for one in arrays_in(file))
+        return any(one.role == "image" and len(one.shape) > 2 for one in arrays)
+    return False
 
 
 def open_source(request: Request) -> Source:
@@ -86,17 +101,22 @@ def _labels(
         else ""
     )
     several = len({dataset_words(part.images.context) for part in parts}) > 1
+    # Shards differ only in their numbers, and "x_64" beside "x" is the same data at another size.
+    forms = {(len(words(stem_of(p.images.file))), p.row_shape) for p in parts}
+    if not several and len(forms) > 1 and request.folder:
+        raise _several_datasets(request, parts)
     if unlabelled := [part.images.place for part in parts if part.label is None]:
         if len(unlabelled) < len(parts):
             raise FormatError(f"{unlabelled[0]} has no labels, and the arrays beside it have")
+        if "label" not in request.options and not parts[0].mask:
+            _refuse_table_of_labels(parts[0].images)
         if not several or "label" in request.options:
             return stored, request.classes, origin
         # As Quick, Draw! has a file for each class.
         stored = [[stem_of(part.images.file)] * part.count for part in parts]
         origin = "the names of the files"
     elif several and request.folder:
-        names = [os.path.basename(part.images.file) for part in parts]
-        raise FormatError(f"{request.where} holds several datasets: {some(names)}. Name one file.")
+        raise _several_datasets(request, parts)
     labels = chain([own for own in stored if own is not None])
     others = partial(_labels_of_other_splits, request, found, parts, files)
     if array_labels.is_one_hot(labels) and all(map(array_labels.is_one_hot, others())):
@@ -109,6 +129,29 @@ def _labels(
         classes,
         origin,
     )
+
+
+def _several_datasets(request: Request, parts: list[Part]) -> FormatError:
+    names = [os.path.basename(part.images.file) for part in parts]
+    return FormatError(f"{request.where} holds several datasets: {some(names)}. Name one file.")
+
+
+def _refuse_table_of_labels(images: Named) -> None:
+    """Its rows may be in another order than the images, which only the user can tell."""
+    for name in filter(_LABEL_TABLE.search, children(fs.parent(images.file)).other_files):
+        own = set(words(stem_of(name)))
+        is_about_them = own & {"y", "label", "labels", "targets"} or own == {images.split}
+        is_about_them = is_about_them and name != os.path.basename(images.file)
+        if (
+            is_about_them
+            and split_of(name) in (images.split, None)
+            and split_kind(images.split or "") != "test"
+        ):
+            raise FormatError(
+                f"{images.place} has no labels, but {name} beside it may hold them. Read them, and "
+                'pass them to from_arrays with the images, as np.load(..., mmap_mode="r") gives '
+                "those. Or pass label=False."
+            )
 
 
 def _labels_of_other_splits(

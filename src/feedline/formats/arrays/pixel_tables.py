@@ -1,5 +1,6 @@
 """Tables of pixels: in a column for each, as Kaggle's MNIST has, or all in one cell, as FER2013."""
 
+import contextlib
 import csv
 import io
 import re
@@ -149,6 +150,8 @@ def _read(path: str, file: IO[bytes], columns: _Columns) -> dict[str, NDArray[An
 
 def _pixels(place: str, cells: list[str]) -> NDArray[Any]:
     numbers = cells if len(cells) > 1 else cells[0].strip("[]").replace(",", " ").split()
+    with contextlib.suppress(ValueError):
+        return np.frombuffer(bytes(map(int, numbers)), np.uint8)
     try:
         pixels = np.array(numbers, np.float32)
     except ValueError as error:

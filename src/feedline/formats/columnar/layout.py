@@ -1,13 +1,14 @@
 """Tells what the columns of a table mean."""
 
 from collections.abc import Iterable, Sequence
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 
 from feedline.data.arrays import as_labels
 from feedline.data.fetched import Column
+from feedline.data.ragged import MultiHot
 from feedline.data.raw_samples import spread
 from feedline.data.source import Source
 from feedline.data.views import Selection
@@ -49,7 +50,7 @@ def open_table(request: Request, table: Table, other_splits: Iterable[Table] = (
     if label:
         classes = classes or layout.class_names(label)
         others = (_labels(split, label) for split in other_splits)
-        columns["label"], classes = numbered(request.where, _labels(table, label), classes, others)
+        columns["label"], classes = _numbered(request.where, _labels(table, label), classes, others)
     if mask:
         columns["mask"] = layout.cells("mask", mask)
     if text:
@@ -147,12 +148,26 @@ def class_names_of(feature: Any) -> tuple[str, ...] | None:
     return tuple(map(str, feature.get("names") or ())) or None if is_label else None
 
 
+def _numbered(
+    where: str, labels: Column, classes: tuple[str, ...] | None, other_splits: Iterable[Column]
+) -> tuple[Column, tuple[str, ...] | None]:
+    """A list of class names for each sample becomes a row of 0 and 1."""
+    if not isinstance(labels, list) or not isinstance(labels[0], list):
+        return numbered(where, labels, classes, other_splits)
+    others = (list(chain.from_iterable(split)) for split in other_splits if isinstance(split, list))
+    flat, classes = numbered(where, list(chain.from_iterable(labels)), classes, others)
+    counts = np.array(list(map(len, labels)))
+    return MultiHot(counts, np.asarray(flat), len(classes or ())), classes
+
+
 def _labels(table: Table, name: str) -> Column:
     def read() -> Column:
         values = table.values(name)
         # -1 is how Hugging Face marks a sample without a label.
         if are_numbers(numbers := [-1 if value is None else value for value in values]):
             return as_labels(np.array(numbers), None)[0]
+        if all(is_text_column(own) and all(own) for own in values if own) and any(values):
+            return [own or [] for own in values]
         are_lists = all(isinstance(own, list) and are_numbers(own) for own in values if own)
         if is_text_column(column := plain_column(values)) or are_lists:
             return column

@@ -204,14 +204,14 @@ class _Layout(Layout):
         shape = self.request.options.get("shape")
         height, width, channels = self.sides if shape is None else image_shape(shape)
         values = self._pixels(key, Size((height or 0, width or 0, channels or 1)))
-        if shape is None and (not values or any(map(is_image_start, values))):
+        if shape is None and (not values or any(is_image_start(value) for value, _ in values)):
             return EncodedImage(key), ENCODED
         if tensors := self._tensors(key):
             return self._tensor_image(key, tensors)
         stated = [(1, dtype) for dtype in ("uint8", "uint16", "float32")]
         for depth, dtype in stated if channels else _UNSTATED:
             each = depth * np.dtype(dtype).itemsize
-            fitting = [value for value, area in values.items() if len(value) == area * each]
+            fitting = [value for value, area in values if len(value) == area * each]
             if fitting and (dtype != "float32" or all(map(_look_like_floats, fitting))):
                 size = Size((height or 0, width or 0, channels or depth))
                 known, span = (
@@ -219,7 +219,7 @@ class _Layout(Layout):
                     self.request.options.get("value_range"),
                 )
                 return RawPixels(key, size, dtype), Spec(list(known), dtype, span)
-        found = f"{len(next(iter(values))):,}" if values else "no"
+        found = f"{len(values[0][0]):,}" if values else "no"
         if shape is not None:
             raise ArgumentError(f"shape={shape!r} does not fit {key!r}, which has {found} bytes")
         warn(
@@ -234,7 +234,7 @@ class _Layout(Layout):
         if self._tensors(key):
             return Tensors(key)
         if not self.holds_images(key):
-            for value, area in self._pixels(key, size).items():
+            for value, area in self._pixels(key, size):
                 for dtype in ("uint8", "uint16", "int32", "int64"):
                     if len(value) == area * np.dtype(dtype).itemsize:
                         return RawPixels(key, size, dtype)
@@ -330,12 +330,12 @@ class _Layout(Layout):
         spec = Spec([None, None, pixels.shape[2]], pixels.dtype, field.value_range)
         return replace(field, dtype=pixels.dtype.name), spec
 
-    def _pixels(self, key: str, size: Size) -> dict[bytes, float]:
+    def _pixels(self, key: str, size: Size) -> list[tuple[bytes, float]]:
         """Some values that are not empty, and how many numbers their records' sizes call for."""
         taken = self._shards.peek([(key, Kind.BYTES), *size.wanted])
         values = taken.strings(taken[key, Kind.BYTES].fixed(1, 0)[:, 0])
         areas = size.build(taken).prod(1, dtype=float).tolist()
-        return {value: area for value, area in zip(values, areas, strict=True) if value}
+        return [(value, area) for value, area in zip(values, areas, strict=True) if value]
 
     def _constant(self, side: Side) -> int | None:
         if isinstance(side, int):

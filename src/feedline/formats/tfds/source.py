@@ -67,7 +67,9 @@ def open_source(request: Request) -> Source:
         for name, positions in terms
         if positions
     ]
-    return parts[0] if len(parts) == 1 else Concatenation(parts)
+    joined = parts[0] if len(parts) == 1 else Concatenation(parts)
+    joined.label_origin = parts[0].label_origin
+    return joined
 
 
 def _shards(
