@@ -96,7 +96,7 @@ def _labels(data: Dataset) -> dict[str, Any] | None:
 
 def _samples(data: Dataset, limit: int) -> dict[str, Any]:
     """The images and the captions of some samples."""
-    indices = np.sort(rng.permutation(0, 0, len(data), "inspect")[: limit or None])
+    indices = np.sort(rng.sample(0, len(data), limit or len(data), "inspect"))
     text = next((name for name, field in data.schema.items() if field.kind == "text"), None)
     captions: list[tuple[str, ...]] = []
     encodings: Counter[str] = Counter()

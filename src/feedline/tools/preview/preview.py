@@ -22,9 +22,9 @@ from feedline.steps.step import Step
 from feedline.steps.views import Views
 from feedline.tools.preview.sheet import Tile, contact_sheet, require_sheet_path, save_sheet
 from feedline.tools.preview.tiles import tiles_of
+from feedline.util import rng
 from feedline.util.outputs import require_outside, require_place_for_image
 from feedline.util.progress import progress
-from feedline.util.rng import permutation
 
 #: A heading, the steps to run, and the epoch to run them in.
 _Stage = tuple[str, tuple[Step, ...], int]
@@ -48,7 +48,7 @@ def preview(
     _require_apart(sheet, data)
     require_sheet_path(sheet)
     Loader(data, pipeline, batch_size=1, shard=False).close()  # Refuses what training would.
-    picks = list(indices) or permutation(seed, 0, len(data), "preview")[:samples].tolist()
+    picks = list(indices) or rng.sample(seed, len(data), samples, "preview").tolist()
     places = [data.locate(index) for index in picks]
     picks = [index % len(data) for index in picks]
     # Padding, lists and patches only arrange the pictures that are there before them.
