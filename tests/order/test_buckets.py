@@ -89,6 +89,7 @@ def test_images_are_resized_to_cover_the_bucket_and_cropped(data):
     [
         [fl.RandomResizedCrop(20), fl.Normalize(0.5, 0.5)],
         [fl.Resize((16, 16))],
+        [fl.Resize(32), fl.RandomCrop(32), fl.PadToLargest()],
         [fl.Resize(32), fl.RandomCrop((32, 48))],
         [fl.Letterbox(32)],
         [fl.Resize(40), fl.RandomHorizontalFlip(), fl.CenterCrop(32), fl.Map(np.copy)],
@@ -261,6 +262,17 @@ def test_grouping_cuts_the_padding_and_keeps_the_steps():
         return sum(8 * own.max(0).prod() for own in scaled) / np.concatenate(scaled).prod(1).sum()
 
     assert padding(buckets=GROUPS) < 1.1 < 1.8 < padding(buckets=None)
+
+
+def test_grouping_with_pad_to_largest(data):
+    def real_share(buckets):
+        steps = [fl.Decode(), fl.Resize(20, max_size=40), fl.PadToLargest()]
+        masks = [batch["pixel_mask"] for batch in loader_of(data, steps, buckets=buckets)]
+        return sum(mask.sum() for mask in masks), sum(mask.size for mask in masks)
+
+    (real, padded), (same, less) = real_share(None), real_share(GROUPS)
+    assert real == same
+    assert less - real < (padded - real) / 2
 
 
 def test_grouping_leaves_each_sample_as_it_was(data):
