@@ -26,7 +26,7 @@ import webdataset
 from torchvision import transforms
 
 import feedline as fl
-from feedline.recipes.patches import CLIP_MEAN, CLIP_STD
+from feedline.recipes.generation import CLIP_MEAN, CLIP_STD
 
 PHOTOS = Path(__file__).resolve().parents[2] / "shared" / "data" / "imagenet500"
 BATCH, TOKENS, COPIES, TARGET = 64, 77, 2, 6

@@ -10,7 +10,8 @@ class Resample : public FusableOp {
       : height_(args.take("height")),
         width_(args.take("width")),
         filter_(filter_named(args.text("filter"))),
-        antialias_(args.take("antialias").number(0)) {}
+        antialias_(args.take("antialias").number(0)),
+        across_first_(args.take("across_first").number(0)) {}
 
   Shape shape(Shape in, int sample) const override {
     return {height_.integer(sample), width_.integer(sample), in.channels, in.type};
@@ -50,14 +51,15 @@ class Resample : public FusableOp {
  private:
   // uint8 is clamped between the passes, so where bicubic overshoots their order shows.
   bool pillow_goes_down_first(Shape in, Shape out) const {
-    return antialias_ && in.height - out.height > std::max(2 * (in.width - out.width), 0);
+    return antialias_ && !across_first_ &&
+           in.height - out.height > std::max(2 * (in.width - out.width), 0);
   }
 
   Axis axis(int from, int to) const { return {from, to, filter_, antialias_}; }
 
   Column height_, width_;
   Filter filter_;
-  bool antialias_;
+  bool antialias_, across_first_;
 };
 
 const Register<Resample> resample("Resample");

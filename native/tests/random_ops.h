@@ -66,6 +66,7 @@ inline Args random_args(Shape in) {
                   {"order", {{2, 0, 1}, 3}},
                   {"saturation", one(between(0, 20) / 10.0)},
                   {"value", one(between(0, 20) / 10.0)},
+                  {"across_first", one(between(0, 1))},
                   {"black", one(0)},
                   {"legacy", one(between(0, 1))},
                   {"truncate", one(between(0, 1))},

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from feedline import recipes
 from feedline.converters.torchvision import from_torchvision
+from feedline.converters.transformers import from_transformers
 from feedline.data.arrays import from_arrays
 from feedline.data.dataset import Dataset
 from feedline.data.mixtures import mix
@@ -46,7 +47,14 @@ from feedline.steps.colour.values import (
     ToDtype,
 )
 from feedline.steps.decode import Decode
-from feedline.steps.geometry.crop import CenterCrop, CenterFraction, Pad, RandomCrop, RequireSize
+from feedline.steps.geometry.crop import (
+    CenterCrop,
+    CenterFraction,
+    Pad,
+    RandomCrop,
+    RequireScale,
+    RequireSize,
+)
 from feedline.steps.geometry.detection import (
     FixedSizeCrop,
     RandomIoUCrop,
@@ -157,6 +165,7 @@ __all__ = [
     "Ray",
     "RecordGeometry",
     "RecordLayout",
+    "RequireScale",
     "RequireSize",
     "Rescale",
     "Resize",
@@ -180,6 +189,7 @@ __all__ = [
     "from_arrays",
     "from_sequence",
     "from_torchvision",
+    "from_transformers",
     "mix",
     "open",
     "pad_to_batch",

@@ -82,6 +82,8 @@ def test_every_argument_arrives(library, name, arguments):
 @pytest.mark.parametrize(
     ("name", "arguments"),
     [
+        ("ConvertBoundingBoxFormat", {"format": "XYWH"}),
+        ("SanitizeBoundingBoxes", {"min_size": 2, "min_area": 9}),
         ("CutMix", {"alpha": 0.5, "num_classes": 4}),
         ("RandomIoUCrop", {"min_scale": 0.5, "sampler_options": [0.2, 1], "trials": 3}),
         ("RandomPhotometricDistort", {"hue": (0, 0.1), "p": 0.2}),
@@ -134,6 +136,7 @@ class Inverted(v1.Grayscale):
         ([v1.Resize(40, InterpolationMode.HAMMING), v1.CenterCrop(33)], 1, 0),
         ([v2.Resize(40, InterpolationMode.HAMMING), v2.CenterCrop(33)], 1, 0),
         ([v2.ToImage(), v2.Resize(40, InterpolationMode.NEAREST)], 1, 0),
+        ([v2.ToImage(), v2.Resize((20, 45), InterpolationMode.BICUBIC)], 0, 1),
         ([Inverted(), v1.ToTensor()], 1, 1e-6),
         ([v1.Lambda(lambda image: image.convert("L")), v1.Pad(2), v1.ToTensor()], 1, 1e-6),
         ([v1.ToTensor(), lambda x: x * 2 - 1, v1.CenterCrop(20)], 1, 1e-6),

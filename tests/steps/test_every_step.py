@@ -108,7 +108,7 @@ def batches(step, *, before=(), optimise=True, threads=1, batch_size=16, layout=
 def test_every_public_step_has_an_example():
     public = [getattr(fl, name) for name in fl.__all__]
     steps = {kind for kind in public if isinstance(kind, type) and issubclass(kind, fl.Step)}
-    assert steps - {fl.Step, fl.RequireSize, fl.RandomIoUCrop} - WHOLE_BATCH == {
+    assert steps - {fl.Step, fl.RequireScale, fl.RequireSize, fl.RandomIoUCrop} - WHOLE_BATCH == {
         type(step) for step in EXAMPLES
     }
 

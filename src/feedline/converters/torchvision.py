@@ -14,6 +14,7 @@ from feedline.errors import ArgumentError, SpecError
 from feedline.pipeline import Pipeline
 from feedline.spec import Spec, dtype_name
 from feedline.steps.batch.mix import CutMix, MixUp
+from feedline.steps.boxes import ConvertBoundingBoxFormat, SanitizeBoundingBoxes
 from feedline.steps.choice import RandomApply, RandomChoice
 from feedline.steps.colour.adjust import ColorJitter, Grayscale, RandomGrayscale, RandomSolarize
 from feedline.steps.colour.detection import RandomPhotometricDistort
@@ -39,7 +40,7 @@ _NAMESAKES: dict[str, Any] = {
     for step in (
         *(AutoAugment, RandAugment, TrivialAugmentWide, CutMix, MixUp),
         *(ColorJitter, Grayscale, RandomGrayscale, RandomPhotometricDistort, RandomSolarize),
-        *(GaussianBlur, Normalize, RandomErasing),
+        *(ConvertBoundingBoxFormat, SanitizeBoundingBoxes, GaussianBlur, Normalize, RandomErasing),
         *(CenterCrop, Pad, RandomCrop, RandomIoUCrop, RandomResizedCrop, RandomZoomOut),
         *(RandomResize, RandomShortestSize, Resize, ScaleJitter),
         *(
@@ -182,17 +183,20 @@ class _Chain:
         name, is_v2 = _name(transform), is_from(transform, "torchvision.transforms.v2")
         known = {field.name for field in fields(_NAMESAKES[name or ""])}
         given = {}
-        # A batch step mixes the labels of the batch, and no others are there to be found.
+        # The schema says which fields are labels, so no step needs to be told.
         for key in inspect.signature(type(transform)).parameters.keys() - {"labels_getter"}:
             stored = "options" if key == "sampler_options" else key
             if key not in known or not hasattr(transform, stored):
                 raise ArgumentError(f"its step has no {key}")
             given[key] = getattr(transform, stored)
+        mode = getattr(given.get("interpolation"), "value", given.get("interpolation"))
         if "antialias" in given:
             given["antialias"] = self.form == "pil" or bool(given["antialias"])
-            mode = getattr(given["interpolation"], "value", given["interpolation"])
             if self.form != "pil" and mode in ("nearest", 0):
                 raise ArgumentError("on tensors, nearest picks other pixels than Pillow's")
+        overshoots = mode in ("bicubic", "lanczos", 1, 3)
+        if name == "Resize" and overshoots and self.form == "torch" and not given["max_size"]:
+            given["convention"] = "transformers"  # Which resizes as torch does, not as Pillow.
         if name == "RandomCrop" and is_v2 and given["padding"]:
             left, right, top, bottom = given["padding"]
             given["padding"] = left, top, right, bottom

@@ -22,7 +22,7 @@ class Transform:
         # As for torchvision's transforms, torch.manual_seed and a worker's seed decide the draws.
         seed = int(torch.randint(1 << 62, ()))
         made = self.pipeline(image, seed, kinds=kinds, **targets)
-        if not targets:
+        if not isinstance(made, dict):
             return _tensors(made, True)
         images = {"image", *(name for name, kind in (kinds or {}).items() if kind == "image")}
         return {name: _tensors(value, name in images) for name, value in made.items()}

@@ -69,6 +69,9 @@ class Resample(ToSize):
     local = resizes = fusable = starts_pass = True
 
     antialias: bool
+    #: Resize the rows first, as torch does. Pillow goes down first where that is less work. uint8
+    #: is clamped between the two, so the order shows where a filter overshoots.
+    across_first: bool = False
 
 
 @dataclass(frozen=True, eq=False)

@@ -33,6 +33,9 @@ class Sizes(NamedTuple):
     deep: NDArray[np.bool_]
     #: [samples, k, 4] as (ymin, xmin, ymax, xmax) in 0..1, with NaN where there is no box.
     boxes: Floats | None = None
+    #: Where samples have several images: how many times as large as the smallest their largest is,
+    #: or 0 if some image is no whole multiple.
+    scale: Ints | None = None
 
     @classmethod
     def of(cls, height: Any, width: Any) -> "Sizes":

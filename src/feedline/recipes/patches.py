@@ -1,11 +1,10 @@
 """Vision-language models that take each image at its own aspect ratio."""
 
 from feedline.pipeline import Pipeline
+from feedline.recipes.generation import CLIP_MEAN, CLIP_STD
 from feedline.steps.batch.patches import PackPatches, PadPatches, ResizeToMultiple, ResizeToPatches
 from feedline.steps.colour.values import Normalize
 from feedline.steps.decode import Decode
-
-CLIP_MEAN, CLIP_STD = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
 
 
 def qwen2_vl(

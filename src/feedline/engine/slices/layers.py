@@ -63,7 +63,9 @@ def aligned(layers: list[Layer], errors: dict[int, str]) -> tuple[list[Layer], S
     smallest = np.take_along_axis(images, images.prod(1).argmin(0)[None, None], 0)[0]
     base = np.where(_scale(sides[0], smallest) > 0, smallest, sides[0])
     scaled = [one._replace(scale=_scale(own, base)) for one, own in zip(layers, sides, strict=True)]
-    return scaled, layers[0].sizes._replace(height=base[0], width=base[1])
+    scales = np.array([_scale(own, base) for own in images])
+    largest = scales.max(0) * scales.all(0)
+    return scaled, layers[0].sizes._replace(height=base[0], width=base[1], scale=largest)
 
 
 def _scale(sides: Ints, base: Ints) -> Ints:

@@ -17,7 +17,7 @@ from feedline.steps.options import (
     margins,
 )
 from feedline.steps.step import Check, Params, Refusal, Step, with_size
-from feedline.util.arguments import number, one_of
+from feedline.util.arguments import number, one_of, whole
 from feedline.util.rng import Draws, Ints
 
 _ROUNDINGS = {"even": np.rint, "down": np.floor, "up": np.ceil}
@@ -184,3 +184,23 @@ class RequireSize(Step):
         height, width = self.size
         cause = f"it has {{height}}x{{width}} pixels, not {height}x{width}. {_RESIZE_IT}"
         return [Refuse(cause, when=(sizes.height != height) | (sizes.width != width))]
+
+
+@dataclass(frozen=True)
+class RequireScale(Step):
+    """Change nothing. A sample is bad unless its large image is `scale` times its small one."""
+
+    scale: Annotated[int, Check(whole, 1)]
+
+    def lower(self, params: Params, sizes: Sizes, spec: Spec) -> list[Op]:
+        if sizes.scale is None:
+            cause = (
+                f"{self} needs a large and a small image, and it has only one. Open both, as in "
+                'fl.open(root, image={{"hr": "HR", "lr": "LR"}}).'
+            )
+            return [Refuse(cause, when=np.ones(len(sizes.height), bool))]
+        cause = (
+            f"its large image is not exactly {self.scale} times as high and wide as its small one. "
+            "Pass the scale that the files have, or crop the large ones to fit."
+        )
+        return [Refuse(cause, when=sizes.scale != self.scale)]

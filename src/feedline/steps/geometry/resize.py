@@ -31,8 +31,8 @@ class Resize(Step):
         antialias: By default as the convention has it: on for torchvision, off for TensorFlow.
         convention: Whose pixels and sizes to give: "torchvision", "tf" (`tf.image.resize`) or
             "tf1" (`tf.compat.v1.image.resize`, with its legacy coordinates). The last two also
-            take `interpolation="area"`. "transformers" rounds as DETR's processor does where
-            `max_size` applies, and is otherwise torchvision's.
+            take `interpolation="area"`. "transformers" is for its image processors, which resize
+            tensors, and round sizes in their own way where `max_size` applies.
         dtype: For TensorFlow's conventions: "float32" on the input's scale, as they give unless
             the interpolation is nearest, or "uint8", clamped and truncated.
     """
@@ -100,7 +100,8 @@ class Resize(Step):
     def _resize(self, height: Param, width: Param, spec: Spec) -> list[Op]:
         method, legacy = self.interpolation, self.convention == "tf1"
         if not self._tensorflow:
-            return [Resample(height, width, method, self.antialias is None)]
+            as_torch = self.convention == "transformers"
+            return [Resample(height, width, method, self.antialias is None, as_torch)]
         from_bytes, to_bytes = spec.dtype == "uint8", self._output_dtype(spec) == "uint8"
         if method == "nearest":
             cast = [] if from_bytes == to_bytes else [ToBytes() if to_bytes else Linear()]
