@@ -80,6 +80,7 @@ from feedline.steps.step import Step
 from feedline.steps.views import Views
 
 if TYPE_CHECKING:
+    from feedline.store.indexing import build_index
     from feedline.store.prepare import prepare
     from feedline.tools.profiling.profiler import profile
     from feedline.tools.profiling.report import Profile
@@ -89,6 +90,7 @@ __version__ = "0.1.0"
 # Imported on first use, which gets a training script to its first batch sooner.
 _LATER = {
     "Profile": "tools.profiling.report",
+    "build_index": "store.indexing",
     "prepare": "store.prepare",
     "profile": "tools.profiling.profiler",
 }
@@ -186,6 +188,7 @@ __all__ = [
     "Tokenize",
     "TrivialAugmentWide",
     "Views",
+    "build_index",
     "from_arrays",
     "from_sequence",
     "from_torchvision",

@@ -9,7 +9,8 @@ from feedline.formats.discovery.request import Request
 from feedline.formats.discovery.survey import Proposal, Survey
 from feedline.formats.records import examples
 from feedline.formats.records.finding import ShardFinder
-from feedline.formats.records.scanned import ScannedShards, starts_as
+from feedline.formats.records.index.scanning import starts_as
+from feedline.formats.records.scanned import ScannedShards
 from feedline.formats.records.values import Framing
 
 OPTIONS = examples.OPTIONS | {"check_crc"}
@@ -30,9 +31,10 @@ def propose(survey: Survey) -> Iterator[Proposal]:
 
 
 def open_source(request: Request) -> Source:
-    files, framing = _FINDER.of_split(request), framing_for(request)
+    files, framing = _FINDER.of_split(request, checked=False), framing_for(request)
     others = (ScannedShards(split, framing) for split in _FINDER.other_splits(request, files))
-    return examples.open_examples(request, ScannedShards(files, framing), others)
+    shards = ScannedShards(files, framing, check=_FINDER.require_shards)
+    return examples.open_examples(request, shards, others)
 
 
 def framing_for(request: Request) -> Framing:

@@ -17,8 +17,8 @@ from feedline.formats.discovery.survey import Proposal, Survey
 from feedline.formats.records.columns import stored_labels, whole_column
 from feedline.formats.records.fields import Caption, EncodedImage, Field, Numbers, Strings
 from feedline.formats.records.finding import ShardFinder
+from feedline.formats.records.index.scanning import first_header, starts_as
 from feedline.formats.records.naming import CAPTIONS, EXAMINED, Layout, are_captions
-from feedline.formats.records.scanned import first_header, starts_as
 from feedline.formats.records.source import RecordSource
 from feedline.formats.records.values import Framing, Kind
 from feedline.formats.tars.fields import NUMBERS, JsonCaption, Label, Member, as_numbers, is_caption
@@ -42,13 +42,13 @@ _CAPTIONS = ("txt", "text", "caption", "caption.txt")
 
 def propose(survey: Survey) -> Iterator[Proposal]:
     # Many a dataset lies beside the archive that it came in.
-    tars = [file for file in survey.files if _FINDER.usual_name.search(file)]
+    tars = [file for file in survey.few_files if _FINDER.usual_name.search(file)]
     if not (survey.folder and tars and all(map(_is_unpacked_beside_itself, tars[:8]))):
         yield from _FINDER.propose(survey, weak=bool(survey.children.folders))
 
 
 def open_source(request: Request) -> Source:
-    files = _FINDER.of_split(request)
+    files = _FINDER.of_split(request, checked=False)
     shards = _samples_in(files, request)
     layout = _Layout(request, shards)
     image, mask = layout.image(), layout.choose("mask", _MASKS)
@@ -84,7 +84,7 @@ def open_source(request: Request) -> Source:
 
 def _samples_in(files: list[str], request: Request) -> TarShards | RegroupedShards:
     """By WebDataset's rules, unless these would tear samples apart or lump them together."""
-    shards, options = TarShards(files), request.options
+    shards, options = TarShards(files, _FINDER.require_shards), request.options
     named = [*map(options.get, ("image", "label", "mask", "text")), *options.get("extra", ())]
     known = {*_NAMED_IMAGES, *_LABELS, *_MASKS, *_CAPTIONS}
     known |= {part for name in named for part in str(name).lower().lstrip(".").split(";")}

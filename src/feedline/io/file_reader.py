@@ -67,7 +67,7 @@ class FileTable:
     @staticmethod
     def of(paths: Iterable[str]) -> "FileTable":
         """A table of these paths, rooted at the deepest folder that holds them all."""
-        full = [fs.absolute(path) for path in paths]
+        full = fs.absolute_each(paths)
         root = fs.common_folder(full)
         skipped = len(root) + (root != os.sep)
         names = Texts.pack(path[skipped:] for path in full)

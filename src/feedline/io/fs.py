@@ -8,8 +8,10 @@ import contextlib
 import glob as globbing
 import os
 import re
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
+from itertools import islice
 from pathlib import Path
 from typing import IO, TypeVar, cast
 from urllib.parse import unquote
@@ -28,6 +30,7 @@ Entry = os.DirEntry[str] | UrlEntry | MountedEntry
 # The work mostly waits for storage, so it pays to have more threads than cores. Each holds at most
 # three file handles.
 THREADS = 16
+_MOST_PENDING = 4 * THREADS
 
 
 def is_url(path: str) -> bool:
@@ -79,6 +82,14 @@ def join(folder: str, *names: str) -> str:
     return os.path.join(folder, *names)
 
 
+def join_each(folder: str, names: Iterable[str]) -> list[str]:
+    """As `join`, for very many names."""
+    if isinstance(folder, Url | Mounted):
+        return [join(folder, name) for name in names]
+    start = os.path.join(folder, "")
+    return [start + name for name in names]
+
+
 def resolve(folder: str, relative: str) -> str:
     """The absolute path of something that a user wrote, which may hold "." and "..".
 
@@ -105,6 +116,13 @@ def absolute(path: str) -> str:
     return path.site.url(path.rstrip("/")) if isinstance(path, Url) else os.path.abspath(path)
 
 
+def absolute_each(paths: Iterable[str]) -> list[str]:
+    """As `absolute`, and quick where they are so already."""
+    joined = "\0".join(["", *(paths := list(paths)), ""])
+    is_plain = not any(odd in joined for odd in ("//", "/./", "/../", "/\0", ".\0"))
+    return paths if is_plain and joined.count("\0/") == len(paths) else list(map(absolute, paths))
+
+
 def parent(path: str) -> str:
     if isinstance(path, Mounted):
         return restored(parent(unmounted(path)), path)
@@ -115,10 +133,8 @@ def common_folder(paths: Sequence[str]) -> str:
     """The deepest folder that holds them all."""
     if not paths:
         return os.sep
-    root = first.site.root if isinstance(first := unmounted(paths[0]), Url) else ""
-    folders = {path.rpartition("/")[0][len(root) :] or "/" for path in paths}
-    common = os.path.commonpath(list(folders))
-    return restored(root + common.rstrip("/") if root else os.path.abspath(common), paths[0])
+    common = os.path.commonprefix(list(paths)).rpartition("/")[0]
+    return restored(common if is_url(paths[0]) else os.path.abspath(common or "/"), paths[0])
 
 
 def restored(text: str, like: str) -> str:
@@ -292,7 +308,12 @@ def in_parallel(description: str, work: Callable[[str], T], paths: Sequence[str]
         StoragePool(THREADS, "feedline-index") as pool,
         progress(description, len(paths)) as advance,
     ):
-        for result in pool.map(work, paths):
+        # Only a few at a time, since there may be many paths, and results may be large.
+        tasks = (pool.submit(work, path) for path in paths)
+        pending = deque(islice(tasks, _MOST_PENDING))
+        while pending:
+            result = pending.popleft().result()
+            pending.extend(islice(tasks, 1))
             advance(1)
             yield result
 

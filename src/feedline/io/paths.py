@@ -55,7 +55,7 @@ def expand(pattern: str) -> list[str]:
                 raise _missing(path, f"{shown(path)} does not exist", one_of_many=name != rest)
     if not found:
         raise _missing(pattern, f"no file matches {shown(pattern)}")
-    return [fs.absolute(path) for path in found]
+    return fs.absolute_each(found)
 
 
 def expand_all(patterns: Sequence[str]) -> list[str]:

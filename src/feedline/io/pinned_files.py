@@ -10,12 +10,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from feedline.errors import StorageError
 from feedline.io import fs
 from feedline.io.arena import Arena, Indices, Stamps
 from feedline.io.cache.indexes import Index, Watch, cached_index
 from feedline.io.file_reader import FileTable, Read
+from feedline.io.urls.site import Url
 from feedline.util.digest import digest
 
 _PROBED_BYTES = 16 << 10
@@ -32,11 +34,18 @@ def pinned(paths: Sequence[str]) -> FileTable:
         for path in paths:
             watch(path)
         stamps = table.stamps(np.arange(len(table)))
-        facts = np.array(list(fs.in_parallel("Opening", _facts, paths)), np.int64)
+        facts = np.array(list(fs.in_parallel("Opening", facts_of, paths)), np.int64)
         return Index({"stamps": stamps, "facts": facts})
 
     found = cached_index("versions-1", [list(paths)], build).arrays
-    return PinnedFiles(table.root, table.names, found["stamps"].copy(), found["facts"].copy())
+    return pinned_as(table, found["stamps"], found["facts"])
+
+
+def pinned_as(table: FileTable, stamps: NDArray[Any], facts: Indices) -> FileTable:
+    """For a caller whose own index has each file's stamp and `facts_of`."""
+    if fs.is_versioned(table.root):
+        return table
+    return PinnedFiles(table.root, table.names, stamps.astype(np.uint64), facts.copy())
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,7 +90,7 @@ class PinnedFiles(FileTable):
         # Reading a missing file fails by itself, and a copy or an open handle outlives it.
         doubtful = (now != self.known_stamps[files]) & (now != _MISSING_STAMP)
         for file, stamp in zip(files[doubtful].tolist(), now[doubtful], strict=True):
-            facts, compared = _facts(self.path(file)), slice(-1 if any_time else None)
+            facts, compared = facts_of(self.path(file)), slice(-1 if any_time else None)
             if facts[compared] == self.facts[file, compared].tolist():
                 self.facts[file], self.known_stamps[file] = facts, stamp
             else:
@@ -89,7 +98,18 @@ class PinnedFiles(FileTable):
         return changed
 
 
-def _facts(path: str) -> list[int]:
+def size_and_version(path: str) -> tuple[int, int]:
+    """Unlike a stamp, these are the same on every machine that sees the file."""
+    if isinstance(path := fs.real(path), Url):
+        return fs.size(path), int(digest(path.required().version)[:15], 16)
+    return fs.size(path), os.stat(path).st_mtime_ns if fs.is_local(path) else 0
+
+
+def facts_of(path: str) -> list[int]:
+    """See `PinnedFiles.facts`. Other storage needs no hash, as its reads check the version."""
+    if not fs.is_local(path):
+        size, version = size_and_version(path)
+        return [size, 0, version]
     if not os.path.isfile(path):
         return [0, 0, 0]
     try:

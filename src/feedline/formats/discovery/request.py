@@ -10,6 +10,10 @@ from feedline.formats.discovery.listing import Children, children
 from feedline.formats.discovery.splits import files_of_split
 from feedline.io import fs
 
+#: Beyond so many shards, work on each name would be most of the time that `open` takes.
+MANY_FILES = 2000
+_FILES_OF_A_FORM = 100
+
 
 @dataclass(frozen=True)
 class Request:
@@ -43,8 +47,21 @@ class Request:
     def files(self) -> list[str]:
         """The files named, or those directly in `folder` that are neither hidden nor images."""
         if self.folder:
-            return [fs.join(self.folder, name) for name in self.children.other_files]
+            return fs.join_each(self.folder, self.children.other_files)
         return [path for path in self.paths if not fs.is_dir(path)]
+
+    @cached_property
+    def few_files(self) -> list[str]:
+        """Of very many `files` whose names differ only in their digits, just the first ones."""
+        if len(self.files) <= MANY_FILES:
+            return self.files
+        forms = "\0".join(self.files).translate(str.maketrans("123456789", "0" * 9)).split("\0")
+        seen, few = dict.fromkeys(forms, 0), []
+        for file, form in zip(self.files, forms, strict=True):
+            if seen[form] < _FILES_OF_A_FORM:
+                seen[form] += 1
+                few.append(file)
+        return few
 
     def files_of_split(self, files: list[str]) -> list[str]:
         """Those of a format's files that belong to the split asked for.

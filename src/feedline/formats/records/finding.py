@@ -3,18 +3,19 @@
 import glob
 import os
 import re
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import islice
 
 from feedline.errors import FormatError
 from feedline.formats.discovery.listing import has_image_suffix
-from feedline.formats.discovery.request import Request
+from feedline.formats.discovery.request import MANY_FILES, Request
 from feedline.formats.discovery.splits import split_word, without_split_word
 from feedline.formats.discovery.survey import Proposal
 from feedline.formats.images.layout import splits_beside
 from feedline.formats.tfds.lookup import INFO
 from feedline.io import fs
+from feedline.io.cache.indexes import Index, Watch, cached_index
 from feedline.io.file_starts import first_bytes
 from feedline.util.wording import some, warn
 
@@ -46,19 +47,34 @@ class ShardFinder:
     has_sidecars: bool = True
 
     def propose(self, request: Request, weak: bool = False) -> Iterator[Proposal]:
-        files = sorted(_candidates(request), key=lambda file: not self._is_named(file))
+        files = sorted(_candidates(request, few=True), key=lambda file: not self._is_named(file))
         named = list(filter(self._is_named, files))
         if sure := next(filter(self.has_usual_content, islice(files, _SNIFFED)), None):
             # TFDS's own description says more about its shards than they do.
             weak = weak or INFO in request.children.other_files
             # 007.parquet and 007_stats.json describe 007.tar.
-            stems = set(map(_stem, named)) if self.has_sidecars else ()
-            beside = [file for file in request.files if _stem(file).removesuffix("_stats") in stems]
+            stem = _stem if len(request.files) <= MANY_FILES else _stem_without_numbers
+            stems = set(map(stem, named)) if self.has_sidecars else ()
+            beside = [f for f in request.few_files if stem(f).removesuffix("_stats") in stems]
             yield Proposal(f"{self.title} files", [sure, *named, *beside], weak=weak)
         elif named:
             yield Proposal(f"files named like {self.title}", named, weak=True)
 
-    def of_split(self, request: Request) -> list[str]:
+    def of_split(self, request: Request, checked: bool = True) -> list[str]:
+        """Unless `checked`, the caller passes the shards that are new to it to `require_shards`."""
+        folder = request.folder
+        if checked or not folder or len(request.files) <= MANY_FILES:
+            return self._chosen(request, checked)
+
+        def build(watch: Watch) -> Index:
+            watch(folder)
+            listed = replace(request)  # It lists the folder again, now that this is watched.
+            return Index(facts={"names": list(map(os.path.basename, self._chosen(listed, False)))})
+
+        index = cached_index("shard-names-1", [folder, self.title, request.split], build)
+        return fs.join_each(folder, index.facts["names"])
+
+    def _chosen(self, request: Request, checked: bool) -> list[str]:
         files = self._all(request)
         if not files:
             found = some([os.path.basename(file) for file in request.files]) or "no files"
@@ -67,7 +83,8 @@ class ShardFinder:
         lookalikes = _lookalikes(strays, files, bool(request.folder))
         wanted = set(request.files_of_split([*files, *lookalikes]))
         chosen = [file for file in files if file in wanted]
-        self._require_shards(chosen, [file for file in lookalikes if file in wanted])
+        if (doubtful := [file for file in lookalikes if file in wanted]) or checked:
+            self.require_shards(chosen, doubtful)
         if request.folder:
             _require_no_gaps(request.where, chosen)
         elif strays := sorted(set(strays) - set(lookalikes)):
@@ -90,7 +107,7 @@ class ShardFinder:
             if folder != request.folder and (files := self._all(Request(folder, (folder,)))):
                 yield files
 
-    def _require_shards(self, files: list[str], lookalikes: list[str]) -> None:
+    def require_shards(self, files: list[str], lookalikes: Sequence[str] = ()) -> None:
         """A file that stands in for a shard would cost all of that shard's samples."""
         fs.expect_files(files)
         small = [file for file in files if fs.size(file) <= _LARGEST_PLACEHOLDER]
@@ -127,9 +144,9 @@ class ShardFinder:
         return [file for file in files if file in sure or _without_numbers(file) in families]
 
 
-def _candidates(request: Request) -> list[str]:
-    files = request.files
-    if request.folder is None and len(files) < len(request.paths):  # Several folders.
+def _candidates(request: Request, few: bool = False) -> list[str]:
+    files = request.few_files if few else request.files
+    if request.folder is None and len(request.files) < len(request.paths):  # Several folders.
         files = [file for path in request.paths for file in Request(path, (path,)).files]
     if len(files) == 1 and not request.folder:
         return files
@@ -180,6 +197,10 @@ def _has_number(name: str) -> bool:
 
 def _stem(file: str) -> str:
     return re.sub(r"(\.[A-Za-z]\w*)+$", "", os.path.basename(file))
+
+
+def _stem_without_numbers(file: str) -> str:
+    return _without_numbers(_stem(file))
 
 
 def _suffix(file: str) -> str:

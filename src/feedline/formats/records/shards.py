@@ -89,6 +89,10 @@ class Shards(ABC):
     def fingerprint(self) -> str:
         return digest(self.files.names, self.bounds, [fs.size(p) for p in self.paths])
 
+    def first_fingerprint(self) -> str:
+        """See `Source.first_fingerprint`."""
+        return self.fingerprint()
+
 
 def index_of_files(
     kind: str, paths: Sequence[str], shaped_by: Any, build: Callable[[], Index]

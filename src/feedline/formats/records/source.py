@@ -164,5 +164,11 @@ class RecordSource(ShardSource):
         return list(map(str, column)) if builder is self.names and name == "name" else column
 
     def fingerprint(self) -> str:
+        return self._fingerprint_with(self.shards.fingerprint())
+
+    def first_fingerprint(self) -> str:
+        return self._fingerprint_with(self.shards.first_fingerprint())
+
+    def _fingerprint_with(self, records: str) -> str:
         fields = {name: self.builders[name] for name in self.fields if name not in self._unasked}
-        return digest(self.shards.fingerprint(), self.image, fields, self.classes)
+        return digest(records, self.image, fields, self.classes)

@@ -5,7 +5,7 @@ Such a sample is no single range of its file, so each of its members is indexed 
 
 import copy
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -27,8 +27,8 @@ _DAMAGED = "a tar header is damaged here, or the file is cut short"
 class TarShards(ScannedShards):
     """Tars that keep to the rules."""
 
-    def __init__(self, paths: Sequence[str]) -> None:
-        super().__init__(paths, Framing.TAR)
+    def __init__(self, paths: Sequence[str], check: Callable[[list[str]], None]) -> None:
+        super().__init__(paths, Framing.TAR, check=check)
 
     def for_column(self, wanted: Sequence[Wanted]) -> Shards:
         if self.accesses:  # To find the members in an object, all of it must be read.

@@ -76,11 +76,13 @@ def locked(path: Path) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def written_atomically(path: Path) -> Iterator[IO[bytes]]:
+def written_atomically(path: Path, mode: int | None = None) -> Iterator[IO[bytes]]:
     """A file that appears under `path` complete or not at all."""
     draft = path.with_name(f"{path.name}.{os.urandom(4).hex()}.part")
     try:
-        with open(draft, "wb", opener=functools.partial(os.open, mode=file_mode(path))) as file:
+        with open(
+            draft, "wb", opener=functools.partial(os.open, mode=mode or file_mode(path))
+        ) as file:
             yield file
             file.flush()
             os.fsync(file.fileno())

@@ -24,7 +24,7 @@ from feedline.util.digest import digest
 from feedline.util.texts import Texts
 
 FORMAT_VERSION = 1
-_MAGIC = b"feedline index %d\n" % FORMAT_VERSION
+MAGIC = b"feedline index %d\n" % FORMAT_VERSION
 _ALIGNMENT = 64
 
 #: A builder calls this with each file or folder *before* it reads it.
@@ -57,10 +57,10 @@ def cached_index(
         if found := _load(path, like):
             return found
         stamps: dict[str, list[int]] = {}
-        index = build(lambda watched: stamps.update({watched: _settled_stamp(watched)}))
+        index = build(lambda watched: stamps.update({watched: settled_stamp(watched)}))
         try:
             with written_atomically(path) as file:
-                _write(file, index, stamps)
+                write_index(file, index, stamps)
         except OSError:
             return index
         label(path, next(iter(stamps), like[0]))
@@ -68,7 +68,7 @@ def cached_index(
         return _load(path, like) or index
 
 
-def _settled_stamp(path: str) -> list[int]:
+def settled_stamp(path: str) -> list[int]:
     """Waits out the clock tick of the last change, in which another would leave no trace."""
     taken = fs.stamp(path)
     if fs.is_url(path):
@@ -80,46 +80,54 @@ def _settled_stamp(path: str) -> list[int]:
     return taken
 
 
-def _write(file: IO[bytes], index: Index, stamps: dict[str, list[int]]) -> None:
+def write_index(file: IO[bytes], index: Index, stamps: dict[str, list[int]] | None = None) -> None:
     def put(array: NDArray[Any]) -> list[Any]:
         file.write(bytes(-file.tell() % _ALIGNMENT))
         place = [array.shape, array.dtype.str, file.tell()]
         file.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
         return place
 
-    file.write(_MAGIC)
+    file.write(MAGIC)
     contents = {
         "arrays": {name: put(array) for name, array in index.arrays.items()},
         "texts": {name: [put(t.blob), put(t.bounds)] for name, t in index.texts.items()},
         "facts": index.facts,
-        "stamps": stamps,
+        "stamps": stamps or {},
     }
     start = file.tell()
     file.write(json.dumps(contents).encode())
     file.write(start.to_bytes(8, "little"))
 
 
+def parse_index(content: NDArray[np.uint8]) -> Index:
+    """Its facts also have the "stamps". Damage raises a ValueError, TypeError or KeyError."""
+    memory = content.data
+    if memory[: len(MAGIC)] != MAGIC:
+        raise ValueError("it is no index of this version")
+    contents = json.loads(bytes(memory[int.from_bytes(memory[-8:], "little") : -8]))
+
+    def get(place: list[Any]) -> NDArray[Any]:
+        shape, dtype, offset = place
+        if np.dtype(dtype).hasobject:
+            raise ValueError("it holds more than numbers")
+        return np.ndarray(shape, dtype, memory, offset)
+
+    return Index(
+        {name: get(place) for name, place in contents["arrays"].items()},
+        {name: Texts(get(blob), get(ends)) for name, (blob, ends) in contents["texts"].items()},
+        contents["facts"] | {"stamps": contents["stamps"]},
+    )
+
+
 def _load(path: Path, like: list[str]) -> Index | None:
     """None where the file is missing, damaged, of another version or stale."""
     try:
-        memory = index_bytes(path).data
-        if memory[: len(_MAGIC)] != _MAGIC:
-            return None
-        contents = json.loads(bytes(memory[int.from_bytes(memory[-8:], "little") : -8]))
-        stamps = contents["stamps"].items()
+        index = parse_index(index_bytes(path))
+        stamps = index.facts.pop("stamps").items()
         own = {each: each for each in like}  # These URLs know the versions that were opened.
         if any(fs.stamp(own.get(p) or fs.restored(p, like[0])) != then for p, then in stamps):
             return None
-
-        def get(place: list[Any]) -> NDArray[Any]:
-            shape, dtype, offset = place
-            return np.ndarray(shape, dtype, memory, offset)
-
-        return Index(
-            {name: get(place) for name, place in contents["arrays"].items()},
-            {name: Texts(get(blob), get(ends)) for name, (blob, ends) in contents["texts"].items()},
-            contents["facts"],
-        )
+        return index
     except StorageError:
         raise
     except (OSError, ValueError, TypeError, KeyError):
