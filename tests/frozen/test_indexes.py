@@ -1,4 +1,4 @@
-"""Indexes and caches of format version 1 must keep opening."""
+"""Caches of format version 1 must keep opening, and new indexes must say what its indexes did."""
 
 import shutil
 
@@ -12,24 +12,29 @@ from feedline import _native
 from feedline.cache.blobs import Blobs
 from feedline.cache.seek_indexes import index_jpegs
 from feedline.engine.slices.images import one_image
+from feedline.io.cache.indexes import parse_index
+from feedline.util.digest import digest
+from feedline.util.texts import Texts
 
 
-@pytest.mark.parametrize("name", ["folder", "records.tfrecord", "shard.tar"])
-def test_a_pinned_index_is_used_as_it_is(name, tmp_path, monkeypatch):
-    """The pinned files watch no path, so they stand in for those of data anywhere."""
+def pinned(name, kind):
+    return parse_index(np.fromfile(VERSION_1 / "indexes" / name / kind, np.uint8))
 
-    def contents():
-        data = fl.open(VERSION_1 / "data" / name)
-        return [list(data), data.column("label"), data.column("name"), data.fingerprint()]
 
-    monkeypatch.setenv("FEEDLINE_CACHE_DIR", str(tmp_path))
-    scanned, planted = contents(), {}
-    for pinned in (VERSION_1 / "indexes" / name).iterdir():
-        (fresh,) = (p for p in tmp_path.glob(f"indexes/{pinned.name}-*") if not p.suffix)
-        fresh.unlink()
-        planted[shutil.copy(pinned, fresh)] = pinned.read_bytes()
-    assert_same(contents(), scanned)
-    assert planted and all(path.read_bytes() == content for path, content in planted.items())
+def test_a_folder_is_listed_as_in_its_pinned_index():
+    names = pinned("folder", "tree-1").texts["names"].tolist()
+    assert fl.open(VERSION_1 / "data" / "folder").column("name") == names
+
+
+@pytest.mark.parametrize("name", ["records.tfrecord", "shard.tar"])
+def test_records_are_found_as_in_their_pinned_index(name):
+    """A state's fingerprint of the data was made from this index."""
+    data, index = fl.open(VERSION_1 / "data" / name), pinned(name, "records-1")
+    offsets, lengths = index.arrays["offsets"], index.arrays["lengths"]
+    assert all(data.locate(n).endswith(f"offset {at}") for n, at in enumerate(offsets))
+    parts = Texts.pack([name]), np.array([0, len(lengths)]), lengths, index.texts.get("names")
+    assert data.source.shards.fingerprint() == digest(*parts)
+    assert np.array_equal(data.column("label"), pinned(name, "column-1").arrays["column"])
 
 
 @pytest.mark.usefixtures("simd_level")

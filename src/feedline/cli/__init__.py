@@ -8,7 +8,7 @@ import typer
 
 from feedline import __version__
 from feedline.cli import commands
-from feedline.cli.commands import bench, check, demo, inspect, prepare, preview
+from feedline.cli.commands import bench, check, demo, index, inspect, prepare, preview
 from feedline.cli.flags import Command, with_flags
 from feedline.cli.profile import profile
 from feedline.errors import FeedlineError
@@ -21,7 +21,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-for _command in demo, bench, inspect, check, preview, prepare, profile:
+for _command in demo, bench, inspect, check, preview, index, prepare, profile:
     app.command(cls=Command)(_command)
 _cache = typer.Typer(help="List and clear what feedline has cached.", no_args_is_help=True)
 _cache.command("list")(commands.list_entries)

@@ -16,6 +16,7 @@ from feedline.formats.discovery.opening import open as open_dataset
 from feedline.io.cache.folder import cache_folder
 from feedline.io.urls.typed import options_for
 from feedline.loader import Loader
+from feedline.store.indexing import build_index
 from feedline.store.prepare import prepare as prepare_store
 from feedline.store.report import store_report, store_text
 from feedline.tools.inspection.checking import check_data
@@ -198,6 +199,15 @@ def prepare(
     )
     result = store_report(to, options)
     report(result, store_text(result), as_json)
+
+
+@with_data_options
+def index(
+    arguments: OpenArguments, data: Data, executor: Executor = "threads", as_json: AsJson = False
+) -> None:
+    """Put an index beside tar or TFRecord shards, so that no other machine has to scan them."""
+    samples = len(build_index(data_paths(data), executor=executor, **arguments))
+    report({"samples": samples}, f"The index is up to date: {counted(samples, 'sample')}.", as_json)
 
 
 def list_entries(folder: Folder = None, as_json: AsJson = False) -> None:
