@@ -5,7 +5,6 @@ import shutil
 import numpy as np
 import pytest
 from frozen.cases import VERSION_1
-from storing import assert_same
 
 import feedline as fl
 from feedline import _native

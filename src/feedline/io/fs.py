@@ -133,7 +133,8 @@ def common_folder(paths: Sequence[str]) -> str:
     """The deepest folder that holds them all."""
     if not paths:
         return os.sep
-    common = os.path.commonprefix(list(paths)).rpartition("/")[0]
+    # Far quicker than commonpath, and the slashes of a URL stay as they are.
+    common = os.path.commonprefix(list(paths)).rpartition("/")[0]  # noqa: RUF071
     return restored(common if is_url(paths[0]) else os.path.abspath(common or "/"), paths[0])
 
 
