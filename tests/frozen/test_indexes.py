@@ -5,6 +5,7 @@ import shutil
 import numpy as np
 import pytest
 from frozen.cases import VERSION_1
+from storing import assert_same
 
 import feedline as fl
 from feedline import _native
@@ -20,9 +21,20 @@ def pinned(name, kind):
     return parse_index(np.fromfile(VERSION_1 / "indexes" / name / kind, np.uint8))
 
 
-def test_a_folder_is_listed_as_in_its_pinned_index():
-    names = pinned("folder", "tree-1").texts["names"].tolist()
-    assert fl.open(VERSION_1 / "data" / "folder").column("name") == names
+def test_a_pinned_index_is_used_as_it_is(tmp_path, monkeypatch):
+    """The pinned file watches no path, so it stands in for that of a folder anywhere."""
+
+    def contents():
+        data = fl.open(VERSION_1 / "data" / "folder")
+        return [list(data), data.column("label"), data.column("name"), data.fingerprint()]
+
+    monkeypatch.setenv("FEEDLINE_CACHE_DIR", str(tmp_path))
+    scanned, (kept,) = contents(), (VERSION_1 / "indexes" / "folder").iterdir()
+    (fresh,) = (p for p in tmp_path.glob(f"indexes/{kept.name}-*") if not p.suffix)
+    fresh.unlink()
+    shutil.copy(kept, fresh)
+    assert_same(contents(), scanned)
+    assert fresh.read_bytes() == kept.read_bytes()
 
 
 @pytest.mark.parametrize("name", ["records.tfrecord", "shard.tar"])

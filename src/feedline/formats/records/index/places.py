@@ -22,6 +22,7 @@ from feedline.formats.records.values import Framing
 from feedline.io import fs
 from feedline.io.arena import Indices
 from feedline.io.cache.folder import cache_folder, label, locked, section, written_atomically
+from feedline.io.cache.indexes import MAGIC
 from feedline.io.file_reader import FileTable
 from feedline.io.file_starts import read_index_file
 from feedline.io.mapped import index_bytes
@@ -207,7 +208,8 @@ class _Published:
     def _load(self) -> Catalogue:
         if self._catalogue is None:
             self._catalogue = Catalogue(str(self._files.root))
-            if fs.is_file(path := fs.join(self._folder, self._name)):
+            # Some web servers answer every path with a file.
+            if fs.read_start(path := fs.join(self._folder, self._name), len(MAGIC)) == MAGIC:
                 try:
                     self._catalogue = Catalogue.parse(read_index_file(path))
                 except (OSError, ValueError) as error:
