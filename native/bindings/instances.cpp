@@ -4,6 +4,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings/buffers.h"
+#include "records/polygons.h"
 
 namespace nb = nanobind;
 
@@ -17,6 +18,15 @@ void bind_instances(nb::module_& module) {
   module.def("runs_of_text", [](nb::bytes text) {
     const std::vector<int32_t> runs = runs_of_text({text.c_str(), text.size()});
     return nb::bytes(runs.data(), runs.size() * sizeof(int32_t));
+  });
+  module.def("polygons_of_texts", [](nb::list texts) {
+    records::Polygons found;
+    for (nb::handle text : texts) {
+      const auto bytes = Buffer(text, 1).packed<const char>();  // The list keeps them alive.
+      found.add({bytes.data(), bytes.size()});
+    }
+    const auto packed = [](const auto& own) { return nb::bytes(own.data(), 8 * own.size()); };
+    return std::tuple(packed(found.counts), packed(found.lengths), packed(found.numbers));
   });
   module.def("draw_instances", [](nb::handle word_array, nb::handle plane_array) {
     const Buffer words(word_array, 1), planes(plane_array, 3, true);

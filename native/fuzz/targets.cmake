@@ -12,7 +12,7 @@ file(GLOB targets CONFIGURE_DEPENDS native/fuzz/*.cpp)
 
 # Tracing the comparisons of loops over bits and pixels costs much and guides nothing.
 set(loops ${parsers} ${targets})
-list(FILTER loops EXCLUDE REGEX "(header|orientation|kernels/instances|jpeg/seek_index|records/(example|tar|tfrecord))\\.cpp")
+list(FILTER loops EXCLUDE REGEX "(header|orientation|kernels/instances|jpeg/seek_index|records/(example|polygons|tar|tfrecord))\\.cpp")
 set_source_files_properties(${loops} PROPERTIES COMPILE_OPTIONS -fno-sanitize-coverage=trace-cmp)
 
 foreach(level IN LISTS FEEDLINE_LEVELS)

@@ -7,6 +7,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from annotated import coco_json, write_coco
 from pictures import encoded, jpegs, noise, photo
 from record_files import write, write_parquet, write_tar, write_tfds, write_tfrecord
 
@@ -27,6 +28,7 @@ def workplace(tmp_path, monkeypatch, cache_folder):
     _write_folders()
     _write_records()
     _write_pixels()
+    _write_annotations()
     for name, line in SCRIPTS.items():
         Path(name).write_text(f"import feedline as fl\n{line}\n")
     fl.prepare(fl.open("photos/val"), to="imagenet-packed")
@@ -74,6 +76,13 @@ def _write_records():
     for n in range(16):
         members = {"jpg": FILES[n], "cls": str(n % 2), "json": json.dumps({"n": n})}
         write_tar(Path(f"shards/train-{n:06}.tar"), [(f"{n}.{k}", v) for k, v in members.items()])
+
+
+def _write_annotations():
+    write_coco(Path("coco"), None, "annotations/instances_train2017.json", "train2017")
+    captions = [{"image_id": 10, "caption": text} for text in ("A dog and a cat.", "Two pets.")]
+    content = coco_json({"a.jpg": []}) | {"annotations": captions}
+    write_coco(Path("coco"), content, "annotations/captions_train2017.json", "train2017")
 
 
 def _write_pixels():

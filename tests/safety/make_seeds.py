@@ -67,7 +67,13 @@ def instances(rng):
     yield np.array([0, 5, 6, 6, 0, 0, 20, 0, 0, 20, 6, 5, 6, 3, 6, 2, 22], np.int32).tobytes()
 
 
+def polygons(rng):
+    yield from (b"[]", b"[[1,2.5, 30.25],\n [-0.5,1e-05,2E+3],[]]", b'{"counts": [1, 2]}')
+    yield str([rng.normal(0, 300, 12).tolist()]).encode()
+
+
 SEEDS = {
+    "polygons": polygons,
     "instances": instances,
     "png": png_rows,
     "jpeg": jpegs,

@@ -41,20 +41,25 @@ class Index:
 
 
 def cached_index(
-    kind: str, key: list[Any], build: Callable[[Watch], Index], folder: Path | None = None
+    kind: str,
+    key: list[Any],
+    build: Callable[[Watch], Index],
+    folder: Path | None = None,
+    is_current: Callable[[Index], bool] = lambda index: True,
 ) -> Index:
     """The stored index for `key` if nothing that it watched has changed, else a new one.
 
     `key` holds an absolute path or a list of them, and then all else that shapes the index. `kind`
     carries a version of its own ("listing-1"). One process builds while the others wait. Where the
-    cache folder cannot be written, the index lives in memory.
+    cache folder cannot be written, the index lives in memory. `is_current` is a further check, for
+    more files than `watch` could stamp quickly.
     """
     like = key[0] if isinstance(key[0], list) else [key[0]]
     path = section(folder or cache_folder(), "indexes") / f"{kind}-{digest(key)}"
-    if found := _load(path, like):
+    if (found := _load(path, like)) and is_current(found):
         return found
     with locked(path):
-        if found := _load(path, like):
+        if (found := _load(path, like)) and is_current(found):
             return found
         stamps: dict[str, list[int]] = {}
         index = build(lambda watched: stamps.update({watched: settled_stamp(watched)}))

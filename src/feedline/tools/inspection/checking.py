@@ -11,7 +11,9 @@ from feedline.codecs import ImageFile
 from feedline.codecs.raster import upright
 from feedline.data.dataset import Dataset
 from feedline.data.raw_samples import RawSample, raw_samples
+from feedline.engine.slices.objects import Objects
 from feedline.errors import ImageError
+from feedline.formats.annotations.options import ALL
 from feedline.io.remote.traffic import StoragePool
 from feedline.order.cores import default_threads
 from feedline.tools.inspection.splits import open_splits, title
@@ -28,6 +30,9 @@ def check_data(
 ) -> dict[str, Any]:
     """A report of plain values. `arguments` are those of `open`."""
     opened = open_splits(paths, arguments)
+    if next(iter(opened.splits.values())).format in ("coco", "yolo") and "targets" not in arguments:
+        # Masks, keypoints and crowds are read only on request, and may be broken too.
+        opened = open_splits(paths, {"crowd": True, **arguments, "targets": ALL})
     checks = [_SplitCheck(name, data, max_pixels) for name, data in opened.splits.items()]
     chunks = [(check, start) for check in checks for start in range(0, len(check.data), _CHUNK)]
     total = sum(len(check.data) for check in checks)
@@ -97,6 +102,13 @@ class _SplitCheck:
             if not sizes & {mask.shape[:2], upright(mask, tag).shape[:2]}:
                 own, other = (f"{one.shape[1]}x{one.shape[0]}" for one in (pixels, mask))
                 raise ImageError(f"it is {own}, but its {field.name} is {other}")
+        if schema.objects:
+            errors: dict[int, str] = {}
+            Objects.of(
+                schema, {own.name: [sample.fields[own.name]] for own in schema.objects}, errors
+            )
+            if errors:
+                raise ImageError(errors[0])
         if orientation != 1:
             self.rotated[sample.index] = orientation
         return pixels

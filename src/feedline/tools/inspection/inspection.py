@@ -13,6 +13,7 @@ from feedline.data.ragged import MultiHot
 from feedline.data.raw_samples import RawSample, raw_samples
 from feedline.errors import ImageError
 from feedline.io.urls.typed import shown
+from feedline.tools.inspection.objects import objects_report
 from feedline.tools.inspection.splits import open_splits, title
 from feedline.util import rng
 from feedline.util.arguments import several
@@ -40,6 +41,7 @@ def inspect_data(
                 "classes": data.classes,
                 "labels": _labels(data),
                 **_samples(data, sample_limit),
+                "objects": objects_report(data, sample_limit),
                 "python": _python(paths, {"split": name, **arguments}),
             }
             for name, data in opened.splits.items()

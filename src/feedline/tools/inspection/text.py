@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from feedline.tools.inspection.objects import object_rows
 from feedline.util.wording import counted, printable, some
 
 Report = Mapping[str, Any]
@@ -20,6 +21,7 @@ def inspection_text(report: Report) -> str:
             *(("note", note) for note in split["notes"]),
             *_label_rows(split),
             *_caption_rows(split["captions"]),
+            *(object_rows(split["objects"]) if split["objects"] else ()),
             *_image_rows(split["images"], split["samples"]),
             ("python", f"data = {split['python']}"),
             *(("also opens", f"{own['python']}  # {own['found']}") for own in split["others"]),
@@ -49,6 +51,8 @@ def _section(title: str, items: list[str]) -> list[str]:
 def _label_rows(split: Report) -> Iterator[tuple[str, str]]:
     if classes := split["classes"]:
         yield "classes", f"{len(classes):,}: {some(classes, 5)}"
+    if split["objects"] and not split["labels"]:
+        return
     labels = split["labels"] or {"kind": "none"}
     if split["labels"]:
         yield "taken from", split["labels_from"] or split["found"]

@@ -1,0 +1,168 @@
+"""Finding the images that annotations name, and telling their sizes."""
+
+import contextlib
+import itertools
+import os
+import re
+from collections.abc import Iterator, Sequence
+from functools import cache
+
+import numpy as np
+
+from feedline import _native
+from feedline.codecs import ImageFile
+from feedline.data.classes import composed
+from feedline.data.fetched import inputs_of
+from feedline.errors import ImageError, NotFoundError
+from feedline.formats.annotations.splits import split_of
+from feedline.formats.discovery.listing import children, has_image_suffix
+from feedline.formats.discovery.outline import has_role
+from feedline.io import fs
+from feedline.io.arena import Encoded
+from feedline.io.cache.indexes import Watch
+from feedline.util.rng import Ints
+
+_TRIED_NAMES, _TRIED_FOLDERS, _LEVELS_UP = 16, 64, 3
+_MASK_FOLDER = re.compile(r"mask|segment|label|annot|visual|depth", re.IGNORECASE)
+
+
+def header_sizes(files: Encoded) -> tuple[Ints, Ints]:
+    """Each file's stored height and width, and its EXIF tag. Zeros where it cannot be read."""
+    count = int(files.rows.max(initial=0)) + 1
+    table = np.zeros((4, count), np.int64)
+    _native.core.probe(inputs_of([files], count), table)
+    sizes, tags = table[:2].T[files.rows], table[3, files.rows]
+    for place in np.flatnonzero(sizes[:, 0] == 0).tolist():
+        with contextlib.suppress(ImageError):
+            data = files.buffer[files.starts[place] :][: files.lengths[place]].tobytes()
+            picture = ImageFile(data, max_pixels=1 << 62)
+            tags[place], sizes[place] = picture.orientation(), (picture.height, picture.width)
+    return sizes, tags
+
+
+def stem(path: str) -> str:
+    return os.path.splitext(os.path.basename(path))[0]
+
+
+def ids_of(paths: Sequence[str]) -> list[int] | list[str]:
+    """For formats without ids: the files' stems, as numbers if all are, as COCO's are."""
+    stems = list(map(stem, paths))
+    is_numbered = all(own.isascii() and own.isdigit() and len(own) < 19 for own in stems)
+    numbers = list(map(int, stems)) if is_numbered else []
+    return numbers if len(set(numbers)) == len(set(stems)) else stems
+
+
+class ImageFinder:
+    """Lists each folder once, which on slow storage is far quicker than asking for each file."""
+
+    def __init__(self, watch: Watch) -> None:
+        self._watch = watch
+        self._listing = cache(self._list)
+
+    def find(self, folder: str, name: str) -> str | None:
+        """`name` is relative to `folder`. It may lack its suffix."""
+        inner, _, file = name.rpartition("/")
+        folder, files = self._listing(folder, inner)
+        if found := files.get(composed(file)):
+            return fs.join(folder, found)
+        # A web server may list nothing, and a disk may ignore case.
+        return path if file and fs.is_file(path := fs.join(folder, file)) else None
+
+    def find_all(
+        self, names: Sequence[str], near: str, given: str | None = None
+    ) -> tuple[list[str], list[int]]:
+        """The path of each name, and the rows of those that do not exist.
+
+        `near` is the file or folder that names them, and `given` the user's `image=`.
+        """
+        names = [name.replace("\\", "/") for name in names]
+        folder, dropped = _place(names, near, given)
+        names = [_tail(name, dropped) for name in names]
+        if fs.is_unlisted(folder):
+            fs.expect_names(folder, names)
+        found = [self.find(folder, name) for name in names]
+        paths = [path or fs.resolve(folder, name) for path, name in zip(found, names, strict=True)]
+        return paths, [row for row, path in enumerate(found) if not path]
+
+    def _list(self, start: str, inner: str) -> tuple[str, dict[str, str]]:
+        """A folder, and its images by name and by stem."""
+        self._watch(folder := fs.resolve(start, inner))
+        names = fs.names_in(folder) if fs.is_dir(folder) else []
+        names = list(filter(has_image_suffix, names))
+        # Of "a.jpg" and "a.png", the second is more likely a mask.
+        files = {composed(name.rpartition(".")[0]): name for name in reversed(names)}
+        return folder, files | {composed(name): name for name in names}
+
+
+def _place(names: list[str], near: str, given: str | None) -> tuple[str, int]:
+    """The folder that the names start from, and how many of their leading parts to drop.
+
+    Labelling tools write paths as they were on the annotator's machine.
+    """
+    tried, finder = names[:: max(len(names) // _TRIED_NAMES, 1)], ImageFinder(lambda path: None)
+    deepest = max(name.count("/") for name in tried)
+    best, most = None, 0
+    for folders in _folders_near(near, given):
+        for dropped, folder in itertools.product(range(deepest + 1), folders):
+            # Only a name without its suffix needs the listing of a folder that may be large.
+            hits = sum(
+                fs.is_file(fs.resolve(folder, name))
+                if name.isascii() and has_image_suffix(name)
+                else bool(finder.find(folder, name))
+                for name in (_tail(whole, dropped) for whole in tried)
+            )
+            if 2 * hits >= len(tried):
+                return folder, dropped
+            # A folder that the user has named may hold only a few of the images.
+            if hits > most or (given is not None and not best):
+                best, most = (folder, dropped), hits
+    if not best:
+        where = "are not near it" if given is None else f"are not in {given!r}, which is no folder"
+        raise NotFoundError(
+            f"the images of {near}, such as {names[0]!r}, {where}. "
+            'Pass their folder as image="path/to/images".'
+        )
+    return best
+
+
+def _tail(name: str, dropped: int) -> str:
+    return name.split("/", dropped)[-1]
+
+
+def _folders_near(near: str, given: str | None) -> Iterator[list[str]]:
+    """Those in the annotations' own folder, then those in each folder above, likeliest first."""
+    tops = [near if fs.is_dir(near) else fs.parent(near)]
+    while len(tops) < _LEVELS_UP and (given is not None or _is_part_of_a_dataset(tops[-1])):
+        tops.append(fs.parent(tops[-1]))
+    if given is not None:
+        paths = [*(fs.resolve(top, given) for top in tops), os.path.abspath(given)]
+        yield list(filter(fs.is_dir, paths))[:1]
+        return
+    split = split_of(near)
+
+    def unlikeliness(folder: str) -> tuple[bool, bool, bool]:
+        """Splits may number their images alike, and masks are named as their images."""
+        own, name = split_of(folder), os.path.basename(folder)
+        is_of_masks = bool(_MASK_FOLDER.search(name)) and "image" not in name.lower()
+        return is_of_masks, bool(split and own and own != split), own != split
+
+    for top in tops:
+        below = _subfolders(top)
+        deeper = [
+            inner for own in filter(_is_part_of_a_dataset, below) for inner in _subfolders(own)
+        ]
+        yield sorted([top, *below, *deeper], key=unlikeliness)
+
+
+def _subfolders(folder: str) -> list[str]:
+    try:
+        paths = [fs.join(folder, name) for name in children(folder).folders]
+    except OSError:  # The folder above a dataset may be closed to the user.
+        return []
+    return sorted(paths, key=lambda path: not _is_part_of_a_dataset(path))[:_TRIED_FOLDERS]
+
+
+def _is_part_of_a_dataset(folder: str) -> bool:
+    """LVIS lies beside COCO, whose images it uses."""
+    name = os.path.basename(folder)
+    return has_role(name) or bool(re.search("coco|lvis|json", name, re.IGNORECASE))
