@@ -58,6 +58,7 @@ class BoxesField(ObjectField):
 
 def _of_tv_tensor(boxes: Any) -> Floats:
     format, values = boxes.format.name, np.asarray(boxes, np.float64)
+    values = values if values.size else np.zeros((0, 4))  # torchvision makes [1, 0] of [].
     if format not in ("XYXY", "XYWH", "CXCYWH"):
         raise ArgumentError(f"boxes are upright, which those in the format {format} are not")
     start, other = values[:, :2], values[:, 2:]

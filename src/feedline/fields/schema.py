@@ -191,9 +191,10 @@ def _carried_kinds(samples: Sequence[Mapping[str, Any]]) -> dict[str, str]:
             found[name] = fitting[0] if name.endswith("masks") else fitting[-1]
     if listed := next((name for name, kind in found.items() if kind == "boxes"), None):
         # In torchvision's targets, these are plain tensors or lists beside the boxes.
-        having = [sample for sample in samples if listed in sample]
+        having = [sample for sample in samples if listed in sample and sample[listed].numel()]
         for name in ("labels", "area"):
-            if all(np.shape(own.get(name, 0))[:1] == own[listed].shape[:1] for own in having):
+            fits = (np.shape(own.get(name, 0))[:1] == own[listed].shape[:1] for own in having)
+            if all(fits) and any(name in sample for sample in samples):
                 found[name] = "per_object"
     return found
 

@@ -254,10 +254,8 @@ class Items(Source):
 
     def _whole_item(self, index: int) -> dict[str, Any]:
         item = self._item(index)
-        if not (self._schema.objects and _lacks_objects(item)):
-            return item
-        no_rows = {field.name: self._probes[0][field.name][:0] for field in self._schema.objects}
-        return {name: [] for name in self.fields} | no_rows | item
+        is_empty = self._schema.objects and _lacks_objects(item)
+        return {name: [] for name in self.fields} | item if is_empty else item
 
     def _converted(self, sample: dict[str, Any]) -> tuple[Image, dict[str, Any]]:
         image = self._value(MAIN.name, given := sample.pop(MAIN.name))
@@ -287,6 +285,9 @@ class Items(Source):
 
     def _typed(self, name: str, values: list[Any]) -> Column:
         field = self._schema[name]
+        if field in self._schema.objects:  # An empty list has no dtype or shape of its own.
+            like = next((probe[name] for probe in self._probes if len(probe.get(name, ()))), None)
+            return values if like is None else [own if len(own) else like[:0] for own in values]
         if field in self._schema.targets or name in self._ragged:
             return values
         column = gather(values)
