@@ -11,7 +11,7 @@ from record_files import write, write_tfrecord
 import feedline as fl
 from feedline.cache.blobs import empty_size
 from feedline.engine import chunks
-from feedline.engine.slices import images
+from feedline.engine.slices.images import Images
 
 pytestmark = pytest.mark.usefixtures("cache_folder")
 
@@ -56,14 +56,14 @@ def test_the_same_bits_and_hits_from_a_cold_and_a_warm_cache(tmp_path, native_jo
 
 
 def test_the_core_is_given_the_indexes(tmp_path, native_jobs, monkeypatch):
-    data, lengths, real = folder(tmp_path), [], images.inputs_of
+    data, lengths, real = folder(tmp_path), [], Images.inputs
     with_hits(data, epochs=1)
 
-    def watched(groups, count):
-        lengths.extend(groups[0].seek_lengths)
-        return real(groups, count)
+    def watched(images):
+        lengths.extend(images.for_the_core()[0].seek_lengths)
+        return real(images)
 
-    monkeypatch.setattr(images, "inputs_of", watched)
+    monkeypatch.setattr(Images, "inputs", watched)
     with_hits(data)
     assert np.count_nonzero(lengths) > 2 * INDEXED
 
