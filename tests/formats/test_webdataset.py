@@ -177,9 +177,10 @@ def test_the_archive_that_a_dataset_came_in_is_passed_over(tmp_path, unpacked):
 
 
 @pytest.mark.filterwarnings("error::feedline.errors.DataWarning")
-def test_a_packed_folder_of_classes_says_that_it_has_no_labels(opened):
+def test_a_packed_folder_of_classes_has_labels_unless_it_is_read_as_webdataset(opened):
     packed = [("pets/cat/0.jpg", JPEG), ("pets/dog/0.jpg", JPEG)]
     with pytest.warns(DataWarning, match="'pets/cat', 'pets/dog', are not classes"):
-        assert "label" not in opened(packed).fields
+        assert "label" not in opened(packed, format="webdataset").fields
+    assert opened(packed).classes == opened(packed, format="folder").classes == ["cat", "dog"]
     assert len(opened(packed, label=False)) == 2
     assert len(opened([("all/0.jpg", JPEG), ("all/1.jpg", JPEG)])) == 2

@@ -227,7 +227,7 @@ def _mention_folders(where: str, shards: TarShards | RegroupedShards) -> None:
     if len(folders := sorted({os.path.dirname(name) for name in ends})) > 1:
         warn(
             f"{where} opens without labels: folders in a tar, here {some(folders, 3)}, are not "
-            "classes. If they should be, unpack it. label=False silences this."
+            "classes. If they should be, pass format='folder'. label=False silences this."
         )
 
 

@@ -18,9 +18,9 @@ from feedline.formats.arrays.named import Named, damaged, unpacked
 from feedline.io import fs
 
 MAGIC = b"MATLAB 5.0"
-_HEADER, _TAG, _HEAD, _PIECE = 128, 8, 1 << 12, 1 << 15
+HEADER, TAG, _HEAD, _PIECE = 128, 8, 1 << 12, 1 << 15
 # The types of elements. MATLAB stores an array of doubles in the smallest type that holds them.
-_NUMBERS = {
+NUMBERS = {
     1: "i1",
     2: "u1",
     3: "i2",
@@ -32,30 +32,30 @@ _NUMBERS = {
     12: "i8",
     13: "u8",
 }
-_MATRIX, _COMPRESSED = 14, 15
+_MATRIX, COMPRESSED = 14, 15
 # In a matrix's flags.
 _NUMERIC_CLASSES, _COMPLEX = range(6, 16), 0x800
 
 
 def arrays_in_mat(path: str) -> list[Named]:
-    arrays, at, size = [], _HEADER, fs.size(path)
+    arrays, at, size = [], HEADER, fs.size(path)
     try:
         with fs.open_file(path) as file:
-            order = {b"IM": "<", b"MI": ">"}[fs.read_at(file, _HEADER - 2, 2)]
+            order = {b"IM": "<", b"MI": ">"}[fs.read_at(file, HEADER - 2, 2)]
             while at < size:
                 head = fs.read_at(file, at, _HEAD)
                 type, length = struct.unpack_from(order + "II", head)
-                if at + _TAG + length > size:
+                if at + TAG + length > size:
                     raise ValueError("it ends within an array")
-                if type == _COMPRESSED:
-                    head = zlib.decompressobj().decompress(head[_TAG:], _HEAD)
+                if type == COMPRESSED:
+                    head = zlib.decompressobj().decompress(head[TAG:], _HEAD)
                 if found := _matrix(head, order):
                     key, shape, dtype, start = found
                     opener = partial(mapped, path, at + start, shape, dtype, order="F")
-                    if type == _COMPRESSED:
-                        opener = partial(_inflated, path, at + _TAG, length, *found)
+                    if type == COMPRESSED:
+                        opener = partial(_inflated, path, at + TAG, length, *found)
                     arrays.append(Named(path, key, shape, dtype, opener, is_matlab=True))
-                at += _TAG + length
+                at += TAG + length
     except (struct.error, zlib.error, ValueError, KeyError) as error:
         raise damaged(path, error) from None
     return arrays
@@ -65,7 +65,7 @@ def _matrix(head: bytes, order: str) -> tuple[str, tuple[int, ...], np.dtype[Any
     """The name, shape and dtype of a matrix of real numbers, and the offset of those."""
     if struct.unpack_from(order + "I", head)[0] != _MATRIX:
         raise ValueError("an element is no matrix")
-    parts = _elements(head, order)
+    parts = elements(head, order)
     flags = struct.unpack_from(order + "I", head, next(parts)[1])[0]
     if flags & 255 not in _NUMERIC_CLASSES or flags & _COMPLEX:
         return None
@@ -73,24 +73,24 @@ def _matrix(head: bytes, order: str) -> tuple[str, tuple[int, ...], np.dtype[Any
     type, start, length = next(parts)
     shape, dtype = (
         tuple(np.frombuffer(sides, order + "u4").tolist()),
-        np.dtype(order + _NUMBERS[type]),
+        np.dtype(order + NUMBERS[type]),
     )
     if length != math.prod(shape) * dtype.itemsize:
         raise ValueError("an array's size is not that of its shape")
     return name.decode(errors="replace"), shape, dtype, start
 
 
-def _elements(head: bytes, order: str) -> Iterator[tuple[int, int, int]]:
+def elements(head: bytes | memoryview, order: str) -> Iterator[tuple[int, int, int]]:
     """The type, offset and length of each part of a matrix."""
-    at = _TAG
+    at = TAG
     while True:
         type, length = struct.unpack_from(order + "II", head, at)
         if type >> 16:  # Up to four bytes lie in the tag itself.
             yield type & 0xFFFF, at + 4, type >> 16
-            at += _TAG
+            at += TAG
         else:
-            yield type, at + _TAG, length
-            at += _TAG + -(-length // 8) * 8
+            yield type, at + TAG, length
+            at += TAG + -(-length // 8) * 8
 
 
 def _inflated(
@@ -108,7 +108,7 @@ def _inflated(
                 except zlib.error as error:
                     raise damaged(path, error) from None
                 yield piece[max(start - done, 0) : max(end - done, 0)]
-                if (done := done + len(piece)) > end + _TAG:
+                if (done := done + len(piece)) > end + TAG:
                     raise damaged(path, f"{key!r} inflates to more than it states")
 
     return unpacked(path, key, shape, dtype, "F", pieces())

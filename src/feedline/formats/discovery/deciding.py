@@ -1,19 +1,22 @@
 """Choosing among the proposals of all formats."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 from feedline.errors import FormatError
+from feedline.formats.discovery.archives import inside_archives
 from feedline.formats.discovery.listing import unread_images
 from feedline.formats.discovery.splits import choose_split, split_kind
-from feedline.formats.discovery.survey import Format, Proposal, Survey
+from feedline.formats.discovery.survey import IMAGES, Format, Proposal, Survey
 from feedline.io import fs
 from feedline.io.urls.typed import shown
 from feedline.util.wording import some
 
 _MAX_DESCENT = 4
+#: The format that proposes itself for any tar.
+_OF_TARS = "webdataset"
 
 
 @dataclass(frozen=True)
@@ -41,21 +44,49 @@ class Candidate:
 
 def decide(given: Survey, formats: Mapping[str, Format]) -> list[Candidate]:
     """The winner, and after it the other ways to open the data. Empty if there is none."""
-    for survey in _levels(given):
-        candidates = []
-        for name, module in formats.items():
-            for proposal in module.propose(survey):
-                candidates.append(Candidate(name, proposal, survey))
-                if proposal.final:
-                    return candidates[-1:]
+    survey: Survey | None = given
+    for _ in range(_MAX_DESCENT):
+        if survey is None:
+            break
+        candidates = _proposed(survey, formats)
+        if not _is_settled(candidates, formats) and (inside := inside_archives(survey)):
+            candidates = _proposed(survey := inside, formats)
+            # An archive may hold only archives, as ImageNet's does.
+            if not _is_settled(candidates, formats) and (inside := inside_archives(survey)):
+                candidates = _proposed(survey := inside, formats)
         if candidates:
             best = _best(candidates, formats)
             if len(best) > 1:
                 ways = "".join(f"\n  {c.call(given)}  # {c.proposal.evidence}" for c in best)
                 raise FormatError(f"{survey.where} can be read in several ways. Choose one:{ways}")
-            others = (c for c in candidates if c is not best[0] and c.proposal.explains)
-            return [*best, *others]
+            return [*best, *(c for c in candidates if c is not best[0] and c.proposal.explains)]
+        survey = _step_down(survey)
     return []
+
+
+def _proposed(survey: Survey, formats: Mapping[str, Format]) -> list[Candidate]:
+    candidates = []
+    for name, module in formats.items():
+        for proposal in module.propose(survey):
+            candidates.append(Candidate(name, proposal, survey))
+            if proposal.final:
+                return candidates[-1:]
+    return candidates
+
+
+def _is_settled(candidates: list[Candidate], formats: Mapping[str, Format]) -> bool:
+    """Whether the samples lie in files of their own format, so that archives do not matter."""
+    if list(formats) == [_OF_TARS]:
+        return True
+    others = (c.proposal for c in candidates if c.format != _OF_TARS and not c.proposal.weak)
+    return any(
+        own.final or (IMAGES not in own.explains and not _is_whole(own, candidates))
+        for own in others
+    )
+
+
+def _is_whole(proposal: Proposal, candidates: list[Candidate]) -> bool:
+    return set(proposal.explains) >= set(candidates[0].survey.paths)
 
 
 def _best(candidates: list[Candidate], formats: Mapping[str, Format]) -> list[Candidate]:
@@ -86,19 +117,17 @@ def _covers(one: Candidate, other: Candidate) -> bool:
     return everything or all(map(is_explained, other.proposal.explains))
 
 
-def _levels(survey: Survey) -> Iterator[Survey]:
-    """The path, then the folder of the split asked for, or the only folder, as archives unpack."""
-    for _ in range(_MAX_DESCENT):
-        yield survey
-        folders, split = survey.children.folders, survey.split
-        splits = [folder for folder in folders if split_kind(folder) or folder == split]
-        if len(splits) > 1 or (splits and len(folders) > 1):
-            chosen, split = choose_split(survey.where, splits, split), None
-        elif len(folders) == 1:
-            chosen = folders[0]
-        else:
-            return
-        survey = survey.at(fs.join(survey.paths[0], chosen), split)
+def _step_down(survey: Survey) -> Survey | None:
+    """Into the folder of the split asked for, or into the only folder, as archives unpack."""
+    folders, split = survey.children.folders, survey.split
+    splits = [folder for folder in folders if split_kind(folder) or folder == split]
+    if len(splits) > 1 or (splits and len(folders) > 1):
+        chosen, split = choose_split(survey.where, splits, split), None
+    elif len(folders) == 1:
+        chosen = folders[0]
+    else:
+        return None
+    return survey.at(fs.join(survey.paths[0], chosen), split)
 
 
 def unknown_format(survey: Survey, formats: list[str]) -> FormatError:

@@ -16,6 +16,7 @@ from feedline.io.arena import Indices
 from feedline.io.cache.indexes import Index, Watch, cached_index
 from feedline.io.file_starts import files_that, first_bytes
 from feedline.io.paths import is_clutter, is_new_store
+from feedline.util.digest import digest
 from feedline.util.progress import progress
 from feedline.util.texts import Texts
 from feedline.util.wording import counted, some, warn
@@ -36,7 +37,7 @@ CAPTION_SUFFIXES = (".txt", ".caption")
 
 #: The subfolders and the files with an image's suffix, both sorted, and the other files.
 Entries = tuple[list[str], list[str], list[fs.Entry]]
-_kept: ContextVar[dict[object, tuple[list[int], Entries]] | None] = ContextVar("kept", default=None)
+_kept: ContextVar[dict[str, tuple[object, Entries]] | None] = ContextVar("kept", default=None)
 
 
 @contextmanager
@@ -51,14 +52,15 @@ def listing_once() -> Iterator[None]:
 
 def read_folder(folder: str, keep: bool = False) -> Entries:
     """For the builder of an index, after it has watched the folder."""
-    kept, key = _kept.get(), (type(folder), folder)
-    if kept and key in kept and kept[key][0] == fs.stamp(folder):
-        return kept[key][1]
-    stamp = fs.stamp(folder) if keep else []
+    kept = _kept.get()
+    # The digest tells apart two views of one archive, whose paths are equal as text.
+    if kept and folder in kept and kept[folder][0] == [digest(folder), fs.stamp(folder)]:
+        return kept[folder][1]
+    state = [digest(folder), fs.stamp(folder)] if keep else []
     with fs.scan(folder) as entries:
         found = _sort(entries)
     if keep and kept is not None:
-        kept[key] = stamp, found
+        kept[folder] = state, found
     return found
 
 

@@ -7,10 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from feedline.formats.discovery.archives import are_numbered
 from feedline.formats.discovery.listing import Tree, children, list_tree
 from feedline.formats.images.class_lists import class_lists
 from feedline.formats.images.layout import class_folders, is_images_name
 from feedline.io import fs
+from feedline.io.archives.folders import has_archive_suffix
 from feedline.io.arena import Indices
 
 _PART = re.compile(r"(.*[-_ ])?(part|images?|imgs?|shard|chunk|batch)[-_ ]?[0-9]+", re.IGNORECASE)
@@ -48,6 +50,8 @@ def folder_rule(root: str, folders: list[str]) -> Rule:
 
 def are_parts(root: str, folders: list[str]) -> bool:
     """Whether the folders only cut a large download into pieces, as part_1 and part_2 do."""
+    if folders[1:] and has_archive_suffix(fs.real(fs.join(root, folders[0]))):
+        return are_numbered(folders) and (len(folders[0]) > 1 or all(map(_PART.fullmatch, folders)))
     if folders and all(map(str.isdigit, folders)):  # As img2dataset writes them.
         return f"{folders[0]}_stats.json" in children(root).other_files
     return bool(folders) and all(map(_PART.fullmatch, folders))

@@ -1,6 +1,5 @@
 """What these layouts share: each turns its files into the columns of a table."""
 
-import io
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -9,13 +8,13 @@ from typing import Any, NamedTuple
 from feedline.data.classes import read_names
 from feedline.data.image_files import ImageFiles
 from feedline.data.source import Source
-from feedline.errors import FormatError, MissingExtraError
+from feedline.errors import FormatError
 from feedline.formats.discovery.splits import split_kind
 from feedline.formats.discovery.survey import Proposal, Survey
+from feedline.formats.known.matlab import read_variables
 from feedline.formats.tables.reader import TableReader
 from feedline.formats.tables.source import check_options, open_tables
 from feedline.formats.tables.text import Table
-from feedline.io import fs
 from feedline.io.cache.indexes import Watch
 
 OPTIONS = frozenset({"label", "extra", "missing"})
@@ -53,19 +52,7 @@ class Files:
         return {line[0]: line[-1] for line in lines if not line[0].startswith("#")}
 
     def matlab(self, pattern: str) -> dict[str, Any]:
-        path = self.path(pattern)
-        try:
-            from scipy.io import loadmat
-            from scipy.io.matlab import MatReadError
-        except ImportError as error:
-            raise MissingExtraError(
-                f"{path} is a MATLAB file. To read it: pip install 'feedline[mat]'"
-            ) from error
-        content = io.BytesIO(fs.read_bytes(path))
-        try:
-            return dict(loadmat(content, squeeze_me=True))
-        except (MatReadError, OSError, NotImplementedError) as error:
-            raise FormatError(f"{path} cannot be read ({error}). Download it again.") from None
+        return read_variables(self.path(pattern))
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,9 @@ def _rows(files: base.Files) -> base.Rows:
         classes = sorted(listed) if listed else None
     else:
         synsets = files.matlab("meta.mat")["synsets"]
-        leaves = {int(s["ILSVRC2012_ID"]): str(s["WNID"]) for s in synsets if not s["num_children"]}
+        leaves = {
+            int(s["ILSVRC2012_ID"][0]): s["WNID"] for s in synsets if not s["num_children"][0]
+        }
         lines = enumerate(read_names(files.path(_TRUTH)), 1)
         labels = {f"ILSVRC2012_val_{number:08}": leaves[int(line)] for number, line in lines}
         classes = sorted(leaves.values())

@@ -1,21 +1,18 @@
 """Stanford Cars: MATLAB files for each split. The first release has no labels for the test set."""
 
-import numpy as np
-
 from feedline.formats.known import base
 
 _LABELLED_TEST = "cars_test_annos_withlabels.*mat"
 
 
 def _rows(files: base.Files) -> base.Rows:
-    classes = list(map(str, files.matlab("cars_meta.mat")["class_names"]))
+    classes = files.matlab("cars_meta.mat")["class_names"]
     test = _LABELLED_TEST if files.has(_LABELLED_TEST) else "cars_test_annos.mat"
     columns: dict[str, list[str]] = {"file": [], "label": [], "split": []}
     for split, name in (("train", "cars_train_annos.mat"), ("test", test)):
-        for row in np.atleast_1d(files.matlab(name)["annotations"]) if files.has(name) else ():
+        for row in files.matlab(name)["annotations"] if files.has(name) else ():
             columns["file"].append(f"cars_{split}/{row['fname']}")
-            has_class = "class" in row.dtype.names
-            columns["label"].append(classes[int(row["class"]) - 1] if has_class else "")
+            columns["label"].append(classes[int(row["class"][0]) - 1] if "class" in row else "")
             columns["split"].append(split)
     return base.Rows(columns, classes)
 

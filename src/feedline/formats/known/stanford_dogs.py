@@ -1,7 +1,5 @@
 """Stanford Dogs: class folders, with the splits and the order of the classes in MATLAB files."""
 
-import numpy as np
-
 from feedline.formats.known import base
 
 
@@ -10,8 +8,7 @@ def _rows(files: base.Files) -> base.Rows:
     numbers = {}
     for split in ("train", "test"):
         listed = files.matlab(f"{split}_list.mat")
-        names, labels = (np.atleast_1d(listed[key]) for key in ("file_list", "labels"))
-        for name, label in zip(map(str, names), labels, strict=True):
+        for name, label in zip(listed["file_list"], listed["labels"], strict=True):
             numbers[breed := name.partition("/")[0]] = int(label)
             for title, cell in zip(columns, (name, breed, split), strict=True):
                 columns[title].append(cell)
