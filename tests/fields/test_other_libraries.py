@@ -51,20 +51,27 @@ def test_voc_detection(tmp_path):
     corners = "<xmin>{}</xmin><ymin>2</ymin><xmax>30</xmax><ymax>17</ymax>"
     thing = f"<object><name>cat</name><bndbox>{corners}</bndbox></object>"
     for name, content in {
-        "ImageSets/Main/train.txt": b"none\na\nb\n",
+        "ImageSets/Main/train.txt": b"a\nb\n",
         "Annotations/a.xml": f"<annotation>{thing.format(3)}</annotation>".encode(),
         "Annotations/b.xml": f"<annotation>{(thing * 2).format(1, 9)}</annotation>".encode(),
-        "Annotations/none.xml": b"<annotation><segmented>0</segmented></annotation>",
-        "JPEGImages/none.jpg": encoded(noise(9, 9)),
         "JPEGImages/a.jpg": encoded(noise(20, 40)),
         "JPEGImages/b.jpg": encoded(noise(50, 30)),
     }.items():
         (path := tmp_path / "VOCdevkit/VOC2012" / name).parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content)
     voc = datasets.wrap_dataset_for_transforms_v2(datasets.VOCDetection(tmp_path))
-    assert_gives_the_targets(voc, [1, 2])
-    empty = fl.Loader(fl.from_sequence(voc), IN_PIXELS, batch_size=1).peek()
+    assert_gives_the_targets(voc, range(2))
+
+
+def test_targets_made_from_empty_lists_have_no_objects():
+    def item(boxes, labels):
+        boxes = tv_tensors.BoundingBoxes(boxes, format="XYXY", canvas_size=(9, 9))
+        return noise(9, 9), {"boxes": boxes, "labels": torch.tensor(labels)}
+
+    data = fl.from_sequence([item([], []), item([[1, 1, 5, 5]], [7])])
+    empty, other = fl.Loader(data, IN_PIXELS, batch_size=1)
     assert empty["boxes"].shape == (1, 0, 4) and empty["labels"].dtype == np.int64
+    assert other["labels"].tolist() == [[7]]
 
 
 def test_keypoints_carry_their_kind():
