@@ -131,3 +131,95 @@ def test_damage_gives_only_our_errors(tmp_path):
             outcomes(fl.open(write(tmp_path / str(number) / "a.arrow", damaged)))
         except fl.FeedlineError:
             continue
+
+
+# Left, top, width and height, in pictures that are 16 wide and 12 high.
+XYWH = [[[8, 6, 4, 3], [0, 3, 16, 6]], [], [[12, 9, 4, 3]]]
+CATEGORIES = [[2, 0], [], [1]]
+BOXES = [[[0.5, 0.5, 0.75, 0.75], [0.25, 0, 0.75, 1]], [], [[0.75, 0.75, 1, 1]]]
+
+
+def with_objects(boxes=XYWH, as_dicts=False, sizes=False, **others):
+    lists = {"bbox": boxes, "category": CATEGORIES, **others}
+    types = {key: datasets.Value("float32") for key in others}
+    types |= {
+        "bbox": datasets.List(datasets.Value("float32")),
+        "category": datasets.ClassLabel(names=NAMES),
+    }
+    rows = [{key: own[n] for key, own in lists.items()} for n in range(3)]
+    if as_dicts:
+        rows = [
+            [dict(zip(row, own, strict=True)) for own in zip(*row.values(), strict=True)]
+            for row in rows
+        ]
+    columns = {"image": [{"bytes": picture(n)} for n in range(3)], "objects": rows}
+    columns |= {"width": [16] * 3, "height": [12] * 3, "image_id": [7, 8, 9]} if sizes else {}
+    features = dict.fromkeys(columns, datasets.Value("int64")) | {"image": datasets.Image()}
+    features["objects"] = datasets.List(types) if as_dicts else datasets.Sequence(types)
+    return datasets.Dataset.from_dict(columns, datasets.Features(features))
+
+
+def boxes_of(data):
+    return [sample["boxes"].tolist() for sample in data]
+
+
+@pytest.mark.parametrize("as_dicts", [False, True])
+@pytest.mark.parametrize(("format", "sizes"), [("xywh", False), ("xyxy", False), ("xyxy", True)])
+def test_objects(tmp_path, as_dicts, format, sizes):
+    corners = [[[x, y, x + w, y + h] for x, y, w, h in own] for own in XYWH]
+    dataset = with_objects(XYWH if format == "xywh" else corners, as_dicts, sizes)
+    dataset.to_parquet(tmp_path / "a.parquet")
+    dataset.save_to_disk(tmp_path / "saved")
+    sources = (dataset, tmp_path / "a.parquet", tmp_path / "saved")
+    for data in (*map(fl.open, sources), fl.from_sequence(dataset)):
+        data = pickle.loads(pickle.dumps(data))
+        assert boxes_of(data) == [own.tolist() for own in data.column("boxes")] == BOXES
+        assert [sample["box_labels"].tolist() for sample in data] == CATEGORIES
+        assert data.classes == NAMES and data[2]["image_id"] == (9 if sizes else 2)
+    pipeline = fl.Pipeline(fl.Decode(), fl.RandomHorizontalFlip(1))
+    batch = fl.Loader(fl.open(dataset.select([2, 0])), pipeline, batch_size=2).peek()
+    assert batch["boxes"][0, 0].tolist() == [0.75, 0, 1, 0.25]
+    assert batch["box_labels"][batch["boxes_valid"]].tolist() == [1, 2, 0]
+
+
+def test_boxes_that_fit_both_formats():
+    boxes = [[[2, 3, 4, 6], [0, 0, 8, 6]], [], [[4, 3, 8, 9]]]
+    with pytest.raises(FormatError, match=r'box_format="xywh".*box_format="xyxy"'):
+        fl.open(with_objects(boxes))
+    by_format = {"xywh": ([[24, 48], [], [72]], [0.25, 0.25, 1, 0.75])}
+    by_format["xyxy"] = [[6, 48], [], [24]], [0.25, 0.25, 0.75, 0.5]
+    for format, (areas, last) in by_format.items():
+        assert boxes_of(fl.from_sequence(with_objects(boxes), box_format=format))[2] == [last]
+        assert boxes_of(fl.open(with_objects(boxes, area=areas)))[2] == [last]
+
+
+def test_crowds_and_other_keys_of_objects():
+    dataset = with_objects(iscrowd=[[1, 0], [], [0]], score=[[0.5, 0.25], [], [1]])
+    data = fl.open(dataset, extra="score")
+    assert boxes_of(data)[0] == BOXES[0][1:] and data[0]["score"].tolist() == [0.25]
+    assert data.schema["score"].kind == "per_object"
+    assert fl.open(dataset, crowd=True)[0]["iscrowd"].tolist() == [1, 0]
+    assert fl.open(dataset, boxes=False).fields == ()
+
+
+@pytest.mark.parametrize(
+    ("bbox", "category", "cause"),
+    [
+        ([[8, 6, -4, 3]], ["cat"], "is inverted"),
+        ([[8, 6, 4]], ["cat"], "not four finite numbers"),
+        ([[8, 6, 4, 3]], ["cat", "dog"], "has no class"),
+    ],
+)
+def test_a_bad_object_is_a_bad_sample(tmp_path, bbox, category, cause):
+    rows = [
+        {"bbox": [[8, 6, 4, 3]], "category": ["dog"]},
+        None,
+        {"bbox": bbox, "category": category},
+    ]
+    write_samples(tmp_path / "train.parquet", {"objects": rows})
+    write_samples(tmp_path / "val.parquet", {"objects": [rows[0] | {"category": ["ant"]}]})
+    data = fl.open(tmp_path, "train", box_format="xywh")
+    assert data.classes[data[0]["box_labels"][0]] == "dog" and data.classes[0] == "ant"
+    assert data[1]["boxes"].shape == (0, 4)
+    with pytest.raises(fl.errors.SampleError, match=rf"train\.parquet, record 2.*{cause}"):
+        data[2]

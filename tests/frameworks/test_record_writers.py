@@ -172,3 +172,15 @@ def test_what_webdataset_writes_and_reads(tmp_path):
     assert list(data) == [
         {"image": s["png"], "label": int(s["cls"]), "json": json.loads(s["json"])} for s in theirs
     ]
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "uint16", "float16", "float32"])
+def test_tensors_that_tensorflow_serialises(tf, tmp_path, dtype):
+    def serialised(value):
+        return tf.io.serialize_tensor(value).numpy()
+
+    pixels = np.arange(90).reshape(5, 6, 3).astype(dtype)
+    record = {"image": serialised(pixels), "label": serialised(7), "file": serialised(picture(0))}
+    path = write(tmp_path / "a.tfrecord", framed(example(record)))
+    assert np.array_equal(fl.open(path)[0]["image"], pixels)
+    assert fl.open(path, image="file")[0] == {"image": picture(0), "label": 7}

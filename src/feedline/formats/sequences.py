@@ -45,6 +45,7 @@ def from_sequence(
     thread_safe: bool = False,
     layout: str | None = None,
     kinds: Kinds | None = None,
+    box_format: str | None = None,
 ) -> Dataset:
     """A dataset over a list, a torch or Hugging Face dataset, or anything else with an index.
 
@@ -60,6 +61,7 @@ def from_sequence(
         layout: "CHW" or "HWC". Needed for arrays with channels first, and where shapes allow both.
         kinds: The kinds of fields whose names do not imply them, such as {"depth": "map"}. The
             second part of a pair is called "label". torchvision's tv_tensors carry their kinds.
+        box_format: For the `objects` of a Hugging Face dataset, where their values do not tell.
     """
     if isinstance(items, str | bytes) or not all(
         hasattr(items, method) for method in ("__len__", "__getitem__")
@@ -76,7 +78,9 @@ def from_sequence(
         return Dataset(one_by_one())
     stated = stated_kinds(kinds)
     if options := as_open_takes_it(items, image, label, stated):
-        source = open_dataset(items, None, names, stated, options).source
+        source = open_dataset(
+            items, None, names, stated, options | {"box_format": box_format}
+        ).source
     else:
         source = one_by_one()
         described = getattr(getattr(items, "features", {}).get(label), "names", None)

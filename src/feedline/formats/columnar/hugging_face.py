@@ -65,7 +65,8 @@ def as_open_takes_it(
     dense = [field.name for field in Schema(columns.names, kinds).dense]
     if image not in columns.binary or columns.binary.keys() - {image, *dense}:
         return None
-    rest = [name for name in columns.names if name not in (image, label, "mask", "index", "valid")]
+    used = {image, label, "mask", "index", "valid"} | ({columns.objects()} - kinds.keys())
+    rest = [name for name in columns.names if name not in used]
     options = {"image": image, "mask": "mask" in columns.names, "text": False, "extra": tuple(rest)}
     return options | ({"label": label} if label != "label" or label in columns.names else {})
 

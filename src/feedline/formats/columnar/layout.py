@@ -1,7 +1,7 @@
 """Tells what the columns of a table mean."""
 
 from collections.abc import Iterable, Sequence
-from itertools import chain, islice
+from itertools import chain, islice, tee
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,10 @@ from feedline.data.raw_samples import spread
 from feedline.data.source import Source
 from feedline.data.views import Selection
 from feedline.errors import ArgumentError, FormatError
+from feedline.formats.annotations.options import chosen_targets
+from feedline.formats.columnar.objects import box_key, read_objects
 from feedline.formats.columnar.source import TableSource
-from feedline.formats.columnar.table import Table
+from feedline.formats.columnar.table import Table, class_names_of
 from feedline.formats.discovery.request import Request
 from feedline.formats.records.columns import are_numbers, is_text_column, numbered, plain_column
 from feedline.formats.records.naming import (
@@ -27,8 +29,11 @@ from feedline.formats.records.naming import (
     are_captions,
 )
 from feedline.formats.records.shards import Shards
+from feedline.util.arguments import one_of
 
-OPTIONS = frozenset({"image", "label", "mask", "text", "extra"})
+OPTIONS = frozenset(
+    {"image", "label", "mask", "text", "extra", "boxes", "box_format", "crowd", "targets"}
+)
 
 _IMAGES = ("image", "img", "pixel_values", "jpg", "png", "webp")
 _BYTES, _TEXT = ("binary", "large_binary", "binary_view"), ("string", "large_string", "string_view")
@@ -42,26 +47,39 @@ def open_table(request: Request, table: Table, other_splits: Iterable[Table] = (
     if not len(images):
         raise FormatError(f"{request.where} holds no rows")
     label, text = layout.label_and_caption()
-    if not (label or mask or text):
+    with_objects, (splits, splits_again) = layout.objects(), tee(other_splits)
+    if not (label or mask or text or with_objects):
         label = layout.search_label(layout.plain_columns())
 
     columns: dict[str, Column | Shards] = {}
     classes = request.classes
     if label:
         classes = classes or layout.class_names(label)
-        others = (_labels(split, label) for split in other_splits)
+        others = (_labels(split, label) for split in splits)
         columns["label"], classes = _numbered(request.where, _labels(table, label), classes, others)
     if mask:
         columns["mask"] = layout.cells("mask", mask)
     if text:
         columns["text"] = layout.captions(text)
-    for name in layout.extras(columns):
+    unasked: dict[str, object] = {"text": text} if text else {}
+    objects = None
+    if with_objects:
+        objects, names = read_objects(request, table, with_objects, images, splits_again)
+        classes = classes if label else names
+        if "image_id" not in request.options.get("extra", ()):
+            has_ids = layout.has("image_id")
+            columns["image_id"] = table.column("image_id") if has_ids else np.arange(len(images))
+            unasked["image_id"] = has_ids
+        unasked |= dict.fromkeys(objects.columns) | {"boxes": objects}
+    for name in layout.extras(columns, objects.columns if objects else ()):
         columns[name] = layout.cells("extra", name) if name in layout.binary else table.column(name)
     images.require_unchanged()
     metadata = [name for name in layout.names if name not in layout.binary]
-    source = TableSource(table, images, columns, classes, layout.name_columns(image), metadata)
-    source.note_unasked({"text": text} if text else {})
-    source.label_origin = f"the column {label!r}" if label else ""
+    source = TableSource(
+        table, images, columns, classes, layout.name_columns(image), metadata, objects
+    )
+    source.note_unasked(unasked)
+    source.label_origin = f"the column {origin!r}" if (origin := label or with_objects) else ""
     if _OF_IMG2DATASET.issubset(layout.names):  # It gives a download that failed a row too.
         fetched = np.flatnonzero([status == "success" for status in table.column("status")])
         return source if len(fetched) == len(source) else Selection(source, fetched)
@@ -101,6 +119,22 @@ class Columns(Layout):
         by_case = {name.lower(): name for name in reversed(self.names) if self._holds_text(name)}
         return label, self.choose_caption(filter(None, map(by_case.get, CAPTIONS)), label)
 
+    def objects(self) -> str | None:
+        """The column that has each image's boxes. As an extra, it stays as it is."""
+        options = self.request.options
+        found = [name for name, type in self.types.items() if box_key(type)]
+        found = [name for name in found if name not in options.get("extra", ())]
+        name = self.choose("boxes", sorted(found, key=lambda name: name != "objects"))
+        if (name and name not in found) or (
+            not name and {"targets", "box_format"} & options.keys()
+        ):
+            raise ArgumentError(
+                f'{self.where} has no such column of objects with a "bbox". {self.listing}'
+            )
+        one_of("crowd", options.get("crowd", False), (True, False))
+        chosen_targets(self.where, options, ())
+        return name
+
     def plain_columns(self) -> list[str]:
         return [name for name in self.names if name not in self.binary and not self._members(name)]
 
@@ -138,14 +172,6 @@ class Columns(Layout):
     def _members(self, name: str) -> list[str]:
         type = self.types[name]
         return [type.field(i).name for i in range(type.num_fields)]
-
-
-def class_names_of(feature: Any) -> tuple[str, ...] | None:
-    """Of a ClassLabel in Hugging Face's description, or of a list of them."""
-    feature = feature[0] if isinstance(feature, list) and feature else feature
-    feature = feature.get("feature", feature) if isinstance(feature, dict) else None
-    is_label = isinstance(feature, dict) and feature.get("_type") == "ClassLabel"
-    return tuple(map(str, feature.get("names") or ())) or None if is_label else None
 
 
 def _numbered(

@@ -4,8 +4,10 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from feedline.data.fetched import Column, Fetched, without
-from feedline.data.source import take
+from feedline.data.fetched import Column, Fetched, joined, without
+from feedline.data.source import chain, take
+from feedline.fields.schema import is_usual
+from feedline.formats.columnar.objects import Objects
 from feedline.formats.columnar.row_groups import NO_BYTES
 from feedline.formats.columnar.table import Table
 from feedline.formats.records.fields import as_captions
@@ -14,6 +16,8 @@ from feedline.formats.records.source import ShardSource
 from feedline.io.arena import Arena, Indices
 from feedline.io.remote.ranges import Need
 from feedline.util.digest import digest
+
+_MEASURED_AT_ONCE = 1024
 
 
 class TableSource(ShardSource):
@@ -25,10 +29,13 @@ class TableSource(ShardSource):
         classes: tuple[str, ...] | None,
         name_columns: Sequence[str],
         metadata: Sequence[str],
+        objects: Objects | None,
     ) -> None:
         """Small columns are held whole, and the others are read like the images."""
         self.table, self.shards, self.columns = table, images, dict(columns)
-        self.fields, self.classes = tuple(columns), classes
+        self._objects, per_object = objects, list(objects.columns) if objects else []
+        self.fields, self.classes = (*per_object, *columns), classes
+        self.kinds = {name: "per_object" for name in per_object if not is_usual(name)}
         self._name_columns, self._metadata = name_columns, tuple(metadata)
         self._cells = {name: own for name, own in columns.items() if isinstance(own, Shards)}
 
@@ -39,6 +46,8 @@ class TableSource(ShardSource):
         errors |= read.errors
         spare = arena.parts(1)[0]
         fields = {name: self._rows(name, indices, spare, errors) for name in self.columns}
+        if self._objects:
+            fields |= self._objects.fields(indices, data, errors)
         return Fetched(read.count, [without(data, errors)], fields, errors)
 
     def metadata(self) -> tuple[str, ...]:
@@ -47,6 +56,8 @@ class TableSource(ShardSource):
     quick_metadata = metadata
 
     def column(self, name: str) -> Column:
+        if self._objects and name in self._objects.columns:
+            return self._boxes() if name == "boxes" else self._objects.columns[name]
         if name in self._cells:
             return self._rows(name, np.arange(len(self)), Arena(), {})
         if not isinstance(column := self.columns.get(name), Shards | None):
@@ -62,7 +73,8 @@ class TableSource(ShardSource):
         fields = tuple(name for name in self.fields if name not in self._unasked)
         cells = [self.shards, *(self._cells[name] for name in fields if name in self._cells)]
         sources = [own.fingerprint() for own in cells]
-        return digest(sources, fields, self.columns.get("label"), self.classes)
+        classes = None if self._objects and "label" not in fields else self.classes
+        return digest(sources, fields, self.columns.get("label"), classes)
 
     def _rows(self, name: str, indices: Indices, arena: Arena, errors: dict[int, str]) -> Column:
         column, is_caption = self.columns[name], name == "text" and name in self._unasked
@@ -81,6 +93,17 @@ class TableSource(ShardSource):
                 errors.setdefault(len(values) + row, cause)
             values += read.as_bytes()
         return as_captions(values, errors) if is_caption else values
+
+    def _boxes(self) -> Column:
+        assert self._objects
+        pieces, indices, arena = [], np.arange(len(self)), Arena()
+        if self._objects.sizes.all() or not self._objects.layout.in_pixels:
+            return self._objects.fields(indices, joined({}), {})["boxes"]
+        while len(indices):  # Only the images' headers have their sizes.
+            read = self.shards.read(indices[:_MEASURED_AT_ONCE], arena)
+            pieces.append(self._objects.fields(indices[: read.count], read.data, {})["boxes"])
+            indices = indices[read.count :]
+        return chain(pieces)
 
     def _names(self) -> list[str]:
         names = self.shards.numbered_names()

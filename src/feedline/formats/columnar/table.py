@@ -115,6 +115,14 @@ class ParquetTable(Table):
         return columns
 
 
+def class_names_of(feature: Any) -> tuple[str, ...] | None:
+    """Of a ClassLabel in Hugging Face's description, or of a list of them."""
+    feature = feature[0] if isinstance(feature, list) and feature else feature
+    feature = feature.get("feature", feature) if isinstance(feature, dict) else None
+    is_label = isinstance(feature, dict) and feature.get("_type") == "ClassLabel"
+    return tuple(map(str, feature.get("names") or ())) or None if is_label else None
+
+
 def partition_of(folder: str) -> dict[str, str | None]:
     """The keys and values in a folder's name and in those directly above it, innermost first."""
     if not (found := _PARTITION.fullmatch(os.path.basename(folder))):

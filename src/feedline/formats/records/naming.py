@@ -108,9 +108,12 @@ class Layout:
             "pass label=False to do without."
         )
 
-    def extras(self, fields: Collection[str]) -> dict[str, str]:
-        """The part behind each name in extra=, given the fields that the sample has already."""
-        extras = self.request.options.get("extra", ())
+    def extras(self, fields: Collection[str], served: Collection[str] = ()) -> dict[str, str]:
+        """The part behind each name in extra=, given the fields that the sample has already.
+
+        The caller has seen to those in `served`.
+        """
+        extras = [name for name in self.request.options.get("extra", ()) if name not in served]
         for name in extras:
             if name in ("image", "index", "valid", *fields):
                 raise ArgumentError(f"extra={name!r} would replace the batch's own {name!r}")

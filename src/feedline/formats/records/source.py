@@ -57,7 +57,7 @@ class ShardSource(Source):
         """
         if origins:
             self._unasked = tuple(origins)
-            self._unasked_stamp = np.uint64(int(digest(dict(origins))[:15], 16))
+            self._unasked_stamp = np.uint64(int(digest(*origins, *origins.values())[:15], 16))
         if "text" in origins:
             self.kinds = {**self.kinds, "text": "text"}
 
