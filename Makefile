@@ -80,9 +80,10 @@ lint: $(VENV)/extra-lint
 freeze: $(VENV)/extra-test
 	PYTHONPATH=tests $(BIN)/python -m frozen.record
 
-bench: $(VENV)/extra-bench
+bench: $(VENV)/extra-bench $(VENV)/extra-test
 	$(BIN)/python benchmarks/compare.py
 	$(BIN)/python benchmarks/plot.py
+	$(BIN)/python benchmarks/recipes.py
 
 accuracy: $(VENV)/extra-accuracy
 	$(BIN)/python benchmarks/accuracy.py

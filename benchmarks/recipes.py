@@ -1,10 +1,11 @@
 """CPU time an image of the detection, segmentation and generation recipes, beside their peers.
 
-    python benchmarks/recipes.py COCO_FOLDER [WORKLOAD ...] [--seconds 2] [--rounds 3] [--alone]
+    python benchmarks/recipes.py [WORKLOAD ...] [--data COCO_FOLDER] [--seconds 1.5] [--alone]
 
 COCO_FOLDER holds train2017/ and annotations/instances_train2017.json. Each figure covers reading,
 decoding, augmenting and making batches of eight, on one thread. That leaves out what the peers lose
-in sending batches between processes. A peer that is not installed is left out.
+in sending batches between processes. The peers come with the extra `test`, except
+ultralytics. Without `pip install --no-deps ultralytics==8.4.190`, the mosaic is timed alone.
 """
 
 import argparse
@@ -33,6 +34,7 @@ from PIL import Image
 
 import feedline as fl
 
+DATA = Path(__file__).resolve().parents[2] / "shared/data/coco"
 BATCH = 8
 MEAN, STD = fl.IMAGENET_MEAN, fl.IMAGENET_STD
 Batches = Iterator[Any]
@@ -117,7 +119,7 @@ def torchvision_detection(coco: Coco, jitter: bool, masks: bool = False) -> Batc
 
 def our_segmentation(coco: Coco) -> Batches:
     *geometry, normalize = fl.recipes.segmentation()
-    data = fl.open(coco.derived / "images", masks=coco.derived / "masks")
+    data = fl.open(coco.derived, image="images", mask="masks")
     return ours(data, fl.Pipeline(geometry, fl.ColorJitter(0.4, 0.4, 0.4, 0.1), normalize))
 
 
@@ -247,14 +249,14 @@ def milliseconds(batches: Batches, seconds: float) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("coco", type=Path)
+    parser.add_argument("--data", type=Path, default=DATA)
     parser.add_argument("workloads", nargs="*", help=", ".join(WORKLOADS))
     parser.add_argument("--seconds", type=float, default=1.5, help="CPU time of each turn")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--alone", action="store_true", help="leave out the peers")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        coco = Coco(args.coco, Path(scratch))
+        coco = Coco(args.data, Path(scratch))
         for name in args.workloads or WORKLOADS:
             own, peer, target = WORKLOADS[name]
             with contextlib.redirect_stdout(sys.stderr):
