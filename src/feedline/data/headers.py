@@ -86,18 +86,18 @@ def read_headers(source: "Source", indices: Indices) -> Headers:
     while done < len(indices):
         if (read := source.image_starts(indices[done:], _HEADER_BYTES, arena)) is None:
             break
-        headers[done:][: read.count] = _of_groups([read.data], read.count)
+        headers[done:][: read.count] = headers_of([read.data], read.count)
         done += read.count
     # Left are files that are shorter than that, or whose header is longer or lies at their end.
     rows = np.flatnonzero(headers[:, 0] == 0)
     while len(rows):
         fetched = source.fetch(indices[rows[:256]], arena)
-        headers[rows[: fetched.count]] = _of_groups(fetched.images, fetched.count)
+        headers[rows[: fetched.count]] = headers_of(fetched.images, fetched.count)
         rows = rows[fetched.count :]
     return headers
 
 
-def _of_groups(groups: list[Group], count: int) -> Headers:
+def headers_of(groups: list[Group], count: int) -> Headers:
     table = np.zeros((4, count), np.int64)  # Height, width, channels and EXIF orientation.
     for group in groups:
         if isinstance(group, Pixels):

@@ -56,7 +56,7 @@ def table(layout, scenes=SCENES):
 def test_each_layout(tmp_path, layout):
     write_images(tmp_path / "train")
     path = write(tmp_path / "train.csv", table(layout))
-    for data in fl.open(tmp_path), fl.open(path):
+    for data in fl.open(tmp_path), fl.open(path), fl.open(tmp_path / "train"):
         assert data.format == "boxes"
         assert_scenes(data, WITH_OBJECTS)
 
@@ -76,6 +76,24 @@ def test_numbers_that_fit_two_formats_are_refused(tmp_path):
         fl.open(path)
     assert_scenes(fl.open(path, box_format="xyxy"), {"a.jpg": [("object", 2, 4, 10, 12)]})
     assert_scenes(fl.open(path, box_format="xywh"), {"a.jpg": [("object", 2, 4, 12, 16)]})
+
+
+def test_a_table_without_titles(tmp_path):
+    write_images(tmp_path / "img")
+    rows = [f"img/{n},{a},{b},{c},{d},{own}" for n in SCENES for own, a, b, c, d in SCENES[n]]
+    rows.insert(2, "img/b.jpg,,,,,")
+    assert_scenes(fl.open(write(tmp_path / "boxes.csv", "\n".join(rows)).parent))
+
+
+def test_a_column_of_splits(tmp_path):
+    write_images(tmp_path / "images")
+    header, *rows = table("tensorflow").splitlines()
+    rows = [f"{row},{'train' if row[0] == 'a' else 'val'}" for row in rows]
+    write(tmp_path / "boxes.csv", "\n".join([f"{header},split", *rows]))
+    assert_scenes(data := fl.open(tmp_path, "val"), {"c.jpg": SCENES["c.jpg"]})
+    assert data.classes == ["cat", "dog"] and len(fl.open(tmp_path, "train")[0]["boxes"]) == 2
+    with pytest.raises(fl.FeedlineError, match="Choose one with split="):
+        fl.open(tmp_path)
 
 
 def test_columns_by_name(tmp_path):

@@ -122,7 +122,16 @@ def test_images_elsewhere_need_their_folder(tmp_path):
     path = write_coco(tmp_path / "one", images="../two/pictures")
     with pytest.raises(fl.FeedlineError, match='image="path/to/images"'):
         fl.open(path)
-    assert_scenes(fl.open(path, image=str(tmp_path / "two/pictures")))
+    assert_scenes(fl.open(path, image=tmp_path / "two/pictures"))
+
+
+def test_a_test_set_that_is_only_a_folder(tmp_path):
+    write_coco(tmp_path, file="annotations/instances_train2017.json", images="train2017")
+    for split in "val2017", "test2017":
+        write_images(tmp_path / split, ["t.jpg"])
+    assert fl.open(tmp_path, "test").locate(0).endswith("test2017/t.jpg")
+    with pytest.raises(fl.FeedlineError, match="has no split 'val'"):
+        fl.open(tmp_path, "val")
 
 
 def test_lvis_takes_its_images_from_two_of_cocos_folders(tmp_path):

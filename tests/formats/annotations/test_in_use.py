@@ -19,6 +19,7 @@ from annotated import (
     write_yolo,
     yolo_text,
 )
+from folder_servers import FolderServer, Web
 
 import feedline as fl
 from feedline.tools.inspection.checking import check_data
@@ -94,17 +95,44 @@ def test_yolos_boxes_are_upright_under_any_tag(tmp_path, tag, box):
 @pytest.mark.parametrize("place", ["zip", "gztar", "url"])
 @pytest.mark.parametrize("format", FORMATS)
 def test_in_an_archive_or_at_a_url(tmp_path, format, place):
-    root = write_set(format, tmp_path / "set")
+    root = tmp_path / "set"
+    if format == "yolo":
+        write_yolo(root / "images", root / "labels")
+        write(root / "classes.txt", "cat\ndog\n")
+    elif format == "voc":
+        write_voc(root / "JPEGImages", root / "Annotations")
+    else:
+        write_set(format, root)
     if place == "url":
         import fsspec
 
         path = f"memory://{tmp_path.name}/set"
         fsspec.filesystem("memory").put(str(root), path, recursive=True)
     else:
-        path = shutil.make_archive(tmp_path / "packed", place, tmp_path, "set") + "/"
+        path = shutil.make_archive(tmp_path / "packed", place, tmp_path, "set")
     for _ in range(2):
         assert_scenes(data := fl.open(path))
         assert (data.format, data.fingerprint()) == (format, fl.open(root).fingerprint())
+
+
+def test_cocos_own_zip_files(tmp_path):
+    root = write_set("coco", tmp_path / "unpacked")
+    for name, folder in {"annotations_trainval": "annotations", "train": "train"}.items():
+        shutil.make_archive(tmp_path / "coco" / name, "zip", root, folder)
+    assert_scenes(fl.open(tmp_path / "coco", "train"))
+
+
+@pytest.mark.parametrize("file", ["annotations/instances_train.json", "data.yaml", "train.csv"])
+def test_a_web_server_that_lists_no_folders(tmp_path, file):
+    pytest.importorskip("aiohttp")
+    for format in "coco", "boxes":
+        write_set(format, tmp_path)
+    write_yolo(tmp_path / "images", tmp_path / "labels")
+    write(tmp_path / "train.txt", "".join(f"./images/{name}\n" for name in SCENES))
+    write(tmp_path / "data.yaml", "train: train.txt\nnames: [cat, dog]\n")
+    with FolderServer(tmp_path, Web) as server:
+        server.lists = False
+        assert_scenes(fl.open(f"{server.url}/{file}"))
 
 
 def test_a_missing_image_at_a_url_is_one_bad_sample(tmp_path):

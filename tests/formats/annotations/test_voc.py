@@ -1,3 +1,4 @@
+import shutil
 from xml.etree import ElementTree
 
 import numpy as np
@@ -41,6 +42,13 @@ def test_lists_choose_the_images_and_share_the_classes(root):
     assert fl.open(root, "val", classes=["background", "cat"])[0]["box_labels"].tolist() == [1]
     with pytest.raises(fl.FeedlineError, match="has the splits 'train', 'val'"):
         fl.open(root)
+
+
+def test_two_years_together(root):
+    other = shutil.copytree(root, root.with_name("VOC2007"))
+    assert_scenes(fl.open([other, root], "train")[3:])
+    with pytest.raises(fl.FeedlineError, match=r"(?s)several ways.*VOC2007.*VOC2012"):
+        fl.open(root.parent, "train")
 
 
 def test_a_root_with_class_masks_gives_boxes_when_asked(root):

@@ -136,6 +136,11 @@ def test_class_folders_with_a_yaml_file_stay_class_folders(tmp_path):
     assert fl.open(tmp_path, "train").fields == ("label",)
 
 
+def test_a_folder_of_images_gives_its_objects_when_asked(root):
+    assert fl.open(root / "images/train").fields == ()
+    assert_scenes(fl.open(root / "images/train", targets="boxes"))
+
+
 def test_names_stay_text(root):
     write(root / "data.yaml", "train: images/train\nnames: [no, 010]\n")
     assert fl.open(root).classes == ["no", "010"]

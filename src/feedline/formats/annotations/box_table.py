@@ -1,8 +1,10 @@
 """A CSV file with a row for each box, as TensorFlow's, Roboflow's, Open Images' and Kaggle's."""
 
 import csv
+import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -14,11 +16,14 @@ from feedline.errors import ArgumentError, FormatError
 from feedline.formats.annotations.images import ids_of
 from feedline.formats.annotations.options import OBJECTS, SHARED_OPTIONS, chosen_targets
 from feedline.formats.annotations.source import open_annotations
-from feedline.formats.annotations.splits import file_of_split, other_splits
+from feedline.formats.annotations.splits import file_of_split, other_splits, split_of
 from feedline.formats.annotations.table import Annotations, ObjectColumn, numbered_classes
+from feedline.formats.discovery.splits import split_word
 from feedline.formats.discovery.survey import IMAGES, Proposal, Survey
+from feedline.formats.tables.columns import split_column
 from feedline.formats.tables.paths import IMAGE_TITLES, image_column, row_names
-from feedline.formats.tables.text import Table, plain, read_table
+from feedline.formats.tables.reader import rows_of_split
+from feedline.formats.tables.text import Table, has_image_name, plain, read_table
 from feedline.io import fs
 from feedline.io.file_starts import first_bytes
 from feedline.util.arguments import several
@@ -56,6 +61,8 @@ _SIZE_TITLES = (("imageheight", "imagewidth"), ("imgheight", "imgwidth"), ("heig
 _CROWD_TITLES = ("iscrowd", "isgroupof")
 _EMPTY = ("", "nan", "na", "n/a", "none", "null", "[]")
 _NUMBER = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
+# keras-retinanet's tables have no titles: an image, its corners and its class.
+_UNTITLED_ROW = re.compile(r"[^,]+(,[0-9.]+){4},[^,0-9][^,]*")
 _SNIFFED_TABLES = 32
 
 
@@ -73,33 +80,47 @@ def propose(survey: Survey) -> Iterator[Proposal]:
 def open_source(survey: Survey) -> Source:
     if not (tables := survey.once(_box_tables) if survey.folder else survey.files):
         raise FormatError(f"{survey.where} holds no .csv or .tsv file with the columns of a box")
-    path = file_of_split(survey, tables)
+    # The only table may have a column of splits.
+    has_all_splits = len(tables) == 1 and not split_of(survey.relative(tables[0]))
+    path = tables[0] if has_all_splits else file_of_split(survey, tables)
+    split = survey.split if has_all_splits else None
     chosen_targets(survey.where, survey.options, ())
     others = sorted({*tables, *filter(_has_boxes, other_splits(path))} - {path})
-    return open_annotations(survey, [path], partial(_read, path, others), "boxes", others)
+    read = partial(_read, path, others, split)
+    return open_annotations(survey, [path], read, "boxes", others, split)
 
 
 def _box_tables(survey: Survey) -> list[str]:
-    files = survey.find(r"(?!.*submission).*\.[ct]sv") if survey.folder else survey.files
+    files = survey.find(r"(?!.*submission).*\.[ct]sv") if survey.folder else survey.few_files
+    if survey.folder and not files and split_word(os.path.basename(survey.folder)):
+        files = list(filter(fs.is_file, [fs.restored(f"{survey.folder}.csv", survey.folder)]))
     files = [file for file in files if file.lower().endswith((".csv", ".tsv"))][:_SNIFFED_TABLES]
     return files if "boxes" in survey.options else list(filter(_has_boxes, files))
 
 
 def _has_boxes(path: str) -> bool:
-    """Whether a line at its start has the titles of a box and of an image."""
+    """Whether its start has the titles of a box, and names or a title of images."""
     start = first_bytes(path, 4096).replace(b"\0", b"").decode(errors="ignore")
-    lines = [set(map(plain, re.split(r"[,;\t|]", line))) for line in start.splitlines()[:12]]
-    return any(own >= set(titles) and own & {*IMAGE_TITLES} for own in lines for titles in _COLUMNS)
+    rows = [re.split(r'"?[,;\t|]"?', line.strip('" ')) for line in start.splitlines()[:12]]
+    titles = [set(map(plain, cells)) for cells in rows]
+    has_images = any(map(has_image_name, rows)) or any(own & {*IMAGE_TITLES} for own in titles)
+    has_titles = any(own >= set(box) for own in titles for box in _COLUMNS)
+    return has_images and (has_titles or any(map(_UNTITLED_ROW.fullmatch, start.splitlines()[:1])))
 
 
 def _table(path: str, options: Mapping[str, Any]) -> Table:
     titles = [title for own in _COLUMNS for title in own]
-    return read_table(path, [*titles, *IMAGE_TITLES, *several(options.get("boxes", ()))], options)
+    table = read_table(path, [*titles, *IMAGE_TITLES, *several(options.get("boxes", ()))], options)
+    if table.header == list("123456") and not {"boxes", "label", "image"} & options.keys():
+        return replace(table, header=["image", "x1", "y1", "x2", "y2", "class"])
+    return table
 
 
-def _read(path: str, others: list[str], annotations: Annotations) -> None:
+def _read(path: str, others: list[str], split: str | None, annotations: Annotations) -> None:
     options = annotations.request.options
     table = _table(path, options)
+    if split or len(set(split_column(table) or ())) > 1:
+        table, others = rows_of_split(table, split), [*others, path]
     titles, implied = _box_columns(table, options)
     images = _set_images(table, titles, annotations)
     numbers, has_box = _numbers(table, titles)

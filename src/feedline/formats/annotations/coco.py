@@ -8,9 +8,10 @@ from feedline.data.source import Source
 from feedline.errors import FormatError
 from feedline.formats.annotations.options import OBJECTS, SHARED_OPTIONS, requested_targets
 from feedline.formats.annotations.source import open_annotations
-from feedline.formats.annotations.splits import file_of_split, split_name
+from feedline.formats.annotations.splits import file_of_split, split_name, split_of
 from feedline.formats.annotations.table import Annotations
-from feedline.formats.discovery.splits import split_word
+from feedline.formats.discovery.outline import image_splits
+from feedline.formats.discovery.splits import split_kind, split_word
 from feedline.formats.discovery.survey import IMAGES, MASKS, Proposal, Survey
 from feedline.io import fs
 from feedline.io.file_starts import first_bytes
@@ -34,6 +35,13 @@ def propose(survey: Survey) -> Iterator[Proposal]:
         yield Proposal("a COCO json file", survey.paths)
         return
     usual = _usual(survey, files)
+    # A test set often comes as a folder of images, and nothing else.
+    if (
+        split_kind(survey.split or "") == "test"
+        and not any(split_kind(_split(survey, file)) == "test" for file in files)
+        and any(split_of(path) == "test" for path in image_splits(survey.outline))
+    ):
+        return
     # A file whose name says what it is settles the layout. Another explains only its folder.
     is_known = any(_OWN_NAME.fullmatch(os.path.basename(file)) for file in usual)
     explains = survey.paths if is_known else [IMAGES, OBJECTS, MASKS, *files]

@@ -1,6 +1,5 @@
 """Finding the images that annotations name, and telling their sizes."""
 
-import contextlib
 import itertools
 import os
 import re
@@ -8,12 +7,11 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 
 import numpy as np
+from numpy.typing import NDArray
 
-from feedline import _native
-from feedline.codecs import ImageFile
 from feedline.data.classes import composed
-from feedline.data.fetched import inputs_of
-from feedline.errors import ImageError, NotFoundError
+from feedline.data.headers import headers_of
+from feedline.errors import NotFoundError
 from feedline.formats.annotations.splits import split_of
 from feedline.formats.discovery.listing import children, has_image_suffix
 from feedline.formats.discovery.outline import has_role
@@ -26,18 +24,10 @@ _TRIED_NAMES, _TRIED_FOLDERS, _LEVELS_UP = 16, 64, 3
 _MASK_FOLDER = re.compile(r"mask|segment|label|annot|visual|depth", re.IGNORECASE)
 
 
-def header_sizes(files: Encoded) -> tuple[Ints, Ints]:
-    """Each file's stored height and width, and its EXIF tag. Zeros where it cannot be read."""
-    count = int(files.rows.max(initial=0)) + 1
-    table = np.zeros((4, count), np.int64)
-    _native.core.probe(inputs_of([files], count), table)
-    sizes, tags = table[:2].T[files.rows], table[3, files.rows]
-    for place in np.flatnonzero(sizes[:, 0] == 0).tolist():
-        with contextlib.suppress(ImageError):
-            data = files.buffer[files.starts[place] :][: files.lengths[place]].tobytes()
-            picture = ImageFile(data, max_pixels=1 << 62)
-            tags[place], sizes[place] = picture.orientation(), (picture.height, picture.width)
-    return sizes, tags
+def header_sizes(files: Encoded) -> tuple[Ints, NDArray[np.bool_]]:
+    """Each file's stored height and width or zeros, and whether EXIF swaps them."""
+    headers = headers_of([files], int(files.rows.max(initial=0)) + 1)[files.rows]
+    return headers[:, :2].astype(np.int64), headers[:, 2] == 1
 
 
 def stem(path: str) -> str:
@@ -136,7 +126,7 @@ def _folders_near(near: str, given: str | None) -> Iterator[list[str]]:
         tops.append(fs.parent(tops[-1]))
     if given is not None:
         paths = [*(fs.resolve(top, given) for top in tops), os.path.abspath(given)]
-        yield list(filter(fs.is_dir, paths))[:1]
+        yield list(filter(fs.is_dir, paths))[:1] or list(filter(fs.is_url, paths))
         return
     split = split_of(near)
 
@@ -151,6 +141,9 @@ def _folders_near(near: str, given: str | None) -> Iterator[list[str]]:
         deeper = [
             inner for own in filter(_is_part_of_a_dataset, below) for inner in _subfolders(own)
         ]
+        if not below and fs.is_url(top):  # A web server may list nothing, so try the usual names.
+            own = re.sub("^.*_", "", stem(near))
+            below = [fs.join(top, name) for name in (own, "images", f"images/{own}")]
         yield sorted([top, *below, *deeper], key=unlikeliness)
 
 

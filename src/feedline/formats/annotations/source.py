@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from feedline.codecs.raster import TRANSPOSED
 from feedline.data.fetched import BOX_FRAME, Column, Fetched, kept
 from feedline.data.image_files import ImageFiles
 from feedline.data.ragged import RaggedArray
@@ -101,8 +100,8 @@ class AnnotatedImages(ImageFiles):
         stated = self._frames[indices[files.rows]]
         if not (stated > 0).any():
             return {}
-        found, tags = header_sizes(files)
-        is_turned = np.isin(tags, TRANSPOSED) & (stated == found[:, ::-1]).all(1)
+        found, is_swapped = header_sizes(files)
+        is_turned = is_swapped & (stated == found[:, ::-1]).all(1)
         differs = (stated != found).any(1) & ~is_turned & (stated[:, 0] > 0) & (found[:, 0] > 0)
         causes = {}
         for place in np.flatnonzero(differs).tolist():

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from feedline.data.classes import read_names
 from feedline.data.source import Source
+from feedline.data.views import Concatenation
 from feedline.errors import ArgumentError, FormatError, NotFoundError
 from feedline.formats.annotations.boxes import BoxLayout
 from feedline.formats.annotations.images import ids_of, stem
@@ -49,6 +51,8 @@ class _Xml(NamedTuple):
 
 
 def propose(survey: Survey) -> Iterator[Proposal]:
+    if _are_roots(survey.paths):
+        yield Proposal("Pascal VOC boxes in each folder", survey.paths)
     folders = survey.once(_xml_folders)
     roots = _roots(survey, folders)
     for root in roots:
@@ -66,6 +70,9 @@ def propose(survey: Survey) -> Iterator[Proposal]:
 
 
 def open_source(survey: Survey) -> Source:
+    if _are_roots(survey.paths):
+        each = (replace(survey, where=path, paths=(path,)) for path in survey.paths)
+        return Concatenation(list(map(open_source, each)))
     if not (folders := survey.once(_xml_folders)):
         raise FormatError(f"{survey.where} holds no XML files in Pascal VOC's format")
     chosen_targets(survey.where, survey.options, ())
@@ -81,6 +88,11 @@ def open_source(survey: Survey) -> Source:
     others = [folder for folder in dict.fromkeys(folders + siblings) if folder not in own]
     read = partial(_read, own, others, listed)
     return open_annotations(survey, own, read, "voc", others, listed)
+
+
+def _are_roots(paths: tuple[str, ...]) -> bool:
+    """Whether several were named, as VOC2007 and VOC2012 often are."""
+    return len(paths) > 1 and all(fs.is_dir(fs.join(path, "Annotations")) for path in paths)
 
 
 def _xml_folders(survey: Survey) -> list[str]:

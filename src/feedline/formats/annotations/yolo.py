@@ -98,7 +98,7 @@ def open_source(survey: Survey) -> Source:
 
 def _yaml_files(survey: Survey) -> list[str]:
     """Those that name classes and splits. Only the topmost count, as training runs keep copies."""
-    files = survey.find(r".*\.ya?ml") if survey.folder else survey.files
+    files = survey.find(r".*\.ya?ml") if survey.folder else survey.few_files
     found = [file for file in files if _has_keys(file, _CLASS_KEYS, _SPLIT_KEYS)]
     found = [file for file in found if file.count("/") == found[0].count("/")]
     return [file for file in found if stem(file) in ("data", "dataset")][:1] or found
@@ -186,6 +186,10 @@ def _located(file: str, root: Any, entry: str) -> str | None:
 
 def _labelled_folders(survey: Survey) -> dict[str, str]:
     """Without a yaml file: each topmost folder of images, and the folder of its label files."""
+    root = survey.folder
+    # A folder such as images/train means only its images, unless their objects are asked for.
+    if root and "targets" in survey.options and (labels := _label_folder(root)) != root:
+        return {root: labels}
     texts = {
         path: [fs.join(path, name) for name in folder.files if name.lower().endswith(".txt")]
         for path, folder in survey.outline.items()
@@ -227,12 +231,14 @@ def _label_folder(images: str) -> str:
     while (name := os.path.basename(top)) and not _IMAGE_FOLDER.fullmatch(name):
         top, below = fs.parent(top), [name, *below]
     paths = [fs.join(fs.parent(top), own, *below) for own in ("labels", "Labels")] if name else []
-    return next(filter(fs.is_dir, paths), images)
+    # On a web server that lists nothing, no folder seems to exist.
+    return next((path for path in paths if fs.is_dir(path) or not fs.is_dir(images)), images)
 
 
 def _settings_near(labels: str, root: str) -> tuple[Settings, str]:
     """The class names in a file that lies in the label folder or above it, and that file."""
     folder, top = labels, fs.parent(root) if split_word(os.path.basename(root)) else root
+    top = fs.common_folder([f"{top}/", f"{labels}/"])
     for _ in range(labels.count("/") - top.count("/") + 1):
         for name in children(folder).other_files:
             if _NAME_FILE.fullmatch(name):
@@ -269,7 +275,7 @@ def _label_files(table: Annotations, images: list[str]) -> list[str | None]:
         table.watch(folder)
         table.watch(own := _label_folder(folder))
         names = fs.names_in(own) if fs.is_dir(own) else []
-        if fs.is_unlisted(own):
+        if fs.is_url(own) and not names:
             names = [f"{stem(image)}.txt" for image in images if fs.parent(image) == folder]
             fs.expect_names(own, names)
             names = [name for name in names if fs.is_file(fs.join(own, name))]

@@ -111,6 +111,7 @@ def open(
         raise ArgumentError(f'split= takes a name such as "train", not {split!r}')
     extras = () if extra is None else several(extra)
     stated = stated_kinds(kinds)
+    image = os.fspath(image) if isinstance(image, os.PathLike) else image
     given = dict(options, name=name, image=image, label=label, mask=mask, extra=extras or None)
     if is_from(path, "datasets"):
         return open_dataset(path, split, classes, stated, given)
