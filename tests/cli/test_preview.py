@@ -108,6 +108,12 @@ def test_a_detection_pipeline_is_shown_up_to_its_batching(show, last):
     assert result["columns"] == ["stored", *map(str, steps)] and tiles[-1].std() > 20
 
 
+def test_a_mosaic_takes_images_from_the_whole_dataset(show):
+    data = fl.from_arrays([np.full((8, 8), shade, np.uint8) for shade in range(100)])
+    _, (_, mosaic) = show(data, fl.Mosaic(SIDE // 2), indices=[2])
+    assert 2 in mosaic and len(np.unique(mosaic)) == 5  # With the canvas.
+
+
 def test_boxes_show_their_class_names_in_any_format(show):
     def tile(name, *steps):
         boxes = {"boxes": [[[0.1, 0, 0.9, 1]]], "box_labels": [[1]]}

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from feedline.data.dataset import Dataset
 from feedline.errors import ArgumentError
 from feedline.formats.images.layout import splits_beside
@@ -133,17 +135,16 @@ def _columns(
     # Images may differ in size until the end, so they share a batch only where steps need one.
     whole = [link.step for link in chain.batch_links if isinstance(link.step, BatchStep)]
     mixes = any(isinstance(s, MapBatch) or (s.random and s.reads_images) for s in whole)
+    size = len(picks) if mixes else 1
+    # A mosaic takes its other images from the samples that the order has.
+    order = np.concatenate([picks, np.arange(len(data) if chain.mosaic else 0)])
     with Loader(
-        data,
-        Pipeline(steps),
-        batch_size=len(picks) if mixes else 1,
-        order=picks,
-        seed=seed,
-        shard=False,
+        data, Pipeline(steps), batch_size=size, order=order, seed=seed, shard=False
     ) as loader:
         loader.set_epoch(epoch)
         schema, classes = schema_after(chain, data.schema), data.classes or ()
-        parts = [tiles_of(batch, chain, data.spec, schema, classes) for batch in loader]
+        batches = itertools.islice(loader, len(picks) // size)
+        parts = [tiles_of(batch, chain, data.spec, schema, classes) for batch in batches]
     columns = {name: [tile for part in parts for tile in part[name]] for name in parts[0]}
     if any(len(column) != len(picks) for column in columns.values()):
         raise ArgumentError(f"{steps[-1]} changes the number of rows, so they cannot be shown")
