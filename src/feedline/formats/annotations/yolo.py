@@ -238,7 +238,7 @@ def _label_folder(images: str) -> str:
 def _settings_near(labels: str, root: str) -> tuple[Settings, str]:
     """The class names in a file that lies in the label folder or above it, and that file."""
     folder, top = labels, fs.parent(root) if split_word(os.path.basename(root)) else root
-    top = fs.common_folder([f"{top}/", f"{labels}/"])
+    top = fs.common_folder([fs.join(own, "file") for own in (top, labels)])
     for _ in range(labels.count("/") - top.count("/") + 1):
         for name in children(folder).other_files:
             if _NAME_FILE.fullmatch(name):
