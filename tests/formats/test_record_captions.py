@@ -81,7 +81,12 @@ def test_captions_that_cannot_be_read(tmp_path):
     ):
         good, bad = texts(fl.open(path))
         assert good == "a cat" and "not UTF-8" in bad and path.name in bad
-    notes = ['{"caption": "a"}', '{"caption": ', '{"caption": 3}', '{"caption": "\\ud83d"}']
+    notes = [
+        '{"caption": "a", "score": NaN}',
+        '{"caption": ',
+        '{"caption": 3}',
+        '{"caption": "\\ud83d"}',
+    ]
     members = [
         m for n, text in enumerate(notes) for m in [(f"{n}.jpg", picture(n)), (f"{n}.json", text)]
     ]

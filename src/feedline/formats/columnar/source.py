@@ -1,6 +1,7 @@
 """A source over a table that has a column of image files."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from feedline.fields.schema import is_usual
 from feedline.formats.columnar.objects import Objects
 from feedline.formats.columnar.row_groups import NO_BYTES
 from feedline.formats.columnar.table import Table
-from feedline.formats.records.fields import as_captions
+from feedline.formats.records.fields import captions_at
 from feedline.formats.records.shards import Shards
 from feedline.formats.records.source import ShardSource
 from feedline.io.arena import Arena, Indices
@@ -84,15 +85,20 @@ class TableSource(ShardSource):
                 if not captions:
                     errors.setdefault(row, "it has no caption")
             return rows
-        values: list[bytes] = []
-        while len(values) < len(indices):
-            read = column.read(indices[len(values) :], arena)
+        values: list[Any] = []
+        while (done := len(values)) < len(indices):
+            read, causes = column.read(indices[done:], arena), dict[int, str]()
             for row, cause in read.errors.items():
                 is_null = is_caption and cause == NO_BYTES
-                cause = "it has no caption" if is_null else f"column {name!r}: {cause}"
-                errors.setdefault(len(values) + row, cause)
-            values += read.as_bytes()
-        return as_captions(values, errors) if is_caption else values
+                causes[row] = "it has no caption" if is_null else f"column {name!r}: {cause}"
+            spans = np.zeros((read.count, 2), np.int64)
+            spans[read.data.rows] = np.stack([read.data.starts, read.data.lengths], axis=1)
+            values += (
+                captions_at(read.data.buffer, spans, causes) if is_caption else read.as_bytes()
+            )
+            for row, cause in causes.items():
+                errors.setdefault(done + row, cause)
+        return values
 
     def _boxes(self) -> Column:
         assert self._objects

@@ -95,24 +95,24 @@ class Caption:
     def build(self, taken: Taken) -> list[Any]:
         values = taken[self.wanted[0]]
         if not self.several:
-            return as_captions(taken.strings(taken.exactly(self.wanted[0], 1)[:, 0]), taken.errors)
+            return captions_at(taken.buffer, taken.exactly(self.wanted[0], 1)[:, 0], taken.errors)
         taken.refuse(values.counts == 0, f"it has no caption under {self.key!r}")
         causes: dict[int, str] = {}
-        captions = as_captions(taken.strings(values.flat), causes)
+        captions = captions_at(taken.buffer, values.flat, causes)
         for number, cause in causes.items():
             taken.errors.setdefault(int(values.owners[number]), cause)
         return values.by_row(captions)
 
 
-def as_captions(stored: list[bytes], errors: dict[int, str]) -> list[str]:
-    """Without the space around them. `errors` gains the rows that are not UTF-8."""
-    captions = []
-    for row, data in enumerate(stored):
+def captions_at(buffer: NDArray[np.uint8], spans: Indices, errors: dict[int, str]) -> list[str]:
+    """From rows of (start, length), without the space around them. `errors` gains the bad rows."""
+    memory, captions = buffer.data, list[str]()
+    for start, end in zip(spans[:, 0].tolist(), spans.sum(axis=1).tolist(), strict=True):
         try:
-            captions.append(data.decode().strip(" \t\r\n\ufeff"))
+            captions.append(str(memory[start:end], "utf-8").strip(" \t\r\n\ufeff"))
         except UnicodeDecodeError as error:
+            errors.setdefault(len(captions), f"its caption is not UTF-8 (at byte {error.start})")
             captions.append("")
-            errors.setdefault(row, f"its caption is not UTF-8 text (at byte {error.start})")
     return captions
 
 

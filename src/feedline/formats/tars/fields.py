@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from feedline.data.fetched import Column
@@ -14,8 +15,17 @@ from feedline.formats.records.values import Kind, Taken, Wanted
 
 #: The suffixes of members that hold a number as text.
 NUMBERS = ("cls", "class", "label", "cls2", "index", "id", "count")
+
+
+def _parse_json(data: bytes) -> Any:
+    try:
+        return msgspec.json.decode(data)
+    except msgspec.DecodeError:  # Python's slower parser also takes the NaN that Python writes.
+        return json.loads(data)
+
+
 _DECODERS: dict[str, Callable[[bytes], Any]] = {
-    "json": json.loads,
+    "json": _parse_json,
     "npy": lambda data: np.load(io.BytesIO(data), allow_pickle=False),
 }
 
