@@ -116,6 +116,14 @@ def test_pipelines_that_cannot(data, steps, cause):
         loader_of(data, [fl.Decode(), *steps])
 
 
+def test_text_to_image_records_the_bucket_as_its_target_size(data):
+    for batch in loader_of(data, fl.recipes.text_to_image(32)):
+        shapes = [SHAPES[n] for n in batch["index"]]
+        assert list(map(tuple, batch["original_size"])) == shapes
+        assert list(map(tuple, batch["target_size"])) == list(map(nearest, shapes))
+        assert batch["image"].shape[1:3] == nearest(shapes[0])
+
+
 def test_masks_follow():
     images = [np.full((*shape, 3), 9, np.uint8) for shape in SHAPES[5:15]]
     data = fl.from_sequence([{"image": one, "mask": one[..., 0]} for one in images])
