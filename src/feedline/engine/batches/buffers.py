@@ -22,6 +22,8 @@ Allocate = Callable[[tuple[int, ...], np.dtype[Any]], NDArray[Any]]
 ALIGNMENT = 64
 # A block is kept for this many times as many loans as the pool has blocks.
 _PATIENCE = 8
+# A block has room to grow to twice its size, but by no more than this.
+_MOST_GROWTH = 256 << 20
 
 
 def aligned(size: int) -> Bytes:
@@ -46,7 +48,9 @@ class Block:
     #: A PickleBuffer. NumPy points every view at the first array whose base is no array, and would
     #: look through a memoryview.
     memory: Any
+    #: The most that has been asked of it. Pages beyond that are untouched, and cost nothing.
     size: int
+    room: int
     #: Gives the array that it is lent as, while anything refers to that.
     lease: Callable[[], object] = lambda: None
     #: The number of the last loan that filled a fair part of it.
@@ -55,7 +59,7 @@ class Block:
     @classmethod
     def over(cls, memory: Any) -> "Block":
         # Not over `memory.data`: Python crashes when it collects a cycle with a memoryview in use.
-        return cls(PickleBuffer(memory), len(memory))
+        return cls(PickleBuffer(memory), len(memory), len(memory))
 
     def lend(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
         lease = np.ndarray(shape, dtype, self.memory)
@@ -91,11 +95,7 @@ class BufferPool:
         size, blocks = math.prod(shape) * dtype.itemsize, self._blocks
         with self._lock:
             self._loans += 1
-            if (best := best_fit(blocks, size)) is None:
-                # Where sizes vary, room to grow costs nothing until it is touched.
-                varies = any(size / 2 < own.size < size for own in blocks)
-                room = 1 << size.bit_length() if varies else size
-                blocks.append(best := Block.over(aligned(room)))
+            best = best_fit(blocks, size) or self._grown(size)
             if 4 * size >= best.size:
                 best.needed = self._loans
                 blocks.remove(best)
@@ -107,3 +107,14 @@ class BufferPool:
             if len(blocks) > self._capacity or idle > _PATIENCE * self._capacity:
                 del blocks[0]
         return lease
+
+    def _grown(self, size: int) -> Block:
+        """Where batches differ in size, a block that grows keeps the pages that it has touched."""
+        free = (own for own in self._blocks if own.lease() is None)
+        roomy = [own for own in free if own.room >= size]
+        if not roomy:
+            roomy.append(Block.over(aligned(size + min(size, _MOST_GROWTH))))
+            self._blocks += roomy
+        best = max(roomy, key=lambda own: own.size)
+        best.size = size
+        return best
