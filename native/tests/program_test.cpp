@@ -63,9 +63,80 @@ void check_one_chain() {
   CHECK(outs[0].bytes == outs[1].bytes);
 }
 
+Instruction windowed(const std::string& name, Args args) {
+  return {op_factories().at(name)(args), Column{{1}}, true, true};
+}
+
+Pixels random_pixels(Shape shape) {
+  Pixels pixels(shape, Dtype::u8, between(0, 1));
+  for (uint8_t& byte : pixels.bytes) byte = uint8_t(generator());
+  return pixels;
+}
+
+void run_into(Program& program, const Input& input, const Pixels& out) {
+  program.outputs = {out.array};
+  CHECK(execute(program, {&input, 1}).empty());
+}
+
+// A larger output must hold the same image, and around it what a Crop would put there.
+void check_padding() {
+  const Shape shape{side(), side(), between(1, 4), Type::u8};
+  const Shape room{shape.height + between(0, 40), shape.width + between(0, 40), shape.channels};
+  const Pixels in = random_pixels(shape);
+  Args args = random_args(shape);
+  args.texts["border"] = "constant";
+  args.columns["top"] = args.columns["left"] = {{0}};
+  args.columns["height"] = {{double(room.height)}};
+  args.columns["width"] = {{double(room.width)}};
+  args.columns["fill"] = {{7, 200}, 2};
+
+  Program cropping, padding;
+  cropping.instructions.push_back(windowed("Crop", args));
+  padding.padding = {7, 200};
+  padding.streaming = true;
+  const auto dtype = Dtype(between(0, 5));
+  const bool planar = between(0, 1);
+  const Pixels expected(room, dtype, planar), found(room, dtype, planar);
+  run_into(cropping, {0, in.array}, expected);
+  run_into(padding, {0, in.array}, found);
+  CHECK(found.bytes == expected.bytes);
+}
+
+// Ops on a mosaic must give what they give on a canvas that was first made whole.
+void check_mosaic() {
+  const Shape shape{side(), side(), between(1, 4), Type::u8};
+  const int y = between(0, shape.height), x = between(0, shape.width);
+  Mosaic mosaic{shape.height, shape.width, {114}, {}};
+  std::vector<Pixels> images;
+  images.reserve(4);
+  Program resizes[4];
+  for (int corner = 0; corner < 4; ++corner) {
+    const Shape stored{side(), side(), shape.channels, Type::u8};
+    resizes[corner].instructions.push_back(windowed("Resample", random_args(stored)));
+    const Shape tile = resizes[corner].instructions[0].op->shape(stored, 0);
+    const Input input{0, images.emplace_back(random_pixels(stored)).array};
+    mosaic.tiles.push_back({&resizes[corner], input, corner < 2 ? y - tile.height : y,
+                            corner % 2 ? x : x - tile.width});
+  }
+  Program nothing, crop;
+  const Pixels canvas(shape, Dtype::u8, true);
+  run_into(nothing, {0, &mosaic}, canvas);
+
+  crop.instructions.push_back(windowed("Crop", random_args(shape)));
+  const Shape window = crop.instructions[0].op->shape(shape, 0);
+  const Pixels expected(window, Dtype::u8, false), found(window, Dtype::u8, false);
+  run_into(crop, {0, canvas.array}, expected);
+  run_into(crop, {0, &mosaic}, found);
+  CHECK(found.bytes == expected.bytes);
+}
+
 }  // namespace
 
 int main() {
   for (int chain = 0; chain < 2000; ++chain) check_one_chain();
+  for (int trial = 0; trial < 200; ++trial) {
+    check_padding();
+    check_mosaic();
+  }
   for (const auto& [name, factory] : op_factories()) CHECK(uses[name] >= 10);
 }

@@ -150,6 +150,28 @@ def test_patches_equal_the_processors(layout, recipe, processor, options, level)
     )
 
 
+class OnPatches(torch.nn.Linear):
+    def forward(self, pixel_values, image_grid_thw):
+        assert len(pixel_values) == image_grid_thw.prod(1).sum() and len(image_grid_thw) == 5
+        return {"loss": super().forward(pixel_values).mean()}
+
+
+def packed_again(examples):
+    return {
+        "pixel_values": torch.cat([own["pixel_values"] for own in examples]),
+        "image_grid_thw": torch.stack([own["image_grid_thw"] for own in examples]),
+    }
+
+
+@pytest.mark.parametrize("collator", [None, packed_again])
+def test_packed_patches_reach_the_model(tmp_path, collator):
+    options = {"batch_size": 6, "last": "pad", "framework": "torch"}
+    loader = fl.Loader(fl.from_arrays(PHOTOS), fl.recipes.qwen2_vl(), **options)
+    seen = inputs_of(model := OnPatches(1176, 1))
+    trainer_of(model, loader, tmp_path, data_collator=collator).train()
+    assert torch.equal(seen[0]["pixel_values"], loader.peek()["pixel_values"])
+
+
 def test_the_resize_rules_equal_the_processors():
     from transformers.models.qwen2_vl.image_processing_qwen2_vl import smart_resize
     from transformers.models.siglip2 import image_processing_siglip2 as siglip2

@@ -10,6 +10,7 @@ import torch
 from feedline.adapters.batches import real_rows
 from feedline.adapters.detection import DetectionLabels
 from feedline.errors import ArgumentError
+from feedline.steps.batch.patches import packed_fields
 from feedline.steps.batch.step import PerSample, PerView
 
 # The loader adds them. They are no fields of the data.
@@ -66,8 +67,9 @@ class ModelInputs:
 
     def _sources(self, batch: dict[str, Any]) -> dict[str, str]:
         """The field for each argument."""
-        # Data without labels can still be predicted.
-        if missing := {name for name, to in self.names.items() if to} - batch.keys() - {"label"}:
+        # Data without labels can still be predicted, and patches take the place of the image.
+        optional = self.names.keys() if self.names_are_default else {"label"}
+        if missing := {name for name, to in self.names.items() if to} - batch.keys() - optional:
             raise ArgumentError(f"input_names has {sorted(missing)}, but a batch has {list(batch)}")
         renamed = {to: name for name, to in self.names.items() if to and name in batch}
         if self.names_are_default:
@@ -90,6 +92,8 @@ class ModelInputs:
 
 def _examples(batch: dict[str, Any], sources: dict[str, str]) -> list[_Example]:
     examples = []
+    for name, patches in packed_fields(batch).items():
+        batch = batch | {name: patches.split(batch["image_grid_thw"].prod(1).tolist())}
     for row in range(len(batch["index"])):
         fields = {name: _item(column, row) for name, column in batch.items()}
         examples.append(_Example({argument: fields[name] for argument, name in sources.items()}))

@@ -56,7 +56,8 @@ def unequal_sizes(first: str, second: str) -> SpecError:
     return SpecError(
         f"the images of a batch must have one size, but {first} and {second}. Add a step that "
         "fixes it, such as Resize((224, 224)), RandomResizedCrop(224) or CenterCrop(224). Or "
-        "end the pipeline with PadToLargest() or AsLists(), which take images of any sizes."
+        "end the pipeline with PadToLargest() or AsLists(), which take images of any sizes "
+        "unless MixUp, CutMix or MapBatch comes before them."
     )
 
 
