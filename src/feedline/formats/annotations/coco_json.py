@@ -305,15 +305,15 @@ class _Reader:
     def _labels_of(
         self, batch: _Batch, known: dict[str, int] | None, causes: dict[int, str]
     ) -> Ints:
-        ids = [str(one.category_id) for one in batch.annotations]
+        ids = [one.category_id for one in batch.annotations]
+        texts = {own: str(own) for own in set(ids)}
         if known is None:
-            known = {own: int(own) for own in set(ids) if _NUMBER.fullmatch(own)}
-        labels = np.array([known.get(own, -1) for own in ids], np.int64)
+            known = {text: int(text) for text in texts.values() if _NUMBER.fullmatch(text)}
+        found = {own: known.get(text, -1) for own, text in texts.items()}
+        labels = np.fromiter(map(found.__getitem__, ids), np.int64)
         for row in np.flatnonzero(labels < 0).tolist():
-            if ids[row] in self.names:
-                (labels[row],) = labels_of(
-                    self.path, [self.names[ids[row]]], self.table.classes or ()
-                )
+            if name := self.names.get(str(ids[row])):  # The user's list lacks it, which is refused.
+                (labels[row],) = labels_of(self.path, [name], self.table.classes or ())
             else:
                 causes[row] = f"its category {ids[row]} is not among the categories"
         return labels

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,7 +31,7 @@ ObjectColumn = NDArray[Any] | RaggedArray
 
 #: `classes` has an entry for every number up to the largest.
 LARGEST_CLASS = 1_000_000
-_CAUSES_SHOWN, _OBJECTS_AT_ONCE, _LARGEST_SIDE = 20, 1 << 15, 1 << 30
+_CAUSES_SHOWN, _LARGEST_SIDE = 20, 1 << 30
 
 
 class Annotations:
@@ -190,14 +190,14 @@ class Annotations:
         order = np.argsort(owners, kind="stable")
         order = order[is_kept[owners[order]]]
         for name in list(self._objects):
-            column = _joined(self._objects.pop(name))
-            weights = column.counts if isinstance(column, RaggedArray) else None
-            counts = np.bincount(owners, weights, len(is_kept))[is_kept].astype(np.int64)
-            if isinstance(column, RaggedArray):  # In parts, as `take` needs an index for each word.
-                parts = np.array_split(order, len(order) // _OBJECTS_AT_ONCE + 1)
-                values = np.concatenate([column.take(part).flat for part in parts])
+            parts, lengths = self._objects.pop(name), None
+            if runs := [part for part in parts if isinstance(part, RaggedArray)]:
+                lengths = np.concatenate([part.counts for part in runs])
+                each = [own for part in runs for own in part]  # Views, so masks are copied once.
+                values = np.concatenate([runs[0].flat[:0], *map(each.__getitem__, order.tolist())])
             else:
-                values = column[order]
+                values = np.concatenate(cast(list[NDArray[Any]], parts))[order]
+            counts = np.bincount(owners, lengths, len(is_kept))[is_kept].astype(np.int64)
             index.arrays[f"field/{name}"], index.arrays[f"counts/{name}"] = values, counts
 
     def _source(self, image: int) -> str:
@@ -235,12 +235,6 @@ def _id_column(ids: Sequence[int | str]) -> NDArray[np.int64] | Texts:
     if all(isinstance(own, int) and abs(own) < 1 << 63 for own in ids):
         return np.array(ids, np.int64)
     return Texts.pack(map(str, ids))
-
-
-def _joined(parts: list[ObjectColumn]) -> ObjectColumn:
-    if runs := [part for part in parts if isinstance(part, RaggedArray)]:
-        return RaggedArray(*map(np.concatenate, ([r.counts for r in runs], [r.flat for r in runs])))
-    return np.concatenate([part for part in parts if isinstance(part, np.ndarray)])
 
 
 def _summary(causes: list[str]) -> str:
