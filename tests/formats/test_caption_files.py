@@ -137,3 +137,10 @@ def test_a_caption_is_never_a_class(images):
     assert len(fl.open(table, label="label", label_sep="").classes) == 2
     put(table, "file,label,prompt", "1.jpg,dog,wet", "2.jpg,barn,red")
     assert fl.open(table)[0] | {"image": 0} == {"image": 0, "label": 1, "text": "wet"}
+
+
+def test_class_folders_stay_beside_a_table_of_captions(tmp_path):
+    write(tmp_path, "cat/1.jpg", "dog/2.jpg")
+    rows = ({"file_name": name, "text": "hi"} for name in ("dog/2.jpg", "cat/1.jpg"))
+    data = fl.open(put(tmp_path / "metadata.jsonl", "{", *map(json.dumps, rows)).parent)
+    assert [(data[n]["label"], data[n]["text"]) for n in (1, 2)] == [(1, "hi"), (0, "hi")]

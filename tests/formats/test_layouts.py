@@ -138,6 +138,8 @@ def test_lists_of_ids_over_class_folders(tmp_path, lists):
     put(tmp_path / "food/meta" / lists[0], "pie/1", "tart/7")
     put(tmp_path / "food/meta" / lists[1], "soup/1", "pie/2")
     put(tmp_path / "food/meta/test2.txt", "pie/1")
+    rows = "pie/1.jpg pie", "pie/2.jpg pie tart", "soup/1.jpg soup", "tart/7.jpg pie tart"
+    put(tmp_path / "food/meta/labels_joint_anno.txt", *rows)
     put(tmp_path / "food/meta/classes.txt", "pie", "soup", "tart")
     data = fl.open(tmp_path, "test")
     assert (data.classes, named(data)) == (
@@ -391,3 +393,35 @@ def test_stanford_dogs(tmp_path):
         )
     data = fl.open(tmp_path, "test")
     assert (data.classes, named(data)) == (["n1-pug", "n2-akita"], {"b.jpg": "n1-pug"})
+
+
+@pytest.mark.parametrize(
+    ("name", "lines"),
+    [("labels.csv", ["id,label", "7,cat"]), ("metadata.jsonl", []), ("image_labels.xlsx", ["PK"])],
+)
+def test_labels_that_name_no_image_are_not_passed_over(tmp_path, name, lines):
+    put(write(tmp_path, "images/img_0007.jpg") / name, *lines)
+    assert [data.fields for data in follow_hints(tmp_path, "seems to hold labels")] == [()]
+    if name == "labels.csv":
+        assert fl.open(tmp_path, image="img_{id:04d}.jpg").classes == ["cat"]
+
+
+def test_a_row_for_each_label(tmp_path):
+    write(tmp_path, "a.jpg", "b.jpg")
+    put(tmp_path / "t.csv", "file,label", "a.jpg,cat", "b.jpg,dog", "a.jpg,dog")
+    (data,) = follow_hints(tmp_path, "different labels")
+    assert named(data) == {"a.jpg": {"cat", "dog"}, "b.jpg": {"dog"}}
+
+
+def test_a_list_of_ids_and_names_of_several_words(tmp_path):
+    write(tmp_path, "images/0034.jpg", "images/0035.jpg")
+    put(tmp_path / "variant_train.txt", "0034 707-320", "0035 Cessna 172")
+    assert named(fl.open(tmp_path)) == {"0034.jpg": "707-320", "0035.jpg": "Cessna 172"}
+
+
+def test_a_list_or_an_inner_folder_opened_by_itself(tmp_path):
+    write(tmp_path, "images/pie/1.jpg", "images/soup/2.jpg", ".b/val/images/3.jpg")
+    data = fl.open(put(tmp_path / "meta/test.txt", "soup/2"))
+    assert (data.classes, data[0]["label"]) == (["pie", "soup"], 1)
+    put(tmp_path / ".b/val/val_annotations.txt", "3.jpg\tpie")
+    assert fl.open(tmp_path / ".b/val/images").classes == ["pie"]

@@ -51,6 +51,7 @@ def test_masks_are_found(tmp_path, image, mask):
     paths = [str(tmp_path / image.format(split="train", n=n)) for n in numbers]
     assert mask.endswith("gif") or [data.locate(n) for n in range(3)] == paths
     assert len(fl.open(tmp_path, "validation")) == 2
+    assert fl.open(tmp_path, "train", mask=False).column("name") == data.column("name")
     with pytest.raises(SplitError):
         fl.open(tmp_path)
 
@@ -252,3 +253,13 @@ def test_depth_of_16_bits_and_many_bands(tmp_path):
     batch = peek(data, fl.Decode(channels="all"), fl.Rescale(0, 1))
     np.testing.assert_allclose([batch["before"][0], batch["after"][0]], bands / 65535, atol=1e-6)
     assert np.array_equal(batch["depth"][0], STRIPES * 20001)
+
+
+def test_a_palette_file_goes_by_its_titles(coloured):
+    rows = (f"{b};{g};{r};{n};checked" for n, (r, g, b) in zip("xyz", COLOURS, strict=True))
+    file = put(coloured / "class_dict.csv", "B;G;R;Name;note", *rows)
+    data = fl.open(coloured)
+    assert data.classes == list("xyz") and np.array_equal(masks(data)[0], STRIPES)
+    put(file, "name,r,g,b", "x,n/a,0,0", "y,128,64,128")
+    with pytest.raises(ValueError, match="'x' has no colour"):
+        fl.open(coloured)

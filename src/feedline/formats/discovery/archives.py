@@ -43,6 +43,8 @@ def inside_archives(survey: Survey) -> Survey | None:
 def _archives_in(survey: Survey) -> list[str]:
     """Those of one folder. Beside images, an archive is mostly the download that they came in."""
     listed, wanted = survey.outline, split_kind(survey.split or "")
+    if not any(has_archive_suffix(name) for folder in listed.values() for name in folder.files):
+        return []
     has_images = any(
         shows_images(listed, fs.join(survey.paths[0], n)) for n in survey.children.folders
     )

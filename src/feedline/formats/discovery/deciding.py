@@ -59,7 +59,7 @@ def decide(given: Survey, formats: Mapping[str, Format]) -> list[Candidate]:
             if len(best) > 1:
                 ways = "".join(f"\n  {c.call(given)}  # {c.proposal.evidence}" for c in best)
                 raise FormatError(f"{survey.where} can be read in several ways. Choose one:{ways}")
-            return [*best, *(c for c in candidates if c is not best[0] and c.proposal.explains)]
+            return [*best, *(c for c in candidates if c is not best[0] and not c.proposal.refuses)]
         survey = _step_down(survey)
     return []
 

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 
 import numpy as np
@@ -37,13 +37,22 @@ CAPTION_SUFFIXES = (".txt", ".caption")
 
 #: The subfolders and the files with an image's suffix, both sorted, and the other files.
 Entries = tuple[list[str], list[str], list[fs.Entry]]
-_kept: ContextVar[dict[str, tuple[object, Entries]] | None] = ContextVar("kept", default=None)
+
+
+@dataclass
+class _Kept:
+    #: By folder: what it was like when it was listed, and its entries.
+    entries: dict[str, tuple[object, Entries]] = field(default_factory=dict)
+    large: set[str] = field(default_factory=set)
+
+
+_kept: ContextVar[_Kept | None] = ContextVar("kept", default=None)
 
 
 @contextmanager
 def listing_once() -> Iterator[None]:
     """Within this, a folder that the survey has listed is not listed again for its images."""
-    token = _kept.set({})
+    token = _kept.set(_Kept())
     try:
         yield
     finally:
@@ -52,14 +61,14 @@ def listing_once() -> Iterator[None]:
 
 def read_folder(folder: str, keep: bool = False) -> Entries:
     """For the builder of an index, after it has watched the folder."""
-    kept = _kept.get()
+    kept = (_kept.get() or _Kept()).entries
     # The digest tells apart two views of one archive, whose paths are equal as text.
-    if kept and folder in kept and kept[folder][0] == [digest(folder), fs.stamp(folder)]:
+    if folder in kept and kept[folder][0] == [digest(folder), fs.stamp(folder)]:
         return kept[folder][1]
     state = [digest(folder), fs.stamp(folder)] if keep else []
     with fs.scan(folder) as entries:
         found = _sort(entries)
-    if keep and kept is not None:
+    if keep:
         kept[folder] = state, found
     return found
 
@@ -103,10 +112,12 @@ def children(folder: str) -> Children:
         watch(folder)
         return Index(facts=vars(summary(*read_folder(folder, keep=True))))
 
-    with fs.scan(folder) as entries:
-        start = list(islice(entries, _LARGE_FOLDER))
-    if len(start) < _LARGE_FOLDER:
-        return summary(*_sort(start))
+    if folder not in (large := (_kept.get() or _Kept()).large):
+        with fs.scan(folder) as entries:
+            start = list(islice(entries, _LARGE_FOLDER))
+        if len(start) < _LARGE_FOLDER:
+            return summary(*_sort(start))
+        large.add(folder)
     return Children(**cached_index("children-1", [folder], build).facts)
 
 

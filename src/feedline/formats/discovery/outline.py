@@ -115,11 +115,12 @@ def image_splits(listed: Outline) -> list[str]:
     """The topmost folders of images that are splits. A class may be called "train" too."""
     found: list[str] = []
     for path, folder in listed.items():
-        named = [name for name in folder.folders if split_kind(name)]
+        if any(f"{path}/".startswith(f"{split}/") for split in found):
+            continue
+        named = [n for n in folder.folders if fs.join(path, n) in listed and split_kind(n)]
         kinds = {split_kind(name) for name in named if is_plain_split_name(name)}
         classes = (fs.join(path, name) for name in folder.folders if not has_role(name))
-        is_in_split = any(f"{path}/".startswith(f"{split}/") for split in found)
-        if not named or is_in_split:
+        if not named:
             continue
         if len(kinds) > 1 or len(named) > sum(
             own not in listed or shows_images(listed, own) for own in classes

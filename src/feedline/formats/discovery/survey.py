@@ -77,6 +77,8 @@ class Proposal:
     weak: bool = False
     #: Whether it leaves no doubt, as a manifest does. The formats after it are then not asked.
     final: bool = False
+    #: Whether opening it only says what is wrong, so that `inspect` must not offer it.
+    refuses: bool = False
 
 
 class Format(Protocol):

@@ -5,7 +5,7 @@ import re
 
 from feedline.data.image_files import CAPTION, ImageFiles
 from feedline.errors import ArgumentError, FormatError, NotFoundError
-from feedline.formats.discovery.listing import children, list_tree
+from feedline.formats.discovery.listing import Tree, children, list_tree
 from feedline.io import fs
 from feedline.io.cache.indexes import Index, Watch, cached_index
 from feedline.io.file_reader import FileTable
@@ -20,13 +20,16 @@ _RARE = 0.05
 _SNIFFED = 8
 
 
-def with_captions(source: ImageFiles, where: str, given: object) -> ImageFiles:
+def with_captions(
+    source: ImageFiles, where: str, given: object, tree: Tree | None = None
+) -> ImageFiles:
     """Adds the captions, if there are any. `given` is `text=`, which may name their folder."""
     if not isinstance(given, str | bool | None):
         raise ArgumentError(f"text= is True, False or the folder of the captions, not {given!r}")
     images = source.files
-    for root, below in [] if given is False else _places(images, given):
-        texts = list_tree(root).text_files
+    tree = tree or list_tree(images.root)
+    for root, below in [] if given is False else _places(images, tree, given):
+        texts = (tree if root == images.root else list_tree(root)).text_files
         if not given and len(texts) <= _RARE * len(images):
             continue
         index = _matched(images, root, texts, below)
@@ -47,14 +50,15 @@ def with_captions(source: ImageFiles, where: str, given: object) -> ImageFiles:
     return source
 
 
-def _places(images: FileTable, given: object) -> list[tuple[str, str]]:
+def _places(images: FileTable, tree: Tree, given: object) -> list[tuple[str, str]]:
     """The folders that may hold the captions, each with the images' folder that it stands for."""
     root, parent = images.root, fs.parent(images.root)
     first = images.names[0].rpartition("/")[0].partition("/")[0]
     if isinstance(given, str):
         named = [(fs.resolve(root, given), first), (fs.resolve(parent, given), "")]
         return [place for place in named if fs.is_dir(place[0])]
-    inside = filter(_CAPTION_FOLDERS.fullmatch, children(root).folders)
+    # Without text files, no folder of them can be there.
+    inside = filter(_CAPTION_FOLDERS.fullmatch, children(root).folders if tree.text_files else ())
     return [(root, ""), *((fs.join(root, name), first) for name in inside)]
 
 

@@ -16,7 +16,8 @@ from feedline.formats.discovery.listing import (
     list_tree,
     starts_like_an_image,
 )
-from feedline.formats.discovery.splits import choose_split, refuse_split
+from feedline.formats.discovery.outline import has_only_role
+from feedline.formats.discovery.splits import choose_split, refuse_split, split_kind
 from feedline.formats.discovery.survey import IMAGES, Proposal, Survey
 from feedline.formats.images import path_labels
 from feedline.formats.images.captions import with_captions
@@ -55,13 +56,14 @@ def propose(survey: Survey) -> Iterator[Proposal]:
         is_refused = False
         try:
             chosen = survey.once(_chosen_folder).root
-            has_classes = _has_class_folders(chosen)
+            is_refused = looks_like_masks(children(chosen).folders) and not survey.options
+            has_classes = not is_refused and _has_class_folders(chosen)
         except (FormatError, SplitError):  # Unless another layout knows better, `open` says so.
             has_classes, is_refused = False, True
         names_a_column = not isinstance(survey.options.get("label", True), bool)
         evidence = "a folder for each class" if has_classes else "folders of images"
-        explains = [] if is_refused else [IMAGES]
-        yield Proposal(evidence, explains, weak=names_a_column or not has_classes)
+        weak = names_a_column or not has_classes
+        yield Proposal(evidence, [IMAGES] * (not is_refused), weak=weak, refuses=is_refused)
     elif survey.children.image_count or any(map(starts_like_an_image, survey.files[:8])):
         # A picture beside record files is a preview, not the dataset.
         yield Proposal("a folder of images", [IMAGES], weak=True)
@@ -71,7 +73,12 @@ def _has_class_folders(root: str) -> bool:
     folders = children(root).folders
     if path_labels.are_parts(root, folders):
         folders = children(root := fs.join(root, folders[0])).folders
-    return any(not is_images_name(name) and holds_images(fs.join(root, name)) for name in folders)
+    return any(not _is_no_class(name) and holds_images(fs.join(root, name)) for name in folders)
+
+
+def _is_no_class(name: str) -> bool:
+    """Whether a folder on its own only holds the images, as "images" and "train2017" do."""
+    return is_images_name(name) or bool(split_kind(name) and has_only_role(name))
 
 
 def open_source(survey: Survey) -> Source:
@@ -95,14 +102,14 @@ def open_source(survey: Survey) -> Source:
         if label:
             raise FormatError(f"{chosen.where} has no class folders to take labels from")
         source = ImageFiles(FileTable.under(chosen.root, tree.names), {}, survey.classes)
-    return with_captions(source, chosen.where, survey.options.get("text"))
+    return with_captions(source, chosen.where, survey.options.get("text"), tree)
 
 
 def _by_folder(survey: Survey, chosen: _Chosen, tree: Tree) -> ImageFiles | None:
     root, where, splits = chosen
     used = [name for name, count in zip(tree.folders, tree.counts, strict=True) if count]
     is_asked, classes = survey.options.get("label"), survey.classes
-    if not used or (len(used) == 1 and is_images_name(used[0]) and not is_asked):
+    if not used or (len(used) == 1 and _is_no_class(used[0]) and not is_asked):
         return None
     rule = path_labels.folder_rule(root, used)
     if (classes and set(used) <= set(classes)) or (is_asked and path_labels.are_parts(root, used)):

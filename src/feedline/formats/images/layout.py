@@ -16,7 +16,7 @@ from feedline.formats.discovery.listing import (
     holds_images,
 )
 from feedline.formats.discovery.splits import is_plain_split_name, split_kind, without_split_word
-from feedline.formats.images.partners import matching_keys, stem
+from feedline.formats.images.partners import is_mask_ending, matching_keys, stem
 from feedline.io import fs
 from feedline.io.cache.indexes import Index, Watch, cached_index
 from feedline.io.file_starts import first_bytes
@@ -125,6 +125,9 @@ def mask_pair(root: str, tree: Tree) -> tuple[str, str] | None:
         if looks_like_masks([images, masks]) and _MASKS.search(masks):
             return images, masks
         (image, count), (mask, mask_count) = firsts[images], firsts[masks]
+        ending = Path(mask).stem.removeprefix(Path(image).stem)
+        if len(firsts) == 2 and ending != Path(mask).stem and is_mask_ending(ending):
+            return images, masks
         alike = count == mask_count and Path(mask).stem.startswith(Path(image).stem)
         if len(firsts) == 2 and alike and not _MASKS.search(images):
             only_masks_are_flat = _is_flat_png(root, mask) > _is_flat_png(root, image)

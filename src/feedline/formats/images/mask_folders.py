@@ -53,12 +53,14 @@ def _is_one_of_many(listed: Outline, path: str) -> bool:
     """Whether it is the folder of one class, patient or scene, beside others like it."""
     parent = fs.parent(path)
     others = (fs.join(parent, name) for name in listed[parent].folders if not has_role(name))
-    alike = [own for own in others if own not in listed or shows_images(listed, own)]
-    return path in alike and len(alike) > 1
+    alike = (own for own in others if own not in listed or shows_images(listed, own))
+    is_alike = not has_role(os.path.basename(path)) and shows_images(listed, path)
+    return is_alike and any(own != path for own in alike)
 
 
 def _siblings(listed: Outline, path: str) -> Iterator[tuple[str, str]]:
-    filled = [name for name in listed[path].folders if shows_images(listed, fs.join(path, name))]
+    inside = [own for own in listed if own != path and fs.parent(own) == path]
+    filled = [os.path.basename(own) for own in inside if shows_images(listed, own)]
     for masks in filter(is_masks_name, filled):
         bare = _MASK_WORDS.sub("", masks.lower())
         partners = [

@@ -55,7 +55,7 @@ def propose(survey: Survey) -> Iterator[Proposal]:
             for name in places.values()
         ):
             yield Proposal(f"the files in {some(places.values())}", [IMAGES, MASKS])
-    elif not places and options.get("label") is not True and options.get("mask") is not False:
+    elif not places and options.get("label") is not True:
         found = _of_split(survey)
         if found and (survey.split is None and len({own.split for own in found}) > 1):
             found = found[:1]  # Opening it asks for the split.
@@ -101,7 +101,7 @@ def open_source(survey: Survey) -> Source:
         survey = _with_found_folders(survey)
         places = _places(survey)
     images = survey.options.get("image")
-    if survey.folder is None or not images or len(places) < 2:
+    if survey.folder is None or not images or (len(places) < 2 and not is_found):
         raise ArgumentError(
             'paired files need a folder, with image="images" and mask="masks", or with '
             'image={"left": "left", "right": "right"}'
@@ -191,9 +191,9 @@ class _Pairing:
         (_, place), *others = places.items()
         files = {name: self._files(own) for name, own in others}
         images = self._files(place, [own.root for _, own in others])
-        if suffix := self.options.get("mask_suffix"):
-            files["mask"] = _ending_in(files.get("mask", {}), suffix)
-        if places.get("mask") == place:
+        if (suffix := self.options.get("mask_suffix")) and "mask" in files:
+            files["mask"] = _ending_in(files["mask"], suffix)
+        if places.get("mask") == place or (suffix and "mask" not in files):
             if not suffix:
                 raise ArgumentError(
                     'images and masks in one folder need a mask_suffix, like "_mask"'

@@ -2,15 +2,18 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from numbers import Integral
 from typing import Any
 
 from feedline.codecs.mask_tables import MaskTable
 from feedline.data.classes import read_names
 from feedline.errors import ArgumentError, FormatError
+from feedline.formats.tables.text import read_table
 from feedline.io import fs
 from feedline.util.arguments import one_of, several, whole
+from feedline.util.wording import words_of
 
 OPTIONS = frozenset({"palette", "mask_ids", "other_pixels"})
 PALETTE_FILE = r".*(class_dict|label_?colou?rs|colou?r_?map|labelmap|palette).*\.(csv|txt)"
@@ -85,20 +88,33 @@ def _colour(given: Any) -> int:
 
 
 def _read(path: str) -> dict[str, tuple[int, ...]]:
-    """Lines such as "Sky,128,128,128" or "128 128 128 Sky", in the order of the classes."""
+    """The colour of each class, in the file's order."""
+    lines = [line for line in read_names(path) if not line.startswith("#")]
+    has_titles = any({"r", "g", "b"} <= set(words_of(own)) for own in lines[:12])
     colours: dict[str, tuple[int, ...]] = {}
-    for line in read_names(path):
-        line = re.sub(r'(?<=\d)\.0\b|"', "", line)
-        if found := _COLOUR.search(line):
-            name = f"{line[: found.start()]} {line[found.end() :]}".strip(" \t,;:()[]")
-            if colours.setdefault(name := name or str(len(colours)), own := _rgb(found)) != own:
-                raise FormatError(f"{path} gives {name!r} two colours")
-        elif colours and re.search(r"\w", line) and not line.startswith("#"):
-            raise FormatError(f"{path}: the line {line!r} has no colour such as 128,64,0")
+    for name, parts in _table_rows(path) if has_titles else map(_line_row, lines):
+        numbers = [re.sub(r"[.,]0+$", "", part) for part in parts]
+        if not numbers or not all(own.isdecimal() and int(own) < 256 for own in numbers):
+            raise FormatError(f"{path}: {name!r} has no colour of three numbers up to 255")
+        colour = tuple(map(int, numbers))
+        if colours.setdefault(name or str(len(colours)), colour) != colour:
+            raise FormatError(f"{path} gives {name!r} two colours")
     if not colours:
         raise FormatError(f"{path} has no lines of a name and a colour, such as Sky,128,128,128")
     return colours
 
 
-def _rgb(found: re.Match[str]) -> tuple[int, ...]:
-    return tuple(map(int, found.groups()))
+def _table_rows(path: str) -> Iterator[tuple[str, Sequence[str]]]:
+    table = read_table(path, ["r", "g", "b"], {})
+    titles = (title for title in ("name", "class", "label") if table.find(title) is not None)
+    others = (title for title in table.header if title.lower() not in ("", "r", "g", "b"))
+    title = next(chain(titles, others), None)
+    names = table.cells(title) if title else [""] * len(table.lines)
+    return zip(names, zip(*map(table.cells, "rgb"), strict=True), strict=True)
+
+
+def _line_row(line: str) -> tuple[str, Sequence[str]]:
+    """From "Sky,128,128,128", "128 128 128 Sky" or "Sky:128,128,128::"."""
+    if not (found := _COLOUR.search(line)):
+        return line, ()
+    return f"{line[: found.start()]} {line[found.end() :]}".strip(" \t,;:()[]"), found.groups()

@@ -65,6 +65,10 @@ def endings_after(ours: list[str], theirs: list[str]) -> list[str]:
     return []
 
 
+def is_mask_ending(ending: str) -> bool:
+    return ending == "_L" or _MASK_ENDING.fullmatch(f"x{ending}", 1) is not None  # As in CamVid.
+
+
 def mask_ending(names: list[str]) -> str | None:
     """The "_mask" of "7_mask.png", where such files lie among their images."""
     stems = list(map(stem, names))

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from feedline.data.classes import composed
 from feedline.errors import ArgumentError, FormatError
 from feedline.formats.discovery.listing import children
+from feedline.formats.discovery.outline import has_only_role
 from feedline.formats.discovery.splits import split_kind, without_split_word
 from feedline.formats.images.class_lists import class_lists
 from feedline.formats.images.layout import classes_of_all_splits, splits_beside
@@ -95,6 +96,7 @@ class ClassList:
             )
             named = ((label, name.split("/")) for label, name in cells if "/" in name)
             folders |= {(int(label), parts[-2]) for label, parts in named if label.isdecimal()}
+        folders = {(label, name) for label, name in folders if not has_only_role(name)}
         name_of = dict(folders)
         if len(folders) == len(name_of) == len(set(name_of.values())) == count:
             return tuple(name_of[label] for label in sorted(name_of))

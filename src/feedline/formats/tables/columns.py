@@ -114,7 +114,7 @@ def _choose_label(
         found.label, found.is_sure = usual, True
     elif len(switches) == len(found.candidates) > 1:
         found.label, found.is_sure = switches, not is_list
-    elif is_list and 1 in (len(left), len(words)):
+    elif is_list and (len(left), len(words)) in ((1, 0), (1, 1), (5, 1)):  # Perhaps with a box.
         found.label, found.is_sure = words or left, True
     elif shapes and not found.candidates:
         way = "keep them" if shapes == points else "take the class in each cell"

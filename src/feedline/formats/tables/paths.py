@@ -87,7 +87,7 @@ class FileFinder:
             return found
         raise NotFoundError(
             f"{table.place(0)}: there is no file {row_names(table, template)[0]!r} in or below "
-            f"{self._dataset(table)}. Paths are relative to the table, and a template completes "
+            f"{self.dataset(table)}. Paths are relative to the table, and a template completes "
             'them, as in image="../images/{id}.jpg".'
         )
 
@@ -103,7 +103,7 @@ class FileFinder:
         for scopes in self._scopes(table):
             if any(self._matches(table, scopes, name) for name in spaced):
                 matches = [self._matches(table, scopes, name) for name in names]
-                return _Choice(table, template, self._dataset(table), is_image).of(matches)
+                return _Choice(table, template, self.dataset(table), is_image).of(matches)
         return [None] * len(names)
 
     def _as_written(self, folder: str, name: str) -> str | None:
@@ -119,7 +119,8 @@ class FileFinder:
                     return path
         return None
 
-    def _dataset(self, table: Table) -> str:
+    def dataset(self, table: Table) -> str:
+        """The folder that holds the table and its images."""
         if self.root:
             return self.root
         folder = fs.parent(table.path)
@@ -132,7 +133,7 @@ class FileFinder:
 
     def _scopes(self, table: Table) -> list[list[str]]:
         """The folders to list, in turn. The near ones spare the listing of the other splits."""
-        root, folder = self._dataset(table), fs.parent(table.path)
+        root, folder = self.dataset(table), fs.parent(table.path)
         self.watch(root)
         kind = table_split(table.path, root)
         own = [fs.join(root, n) for n in children(root).folders if kind and split_kind(n) == kind]
@@ -148,7 +149,7 @@ class FileFinder:
             for scope in scopes:
                 own = self._by_ending(scope, count).get(ending, [])
                 if skipped and own:
-                    above = scope[len(self._dataset(table)) :].count("/")
+                    above = scope[len(self.dataset(table)) :].count("/")
                     own = [path for path in own if above + path.count("/") + 1 == count]
                 found += (fs.join(scope, path) for path in own)
             if found:

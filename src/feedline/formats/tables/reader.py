@@ -77,6 +77,8 @@ class TableReader:
         if not any(table.lines for table in tables):
             raise FormatError(f"{self.where} has no row with both a file and a label")
 
+        if self.root and len(chosen.label) == 1 and not chosen.text:
+            tables = [self._one_row_each(table, chosen.label[0]) for table in tables]
         captions = None
         if any(any(table.cells(title)) for title in chosen.text for table in tables):
             tables, captions = _grouped_captions(tables, chosen.text)
@@ -134,6 +136,26 @@ class TableReader:
             if line in table.faults:
                 table.files["image"][row] = table.path
         return table
+
+    def _one_row_each(self, table: Table, title: str) -> Table:
+        """Some tables have a row for each of an image's labels."""
+        paths, cells = table.files["image"], table.cells(title)
+        if table.faults or len(set(paths)) == len(set(zip(paths, cells, strict=True))):
+            return table
+        labels: dict[str | None, dict[str, None]] = {}
+        is_first = []
+        for path, cell in zip(paths, cells, strict=True):
+            is_first.append(path not in labels)
+            labels.setdefault(path, {})[cell] = None
+        if not (separator := self.options.get("label_sep")):
+            path = next(path for path, own in labels.items() if len(own) > 1)
+            raise FormatError(
+                f"{table.path} has rows with different labels for {path}: {some(labels[path])}. "
+                'Pass label_sep="|" to give each image all its labels, or open the table itself '
+                "for a sample from each row."
+            )
+        joined = [separator.join(own) for own in labels.values()]
+        return table.select(is_first).with_cells(title, lambda _: joined)
 
     def _separator(self, column: Column) -> str:
         given = self.options.get("label_sep")

@@ -12,7 +12,7 @@ from feedline.formats.discovery.outline import has_only_role, image_splits
 from feedline.formats.discovery.splits import choose_split, is_plain_split_name, split_kind
 from feedline.formats.discovery.survey import Survey
 from feedline.formats.images import class_folders
-from feedline.formats.images.layout import unwrapped
+from feedline.formats.images.layout import is_images_name, unwrapped
 from feedline.formats.images.mask_folders import mask_folders
 from feedline.formats.images.partners import stem
 from feedline.formats.tables.sightings import Sighting, sightings
@@ -67,6 +67,10 @@ def readings(survey: Survey) -> list[Reading]:
         if survey.has_images and not image_splits(survey.outline):
             planner = _Planner(home, survey.paths[0])
             found = [own for own in planner.readings() if not own.refusal]
+    elif not found and not survey.split and is_images_name(name) and fs.may_scan(parent):
+        above = os.path.basename(parent)  # Those of "val/images" may be in "val".
+        if split_kind(above) and has_only_role(above):
+            found = [own for own in readings(replace(survey, paths=(parent,))) if not own.refusal]
     return sorted(found, key=lambda reading: reading.weak)
 
 
@@ -87,7 +91,9 @@ class _Planner:
         folders = [path for path in self.split_folders if self._is_wanted(os.path.basename(path))]
         folders = [self.only] if self.only else folders
         lists = [] if folders else [seen for seen in own if seen not in useful]
-        lists = lists or [s for s in self.seen if s not in useful and self._has_wanted(s)]
+        lists = lists or [
+            s for s in self.seen if s not in useful and s.has_split_column and self._has_wanted(s)
+        ]
         tables = [seen for seen in useful if seen in own or wanted is None] or [
             seen
             for seen in useful

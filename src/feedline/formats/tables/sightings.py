@@ -211,6 +211,9 @@ class _Looker:
         columns = [
             sample.cells(title) for title in (chosen.label if chosen.is_sure else chosen.candidates)
         ]
+        if found.is_list and len(columns) == 1:  # DTD adds lesser attributes to an image's class.
+            named = zip(columns[0], own, strict=True)
+            columns = [[name if name and name in cell.split() else cell for cell, name in named]]
         spelt = [] if all(map(str.isdigit, folders.classes)) and chosen.is_sure else own
         if any(cells in (spelt, labels) for cells in columns) and (
             len(columns) == 1 or not chosen.is_sure

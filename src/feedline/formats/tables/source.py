@@ -19,8 +19,10 @@ from feedline.formats.images import palettes
 from feedline.formats.images.listed import ClassFolders
 from feedline.formats.images.mask_checks import number_masks, require_equal_sizes
 from feedline.formats.tables import structured
+from feedline.formats.tables.paths import table_split
 from feedline.formats.tables.reader import TableReader, rows_of_split
 from feedline.formats.tables.readings import Reading, readings
+from feedline.formats.tables.sightings import sightings
 from feedline.formats.tables.text import has_image_name, sample_table
 from feedline.io import fs
 from feedline.io.cache.indexes import Index, Watch, cached_index
@@ -32,6 +34,11 @@ OPTIONS = frozenset({"image", "label", "mask", "text", "extra", "table", "missin
 OPTIONS |= {"sep", "label_sep", "decimal", "encoding", *palettes.OPTIONS}
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".tab")
+_LABEL_FILE = (
+    r"(?!labels\.(txt|json)|.*(map|names|colou?rs))"  # Those name classes.
+    r"(.*(labels?|annotations?|ground.?truth)|train|val|valid)\.([ct]sv|txt|jsonl?|xlsx?|mat|npy|pkl)"
+    r"|metadata\.(csv|jsonl|parquet)"
+)
 Warn = Callable[[str], None]
 
 
@@ -55,7 +62,9 @@ def propose(survey: Survey) -> Iterator[Proposal]:
         ]
         is_default = reading is found[0] and all(own.weak > reading.weak for own in found[1:])
         options = {} if is_default else {"table": reading.name}
-        yield Proposal(reading.evidence, explains, options, reading.weak)
+        yield Proposal(
+            reading.evidence, explains, options, reading.weak, refuses=bool(reading.refusal)
+        )
     # Its images may lie elsewhere.
     if not found and (tables := _tables_in(survey)):
         is_asked = any(
@@ -63,6 +72,21 @@ def propose(survey: Survey) -> Iterator[Proposal]:
         )
         if is_asked or (not survey.has_images and any(map(_names_images, tables[:8]))):
             yield Proposal("a table that names the images", [IMAGES, *tables], weak=True)
+            return
+    if not found and (unread := _unread_labels(survey)):
+        evidence = f"labels in {survey.relative(unread)!r} that feedline cannot read"
+        yield Proposal(evidence, [IMAGES, unread], weak=True, refuses=True)
+
+
+def _unread_labels(survey: Survey) -> str | None:
+    """A file that is named like labels, where no table names the images."""
+    if survey.options.keys() & {"label", "image", "mask", "table"}:
+        return None
+    root, wanted = survey.paths[0], split_kind(survey.split or "")
+    files = [
+        p for p in survey.find(_LABEL_FILE) if not wanted or table_split(p, root) in (None, wanted)
+    ]
+    return files[0] if files and survey.has_images and not sightings(survey) else None
 
 
 def open_source(survey: Survey) -> Source:
@@ -70,6 +94,12 @@ def open_source(survey: Survey) -> Source:
     found = survey.once(readings) if survey.folder else []
     if name := survey.options.get("table"):
         found = [reading for reading in found if reading.name == os.path.normpath(name)]
+    if not found and survey.folder and survey.has_images and (unread := _unread_labels(survey)):
+        raise FormatError(
+            f"{unread} seems to hold labels, but no rows were found in it that name the images. "
+            "Save it as a CSV file with a column of file names, or give image= a template that "
+            "makes each name from a row. Or pass label=False for the images alone."
+        )
     if not found:
         tables, split = _named_tables(survey)
         return open_tables(survey, [tables, split], partial(_of_files, survey, tables, split))
@@ -107,7 +137,11 @@ def _of_files(
     survey: Survey, paths: list[str], split: str | None, watch: Watch, warn: Warn
 ) -> ImageFiles:
     reader = TableReader(survey, watch, warn)
-    return reader.source(list(map(reader.read, paths)), split)
+    source = reader.source(tables := list(map(reader.read, paths)), split)
+    if split_kind(tables[0].name):  # A list of one split's images, which may lie in class folders.
+        home = Survey(survey.where, (reader.finder.dataset(tables[0]),))
+        _add_folder_labels(source, survey, home, watch)
+    return source
 
 
 def _of_reading(survey: Survey, reading: Reading, watch: Watch, warn: Warn) -> ImageFiles:
@@ -135,16 +169,21 @@ def _of_reading(survey: Survey, reading: Reading, watch: Watch, warn: Warn) -> I
     source = reader.source(tables, reading.split, is_of_split if listed or folders else None)
     if len(source) < len(listed):
         warn(f"{survey.where}: leaving out {len(listed) - len(source):,} images that have no row")
-    if "label" not in source.fields and survey.options.get("label", True) is True:
-        _add_folder_labels(source, survey, reading.home, watch)
+    _add_folder_labels(source, survey, reading.home, watch)
     return source
 
 
 def _add_folder_labels(source: ImageFiles, survey: Survey, home: Survey, watch: Watch) -> None:
-    folders = ClassFolders.around(home, source.files.path(0), watch)
-    if folders is None or source.faults is not None or source.fields:
+    if "label" in source.fields or source.others or survey.options.get("label", True) is not True:
         return
-    paths = map(source.files.path, range(len(source)))
+    paths = [source.files.path(row) for row in range(len(source))]
+    images = list(filter(has_image_suffix, paths)) or paths
+    if not (folders := ClassFolders.around(home, images[0], watch)):
+        return
+    # A broken line has no image, and is never delivered.
+    paths = [
+        path if source.faults is None or has_image_suffix(path) else images[0] for path in paths
+    ]
     if len(names := list(filter(None, map(folders.class_of, paths)))) == len(source):
         source.classes = survey.classes or folders.classes
         source.add_column("label", np.array(labels_of(survey.where, names, source.classes)))

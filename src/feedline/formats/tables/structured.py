@@ -10,6 +10,7 @@ from feedline.errors import FormatError
 from feedline.formats.columnar.row_groups import parquet_file
 from feedline.formats.discovery.listing import has_image_suffix
 from feedline.io import fs
+from feedline.io.file_starts import first_bytes
 
 JSON_LINES = (".jsonl", ".ndjson")
 SUFFIXES = (*JSON_LINES, ".json", ".parquet")
@@ -31,9 +32,14 @@ def cell(value: Any) -> str:
     return str(value).strip()
 
 
+def is_json_lines(path: str) -> bool:
+    """Some files of that name hold one list."""
+    return path.lower().endswith(JSON_LINES) and not re.match(rb"\W*\[\s*\{", first_bytes(path, 64))
+
+
 def read_records(path: str) -> Records:
-    if path.lower().endswith(JSON_LINES):
-        return json_lines(fs.read_bytes(path).split(b"\n"))
+    if is_json_lines(path):
+        return json_lines(fs.read_bytes(path).splitlines())
     is_parquet = path.lower().endswith(".parquet")
     return _numbered(_parquet_rows(path, None)[0] if is_parquet else _json_rows(path))
 

@@ -126,16 +126,16 @@ def sample_table(
     It overlooks what is wrong with a table, so that reading it whole gets to say that.
     """
     try:
-        if path.lower().endswith((".json", ".parquet")):
-            if path.lower().endswith("n") and not structured.starts_like_rows(
-                first_bytes(path, 999)
-            ):
+        is_lines = structured.is_json_lines(path)
+        if path.lower().endswith(structured.SUFFIXES) and not is_lines:
+            is_json = path.lower().endswith(".json")
+            if is_json and not structured.starts_like_rows(first_bytes(path, 999)):
                 return None
             records, count = structured.sample_records(path)
             return Table.of_records(path, records), count
         data, share = _pieces(path)
-        if path.lower().endswith(structured.JSON_LINES):
-            records = structured.json_lines(data.split(b"\n"))
+        if is_lines:
+            records = structured.json_lines(data.splitlines())
             table = Table.of_records(path, [own for own in records if not isinstance(own[1], str)])
         else:
             text = data.replace(b"\0", b"").decode("utf-8-sig", "ignore").replace("\r", "\n")
@@ -171,6 +171,10 @@ def _parsed(
     header, start = _header([cells for _, cells in head], set(map(plain, expected)), _is_list(path))
     if separator == " " and {len(cells) for _, cells in head[start:]} == {len(header) + 1}:
         header = ["file", *header]  # CelebA and R give the first column no title.
+    elif separator == " " and start == 0 and len({len(cells) for _, cells in head}) > 1:
+        # The rest of each line is one cell, such as a name of several words or a caption.
+        header, head = ["1", "2"], [(line, _rest_joined(cells)) for line, cells in head]
+        rows = ((line, _rest_joined(cells)) for line, cells in rows)
 
     lines, body, width = [], [], len(header)
     for line, cells in chain(head[start:], rows):
@@ -189,6 +193,10 @@ def _parsed(
     # Spreadsheets use semicolons just where the comma is the decimal mark.
     decimal = options.get("decimal", "," if separator == ";" else None)
     return Table(path, header, lines, [body[n::width] for n in range(width)], decimal)
+
+
+def _rest_joined(cells: list[str]) -> list[str]:
+    return [cells[0], " ".join(cells[1:])]
 
 
 def _is_list(path: str) -> bool:
@@ -233,7 +241,7 @@ def _separator(path: str, text: str) -> str:
         split = [cells for _, cells in rows if len(cells) > 1]
         names = sum(map(has_image_name, split))
         if separator == " ":  # Titles and class names hold spaces too.
-            if not names and _is_list(path) and len({len(cells) for _, cells in rows}) == 1:
+            if not names and _is_list(path) and len(split) == len(rows):
                 names = sum(re.search(r"[\d/_]", cells[0]) is not None for cells in split)  # Ids.
             return (names if 2 * names > len(rows) - 2 else 0), names, 0
         even = max(Counter(map(len, split)).values(), default=0)
@@ -259,7 +267,7 @@ def _header(rows: list[list[str]], expected: set[str], is_list: bool) -> tuple[l
         start = with_files[0]
         has_header = start > 0 and filled[start - 1] >= min(filled[start], 2)
     else:
-        start = filled.index(max(filled))
+        start = 0 if is_list else filled.index(max(filled))
         # A row of ids looks like the one after it, apart from its digits.
         forms = [re.sub(r"\d+", "0", cells[0]) for cells in rows[start : start + 2]]
         has_header = not (numbered or is_list or (forms[1:] == forms[:1] and "0" in forms[0]))
