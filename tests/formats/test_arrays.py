@@ -143,10 +143,13 @@ def test_labels_in_a_file_beside_the_images(tmp_path, names):
     check(fl.open(tmp_path))
     if "photos" not in names:
         check(fl.open(images))
-    np.save(labels, LABELS[:4] if "photos" not in names else LABELS)
-    if "photos" not in names:
-        with pytest.raises(FormatError, match="has 5 images, but"):
-            fl.open(tmp_path)
+
+
+@pytest.mark.parametrize("count", [3, 4])
+def test_too_few_labels_are_not_taken_for_another_axis(tmp_path, count):
+    np.savez(tmp_path / "a.npz", x=RGB, y=LABELS[:count])
+    with pytest.raises(FormatError, match="has 5 images, but"):
+        fl.open(tmp_path)
 
 
 def test_labels_that_name_no_split(tmp_path):
@@ -457,6 +460,13 @@ def test_large_arrays_stay_in_their_files(tmp_path, way):
     assert peak < images.nbytes / 5 and len(pickled) < 10_000
     assert np.array_equal(sample["image"][..., 0], expected.astype(np.float32))
     assert way == "npy" or np.array_equal(sample["depth"], expected)
+
+
+def test_an_hdf5_file_as_users_hold_it(tmp_path):
+    save_hdf5(tmp_path / "a.h5", {"x": RGB, "y": [b"c", b"a", b"b", b"b", b"c"]})
+    with h5py.File(tmp_path / "a.h5", locking=False) as file:
+        for labels in (file["y"], file["y"].asstr()):
+            check(fl.from_arrays(file["x"], labels))
 
 
 def test_a_mapped_array_has_the_fingerprint_of_one_in_memory(tmp_path):

@@ -49,6 +49,13 @@ def test_another_key_and_several_captions(stored):
     assert texts(fl.open(path)) == lists and texts(fl.open(path, text="blip")) == ["x", "y"]
 
 
+def test_extras_and_kinds_that_name_what_is_there_anyway(stored):
+    data = fl.open(
+        stored(caption=["a", "b"], score=[0.5, 0.25]), extra="score", kinds={"text": "text"}
+    )
+    assert texts(data) == ["a", "b"] and (data.column("score") > 0.3).tolist() == [True, False]
+
+
 def test_a_caption_is_never_a_class(stored):
     sentences = [f"a photo of {n} cats" for n in range(4)]
     data = fl.open(stored(label=sentences))

@@ -104,6 +104,16 @@ def test_sidecars_that_keep_the_whole_name_of_the_image(tmp_path):
     assert list(data) == [{"image": picture(0), "label": 4, "text": "a cat"}]
 
 
+def test_class_folders_with_sidecars_in_a_tar(tmp_path):
+    parts = {"jpg": picture(0), "json": "{}"}
+    members = [(f"{pet}/1.{key}", own) for pet in ("cat", "dog") for key, own in parts.items()]
+    path = write_tar(tmp_path / "a.tar", members)
+    with pytest.raises(FormatError, match="format='folder'"):
+        fl.open(path)
+    assert fl.open(path, format="folder").classes == ["cat", "dog"]
+    assert len(fl.open(path, label=False)) == 2
+
+
 def tensor(value):
     """As tf.io.serialize_tensor writes it."""
     if isinstance(value, bytes):

@@ -18,6 +18,7 @@ from feedline.data.source import Source, gather, take
 from feedline.data.stored_array import StoredArray
 from feedline.errors import ArgumentError, NotFoundError
 from feedline.fields.field import DenseField, Field, ObjectField, tv_type
+from feedline.fields.label import LabelField
 from feedline.fields.schema import Kinds, Schema, stated_kinds
 from feedline.io.arena import Arena, Indices, Stamps
 from feedline.spec import ENCODED, Spec, ValueRange, common_spec
@@ -259,7 +260,11 @@ def _column(field: Field, values: Any, layout: str | None, span: ValueRange | No
     if isinstance(values, StoredArray):
         if isinstance(field, DenseField):
             return replace(values, convert=partial(stored_planes, field, layout, span))
-        values = values.opener()[()]
+        stored = values.opener()
+        is_text = (
+            is_from(stored, "h5py") and stored.dtype.kind in "OS" and isinstance(field, LabelField)
+        )
+        values = (stored.asstr() if is_text else stored)[()]
     if isinstance(values, np.ndarray) and not field.is_listed:
         return values if values.dtype.kind in "biuf" else gather(values.tolist())
     if not isinstance(values, Sequence | np.ndarray) and not isinstance(field, DenseField):

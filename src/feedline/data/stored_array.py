@@ -35,7 +35,7 @@ class StoredArray:
     @staticmethod
     def behind(values: Any) -> "StoredArray | None":
         """For a user's array, if it is mapped from a file or lies in an HDF5 file."""
-        if is_from(values, "h5py") and getattr(values, "shape", None):
+        if is_from(values, "h5py") and hasattr(values, "chunks") and values.shape:
             return _of_hdf5(values)
         return _of_mapped(values) if isinstance(values, np.ndarray) and values.size else None
 
@@ -89,7 +89,13 @@ def hdf5_file(path: str) -> Any:
             f"{path} is an HDF5 file. To read it: pip install 'feedline[hdf5]'"
         ) from error
     # Shuffled rows hardly ever hit the chunk cache, and filling it reads whole chunks.
-    return h5py.File(local_copy(path), "r", rdcc_nbytes=0)
+    opener = partial(h5py.File, local_copy(path), "r", rdcc_nbytes=0)
+    try:
+        return opener()
+    except OSError as error:
+        if "locking flag" not in str(error):
+            raise
+        return opener(locking=False)  # The user has it open like this, and all handles must agree.
 
 
 def hdf5_array(path: str, key: str) -> Any:

@@ -11,7 +11,9 @@ import numpy as np
 from feedline.data.raw_samples import spread
 from feedline.data.source import Source
 from feedline.errors import ArgumentError, FormatError
+from feedline.formats.discovery.archives import are_numbered
 from feedline.formats.discovery.listing import has_image_suffix
+from feedline.formats.discovery.outline import has_role
 from feedline.formats.discovery.request import Request
 from feedline.formats.discovery.survey import Proposal, Survey
 from feedline.formats.records.columns import stored_labels, whole_column
@@ -66,7 +68,7 @@ def open_source(request: Request) -> Source:
                 request.where, shards, layout.label(label), classes, others
             )
     elif not text and "label" not in request.options:
-        _mention_folders(request.where, shards)
+        _mention_folders(request.where, shards, has_sidecars=not mask and layout.has_sidecars)
     if mask:
         fields["mask"] = Strings(mask, as_text=False, required=True)
     captions = {"text": layout.caption(text)} if text else {}
@@ -107,6 +109,7 @@ class _Layout(Layout):
         super().__init__(request, "field", dict.fromkeys(shards.survey()))
         self.listing += " 'json.KEY' names a value inside the JSON."
         self._shards = shards
+        self.has_sidecars = not all(has_image_suffix(f".{field}") for field in self.names)
         if not len(shards):
             raise FormatError(f"{request.where} holds no samples: no member's name has a suffix")
 
@@ -220,11 +223,18 @@ class _Layout(Layout):
         return [value for value in values if value is not None]
 
 
-def _mention_folders(where: str, shards: TarShards | RegroupedShards) -> None:
+def _mention_folders(where: str, shards: TarShards | RegroupedShards, has_sidecars: bool) -> None:
     """A packed folder of classes is a valid WebDataset, but one without labels."""
     assert shards.names
     ends = shards.names.take(np.linspace(0, len(shards) - 1, 16, dtype=np.int64))
     if len(folders := sorted({os.path.dirname(name) for name in ends})) > 1:
+        names = list(map(os.path.basename, folders))
+        # Without sidecars, only format="webdataset" leads here.
+        if has_sidecars and not are_numbered(names) and not any(map(has_role, names)):
+            raise FormatError(
+                f"{where} has no labels, unless its folders {some(folders, 3)} are the classes. If "
+                "they are, pass format='folder'. If not, pass label=False."
+            )
         warn(
             f"{where} opens without labels: folders in a tar, here {some(folders, 3)}, are not "
             "classes. If they should be, pass format='folder'. label=False silences this."

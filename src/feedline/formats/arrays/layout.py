@@ -87,10 +87,7 @@ class Found:
                     f"{request.where} has several arrays of images: {some(titles)}. Choose with "
                     f'image={titles[0]!r}. kinds={{"{titles[1]}": "image"}} adds another.'
                 )
-        return sorted(
-            images,
-            key=lambda a: [w.zfill(20 * w.isdigit()) for w in words(f"{stem_of(a.file)} {a.key}")],
-        )
+        return sorted(images, key=_in_numeric_order)
 
     def _checked(self, arrays: list[Named]) -> list[Named]:
         if not {"image", "label"} <= self.options.keys():
@@ -109,13 +106,11 @@ class Part:
     def partner(self, fits: Callable[[Named], bool], argument: str) -> Named | None:
         """Of the arrays that fit, the one whose name and place are closest to the images'."""
         images = self.images
-        # Where only one file of labels names no split, it is for the training images.
-        splits = (
-            {images.split, None} if split_kind(images.split or "") == "train" else {images.split}
-        )
+        # Labels that name no split are for the training images.
+        is_training = split_kind(images.split or "") == "train"
+        splits = {images.split, None} if is_training else {images.split}
         for pool in self.found.pools():
-            near = [a for a in pool if a.split in splits and a not in self.found.images]
-            near = list(filter(fits, near))
+            near = [a for a in pool if a.split in splits and a not in self.found.images and fits(a)]
             near = [a for a in near if a.split] or near
             closest = [a for a in near if a.context == images.context]
             closest = closest or [a for a in near if a.file == images.file]
@@ -158,15 +153,11 @@ class Part:
 
     @cached_property
     def mask(self) -> Named | None:
-        extras = self.found.options.get("extra", ())
-        return self.chosen(
-            "mask",
-            lambda a: (
-                a.role in ("mask", "label")
-                and self._covers(a)
-                and not any(map(a.answers_to, extras))
-            ),
-        )
+        def is_mask(array: Named) -> bool:
+            is_extra = any(map(array.answers_to, self.found.options.get("extra", ())))
+            return array.role in ("mask", "label") and self._covers(array) and not is_extra
+
+        return self.chosen("mask", is_mask)
 
     @cached_property
     def axis(self) -> int:
@@ -204,7 +195,7 @@ class Part:
 
     def source(self, labels: Column | None, classes: tuple[str, ...] | None) -> Source:
         request, options = self.found.request, self.found.options
-        self._require_several_images(labels is not None and self.label is not None)
+        self._require_several_images(self.label is not None)
         rows = pixels.rows_of(self.images, self.axis)
         rows = replace(rows, convert=pixels.reader(self.images, rows, options))
         others = {name: self.named("extra", name) for name in options.get("extra", ())}
@@ -283,6 +274,10 @@ def _require_no_pickle(array: Named) -> Named:
             "image= and label=."
         )
     return array
+
+
+def _in_numeric_order(array: Named) -> list[str]:
+    return [word.zfill(20 * word.isdigit()) for word in words(f"{stem_of(array.file)} {array.key}")]
 
 
 def _bulk(array: Named) -> tuple[int, int]:

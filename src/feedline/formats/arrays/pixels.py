@@ -44,9 +44,11 @@ def sample_axis(array: Named, layout: str | None, counts: set[int]) -> int:
     shape, last = array.shape, len(array.shape) - 1
     if layout and "N" in layout:
         return last if layout.endswith("N") else 0
-    if len(fitting := [axis for axis in {0, last} if shape[axis] in counts]) == 1:
-        return fitting[0]
     ends_in_samples = (last == 3 and shape[2] in (1, 3)) or (last == 2 and shape[0] == shape[1])
+    # The labels may speak for the last axis, but a wrong number of them can equal a width too.
+    axes = {0, last} if ends_in_samples or last == 1 or array.is_matlab else {0}
+    if len(fitting := [axis for axis in axes if shape[axis] in counts]) == 1:
+        return fitting[0]
     return last if array.is_matlab and ends_in_samples else 0
 
 

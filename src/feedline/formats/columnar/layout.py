@@ -103,7 +103,7 @@ class Columns(Layout):
             return image, mask
         raise FormatError(
             f"{self.where}: which column holds the images is not clear. {self.listing} "
-            "Name it with image=."
+            "Name it with image=. It must hold image files: for lists of pixels, use from_sequence."
         )
 
     def label_and_caption(self) -> tuple[str | None, str | None]:

@@ -81,7 +81,8 @@ class Layout:
         raise NotImplementedError
 
     def choose_caption(self, usual: Iterable[str], label: str | None) -> str | None:
-        if "text" in self.request.options.get("extra", ()):  # That takes the field's name.
+        # As an extra, a part of that name takes the field.
+        if "text" in self.request.options.get("extra", ()) and self.has("text"):
             return None
         return self.choose("text", (name for name in usual if name != label))
 
@@ -114,6 +115,8 @@ class Layout:
         The caller has seen to those in `served`.
         """
         extras = [name for name in self.request.options.get("extra", ()) if name not in served]
+        if "text" in fields and not self.has("text"):  # kinds= names the caption.
+            extras = [name for name in extras if name != "text"]
         for name in extras:
             if name in ("image", "index", "valid", *fields):
                 raise ArgumentError(f"extra={name!r} would replace the batch's own {name!r}")

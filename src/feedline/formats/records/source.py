@@ -18,7 +18,13 @@ from feedline.data.fetched import (
     without,
 )
 from feedline.data.source import Source
-from feedline.formats.records.columns import Checked, StoredLabels, whole_column
+from feedline.formats.records.columns import (
+    Checked,
+    StoredLabels,
+    are_numbers,
+    plain_column,
+    whole_column,
+)
 from feedline.formats.records.fields import Field, ImageField
 from feedline.formats.records.shards import Shards
 from feedline.formats.records.stated_sizes import StatedSizes
@@ -156,6 +162,8 @@ class RecordSource(ShardSource):
             column, bad = builder.labels, builder.bad
         else:
             column, bad = whole_column(self.shards, builder)
+            if isinstance(column, list) and are_numbers([own for own in column if own is not None]):
+                column = plain_column(column)  # Numbers from JSON.
         if bad.any():
             warn(
                 f"column {name!r} holds -1, NaN or nothing for {bad.sum():,} bad samples. "
