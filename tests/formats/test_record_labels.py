@@ -1,5 +1,7 @@
 """Labels in records: under unusual names, in partitions, as tensors, and over all splits."""
 
+import re
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -108,9 +110,9 @@ def test_class_folders_with_sidecars_in_a_tar(tmp_path):
     parts = {"jpg": picture(0), "json": "{}"}
     members = [(f"{pet}/1.{key}", own) for pet in ("cat", "dog") for key, own in parts.items()]
     path = write_tar(tmp_path / "a.tar", members)
-    with pytest.raises(FormatError, match="format='folder'"):
+    with pytest.raises(FormatError, match=re.escape(f"fl.open('{path}/')")):
         fl.open(path)
-    assert fl.open(path, format="folder").classes == ["cat", "dog"]
+    assert fl.open(f"{path}/").classes == ["cat", "dog"]
     assert len(fl.open(path, label=False)) == 2
 
 

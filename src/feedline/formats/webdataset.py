@@ -233,7 +233,8 @@ def _mention_folders(where: str, shards: TarShards | RegroupedShards, has_sideca
         if has_sidecars and not are_numbered(names) and not any(map(has_role, names)):
             raise FormatError(
                 f"{where} has no labels, unless its folders {some(folders, 3)} are the classes. If "
-                "they are, pass format='folder'. If not, pass label=False."
+                f"they are, open it as a folder: fl.open({shards.paths[0] + '/'!r}). If not, pass "
+                "label=False."
             )
         warn(
             f"{where} opens without labels: folders in a tar, here {some(folders, 3)}, are not "
