@@ -13,6 +13,7 @@ MOVES = {
     "pad": [fl.RandomCrop(30, pad_if_needed=True)],
     "reflect": [fl.Pad(3, padding_mode="symmetric"), fl.CenterCrop(16)],
     "turn": [fl.RandomRotation((90, 90), expand=True), fl.RandomCrop(12)],
+    "quarter": [fl.RandomRotate90(), fl.RandomCrop(12)],
     "largest": [fl.RandomHorizontalFlip(), fl.PadToLargest(4, fill=0)],
 }
 FORMS = {

@@ -62,6 +62,7 @@ def test_the_trainer_feeds_detr_what_its_processor_would(tmp_path, steps):
     trainer = trainer_of(
         model, loader, tmp_path, compute_metrics=lambda own: judged.append(own) or {}
     )
+    trainer.args.remove_unused_columns = not steps  # Scripts for detection turn it off.
     assert np.isfinite(trainer.train().training_loss)
 
     coco = fl.Loader(
