@@ -125,3 +125,22 @@ def test_matlab_lists_equal_scipys_and_damage_is_an_error(tmp_path, packed):
         except FormatError:
             refusals += 1
     assert refusals > 20
+
+
+def test_a_folder_in_the_archive_of_a_split(tmp_path):
+    train, val = (
+        zipped(images("train/ant/1.jpg", "train/bee/2.jpg")),
+        zipped(images("val/bee/3.jpg")),
+    )
+    save(tmp_path, {"train.zip": train, "val.zip": val})
+    assert fl.open(tmp_path / "val.zip/val").classes == ["ant", "bee"]
+
+
+def test_boxes_beside_their_images_in_a_tar(tmp_path):
+    members = images("set/a.jpg") | {"set/a.txt": b"0 0.5 0.5 0.2 0.2\n"}
+    assert "boxes" in fl.open(save(tmp_path, {"a.tar": tarred(members)}) / "a.tar").fields
+
+
+def test_another_kind_of_archive(tmp_path):
+    with pytest.raises(FormatError, match=r"unpack 'a\.7z' first"):
+        fl.open(save(tmp_path, {"a.7z": b"7z\xbc\xaf\x27\x1c"}) / "a.7z")

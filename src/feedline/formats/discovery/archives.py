@@ -18,10 +18,14 @@ from feedline.io import fs
 from feedline.io.archives.folders import as_folder, has_archive_suffix, with_archives
 from feedline.io.cache.indexes import Index, Watch, cached_index
 from feedline.io.file_starts import first_bytes
+from feedline.io.mounts import Mounted
 from feedline.io.paths import is_clutter
 
 _FIELDS = re.compile(r"(\.[A-Za-z][\w-]{0,15})+$")
 _TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl")
+# Boxes in VOC's or YOLO's files lie beside their images as a sample's fields do.
+_OF_DETECTION_SETS = re.compile(r"(\.xml|\.names|\.labels|(^|/)(data\w*\.ya?ml|_?classes\.txt))$")
+_YOLO_ROW = re.compile(rb"\d+( [01](\.\d+)?){2} [01]")
 _PEEKED_MEMBERS = 32
 
 
@@ -38,6 +42,18 @@ def inside_archives(survey: Survey) -> Survey | None:
     if not is_packed or len(survey.files) < len(paths) or not _hold_files(paths, False):
         return None
     return replace(survey, paths=tuple(_folder_of(path, len(paths) > 1) for path in paths))
+
+
+def beside_its_splits(survey: Survey) -> Survey:
+    """val.zip/val as the folder "val" beside train.zip, so that both have one class list."""
+    path = survey.folder
+    if not isinstance(path, Mounted) or not has_archive_suffix(archive := path.mount.root):
+        return survey
+    alias = _folder_of(archive, False)
+    if not f"{path}/".startswith(f"{fs.real(alias)}/") or alias == archive:
+        return survey
+    inner = path[len(fs.real(alias)) :].strip("/")
+    return replace(survey, paths=(fs.join(alias, inner) if inner else alias,))
 
 
 def _archives_in(survey: Survey) -> list[str]:
@@ -95,7 +111,7 @@ def _hold_files(archives: list[str], has_table: bool) -> bool:
         watch(first)
         return Index(facts=_tar_facts(first))
 
-    facts = cached_index("tar-kind-1", [first], build).facts
+    facts = cached_index("tar-kind-2", [first], build).facts
     if facts["kind"] != "flat":
         return bool(facts["kind"] == "tree")
     if len(stems) == 1 or not are_numbered(stems):
@@ -107,6 +123,7 @@ def _hold_files(archives: list[str], has_table: bool) -> bool:
 def _tar_facts(path: str) -> dict[str, str]:
     """Its kind is "samples", "flat" for one folder of like files, or else "tree"."""
     names: list[str] = []
+    has_boxes = False
     faults = (tarfile.TarError, EOFError, zlib.error, ValueError)
     with (
         contextlib.suppress(*faults),
@@ -115,6 +132,11 @@ def _tar_facts(path: str) -> dict[str, str]:
     ):
         for member in islice(filter(tarfile.TarInfo.isfile, tar), _PEEKED_MEMBERS):
             names.append(os.path.normpath(member.name))
+            if member.name.endswith(".txt") and member.size < 1 << 16:
+                text = tar.extractfile(member)
+                has_boxes |= bool(text and _YOLO_ROW.match(text.read(64)))
+    if has_boxes:
+        return {"kind": "tree"}
     if len(names) == _PEEKED_MEMBERS and _kind(names) != "samples":
         # The labels may all follow the images. Damage is left to whichever format reads it.
         with contextlib.suppress(FormatError):
@@ -135,6 +157,8 @@ def _members(root: str) -> list[str]:
 def _kind(names: list[str]) -> str:
     names = [name for name in names if not any(map(is_clutter, name.split("/")))]
     sizes = Counter(_FIELDS.sub("", name) for name in names)
+    if any(map(_OF_DETECTION_SETS.search, names)):
+        return "tree"
     grouped = sum(size for size in sizes.values() if size > 1)
     if grouped >= 0.6 * len(names) or any(name.endswith(".cls") for name in names):
         return "samples"

@@ -1,12 +1,13 @@
 """Choosing among the proposals of all formats."""
 
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 from feedline.errors import FormatError
-from feedline.formats.discovery.archives import inside_archives
+from feedline.formats.discovery.archives import beside_its_splits, inside_archives
 from feedline.formats.discovery.listing import unread_images
 from feedline.formats.discovery.splits import choose_split, split_kind
 from feedline.formats.discovery.survey import IMAGES, Format, Proposal, Survey
@@ -15,6 +16,7 @@ from feedline.io.urls.typed import shown
 from feedline.util.wording import some
 
 _MAX_DESCENT = 4
+_OTHER_ARCHIVES = re.compile(r"\.(7z|rar|tar\.(zst|lz4)|(zip|7z)\.001)$", re.IGNORECASE)
 #: The format that proposes itself for any tar.
 _OF_TARS = "webdataset"
 
@@ -44,7 +46,7 @@ class Candidate:
 
 def decide(given: Survey, formats: Mapping[str, Format]) -> list[Candidate]:
     """The winner, and after it the other ways to open the data. Empty if there is none."""
-    survey: Survey | None = given
+    survey: Survey | None = beside_its_splits(given)
     for _ in range(_MAX_DESCENT):
         if survey is None:
             break
@@ -134,6 +136,11 @@ def unknown_format(survey: Survey, formats: list[str]) -> FormatError:
     if survey.folder and (unread := unread_images(survey.folder)):
         return FormatError(f"{survey.where} holds only {unread}")
     found = [*survey.children.folders, *map(os.path.basename, survey.files)]
+    if packed := [name for name in found if _OTHER_ARCHIVES.search(name)]:
+        return FormatError(
+            f"{survey.where}: unpack {some(packed, 3)} first. feedline reads archives in place "
+            "only if they are zip or tar files, plain or compressed with gzip, bzip2 or xz."
+        )
     return FormatError(
         f"{survey.where} holds no images and no dataset that feedline knows "
         f"({f'it has {some(found)}' if found else 'it is empty'}). "
