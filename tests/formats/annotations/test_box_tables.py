@@ -169,6 +169,13 @@ def test_objects_in_metadata(tmp_path, form, corners):
     assert_scenes(fl.open(tmp_path, "train", classes=classes))
 
 
+@pytest.mark.parametrize("name", ["\\ud83d.jpg", "x\\u0000/c.jpg"])
+def test_a_name_that_no_file_can_have_is_a_missing_image(tmp_path, name):
+    write_images(tmp_path)
+    write(tmp_path / "metadata.jsonl", "\n".join(metadata("names")).replace("c.jpg", name))
+    assert "does not exist" in causes(fl.open(tmp_path / "metadata.jsonl"))[2]
+
+
 def test_broken_lines_of_metadata(tmp_path):
     write_images(tmp_path)
     lines = metadata("names")

@@ -223,6 +223,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for 
         "train: images/train\n" + NAMES + "# filler\n" * 100_000,
         "train: images/train\nnames: {99999999999: cat}",
         "train: images/train\nnames: [cat\n",
+        "train: []\n" + NAMES,
         "train: images/train\nkpt_shape: [3, 3]\nflip_idx: [1, 2, 0]\n" + NAMES,
     ],
     ids=len,

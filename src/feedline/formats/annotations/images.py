@@ -65,7 +65,7 @@ class ImageFinder:
 
         `near` is the file or folder that names them, and `given` the user's `image=`.
         """
-        names = [name.replace("\\", "/") for name in names]
+        names = [name.replace("\\", "/").replace("\0", "?") for name in names]
         folder, dropped = _place(names, near, given)
         names = [_tail(name, dropped) for name in names]
         if fs.is_unlisted(folder):

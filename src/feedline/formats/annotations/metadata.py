@@ -110,6 +110,9 @@ def _rows(path: str) -> tuple[dict[int, Row], dict[int, str]]:
             )
         if not (isinstance(rows[number], dict) and isinstance(rows[number].get("file_name"), str)):
             raise FormatError(f'{path}, line {number} must be a JSON object with a "file_name"')
+        for key in ("file_name", "image_id"):  # JSON can spell half of a character.
+            if isinstance(text := rows[number].get(key), str):
+                rows[number][key] = text.encode(errors="replace").decode()
     return rows, faults
 
 

@@ -116,7 +116,7 @@ class Annotations:
     def areas(self, images: Ints, boxes: NDArray[Any], stated: Any = np.nan) -> NDArray[np.float32]:
         """In pixels. A box's own, where the annotations state none."""
         own = ((boxes[:, 2:] - boxes[:, :2]) * self.sizes[images]).prod(1)
-        stated = np.array(stated, np.float64)
+        stated = np.array(stated, np.float64).clip(0, np.finfo(np.float32).max)
         areas: NDArray[np.float32] = np.where(np.isnan(stated), own, stated).astype(np.float32)
         return areas
 

@@ -32,6 +32,7 @@ Settings = dict[str, Any]
 # The list of Open Images' 601 classes takes 12 kB.
 _LARGEST_YAML, _SNIFFED_FILES = 1 << 19, 12
 _CLASS_KEYS, _SPLIT_KEYS = "names|nc", "train|val|valid|validation|test"
+_NOTHING: tuple[Any, ...] = ("", "null", "~", "None", [])
 _ROW = re.compile(rb"\s*\d+(\.0*)?([ \t]+[-+]?\d*\.?\d+([eE][-+]?\d+)?){4}")
 _NAME_FILE = re.compile(r"(classes|labels|obj)\.txt|.*\.(names|labels)", re.IGNORECASE)
 _IMAGE_FOLDER = re.compile(r"(jpeg)?images", re.IGNORECASE)
@@ -126,7 +127,7 @@ def _read_yaml(path: str) -> Settings:
         raise FormatError(f"{path} is not valid yaml: {error}") from None
     if not isinstance(settings, dict):
         raise FormatError(f"{path} must have keys such as train: and names:")
-    return {key: value for key, value in settings.items() if value not in ("", "null", "~", "None")}
+    return {key: value for key, value in settings.items() if value not in _NOTHING}
 
 
 def _class_names(origin: str, settings: Settings) -> dict[int, str] | None:
