@@ -28,7 +28,7 @@ struct Ruler {
 
   Span reach(Filter filter, int first, int last) const {
     if (filter == Filter::nearest) return {nearest(first), nearest(last) + 1};
-    const int extra = filter == Filter::bicubic;
+    const int extra = filter != Filter::bilinear;
     return {inside(before(first) - extra), inside(before(last) + 1 + extra) + 1};
   }
 
