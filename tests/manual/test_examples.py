@@ -25,9 +25,9 @@ def in_memory(names):
 
 
 def save_as_a_format(names):
-    module = sys.modules["feedline.formats.zip_folders"] = types.ModuleType("zip_folders")
+    module = sys.modules["feedline.formats.databases"] = types.ModuleType("databases")
     vars(module).update(names)
-    opening.FORMATS["zip"] = "zip_folders"
+    opening.FORMATS["sqlite"] = "databases"
     return {}
 
 

@@ -3,7 +3,9 @@
 import base64
 import itertools
 import json
+import contextlib
 import shutil
+import sqlite3
 from pathlib import Path
 
 import pytest
@@ -42,6 +44,10 @@ def _write_folders():
         for n, file in enumerate(files):
             write(Path(root, split, ("cat", "dog")[n % 2], f"{n}.jpg"), file)
     shutil.make_archive("pets", "zip", "pets/train")
+    with contextlib.closing(sqlite3.connect("pets.db")) as database, database:
+        database.execute("CREATE TABLE samples (name, class, image)")
+        rows = [(str(f), f.parent.name, f.read_bytes()) for f in Path("pets/train").glob("*/*")]
+        database.executemany("INSERT INTO samples VALUES (?, ?, ?)", rows)
     for split, count in ("train", 260), ("val", 8):  # The README shows a batch of 256.
         for n in range(count):
             write(Path("imagenet", split, f"n{n % 4:08}", f"{n}.JPEG"), FILES[n % 16])
