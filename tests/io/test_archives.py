@@ -111,6 +111,40 @@ def test_formats_open_within_an_archive(tmp_path, name):
         np.testing.assert_equal(described(ours), described(fl.open(root / part)))
 
 
+TABLE = b"file,label\ncat/0.jpg,x\nowl/2.jpg,y\n"
+
+
+@pytest.mark.parametrize("folder", [b"images/", b"images.zip/"])
+def test_a_table_beside_an_archive(tmp_path, folder):
+    table = TABLE.replace(b"cat", folder + b"cat").replace(b"owl", folder + b"owl")
+    archive = zipped(PETS | {"classes.txt": b"y\nx\n"})
+    root = unpacked(tmp_path / "data", {"images.zip": archive, "labels.csv": table})
+    data = fl.open(root / "labels.csv", classes=root / "images.zip/classes.txt")
+    assert list(data) == [{"image": picture(0), "label": 1}, {"image": picture(2), "label": 0}]
+
+
+def test_folders_named_by_their_archives(tmp_path):
+    images, masks = ({f"1.{kind}": picture(1, kind)} for kind in ("JPEG", "PNG"))
+    root = unpacked(tmp_path / "data", {"a.zip": zipped(images), "b.zip": zipped(masks)})
+    data = fl.open(root, image="a.zip", mask="b.zip")
+    assert (data[0]["image"], data.column("mask")) == (images["1.JPEG"], [masks["1.PNG"]])
+
+
+def test_a_folder_in_several_parts(tmp_path):
+    members = list(below("pets", PETS).items())
+    parts = {f"download-00{n}.zip": zipped(dict(members[n::2])) for n in range(2)}
+    root, whole = unpacked(tmp_path / "data", parts), unpacked(tmp_path / "whole", PETS)
+    assert described(fl.open(root)) == described(fl.open(root / "*.zip")) == described(fl.open(whole))
+    write(root / "download-001.zip", zipped({"pets/ant/1.jpg": picture(8)}))
+    assert fl.open(root).column("name") == ["ant/1.jpg", "cat/0.jpg", "cat/4.jpg", "owl/2.jpg"]
+
+
+@pytest.mark.parametrize("name", ["a.tar.xz", "a.tar.bz2"])
+def test_a_shard_may_be_compressed_as_an_archive_is(tmp_path, name):
+    shard = write(tmp_path / name, PACKERS[name]({"a.cls": b"3", "a.jpg": picture(1)}))
+    assert list(fl.open(shard)) == [{"image": picture(1), "label": 3}]
+
+
 def test_images_from_several_archives(tmp_path):
     first, second = (write(tmp_path / n, PACKERS[n](PETS)) for n in ("stored.zip", "a.tar.gz"))
     loose = write(tmp_path / "9.jpg", picture(9))

@@ -1,9 +1,9 @@
 """Small data and scripts under the names that the manual uses."""
 
 import base64
+import contextlib
 import itertools
 import json
-import contextlib
 import shutil
 import sqlite3
 from pathlib import Path

@@ -33,7 +33,9 @@ from feedline.util.wording import some, warn
 OPTIONS = frozenset({"image", "label", "mask", "text", "extra"})
 
 _FINDER = ShardFinder(
-    "tar", re.compile(r"\.(tar|tar\.gz|tgz)$", re.IGNORECASE), partial(starts_as, Framing.TAR)
+    "tar",
+    re.compile(r"\.(tar|tar\.(gz|bz2|xz)|tgz)$", re.IGNORECASE),
+    partial(starts_as, Framing.TAR),
 )
 _PREFERRED_IMAGES = ("jpg", "jpeg", "png", "webp")
 _NAMED_IMAGES = ("image.jpg", "image.png")

@@ -46,7 +46,9 @@ def propose(survey: Survey) -> Iterator[Proposal]:
         return
     # Beside image files or shards, arrays are more likely to be labels or embeddings.
     has_images = survey.has_images and not _are_previews(survey, files)
-    has_others = has_images or any(_OTHER_DATA.search(os.path.basename(f)) for f in survey.few_files)
+    has_others = has_images or any(
+        _OTHER_DATA.search(os.path.basename(f)) for f in survey.few_files
+    )
     names = some([os.path.basename(file) for file in files], 3)
     yield Proposal(f"arrays in {names}", files if has_others else survey.paths, weak=has_others)
 

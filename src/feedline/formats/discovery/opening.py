@@ -4,6 +4,7 @@ import importlib
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, cast
 
 from feedline.data.classes import ClassesArgument, class_names
@@ -18,6 +19,7 @@ from feedline.formats.discovery.survey import Format, Proposal, Survey
 from feedline.formats.store.manifest import MANIFEST
 from feedline.formats.tfds.lookup import INFO, require_data_dir
 from feedline.io import fs
+from feedline.io.archives.folders import beside_archives, into_archives
 from feedline.io.paths import expand_all
 from feedline.io.remote.storage import UnexpectedEncoding
 from feedline.io.urls.typed import (
@@ -125,11 +127,11 @@ def open(
         require_data_dir(patterns[0], name)
     if isinstance(classes, str | os.PathLike):
         file = os.fspath(classes)
-        classes = place(file, options_for(file, storage_options, typed[0]))
+        classes = into_archives(place(file, options_for(file, storage_options, typed[0])))
     more = f" and {len(patterns) - 1:,} more" if len(patterns) > 1 else ""
     where = shown_as_typed(patterns[0], typed[0]) + more
 
-    def opened() -> Dataset:
+    def opened(patterns: list[str]) -> Dataset:
         # Stores and TFDS datasets name their own files, so they need no listing.
         fs.assume_folder(patterns[0], bool(name), (MANIFEST, INFO))
         survey = Survey(
@@ -160,7 +162,12 @@ def open(
 
     try:
         with listing_once():
-            return _learning_encodings(opened)
+            try:
+                return _learning_encodings(partial(opened, patterns))
+            except NotFoundError:  # A table's images may lie in an archive beside it.
+                if patterns[1:] or not (seen := beside_archives(into_archives(patterns[0]))):
+                    raise
+            return opened([seen])
     except FeedlineError:
         raise
     except OSError as error:

@@ -5,7 +5,7 @@ import errno
 import io
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import IO, cast
 
 import numpy as np
@@ -31,6 +31,7 @@ from feedline.util.wording import warn
 MOST_NESTING = 3
 
 _SUFFIX = re.compile(r"(?<=[^/])\.(zip|tar|tar\.(gz|bz2|xz)|tgz|tbz2?|txz)$", re.IGNORECASE)
+_PART = re.compile(r"(.*?)(part[-_. ]?\d+|[-_.]\d{3})", re.IGNORECASE)
 _OTHER_ZIPS = (".npz", ".xlsx", ".ods", ".docx", ".pptx", ".pt", ".pth", ".ckpt", ".keras")
 # A larger compressed member is unpacked to the cache folder when it is opened as a file.
 _MOST_IN_MEMORY = 64 << 20
@@ -62,6 +63,16 @@ def with_archives(folder: str) -> str:
     return Mounted(folder := fs.absolute(folder), ArchivesAsFolders(folder))
 
 
+def parts_as_folder(files: Sequence[str]) -> str | None:
+    """The one folder that these archives make, if they are all the parts of a download."""
+    folder = fs.parent(files[0])
+    beside = fs.join_each(folder, filter(has_archive_suffix, fs.names_in(folder)))
+    for name, parts in _joined_parts(list(map(Archive, beside))).items():
+        if {part.root for part in parts} == set(files):
+            return fs.join(with_archives(folder), name)
+    return None
+
+
 def into_archives(path: str) -> str:
     """For a path that a user wrote, which may go on within an archive, as data.zip/train does."""
     for slash in re.finditer("/", path):
@@ -69,6 +80,16 @@ def into_archives(path: str) -> str:
         if has_archive_suffix(file) and (inside := as_folder(fs.restored(file, path))):
             return into_archives(fs.join(inside, rest)) if rest else inside
     return path
+
+
+def beside_archives(file: str) -> str | None:
+    """The same file as `with_archives` shows it, if archives lie in its folder or the one above."""
+    if not fs.is_file(file := fs.absolute(file)) or has_archive_suffix(file):
+        return None
+    for folder in fs.parent(fs.parent(file)), fs.parent(file):
+        if fs.may_scan(folder) and any(map(has_archive_suffix, fs.names_in(folder))):
+            return fs.restored(file, with_archives(folder))
+    return None
 
 
 class _Listing:
@@ -164,17 +185,15 @@ class Archive(Mount):
         places[rows >= 0] = self._listing().members[rows[rows >= 0]]
         return places
 
-    def below_repeated_name(self, name: str) -> str:
-        """Where all lies in one folder that is called so, its path. Otherwise nothing."""
-        folder = ""
-        while not any(own[0] != "." for own in self._listing().rows(folder)):
-            inner = [own for own in self._listing().subfolders.get(folder, ()) if own[0] != "."]
-            if len(inner) != 1:
-                break
-            folder = os.path.join(folder, inner[0])
-            if inner[0].lower() == name.lower():
-                return folder
-        return ""
+    def top_folders(self) -> list[str]:
+        """The folders that all its files lie in, from the top down."""
+        listing, found = self._listing(), list[str]()
+        while True:
+            path = "/".join(found)
+            inner = [name for name in listing.subfolders.get(path, ()) if name[0] != "."]
+            if len(inner) != 1 or any(name[0] != "." for name in listing.rows(path)):
+                return found
+            found += inner
 
     def _listing(self) -> _Listing:
         if self._listed is None:
@@ -223,25 +242,28 @@ class Archive(Mount):
 class ArchivesAsFolders(Mount):
     """The folder `root` as it would be with each archive unpacked into a folder of its name.
 
-    An archive stays a file where something has that name already. A path may also go through an
-    archive's full name, as those that `real` gives do.
+    A top folder that repeats the name is passed over, and the parts of a large download, such as
+    a-001.zip and a-002.zip, make one folder. An archive stays a file where something has its name
+    already. A path may also go through an archive's full name, as those that `real` gives do.
     """
 
     def __init__(self, root: str) -> None:
         super().__init__(root)
         #: By their paths below the root: where folders really are, and their archives by name.
-        self._folders: dict[str, str] = {}
-        self._archives: dict[str, dict[str, Archive]] = {}
+        self._folders: dict[str, list[str]] = {}
+        self._archives: dict[str, dict[str, list[Archive]]] = {}
 
     def real(self, path: Mounted) -> str:
-        return self._real(path.inner)
+        return self._real(path.inner)[0]
 
     def is_dir(self, path: Mounted) -> bool:
-        found = self._found(path.inner)
-        return isinstance(found, Archive) or fs.is_dir(found)
+        found = self._found(path.inner)[0]
+        if isinstance(found, Archive) or fs.is_dir(found):
+            return True
+        return has_archive_suffix(found) and fs.is_file(found)
 
     def is_file(self, path: Mounted) -> bool:
-        found = self._found(path.inner)
+        found = self._found(path.inner)[0]
         return not isinstance(found, Archive) and fs.is_file(found)
 
     def size(self, path: Mounted) -> int:
@@ -249,29 +271,34 @@ class ArchivesAsFolders(Mount):
 
     def stamp(self, path: Mounted) -> list[int]:
         """Opens no archive, since all that lies in one has the archive's stamp."""
-        found: str | Archive = self.root
-        inner = ""
+        found, inner = self._found(""), ""
         for name in filter(None, path.inner.split("/")):
-            if isinstance(found, Archive) or _archives_around(fs.real(found)):
+            if isinstance(first := found[0], Archive) or _archives_around(first):
                 break
-            if has_archive_suffix(found) and fs.is_file(found):
+            if has_archive_suffix(first) and fs.is_file(first):
                 break
             found = self._found(inner := os.path.join(inner, name))
-        return fs.stamp(Mounted(found.root, found) if isinstance(found, Archive) else found)
+        paths = (Mounted(one.root, one) if isinstance(one, Archive) else one for one in found)
+        return [number for one in paths for number in fs.stamp(one)]
 
     def entries(self, folder: Mounted) -> Iterator[MountedEntry]:
-        archives: list[str] = []
-        with fs.scan(self._folder(folder.inner)) as entries:
-            for entry in entries:
-                if has_archive_suffix(entry.name) and not fs.is_folder_entry(entry):
-                    archives.append(entry.name)
-                else:
+        seen, archives = set[str](), list[str]()
+        for real in self._folder(folder.inner):
+            with fs.scan(real) as entries:
+                for entry in (entry for entry in entries if entry.name not in seen):
+                    seen.add(entry.name)
                     is_folder = fs.is_folder_entry(entry)
-                    yield MountedEntry(entry.name, folder, is_folder, entry.is_symlink())
-        for name in archives:
-            found = self._found(os.path.join(folder.inner, stem := _SUFFIX.sub("", name)))
-            is_entered = isinstance(found, Archive) and os.path.basename(found.root) == name
-            yield MountedEntry(stem if is_entered else name, folder, is_entered)
+                    if has_archive_suffix(entry.name) and not is_folder:
+                        archives.append(entry.name)
+                    else:
+                        yield MountedEntry(entry.name, folder, is_folder, entry.is_symlink())
+        entered = set[str]()
+        for name, parts in self._archives_in(folder.inner).items() if archives else ():
+            files = {os.path.basename(part.root) for part in parts}
+            if name not in seen and not files & entered:
+                entered |= files
+                yield MountedEntry(name, folder, True)
+        yield from (MountedEntry(name, folder, False) for name in archives if name not in entered)
 
     def open_file(self, path: Mounted, blocks_ahead: int) -> IO[bytes]:
         return fs.open_file(self.real(path), blocks_ahead)
@@ -311,22 +338,25 @@ class ArchivesAsFolders(Mount):
             rows, own = by_folder.setdefault(os.path.join(root.inner, folder), ([], []))
             rows.append(row)
             own.append(name)
-        folders = {}
+        folders: list[tuple[str, str]] = []
         for inner in by_folder:
             watch(fs.join(Mounted(self.root, self), inner.rstrip("/")))
-            folders[inner] = fs.real(self._folder(os.path.normpath(f"/{inner}").strip("/")))
-        if not any(isinstance(folder, Mounted) for folder in folders.values()):
+            reals = self._folder(os.path.normpath(f"/{inner}").strip("/"))
+            folders += ((inner, fs.real(real)) for real in reversed(reals))
+        if not any(isinstance(real, Mounted) for _, real in folders):
             return Index()
         places, owners = np.tile(NO_MEMBER, (len(names), 1)), np.zeros(len(names), np.int64)
         archives: dict[tuple[str, bool], int] = {}
-        for inner, (rows, own) in by_folder.items():
-            if isinstance(real := folders[inner], Mounted):
+        for inner, real in folders:
+            rows, own = by_folder[inner]
+            if isinstance(real, Mounted):
                 archive = cast(Archive, real.mount)
-                places[rows] = archive.places(real.inner, own)
-                key = fs.real(archive.root), archive.is_packed
-                owners[rows] = archives.setdefault(key, len(archives))
+                found = archive.places(real.inner, own)
+                held = np.flatnonzero(Member(*found.T).method != members.MISSING)
+                key, chosen = (fs.real(archive.root), archive.is_packed), np.array(rows)[held]
+                places[chosen], owners[chosen] = found[held], archives.setdefault(key, len(archives))
                 continue
-            for row, file in zip(rows, (fs.join(real, name) for name in own), strict=True):
+            for row, file in zip(rows, fs.join_each(real, own), strict=True):
                 if fs.is_file(file):
                     watch(file)
                     size = fs.size(file)
@@ -343,38 +373,57 @@ class ArchivesAsFolders(Mount):
             file = fs.real(file.mount.root)
         return file
 
-    def _found(self, inner: str) -> "str | Archive":
-        """A real path, or the archive that stands for a folder of this name."""
+    def _found(self, inner: str) -> Sequence[str | Archive]:
+        """Real paths, or archives that stand for a folder. Only parts give more than one."""
         if not inner:
-            return self.root
+            return [self.root]
         above, _, name = inner.rpartition("/")
-        if fs.exists(path := fs.join(self._folder(above), name)):
-            return path
-        return self._archives_in(above).get(name, path)
+        paths = [fs.join(folder, name) for folder in self._folder(above)]
+        return list(filter(fs.exists, paths)) or self._archives_in(above).get(name) or paths[:1]
 
-    def _real(self, inner: str) -> str:
-        if not isinstance(found := self._found(inner), Archive):
-            return fs.real(found)
-        top = found.below_repeated_name(os.path.basename(inner))
-        return fs.join(Mounted(found.root, found), top)
+    def _real(self, inner: str) -> list[str]:
+        def real(found: str | Archive) -> str:
+            if not isinstance(found, Archive):
+                return fs.real(found)
+            tops, name = found.top_folders(), os.path.basename(inner).lower()
+            count = next((n for n, top in enumerate(tops, 1) if top.lower() == name), 0)
+            return fs.join(Mounted(found.root, found), *tops[:count])
 
-    def _folder(self, inner: str) -> str:
+        return list(map(real, self._found(inner)))
+
+    def _folder(self, inner: str) -> list[str]:
         if inner not in self._folders:
-            real = self._real(inner)
-            self._folders[inner] = (has_archive_suffix(real) and as_folder(real)) or real
+            reals = self._real(inner)
+            self._folders[inner] = [(has_archive_suffix(r) and as_folder(r)) or r for r in reals]
         return self._folders[inner]
 
-    def _archives_in(self, inner: str) -> dict[str, Archive]:
+    def _archives_in(self, inner: str) -> dict[str, list[Archive]]:
+        """By the folder that they stand for. Those that parts make together come first."""
         if inner not in self._archives:
-            folder = self._folder(inner)
-            names = fs.names_in(folder) if fs.is_dir(folder) else []
-            files = [fs.join(folder, name) for name in filter(has_archive_suffix, names)]
-            self._archives[inner] = {
-                _SUFFIX.sub("", os.path.basename(file)): Archive(file)
-                for file in reversed(files)  # Of train.tar and train.tar.gz, the first counts.
-                if not fs.is_dir(file)
-            }
+            single: dict[str, list[Archive]] = {}
+            for folder in filter(fs.is_dir, self._folder(inner)):
+                for name in filter(has_archive_suffix, fs.names_in(folder)):
+                    if not fs.is_dir(file := fs.join(folder, name)):
+                        # Of train.tar and train.tar.gz, the first counts.
+                        single.setdefault(_SUFFIX.sub("", name), [Archive(file)])
+            self._archives[inner] = _joined_parts([one for (one,) in single.values()])
+            for name, one in single.items():
+                self._archives[inner].setdefault(name, one)
         return self._archives[inner]
+
+
+def _joined_parts(archives: list[Archive]) -> dict[str, list[Archive]]:
+    """Those that are numbered as parts and all have one top folder, by that folder's name."""
+    downloads: dict[str, list[Archive]] = {}
+    for archive in archives:
+        if numbered := _PART.fullmatch(_SUFFIX.sub("", os.path.basename(archive.root))):
+            downloads.setdefault(numbered[1], []).append(archive)
+    joined: dict[str, list[Archive]] = {}
+    for parts in downloads.values():
+        top = parts[0].top_folders()[:1] if len(parts) > 1 else []
+        if top and all(part.top_folders()[:1] == top for part in parts):
+            joined.setdefault(top[0], []).extend(parts)
+    return joined
 
 
 def _archives_around(path: str) -> list[str]:

@@ -127,7 +127,7 @@ def unpacked_start(head: bytes, count: int) -> bytes | None:
 def is_compressed(head: bytes) -> bool:
     """Whether a file that starts so is one for `unpack_stream`."""
     is_other = _BZIP2_START.match(head) or _XZ_START.match(head)
-    return bool(is_other) or unpacked_start(head, 1) is not None
+    return bool(is_other) or unpacked_start(head, 512) is not None
 
 
 def stream_copy(path: str) -> Path:

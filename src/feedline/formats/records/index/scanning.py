@@ -13,7 +13,9 @@ from feedline.io import fs
 from feedline.io.arena import Indices
 from feedline.io.cache.copies import (
     PACKED_HEAD,
+    is_compressed,
     require_space_for_streams,
+    unpack_archive,
     unpack_stream,
     unpacked_start,
 )
@@ -72,7 +74,8 @@ def scan_shards(framing: Framing, paths: Sequence[str]) -> Iterator[Scanned]:
 def _scan(path: str, framing: Framing, is_packed: bool, blocks_ahead: int) -> Scanned:
     settled_stamp(path)
     size, probe, version = facts_of(path)
-    readable = unpack_stream(path) if is_packed else path
+    unpack = unpack_archive if framing.is_tar else unpack_stream
+    readable = unpack(path) if is_packed else path
     flat, survey, zero_ended, stray = scan_records(int(framing), blocks_ahead, readable)
     rows = flat.reshape(-1, 2).copy()
     rows[:, 1] = np.minimum(rows[:, 1], _HALF)  # So long a record is refused when it is read.
@@ -116,7 +119,7 @@ def _is_sound(framing: Framing, head: bytes) -> bool:
 def _is_packed(framing: Framing, path: str) -> bool:
     head = fs.read_start(path, PACKED_HEAD)
     # A record's length can happen to look like a ZLIB header, so the plain reading comes first.
-    return not _is_sound(framing, head) and unpacked_start(head, _HEAD) is not None
+    return not _is_sound(framing, head) and is_compressed(head)
 
 
 def _without_counts(survey: RawSurvey) -> RawSurvey:
