@@ -134,7 +134,9 @@ def test_a_folder_in_several_parts(tmp_path):
     members = list(below("pets", PETS).items())
     parts = {f"download-00{n}.zip": zipped(dict(members[n::2])) for n in range(2)}
     root, whole = unpacked(tmp_path / "data", parts), unpacked(tmp_path / "whole", PETS)
-    assert described(fl.open(root)) == described(fl.open(root / "*.zip")) == described(fl.open(whole))
+    assert (
+        described(fl.open(root)) == described(fl.open(root / "*.zip")) == described(fl.open(whole))
+    )
     write(root / "download-001.zip", zipped({"pets/ant/1.jpg": picture(8)}))
     assert fl.open(root).column("name") == ["ant/1.jpg", "cat/0.jpg", "cat/4.jpg", "owl/2.jpg"]
 

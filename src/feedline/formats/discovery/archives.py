@@ -15,7 +15,12 @@ from feedline.formats.discovery.outline import has_only_role, image_splits, show
 from feedline.formats.discovery.splits import split_kind
 from feedline.formats.discovery.survey import Survey
 from feedline.io import fs
-from feedline.io.archives.folders import as_folder, has_archive_suffix, with_archives
+from feedline.io.archives.folders import (
+    as_folder,
+    has_archive_suffix,
+    parts_as_folder,
+    with_archives,
+)
 from feedline.io.cache.indexes import Index, Watch, cached_index
 from feedline.io.file_starts import first_bytes
 from feedline.io.mounts import Mounted
@@ -41,6 +46,8 @@ def inside_archives(survey: Survey) -> Survey | None:
     is_packed = all(map(has_archive_suffix, paths)) if paths[1:] else as_folder(paths[0])
     if not is_packed or len(survey.files) < len(paths) or not _hold_files(paths, False):
         return None
+    if paths[1:] and (whole := parts_as_folder(paths)):
+        return replace(survey, paths=(whole,))
     return replace(survey, paths=tuple(_folder_of(path, len(paths) > 1) for path in paths))
 
 

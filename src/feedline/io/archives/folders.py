@@ -354,7 +354,10 @@ class ArchivesAsFolders(Mount):
                 found = archive.places(real.inner, own)
                 held = np.flatnonzero(Member(*found.T).method != members.MISSING)
                 key, chosen = (fs.real(archive.root), archive.is_packed), np.array(rows)[held]
-                places[chosen], owners[chosen] = found[held], archives.setdefault(key, len(archives))
+                places[chosen], owners[chosen] = (
+                    found[held],
+                    archives.setdefault(key, len(archives)),
+                )
                 continue
             for row, file in zip(rows, fs.join_each(real, own), strict=True):
                 if fs.is_file(file):
