@@ -94,6 +94,12 @@ def test_fingerprints_are_those_of_one_index_for_all(shards, monkeypatch):
     assert fl.open(shards).fingerprint() != quick
 
 
+def test_a_store_stays_current_whichever_fingerprint_its_data_has(shards, tmp_path, monkeypatch):
+    fl.prepare(fl.open(shards), to=tmp_path / "store")
+    monkeypatch.setattr(scanned, "MOST_RECORDS_HASHED", 8)
+    assert len(fl.prepare(fl.open(shards), to=tmp_path / "store")) == 9
+
+
 def test_an_index_beside_the_shards_serves_other_machines(shards, scans, cache_folder, tmp_path):
     expected = described(fl.open(shards))
     assert described(fl.build_index(shards)) == expected and len(scans()) == 3

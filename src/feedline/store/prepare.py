@@ -108,8 +108,9 @@ def prepare(
         shards = min(math.ceil(len(data) / _SAMPLES_A_SHARD), MAX_SHARDS)
     depth = Depth() if lossy or not offline else pipeline.depth_to_store(data)
     conversion = conversion_of(chain)
+    samples = data.source.first_fingerprint()  # So that large stores of 0.1.0 stay current.
     job = {
-        "data": digest(data.fingerprint(), len(data), data.spec, data.fields, data.classes),
+        "data": digest(samples, len(data), data.spec, data.fields, data.classes),
         "source_notes": list(data.notes),
         "steps": [str(step) for step in offline],
         "steps_fingerprint": steps_fingerprint(offline),
