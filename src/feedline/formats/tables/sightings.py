@@ -28,6 +28,8 @@ _TABLE = (
 # A text file of bare ids is looked up only under such a name, as that takes the whole listing.
 _LIST_NAME = re.compile(r"label|annot|list|truth|categor|attr|caption|^gt", re.IGNORECASE)
 _MAX_TABLES = 100
+# So many rows show which split folders a table reaches.
+_PLACED_ROWS = 5_000
 
 
 @dataclass
@@ -175,7 +177,9 @@ class _Looker:
         files = self.reader.finder.find(sample, template)
         sample, paths = sample.select(list(map(bool, files))), list(filter(None, files))
         if not (values or split) and self.split_folders:
-            files = self.reader.finder.find(self.reader.read(table.path), template)
+            files = self.reader.finder.find(
+                self.reader.read(table.path).spaced(_PLACED_ROWS), template
+            )
             folders = filter(None, {self._split_folder(path) for path in files if path})
             found.splits = sorted({split_kind(os.path.basename(own)) or "" for own in folders})
         found.tops = sorted({self.survey.relative(path).split("/")[0] for path in files if path})
