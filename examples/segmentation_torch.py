@@ -1,55 +1,37 @@
-"""Train a tiny segmentation model with PyTorch, on images and masks in folders.
+"""Fine-tune a pretrained encoder for semantic segmentation, with PyTorch.
 
     python examples/segmentation_torch.py DATA --classes 3
 
-DATA holds the folders train/images, train/masks, val/images and val/masks. A mask is a PNG with the
-same name as its image. It holds a class number for each pixel, or 255 for a pixel to ignore.
+DATA is Pascal VOC, or a folder with train/images, train/masks, val/images and val/masks. A mask is
+a PNG with the same name as its image. It holds a class number for each pixel, or 255 to ignore it.
 """
 
 import argparse
 
+import timm
 import torch
 from torch import nn
 from torch.nn import functional
 
 import feedline as fl
 
-IGNORE = 255
+IGNORE = 255  # The recipe also pads masks with it.
 
 
-def make_pipelines(size):
-    """Steps that move pixels move the mask too. Colour steps and Normalize leave it alone."""
-    normalize = fl.Normalize(fl.IMAGENET_MEAN, fl.IMAGENET_STD)
-    train = fl.Pipeline(
-        fl.Decode(),
-        fl.RandomShortestSize([size * 3 // 4, size, size * 5 // 4]),
-        # Padding belongs to no class, so the loss must ignore it.
-        fl.RandomCrop(size, pad_if_needed=True, fill={"mask": IGNORE}),
-        fl.RandomHorizontalFlip(),
-        fl.ColorJitter(brightness=0.2, contrast=0.2),
-        normalize,
-    )
-    return train, fl.Pipeline(fl.Decode(), fl.Resize(size), fl.CenterCrop(size), normalize)
+class Segmenter(nn.Module):
+    """A fully convolutional network, which adds up class scores from each stage of an encoder."""
 
-
-def block(inputs, outputs, stride=1):
-    convolution = nn.Conv2d(inputs, outputs, 3, stride, padding=1, bias=False)
-    return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU())
-
-
-class TinyUNet(nn.Module):
-    """Joins features at full resolution with features at a quarter of it, which see more."""
-
-    def __init__(self, classes):
+    def __init__(self, encoder, pretrained, classes):
         super().__init__()
-        self.fine = block(3, 8)
-        self.coarse = nn.Sequential(block(8, 16, stride=2), block(16, 16, stride=2), block(16, 16))
-        self.head = nn.Conv2d(8 + 16, classes, 1)
+        self.encoder = timm.create_model(encoder, pretrained, features_only=True)
+        widths = self.encoder.feature_info.channels()
+        self.heads = nn.ModuleList(nn.Conv2d(width, classes, 1) for width in widths)
 
     def forward(self, images):
-        fine = self.fine(images)
-        coarse = functional.interpolate(self.coarse(fine), fine.shape[2:], mode="bilinear")
-        return self.head(torch.cat([fine, coarse], dim=1))
+        return sum(
+            functional.interpolate(head(features), images.shape[2:], mode="bilinear")
+            for head, features in zip(self.heads, self.encoder(images), strict=True)
+        )
 
 
 @torch.no_grad()
@@ -68,17 +50,20 @@ def mean_iou(model, loader, classes):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("data", help="a folder with train/ and val/, each with images/ and masks/")
+    parser.add_argument("data", help="a dataset of images and masks, with the splits train and val")
     parser.add_argument("--classes", type=int, required=True, help="including the background")
-    parser.add_argument("--size", type=int, default=128, help="the side of the crops, in pixels")
+    parser.add_argument("--encoder", default="resnet18.a1_in1k", help="a model of timm's")
+    parser.add_argument("--pretrained", action=argparse.BooleanOptionalAction, default=True)
+    parser.add_argument("--size", type=int, default=512, help="the side of the crops, in pixels")
     parser.add_argument("--batch-size", type=int, default=16)
     parser.add_argument("--epochs", type=int, default=10)
+    parser.add_argument("--lr", type=float, default=1e-3)
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
 
-    train_data = fl.open(args.data, "train", image="images", mask="masks")
-    val_data = fl.open(args.data, "val", image="images", mask="masks")
-    train_pipeline, val_pipeline = make_pipelines(args.size)
+    train_data, val_data = fl.open(args.data, "train"), fl.open(args.data, "val")
+    train_pipeline = fl.recipes.segmentation(size=args.size)
+    val_pipeline = fl.recipes.segmentation(train=False, size=args.size)
 
     device = "cuda" if torch.cuda.is_available() else "cpu"
     options = {"framework": "torch", "device": device, "fields": ("image", "mask")}
@@ -87,8 +72,8 @@ def main():
     val = fl.Loader(val_data, val_pipeline, **options)
 
     torch.manual_seed(args.seed)
-    model = TinyUNet(args.classes).to(device)
-    optimizer = torch.optim.AdamW(model.parameters(), lr=0.01)
+    model = Segmenter(args.encoder, args.pretrained, args.classes).to(device)
+    optimizer = torch.optim.AdamW(model.parameters(), args.lr)
 
     for epoch in range(args.epochs):
         model.train()
