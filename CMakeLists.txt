@@ -44,7 +44,8 @@ if(NOT APPLE)  # Apple's baseline has the CRC instructions.
 endif()
 
 file(GLOB core_sources CONFIGURE_DEPENDS
-  native/*.cpp native/jpeg/*.cpp native/kernels/*.cpp native/ops/*.cpp native/records/*.cpp)
+  native/*.cpp native/jpeg/*.cpp native/kernels/*.cpp native/ops/*.cpp native/png/*.cpp
+  native/records/*.cpp)
 file(GLOB binding_sources CONFIGURE_DEPENDS native/bindings/*.cpp)
 file(GLOB test_sources CONFIGURE_DEPENDS native/tests/*_test.cpp)
 

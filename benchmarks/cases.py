@@ -34,6 +34,7 @@ class Case(NamedTuple):
 
 PLAIN = {"feedline": ""}
 JPEG_PEERS = "torchvision-pil torchvision-tensor simplejpeg"
+ANY_FORMAT_PEERS = "torchvision-pil torchvision-png opencv"
 FASTEST_ON_PHOTOS = "simplejpeg grain tfdata torchvision-tensor"
 
 CASES = {
@@ -69,12 +70,14 @@ for kind, title, rivals, batch, patience in [
     # A peer would take seconds for a batch of 64, and several times that to warm up.
     ("camera", "12-megapixel JPEGs", JPEG_PEERS, 2, 2),
     ("progressive", "progressive JPEGs", JPEG_PEERS, 32, 1),
-    ("png", "PNGs", "torchvision-pil torchvision-png opencv", 16, 1),
+    ("png", "PNGs", ANY_FORMAT_PEERS, 16, 1),
 ]:
     for workload in ("W1", "W2"):
         CASES[f"{workload}-{kind}"] = Case(
             f"{workload}, {title}", workload, PLAIN, rivals, kind, batch, patience
         )
+for kind, title in [("webp", "WebPs"), ("mix", "a mix of web formats")]:
+    CASES[f"W1-{kind}"] = Case(f"W1, {title}", "W1", PLAIN, ANY_FORMAT_PEERS, kind, 16)
 CASES["W4-png"] = Case(
     "W4, 32 px PNGs",
     "W4",

@@ -31,16 +31,21 @@ def thumbnails(photos: Images) -> Images:
 class Kind(NamedTuple):
     count: int
     make: Callable[[Images], Images]
-    suffix: str
-    options: dict[str, Any]
+    #: Suffixes with Pillow's options, which the images take in turn.
+    encodings: list[tuple[str, dict[str, Any]]]
 
 
+BASELINE = [("jpg", {"quality": 85, "subsampling": "4:2:0"})]
+PROGRESSIVE = [("jpg", {"quality": 85, "progressive": True})]
+PNG, WEBP = [("png", {})], [("webp", {"quality": 85})]
 KINDS = {
-    "web": Kind(500, unchanged, "jpg", {"quality": 85, "subsampling": "4:2:0"}),
-    "camera": Kind(8, mosaics, "jpg", {"quality": 92, "subsampling": "4:2:0"}),
-    "progressive": Kind(500, unchanged, "jpg", {"quality": 85, "progressive": True}),
-    "png": Kind(128, unchanged, "png", {}),
-    "tiny": Kind(500, thumbnails, "png", {}),
+    "web": Kind(500, unchanged, BASELINE),
+    "camera": Kind(8, mosaics, [("jpg", {"quality": 92, "subsampling": "4:2:0"})]),
+    "progressive": Kind(500, unchanged, PROGRESSIVE),
+    "png": Kind(128, unchanged, PNG),
+    "webp": Kind(128, unchanged, WEBP),
+    "mix": Kind(500, unchanged, BASELINE * 14 + PROGRESSIVE * 3 + PNG * 2 + WEBP),
+    "tiny": Kind(500, thumbnails, PNG),
 }
 
 
@@ -54,9 +59,10 @@ def folder_of(name: str, photos: Path, cache: Path) -> Path:
             Image.open(path).convert("RGB") for path in itertools.cycle(sorted(photos.glob("*/*")))
         )
         for i, image in enumerate(itertools.islice(kind.make(opened), kind.count)):
-            path = partial / str(i % 4) / f"{i}.{kind.suffix}"
+            suffix, options = kind.encodings[i % len(kind.encodings)]
+            path = partial / str(i % 4) / f"{i}.{suffix}"
             path.parent.mkdir(parents=True, exist_ok=True)
             image.info.clear()
-            image.save(path, **kind.options)
+            image.save(path, **options)
         partial.rename(folder)
     return folder

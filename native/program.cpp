@@ -105,16 +105,26 @@ jpeg::Decoder& own_decoder() {
   return decoder;
 }
 
-Image as_image(Shape shape, Rect window, const jpeg::Planes& planes) {
-  return {shape, window, planes.data, planes.row_stride, planes.plane_stride, {}};
-}
-
-// Empty for a file that the decoder does not take.
+// Empty for a file that no decoder takes.
 std::optional<Shape> stored_shape(const Input& input) {
   if (const auto* pixels = std::get_if<Array>(&input.image)) return shape_of(*pixels);
-  const auto info = jpeg::probe(std::get<std::span<const uint8_t>>(input.image));
+  const auto info = probe(std::get<std::span<const uint8_t>>(input.image));
   if (!info) return {};
-  return Shape{info->height, info->width, info->channels, Type::u8};
+  return info->shape;
+}
+
+// A window of an input that has this shape. It lasts until the next call, and is empty if the
+// decoder declined the file.
+std::optional<Image> load(const Input& input, Shape shape, Rect window, Scratch& scratch) {
+  if (const auto* pixels = std::get_if<Array>(&input.image)) return read(*pixels, window, scratch);
+  const auto file = std::get<std::span<const uint8_t>>(input.image);
+  if (const auto header = png::parse_header(file)) {
+    const auto pixels = own_png_decoder().shown(*header, window);
+    return pixels ? read(*pixels, window, scratch) : std::optional<Image>();
+  }
+  const auto planes = own_decoder().decode({file, window, input.seek_index});
+  if (!planes) return {};
+  return Image{shape, window, planes->data, planes->row_stride, planes->plane_stride, {}};
 }
 
 Shape shape_after(const Program& program, int sample, Shape shape) {
@@ -158,37 +168,48 @@ bool run_mosaic(Runner& runner, int sample, const Mosaic& mosaic, Scratch& scrat
   }
   const Image canvas = filled(shape, runner.trace(sample, shape), mosaic.fill, scratch);
 
-  struct Waiting {
-    Runner runner;
-    Shape shape;
-    Array out;
-  };
-  std::vector<Waiting> files;
-  std::vector<jpeg::Job> jobs;
   for (size_t i = 0; i < places.size(); ++i) {
     const auto& [program, input, top, left] = mosaic.tiles[i];
     const Rect shown = intersection(places[i], canvas.region);
     if (shown.empty()) continue;
-    Waiting tile{Runner(*program), stored[i], as_array(canvas.cut(shown))};
-    const Rect window = tile.runner.trace(input.sample, tile.shape, shown.moved(-top, -left));
-    if (const auto* pixels = std::get_if<Array>(&input.image)) {
-      tile.runner.run(read(*pixels, window, scratch), scratch, &tile.out);
-    } else {
-      jobs.push_back({std::get<std::span<const uint8_t>>(input.image), window, input.seek_index});
-      files.push_back(std::move(tile));
-    }
+    Runner tile(*program);
+    const Rect window = tile.trace(input.sample, stored[i], shown.moved(-top, -left));
+    std::optional<Image> image = load(input, stored[i], window, scratch);
+    if (!image) return false;
+    const Array out = as_array(canvas.cut(shown));
+    tile.run(std::move(*image), scratch, &out);
   }
-  bool is_whole = true;
-  own_decoder().decode(jobs, [&](size_t job, const jpeg::Planes* planes) {
-    if (!planes) return void(is_whole = false);
-    Waiting& tile = files[job];
-    tile.runner.run(as_image(tile.shape, jobs[job].window, *planes), scratch, &tile.out);
-  });
-  if (is_whole) runner.run(canvas, scratch);
-  return is_whole;
+  runner.run(canvas, scratch);
+  return true;
+}
+
+// False if a file was declined.
+bool run_input(Runner& runner, const Input& input, Scratch& scratch) {
+  if (const auto* mosaic = std::get_if<const Mosaic*>(&input.image)) {
+    return run_mosaic(runner, input.sample, **mosaic, scratch);
+  }
+  const std::optional<Shape> shape = stored_shape(input);
+  if (!shape) return false;
+  std::optional<Image> image = load(input, *shape, runner.trace(input.sample, *shape), scratch);
+  if (image) runner.run(std::move(*image), scratch);
+  return image.has_value();
 }
 
 }  // namespace
+
+std::optional<FileInfo> probe(std::span<const uint8_t> file) {
+  if (const auto info = jpeg::probe(file)) {
+    return FileInfo{{info->height, info->width, info->channels}, info->orientation};
+  }
+  const auto header = png::parse_header(file);
+  if (!header || !header->is_plain()) return {};
+  return FileInfo{{header->height, header->width, header->shown_channels()}};
+}
+
+png::Decoder& own_png_decoder() {
+  thread_local png::Decoder decoder;
+  return decoder;
+}
 
 std::vector<uint8_t> index_jpeg(std::span<const uint8_t> file, size_t limit) {
   return own_decoder().index(file, limit);
@@ -198,36 +219,13 @@ std::vector<int> execute(const Program& program, std::span<const Input> inputs) 
   thread_local Scratch scratch;
 
   Runner runner(program);
-  std::vector<int> declined, samples;
-  std::vector<jpeg::Job> jobs;
-  std::vector<Shape> shapes;
+  std::vector<int> declined;
   for (const Input& input : inputs) {
-    if (const auto* pixels = std::get_if<Array>(&input.image)) {
-      if (&input != &inputs.back()) prefetch_start(std::get_if<Array>(&(&input + 1)->image));
-      runner.run(read(*pixels, runner.trace(input.sample, shape_of(*pixels)), scratch), scratch);
-      continue;
-    }
-    if (const auto* mosaic = std::get_if<const Mosaic*>(&input.image)) {
-      if (!run_mosaic(runner, input.sample, **mosaic, scratch)) declined.push_back(input.sample);
-      continue;
-    }
-    if (const auto shape = stored_shape(input)) {
-      const auto file = std::get<std::span<const uint8_t>>(input.image);
-      shapes.push_back(*shape);
-      jobs.push_back({file, runner.trace(input.sample, shapes.back()), input.seek_index});
-      samples.push_back(input.sample);
-    } else {
-      declined.push_back(input.sample);
-    }
+    if (&input != &inputs.back()) prefetch_start(std::get_if<Array>(&(&input + 1)->image));
+    if (!run_input(runner, input, scratch)) declined.push_back(input.sample);
   }
-
-  if (!jobs.empty()) {
-    own_decoder().decode(jobs, [&](size_t job, const jpeg::Planes* planes) {
-      if (!planes) return declined.push_back(samples[job]);
-      const Rect window = runner.trace(samples[job], shapes[job]);
-      runner.run(as_image(shapes[job], window, *planes), scratch);
-    });
-  }
+  own_decoder().trim();
+  own_png_decoder().trim();
   simd::finish_streaming();
   scratch.trim();
   return declined;

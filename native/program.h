@@ -8,6 +8,7 @@
 
 #include "array.h"
 #include "op.h"
+#include "png/decoder.h"
 
 namespace feedline {
 
@@ -30,7 +31,7 @@ struct Program {
 struct Mosaic;
 
 struct Input {
-  // A JPEG file, pixels, or several of those side by side.
+  // A JPEG or PNG file, pixels, or several of those side by side.
   using Image = std::variant<std::span<const uint8_t>, Array, const Mosaic*>;
 
   int sample;
@@ -51,7 +52,17 @@ struct Mosaic {
   std::vector<Tile> tiles;
 };
 
-// Returns the samples whose file the JPEG decoder declined; their outputs are untouched.
+struct FileInfo {
+  Shape shape;
+  int orientation = 1;  // The EXIF tag.
+};
+
+// Reads the headers only. Empty for a file that the core does not decode.
+std::optional<FileInfo> probe(std::span<const uint8_t> file);
+
+png::Decoder& own_png_decoder();  // This thread's.
+
+// Returns the samples whose file a decoder declined; their outputs are untouched.
 std::vector<int> execute(const Program& program, std::span<const Input> inputs);
 
 // The seek index of a file, as jpeg::Decoder::index gives it.

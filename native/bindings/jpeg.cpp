@@ -42,14 +42,12 @@ Pixels interleave(const jpeg::Planes& planes, size_t height, size_t width) {
 
 std::vector<std::optional<Pixels>> decode_jpeg_windows(
     const std::vector<std::pair<nb::bytes, Four>>& requests) {
-  std::vector<jpeg::Job> jobs;
+  jpeg::Decoder decoder;
+  std::vector<std::optional<Pixels>> images;
   for (const auto& [file, box] : requests) {
-    jobs.push_back({view(file), {box[0], box[1], box[2], box[3]}});
+    const auto planes = decoder.decode({view(file), {box[0], box[1], box[2], box[3]}});
+    images.push_back(planes ? interleave(*planes, box[2], box[3]) : std::optional<Pixels>());
   }
-  std::vector<std::optional<Pixels>> images(jobs.size());
-  jpeg::Decoder().decode(jobs, [&](size_t i, const jpeg::Planes* planes) {
-    if (planes) images[i] = interleave(*planes, jobs[i].window.height, jobs[i].window.width);
-  });
   return images;
 }
 

@@ -68,7 +68,7 @@ std::vector<int> run(const ProgramDescription& program, const Inputs& inputs) {
   return execute(program.program(inputs.samples), inputs.all);
 }
 
-void probe(const Inputs& files, nb::handle table) {
+void probe_files(const Inputs& files, nb::handle table) {
   const Buffer out(table, 2, true);
   const auto cells = out.packed<int64_t>();
   if (out.size(0) != 4 || out.size(1) != files.samples) {
@@ -76,9 +76,10 @@ void probe(const Inputs& files, nb::handle table) {
   }
   nb::gil_scoped_release release;
   for (const Input& input : files.all) {
-    const auto info = jpeg::probe(file_of(input));
+    const auto info = probe(file_of(input));
     if (!info) continue;
-    const int facts[] = {info->height, info->width, info->channels, info->orientation};
+    const Shape shape = info->shape;
+    const int facts[] = {shape.height, shape.width, shape.channels, info->orientation};
     for (int k = 0; k < 4; ++k) cells[k * files.samples + input.sample] = facts[k];
   }
 }
@@ -230,7 +231,7 @@ void bind_program(nb::module_& module) {
       .def("add_packed_pixels", &Inputs::add_packed_pixels)
       .def("add_tiles", &Inputs::add_tiles);
   module.def("execute", &run);
-  module.def("probe", &probe);
+  module.def("probe", &probe_files);
   module.def("index_jpegs", &index_jpegs);
   module.attr("SEEK_INDEX_VERSION") = jpeg::kSeekIndexVersion;
 }

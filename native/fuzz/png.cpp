@@ -1,12 +1,24 @@
-// Any bytes as the filtered rows of a PNG. The pixels are those of the standard's own definition.
+// Any bytes as a PNG whose rows are not deflated. The values are those of the standard's own
+// definition, and a window is that part of the whole image.
 #include <array>
 #include <cstdlib>
 
 #include "fuzz/input.h"
-#include "kernels/png_rows.h"
+#include "png/decoder.h"
 #include "tests/check.h"
 
+using namespace feedline;
+
 namespace {
+
+std::vector<uint8_t> inflated;
+
+// Repeats the stream, so that a short input fills an image.
+bool repeat(png::Bytes stream, std::span<uint8_t> out) {
+  for (size_t i = 0; i < out.size(); ++i) out[i] = stream[i % stream.size()];
+  inflated.assign(out.begin(), out.end());
+  return true;
+}
 
 int predicted(int filter, int left, int above, int corner) {
   const auto nearer = [estimate = left + above - corner](int a, int b) {
@@ -16,28 +28,37 @@ int predicted(int filter, int left, int above, int corner) {
   return std::array{0, left, above, (left + above) / 2, paeth}[filter];
 }
 
+void check_filters(const png::Header& header, const Array& values) {
+  for (int y = 0; y < header.height; ++y) {
+    const uint8_t* const row = &inflated[y * (1 + header.bytes_of(header.width))];
+    for (int i = 0; i < header.width * values.channels; ++i) {
+      const auto at = [&](int up, int back) {
+        const int x = i / values.channels - back;
+        return y < up || x < 0 ? 0 : *values.at(y - up, x, i % values.channels);
+      };
+      CHECK(at(0, 0) == uint8_t(row[1 + i] + predicted(row[0], at(0, 1), at(1, 0), at(1, 1))));
+    }
+  }
+}
+
 }  // namespace
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
-  feedline::tests::Input input(data, size);
-  const int channels = std::array{3, 4, 1}[input.byte() % 3], width = 1 + input.below(40);
-  const size_t stride = 1 + width * channels, height = input.file.size() / stride;
-  std::vector<uint8_t> rows(input.file.begin(), input.file.begin() + height * stride);
-  bool known = true;
-  for (size_t y = 0; y < height; ++y) known &= (rows[y * stride] %= 6) < 5;
+  png::use_inflater({repeat, [](png::Bytes) { return uint32_t{0}; }});
+  tests::Input input(data, size);
+  const std::optional<png::Header> header = png::parse_header(input.file);
+  if (!header || size_t(header->height) * header->width > 1 << 14) return 0;
+  const Rect whole{0, 0, header->height, header->width};
+  png::Decoder decoder, other;
+  const std::optional<Array> values = decoder.stored(*header, whole);
+  if (values && header->depth >= 8) check_filters(*header, *values);
 
-  const int step = channels == 1 ? 1 : 4;
-  std::vector<uint8_t> pixels(height * width * step);
-  CHECK(feedline::unfilter_png(rows, width, channels, pixels.data()) == known);
-  for (int y = 0; known && y < int(height); ++y) {
-    for (int i = 0; i < width * channels; ++i) {
-      const auto at = [&](int up, int back) {
-        const int row = y - up, column = i / channels - back;
-        return row < 0 || column < 0 ? 0 : pixels[(row * width + column) * step + i % channels];
-      };
-      const int guess = predicted(rows[y * stride], at(0, 1), at(1, 0), at(1, 1));
-      CHECK(at(0, 0) == uint8_t(rows[y * stride + 1 + i] + guess));
-    }
+  const Rect window = input.window_in(header->height, header->width);
+  const auto all = decoder.shown(*header, whole), part = other.shown(*header, window);
+  CHECK(part || !all);
+  for (int y = window.top; all && y < window.bottom(); ++y) {
+    CHECK(std::equal(part->at(y, window.left, 0), part->at(y, window.right(), 0),
+                     all->at(y, window.left, 0)));
   }
   return 0;
 }

@@ -168,14 +168,9 @@ Decoder::Decoder() : state_(new State) {}
 
 Decoder::~Decoder() = default;
 
-void Decoder::decode(std::span<const Job> jobs,
-                     const std::function<void(size_t, const Planes*)>& done) {
-  for (size_t i = 0; i < jobs.size(); ++i) {
-    const std::optional<Planes> planes = state_->decode(jobs[i]);
-    done(i, planes ? &*planes : nullptr);
-  }
-  state_->trim();
-}
+std::optional<Planes> Decoder::decode(const Job& job) { return state_->decode(job); }
+
+void Decoder::trim() { state_->trim(); }
 
 std::vector<uint8_t> Decoder::index(std::span<const uint8_t> file, size_t limit) {
   const std::optional<Header> header = parse_header(file);

@@ -3,7 +3,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -44,9 +43,11 @@ class Decoder {
   Decoder();
   ~Decoder();
 
-  // Calls `done` once for each job, in any order, with pixels that last until it returns, or with
-  // null when the file held something unexpected.
-  void decode(std::span<const Job> jobs, const std::function<void(size_t, const Planes*)>& done);
+  // The pixels last until the next call. Empty when the file held something unexpected.
+  std::optional<Planes> decode(const Job& job);
+
+  // Gives back what an unusually large image took.
+  void trim();
 
   // A seek index of at most `limit` bytes. Empty if none fits, or if the file is progressive or
   // any of it is unsound.

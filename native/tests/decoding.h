@@ -33,22 +33,19 @@ inline Rect whole(const jpeg::Info& info) { return {0, 0, info.height, info.widt
 
 inline std::optional<Decoded> decode(jpeg::Decoder& decoder, const File& file, Rect window,
                                      const File& index = {}) {
-  std::optional<Decoded> pixels;
-  const jpeg::Job job{file, window, index};
-  decoder.decode({&job, 1}, [&](size_t, const jpeg::Planes* planes) {
-    if (!planes) return;
-    pixels.emplace();
-    for (int channel = 0; channel < planes->channels; ++channel) {
-      for (int y = 0; y < window.height; ++y) {
-        const uint8_t* row = planes->data + channel * planes->plane_stride + y * planes->row_stride;
-        pixels->insert(pixels->end(), row, row + window.width);
-        // The sanitiser checks the promised slack.
-        const volatile uint8_t* slack = row;
-        [[maybe_unused]] const int ends =
-            slack[-simd::kSlack] + slack[window.width + simd::kSlack - 1];
-      }
+  const std::optional<jpeg::Planes> planes = decoder.decode({file, window, index});
+  if (!planes) return {};
+  std::optional<Decoded> pixels = Decoded();
+  for (int channel = 0; channel < planes->channels; ++channel) {
+    for (int y = 0; y < window.height; ++y) {
+      const uint8_t* row = planes->data + channel * planes->plane_stride + y * planes->row_stride;
+      pixels->insert(pixels->end(), row, row + window.width);
+      // The sanitiser checks the promised slack.
+      const volatile uint8_t* slack = row;
+      [[maybe_unused]] const int ends =
+          slack[-simd::kSlack] + slack[window.width + simd::kSlack - 1];
     }
-  });
+  }
   return pixels;
 }
 

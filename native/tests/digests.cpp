@@ -194,7 +194,7 @@ void digest_checksums() {
   }
 }
 
-// Decodes the whole file and some windows of it side by side. Returns how many were declined.
+// Decodes the whole file and some windows of it. Returns how many were declined.
 int decode(Line& line, jpeg::Decoder& decoder, const File& file, const File& index) {
   const jpeg::Info info = jpeg::probe(file).value();
   std::vector<jpeg::Job> jobs{{file, {0, 0, info.height, info.width}, index}};
@@ -204,14 +204,15 @@ int decode(Line& line, jpeg::Decoder& decoder, const File& file, const File& ind
         {file, {top, left, between(1, info.height - top), between(1, info.width - left)}, index});
   }
   std::vector<File> pixels(jobs.size());
-  decoder.decode(jobs, [&](size_t job, const jpeg::Planes* planes) {
+  for (size_t job = 0; job < jobs.size(); ++job) {
+    const std::optional<jpeg::Planes> planes = decoder.decode(jobs[job]);
     for (int c = 0; planes && c < planes->channels; ++c) {
       for (int y = 0; y < jobs[job].window.height; ++y) {
         const uint8_t* row = planes->data + c * planes->plane_stride + y * planes->row_stride;
         pixels[job].insert(pixels[job].end(), row, row + jobs[job].window.width);
       }
     }
-  });
+  }
   for (const File& window : pixels) line.add(window.size()), line.add(window);
   return int(std::ranges::count(pixels, File{}));
 }

@@ -1,63 +1,73 @@
-"""The shorter ways to pixels that Pillow would otherwise copy out."""
+"""The core's PNG decoder, and the shorter way to pixels that Pillow would otherwise copy out."""
 
 import io
-import struct
 import zlib
 
+import imagecodecs
 import numpy as np
 import pytest
+from native.png_files import FORMS, png, random_rows
 from PIL import Image
 
 import feedline as fl
+from feedline import _native
 from feedline.codecs import ImageFile
-from feedline.codecs.png import stored_pixels
-from feedline.errors import ImageError
+from feedline.errors import ImageError, SampleError
 
-
-def chunk(name, body=b""):
-    return struct.pack(">I", len(body)) + name + body + struct.pack(">I", zlib.crc32(name + body))
-
-
-def png(height, width, channels, *chunks):
-    header = struct.pack(">IIBBBBB", width, height, 8, {1: 0, 3: 2, 4: 6}[channels], 0, 0, 0)
-    return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + b"".join(chunks) + chunk(b"IEND")
-
-
-def random_rows(height, width, channels, most=256):
-    """Any bytes are valid after a row's filter type."""
-    rng = np.random.default_rng([height, width, most])
-    rows = rng.integers(0, most, (height, 1 + width * channels), np.uint8)
-    rows[:, 0] = rng.integers(0, 5, height)
-    return rows
+RGB = (2, 8)
 
 
 def pillow(data):
     return np.asarray(Image.open(io.BytesIO(data)))
 
 
-@pytest.mark.parametrize("channels", [1, 3, 4])
-@pytest.mark.parametrize("width", [1, 2, 37])
+def pixels_chunk(rows):
+    return b"IDAT", zlib.compress(bytes(rows))
+
+
+@pytest.mark.parametrize("form", FORMS, ids=str)
 @pytest.mark.parametrize("most", [2, 256], ids=["ties", "noise"])
-def test_every_filter_gives_pillows_pixels(simd_level, channels, width, most):
-    for first_filter in range(5):
-        rows = random_rows(60, width, channels, most)
+def test_every_filter_gives_the_stored_values(simd_level, form, most):
+    for first_filter, width in enumerate([1, 2, 37, 8, 9]):
+        rows = random_rows(60, width, form, most)
         rows[0, 0] = first_filter
         packed = zlib.compress(rows.tobytes())
-        parts = [chunk(b"IDAT", part) for part in (packed[:7], b"", packed[7:])]
-        data = png(
-            60, width, channels, chunk(b"gAMA", b"\0\0\1\0"), *parts, chunk(b"tEXt", b"a\0b")
-        )
-        expected = np.atleast_3d(pillow(data))
-        np.testing.assert_array_equal(stored_pixels(data, 60, width, channels), expected)
+        parts = [(b"IDAT", part) for part in (packed[:7], b"", packed[7:])]
+        data = png(60, width, form, (b"gAMA", b"\0\0\1\0"), *parts, (b"tEXt", b"a\0b"))
+        assert (stored := _native.core.decode_png(data, False)) is not None
+        if form[1] == 16:  # Pillow drops the lower bytes.
+            stored, expected = ImageFile(data).raster().pixels, imagecodecs.png_decode(data)
+        else:
+            expected = pillow(data)
+        np.testing.assert_array_equal(stored, np.atleast_3d(expected))
+
+
+@pytest.mark.parametrize("form", [(0, 8), RGB, (3, 1), (3, 2), (3, 4), (3, 8)], ids=str)
+def test_crops_equal_pillows_and_never_reach_it(simd_level, form):
+    data = png(45, 70, form, pixels_chunk(random_rows(45, 70, form)))
+    expected = np.asarray(Image.open(io.BytesIO(data)).convert("RGB"))
+    for size in [(1, 2), (15, 6), (31, 40), (45, 70)]:
+        pipeline = fl.Pipeline(fl.Decode(), fl.CenterCrop(size))
+        with fl.Loader(fl.from_sequence([data]), pipeline, batch_size=1) as loader:
+            [batch] = loader
+            assert loader.stats()["slow_path_share"] == 0
+        np.testing.assert_array_equal(batch["image"][0], fl.Pipeline(fl.CenterCrop(size))(expected))
+
+
+def test_damage_is_noticed_although_inflating_stops_at_the_crop():
+    data = bytearray(png(200, 20, RGB, pixels_chunk(random_rows(200, 20, RGB))))
+    data[1000] ^= 1  # In a stored block, so that only the checksums can tell.
+    with pytest.raises(SampleError, match="damaged"):
+        fl.Pipeline(fl.Decode(), fl.CenterCrop(10))(bytes(data))
 
 
 def test_a_damaged_png_reads_as_in_pillow_or_is_refused_as_there():
-    rows = random_rows(9, 7, 3).tobytes()
+    rows = random_rows(9, 7, RGB).tobytes()
     packed = zlib.compress(rows)
-    sound = png(9, 7, 3, chunk(b"IDAT", packed))
+    sound = png(9, 7, RGB, (b"IDAT", packed))
     streams = [rows[:-22], rows[:-1], rows + bytes(1 << 20), b"\5" + rows[1:]]
-    files = [png(9, 7, 3, chunk(b"IDAT", zlib.compress(stream))) for stream in streams]
-    files += [png(9, 7, 3, chunk(b"IDAT", packed[:9]), chunk(b"tIME"), chunk(b"IDAT", packed[9:]))]
+    files = [png(9, 7, RGB, pixels_chunk(stream)) for stream in streams]
+    files += [png(9, 7, RGB, (b"IDAT", packed[:9]), (b"tIME", b""), (b"IDAT", packed[9:]))]
     files += [sound[:length] for length in range(41, len(sound), 3)]
     files += [sound[:at] + bytes([sound[at] ^ 4]) + sound[at + 1 :] for at in range(41, len(sound))]
     refused = 0
@@ -76,9 +86,10 @@ def test_a_damaged_png_reads_as_in_pillow_or_is_refused_as_there():
 def test_a_tag_after_the_pixels_is_found():
     exif = Image.Exif()
     exif[0x0112] = 6
-    pixels = chunk(b"IDAT", zlib.compress(random_rows(4, 5, 3).tobytes()))
-    assert ImageFile(png(4, 5, 3, pixels)).orientation() == 1
-    assert ImageFile(png(4, 5, 3, pixels, chunk(b"eXIf", exif.tobytes()[6:]))).orientation() == 6
+    pixels = pixels_chunk(random_rows(4, 5, RGB))
+    assert ImageFile(png(4, 5, RGB, pixels)).orientation() == 1
+    turned = png(4, 5, RGB, pixels, (b"eXIf", exif.tobytes()[6:]))
+    assert fl.Pipeline(fl.Decode())(turned).shape == (5, 4, 3)
 
 
 @pytest.mark.parametrize("options", [{"format": "PNG"}, {"format": "JPEG", "keep_rgb": True}])

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 from native.make_jpegs import SAMPLINGS, draw, encode, random_jpeg
+from native.png_files import FORMS, png, random_rows
 from PIL import Image
 from record_files import example, framed, nested, varint, write, write_tar
 
@@ -58,8 +59,12 @@ def tars(rng):
                 yield path.read_bytes().rstrip(b"\0") + bytes(1024)
 
 
-def png_rows(rng):
-    return (rng.integers(0, 5, size, np.uint8).tobytes() for size in (10, 200, 1000))
+def pngs(rng):
+    """As native/fuzz/png.cpp takes them: not deflated, and with zeros for checksums."""
+    for form in FORMS:
+        rows = b"\x78\x01" + random_rows(6, 9, form, most=5).tobytes()
+        chunks = [(b"tEXt", b"xmp\0"), (b"IDAT", rows[:9]), (b"IDAT", rows[9:])]
+        yield png(6, 9, form, *chunks, checksum=lambda _: 0)
 
 
 def instances(rng):
@@ -75,7 +80,7 @@ def polygons(rng):
 SEEDS = {
     "polygons": polygons,
     "instances": instances,
-    "png": png_rows,
+    "png": pngs,
     "jpeg": jpegs,
     "seek_index": jpegs,
     "example": examples,

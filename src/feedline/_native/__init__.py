@@ -1,17 +1,22 @@
 """The only importer of the compiled core, which is built once for each SIMD level."""
 
+import functools
 import importlib
 import importlib.util
 import os
 from typing import TYPE_CHECKING, Any
 
+from feedline._native.isal import lend_inflater
 from feedline.errors import ArgumentError
 
 _LEVELS = ("avx2", "neon", "plain")
 
 
+@functools.cache
 def _load(level: str) -> Any:
-    return importlib.import_module(f"{__name__}._core_{level}")
+    module = importlib.import_module(f"{__name__}._core_{level}")
+    lend_inflater(module)
+    return module
 
 
 def levels() -> list[str]:

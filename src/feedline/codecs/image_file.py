@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from feedline.codecs import png, tiff
+from feedline import _native
+from feedline.codecs import tiff
 from feedline.codecs.high_depth import deep_pixels, stated_white
 from feedline.codecs.private_pillow import image_module, load_in_place, with_size_check
 from feedline.codecs.raster import (
@@ -51,9 +52,14 @@ class ImageFile:
         if data.startswith(tiff.SIGNATURES):
             with _as_image_error():
                 self.tiff = tiff.Tiff(data)
-        self._is_plain_png = (size := png.plain_size(data)) is not None
-        if size:
-            self.format, self.mode, self.shape, self._white = "PNG", "RGB", (*size, 3), 255
+        #: Of a PNG that the core decodes.
+        self.png = png = _native.core.probe_png(data)
+        if png and png.is_plain:  # Pillow takes longer to open a small file than to decode it.
+            self.format, self.shape = "PNG", (png.height, png.width, png.shown_channels)
+            self.mode = (
+                "P" if png.channels != png.shown_channels else "RGB" if png.channels == 3 else "L"
+            )
+            self._white = 255
             self.has_alpha = self.is_deep = False
         elif self.tiff and not self.tiff.pillow_reads_it:
             self.format, self.mode = "TIFF", f"{self.tiff.shape[2]} x {self.tiff.dtype}"
@@ -79,7 +85,7 @@ class ImageFile:
         """The EXIF turn that the pixels of `raster()` need."""
         if self.tiff:
             return self.tiff.orientation
-        if self._is_plain_png or (self.format == "PNG" and not png.may_have_orientation(self.data)):
+        if self.png and not self.png.may_be_turned:  # To find a tag, Pillow decodes the pixels.
             return 1
         with self.pillow_image() as image:
             tag = image.getexif().get(ORIENTATION_TAG)
@@ -91,8 +97,13 @@ class ImageFile:
         if self.tiff and not self.tiff.pillow_reads_it:
             with _as_image_error():
                 return self.tiff.raster(self._max_pixels)
-        is_8_bit_png = self.format == "PNG" and self._white == 255
-        if is_8_bit_png and (pixels := png.stored_pixels(self.data, *self.shape)) is not None:
+        # A transparent colour adds a channel, which is left to Pillow.
+        is_as_stored = self.png and self.png.shown_channels == self.shape[2]
+        if is_as_stored and (pixels := _native.core.decode_png(self.data, True)) is not None:
+            if self.is_deep:
+                return Raster(
+                    pixels.view(">u2").astype(np.uint16), self.has_alpha, range=(0, 65535)
+                )
             return Raster(pixels, self.has_alpha)
         with self.pillow_image() as image:
             if self._white > 255:
@@ -119,6 +130,11 @@ class ImageFile:
             yield image
 
     def _pixels(self, image: Any) -> NDArray[Any]:
+        if self.format == "WEBP" and not image.is_animated:
+            # The same library as Pillow's, without the canvas and the copies of an animation.
+            from imagecodecs import webp_decode
+
+            return np.asarray(webp_decode(self.data, hasalpha=self.has_alpha))
         # Without a tile Pillow found no scan, and would take the empty array for the pixels.
         if (self.format, self.mode) == ("JPEG", "RGB") and image.tile:
             return load_in_place(image)

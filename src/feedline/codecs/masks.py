@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from feedline.codecs import png
+from feedline import _native
 from feedline.codecs.image_file import ImageFile
 from feedline.codecs.mask_tables import MaskTable
 from feedline.errors import ImageError
@@ -35,8 +35,8 @@ def _as_stored(picture: ImageFile) -> NDArray[Any]:
     """A palette is not looked up, and nothing is scaled."""
     if picture.is_deep or (picture.tiff and not picture.tiff.pillow_reads_it):
         values = picture.raster().pixels
-    elif (plain := png.stored_pixels(picture.data, picture.height, picture.width, 1)) is not None:
-        return plain[..., 0]
+    elif picture.png and (stored := _native.core.decode_png(picture.data, False)) is not None:
+        values = stored
     else:
         with picture.pillow_image() as image:
             values = picture.stored_way(np.atleast_3d(np.asarray(image)))
@@ -69,7 +69,7 @@ def _class_numbers(values: NDArray[Any], has_alpha: bool, lossy_format: str | No
             return _shape_in(alpha)
     if lossy_format:
         return _black_and_white(values, lossy_format in _JPEG)
-    if (values != values[..., :1]).any():
+    if values.shape[2] > 1 and (values != values[..., :1]).any():
         raise ImageError(
             "it is in colour, but must hold one class number a pixel. For mask files, pass "
             "fl.open a palette= with the colour of each class"

@@ -65,13 +65,13 @@ def _cause(costs: Costs, stages: dict[str, float], threads: int) -> str:
     pillow = stages["pillow"] + stages["probe"] * _share(slow, costs["samples"])
     if costs["pillow_pixels"] < slow * _TINY_IMAGE_PIXELS:
         about_pillow = (
-            "tiny PNGs and other files that Pillow decodes are bound by its hold on the GIL, so "
+            "tiny files that Pillow decodes are bound by its hold on the GIL, so "
             'more threads will not help, but cache="memory" will, which decodes each only once'
         )
     else:
         about_pillow = (
             f"{_share(slow, costs['samples']):.0%} of the samples leave the fast path for Pillow, "
-            "so store them as baseline JPEG or add threads"
+            "so store them as JPEG or add threads"
         )
     about_storage = (
         "waiting for object storage takes longest, so keep the data on a local disk with "
