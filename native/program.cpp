@@ -58,6 +58,9 @@ class Runner {
     Pass pass(std::move(image));
     const auto settle = [&] {
       if (pass.pending()) pass = Pass(pass.finish(shape, region, scratch));
+      // Two mirrors leave nothing pending, though a crop between them has moved the window.
+      pass.image.shape = shape;
+      pass.image.region = region;
     };
     for (const Instruction& instruction : program.instructions) {
       if (!instruction.when.number(sample_)) continue;
@@ -66,7 +69,7 @@ class Runner {
       const auto joins = [&] {
         return instruction.fused && op.joins(pass, shape, wanted, sample_);
       };
-      if (needed != region || !joins()) {
+      if (needed != region || !joins() || !pass.pending()) {
         settle();
         pass.image = pass.image.cut(needed);
       }

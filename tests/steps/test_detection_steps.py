@@ -365,3 +365,10 @@ def test_a_size_beyond_the_limit_is_a_bad_sample():
     for step in fl.ScaleJitter(60_000, (1e5, 1e6)), fl.ResizeToFit(60_000, True):
         with pytest.raises(SampleError, match="too large"):
             fl.Pipeline(fl.Decode(), step, fl.CenterCrop(4))(jpegs(1)[0])
+
+
+@pytest.mark.parametrize("last", [fl.RandomErasing(1), fl.Pad(3)], ids=str)
+def test_a_crop_between_two_mirrors_keeps_its_place(last):
+    flip = fl.RandomHorizontalFlip(1)
+    steps = [flip, fl.Pad((-9, -5, -2, -3)), flip, last]
+    assert np.array_equal(run(steps, IMAGE), fl.Pipeline(steps, optimise=False)(IMAGE, 0))
