@@ -83,7 +83,7 @@ def test_a_hint_can_be_pasted(tmp_path):
 def test_a_warning_names_flags(tmp_path):
     tar = write_tar(tmp_path / "a.tar", [(f"{name}/0.jpg", picture(0)) for name in "ab"])
     for command in ["inspect"], ["preview", "--out", tmp_path / "out" / "sheet.png"]:
-        line = [sys.executable, "-m", "feedline", *command, tar]
+        line = [sys.executable, "-m", "feedline", *command, tar, "--format", "webdataset"]
         done = subprocess.run(line, capture_output=True, text=True)
         assert "--set label=False silences this" in done.stdout + done.stderr
 

@@ -91,10 +91,17 @@ def test_images_are_upright(format, orientation):
 def test_recipes_turn_photos_unless_told_not_to(name):
     pixels = photo(32, 32)
     file, recipe = turned(pixels, 6, "PNG"), getattr(fl.recipes, name)
-    options = {"num_classes": 2} if name == "deit" else {}
+    options = {"deit": {"num_classes": 2}, "super_resolution": {"scale": 2, "size": 16}}
+    fields = {"label": [1]}
+    if name == "super_resolution":
+        fields = {"high": photo(64, 64)[None], "kinds": {"high": "image"}}
 
     def made(image, **more):
-        return np.array(recipe(**options, **more)(image, 0, label=1)["image"])
+        data = fl.from_arrays([image], **fields)
+        batch = fl.Loader(data, recipe(**options.get(name, {}), **more), batch_size=1).peek()
+        return np.concatenate(
+            [np.ravel(view) for view in batch.get("image", batch.get("pixel_values"))]
+        )
 
     assert np.array_equal(made(file), made(np.rot90(pixels, -1)))
     assert np.array_equal(made(file, exif=False), made(pixels))

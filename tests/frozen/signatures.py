@@ -22,7 +22,8 @@ INTERNAL = {
     "BlockShuffle": {"permutation"},
     "Dataset": {"()", "class_labels", "fetch", "stamps"}
     | {"accesses", "needs", "runs_users_code", "uneven"}
-    | {"image_name", "origin", "with_image_name"},
+    | {"image_name", "origin", "with_image_name", "source", "stored_column"},
+    "AspectBuckets": {"nearest", "ratios"},
     "Pipeline": {"plans"},
     "Profile": {"()"},
     "Ray": {"needs"},
@@ -118,7 +119,8 @@ def _members(name, kind, instance):
     for member in () if issubclass(kind, fl.Step) else dir(instance):
         if member not in internal and (member in PROTOCOL or not member.startswith("_")):
             value = getattr(kind, member, None)
-            yield f"{name}.{member}", written(value) if inspect.isroutine(value) else {"facts": []}
+            is_method = inspect.isroutine(value) and callable(value)  # Not a cached_property.
+            yield f"{name}.{member}", written(value) if is_method else {"facts": []}
 
 
 def _adapters():
