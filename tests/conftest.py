@@ -25,7 +25,7 @@ settings.load_profile("seeded")
 
 
 def pytest_collection_finish():
-    gc.freeze()  # Or each full collection walks the millions of objects that torch and others import.
+    gc.freeze()  # Or each full collection walks all that torch and others have imported.
 
 
 @pytest.fixture(scope="session", autouse=True)
