@@ -7,6 +7,7 @@
 #include <fstream>
 
 #include "jpeg/decoder.h"
+#include "jpeg/header.h"
 #include "kernels/mix.h"
 #include "program.h"
 #include "records/crc32c.h"
