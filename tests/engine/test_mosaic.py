@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from chunking import in_slices, loader_of, outcome
 from detections import BAD_FILES, COUNT, FILES, ODD_FILES, PIXELS, boxes_of, detections
-from pictures import noise, pngs_with_16_bits
+from pictures import encoded, noise, pngs_with_16_bits
 from PIL import Image
 
 import feedline as fl
@@ -207,3 +207,12 @@ def test_mixup_joins_objects_without_labels():
         for name in "boxes", "labels", "masks", "keypoints":
             both = [plain["targets"][row][name] for row in (own, other)]
             assert np.array_equal(mixed["targets"][own][name], np.concatenate(both))
+
+
+@pytest.mark.filterwarnings("ignore:.*(skip|bad)")
+def test_a_substitute_gets_other_partners_for_its_bad_ones_too():
+    data = fl.from_arrays([encoded(np.full((8, 8, 3), 7, np.uint8), "PNG"), b"junk", b"junk"])
+    options = {"batch_size": 3, "last": "drop", "on_error": "skip", "max_errors": 2, "epochs": 3}
+    for batch in fl.Loader(data, [fl.Decode(), fl.Mosaic(8)], **options):
+        assert batch["index"].tolist() == [0, 0, 0]
+        assert set(np.unique(batch["image"])) <= {7, 114}

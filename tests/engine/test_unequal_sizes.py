@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from chunking import frozen, in_slices, loader_of, outcome
 from detections import BAD_FILES, COUNT, FILES, ODD_FILES, PIXELS, boxes_of, detections
-from pictures import noise, pngs_with_16_bits
+from pictures import encoded, noise, pngs_with_16_bits
 
 import feedline as fl
 from feedline.engine.batches import buffers
@@ -242,3 +242,21 @@ def test_refusals():
             fl.Pipeline(fl.Decode(), steps)
     with pytest.raises(ValueError, match="cannot hold"):
         fl.RandomApply([fl.PadToLargest()])
+
+
+@pytest.mark.filterwarnings("ignore:.*(skip|bad)")
+def test_lists_without_rows_cannot_be_padded():
+    data = fl.from_arrays([encoded(noise(30, 30), "PNG"), b"junk"])
+    _, empty = fl.Loader(data, [fl.Decode(), fl.AsLists()], batch_size=1, on_error="skip")
+    with pytest.raises(fl.FeedlineError, match='last="pad"'):
+        fl.pad_to_batch(empty, 2)
+
+
+@pytest.mark.filterwarnings("ignore:.*(skip|bad)")
+@pytest.mark.parametrize("recipe", [fl.recipes.qwen2_vl, fl.recipes.siglip2_naflex])
+def test_patches_of_a_batch_without_good_samples_have_the_dtype_of_the_others(recipe):
+    data = fl.from_arrays([encoded(noise(30, 30), "PNG"), b"junk"])
+    options = {"dtype": "float16", "on_error": "skip", "max_errors": 1}
+    loader = fl.Loader(data, recipe(), batch_size=1, **options)
+    good, empty = (batch["pixel_values"] for batch in loader)
+    assert (len(empty), empty.dtype, empty.shape[1:]) == (0, np.float16, good.shape[1:])

@@ -172,8 +172,9 @@ def test_mixup_keeps_those_of_both_images():
     columns = scenes((1, 2))
     del columns["mask"]
     batch = fl.Loader(fl.from_arrays(**columns), [fl.MixUp()], batch_size=2).peek()
-    own = batch["masks"][0]
-    assert np.array_equal(own[batch["boxes_valid"][0, : len(own)]], np.vstack(columns["masks"]))
+    assert batch["boxes_valid"].all()
+    assert np.array_equal(batch["masks"][0], np.vstack(columns["masks"]))
+    assert np.array_equal(batch["masks"][1], np.vstack(columns["masks"][::-1]))
 
 
 @pytest.mark.parametrize("tag", [2, 3, 5, 6, 8])

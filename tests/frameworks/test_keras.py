@@ -173,3 +173,28 @@ def test_being_sharded_twice_or_otherwise_than_the_model_is_refused(automatic, s
 @pytest.mark.parametrize("backend", ["tensorflow", "torch"])
 def test_the_other_backends(backend):
     run_python("-m", "pytest", "-q", "-p", "no:cacheprovider", __file__, KERAS_BACKEND=backend)
+
+
+def test_a_segmenter_takes_padded_batches_whose_size_changes():
+    sizes = [(8, 12), (12, 8), (16, 16), (8, 8), (20, 12)]
+    images = [np.full((*size, 3), 40 * n, np.uint8) for n, size in enumerate(sizes)]
+    data = fl.from_arrays(images, mask=[np.full(size, n % 2) for n, size in enumerate(sizes)])
+    loader = fl.Loader(data, [fl.Rescale(), fl.PadToLargest(4)], batch_size=2)
+    model = keras.Sequential([keras.Input((None, None, 3)), keras.layers.Conv2D(2, 1)])
+    loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True, ignore_class=255)
+    model.compile("sgd", loss)
+    each = [(float(loss(one["mask"], model(one["image"]))), len(one["mask"])) for one in loader]
+    found = model.evaluate(KerasDataset(loader, y="mask"), verbose=0)
+    assert found == pytest.approx(sum(value * rows for value, rows in each) / len(data), 1e-4)
+
+
+def test_a_detector_takes_batches_whose_number_of_boxes_changes():
+    counts = [1, 1, 1, 1, 3, 0, 0, 0]
+    boxes = [np.tile([0.1, 0.1, 0.5, 0.5], (count, 1)) for count in counts]
+    data = fl.from_arrays(np.zeros((8, 8, 8, 3), np.uint8), boxes=boxes)
+    loader = fl.Loader(data, [fl.Rescale()], batch_size=2)
+    layers = [keras.Input((8, 8, 3)), keras.layers.GlobalAveragePooling2D(), keras.layers.Dense(1)]
+    model = keras.Sequential(layers)
+    model.compile("sgd", lambda true, found: keras.ops.sum(true[..., 2], 1) + found[:, 0])
+    found = model.evaluate(KerasDataset(loader, y="boxes"), verbose=0)
+    assert found == pytest.approx(0.5 * np.mean(counts))

@@ -56,3 +56,24 @@ def test_a_later_version_is_refused_and_kept(tmp_path):
         fl.open(manifest.parent)
     with pytest.raises(fl.FeedlineError, match="version 2"):
         fl.prepare(sample_data(), to=manifest.parent, overwrite=True)
+
+
+def test_fields_whose_names_have_since_got_a_kind_stay_values(tmp_path):
+    columns = {
+        "keypoints": np.arange(30.0, 42).reshape(3, 4),
+        "masks": ["a.png", "b.png", "c.png"],
+        "text": [["one", "two"], ["three"], ["four"]],
+    }
+    images = np.zeros((3, 4, 4, 3), np.uint8)
+    data = fl.from_arrays(images, **columns, kinds=dict.fromkeys(columns, "value"))
+    fl.prepare(data, to=tmp_path)
+    path = tmp_path / "feedline-store.json"
+    manifest = json.loads(path.read_text())
+    first = json.loads((PINNED / path.name).read_text())
+    manifest["job"] = {key: manifest["job"].get(key) for key in first["job"]}
+    path.write_text(json.dumps(manifest))
+    before = contents(tmp_path)
+    for store in fl.open(tmp_path), fl.prepare(data, to=tmp_path):
+        batch = fl.Loader(store, [fl.RandomHorizontalFlip(1)], batch_size=3).peek()
+        assert_same({name: batch[name] for name in columns}, columns)
+    assert contents(tmp_path) == before

@@ -150,3 +150,35 @@ def test_geometry_is_never_stored_or_cached_away():
 def test_geometry_that_no_matrix_describes_is_refused(step):
     with pytest.raises(fl.SpecError, match="cannot tell how"):
         first(step, fl.RecordGeometry())
+
+
+def _shifted(sample):
+    return {"image": np.roll(sample["image"], 2, 1), "boxes": sample["boxes"] + [0, 0.1, 0, 0.1]}
+
+
+@pytest.mark.parametrize(
+    ("step", "moves"),
+    [
+        (fl.Map(np.fliplr), True),
+        (fl.Map(np.rot90), True),
+        (fl.Map(lambda picture: picture.rotate(180), input="pil"), True),
+        (fl.Map(_shifted, input="sample"), True),
+        (fl.Map(lambda image: image), False),
+        (fl.Map(lambda image: image[..., ::-1]), False),
+        (fl.Map(lambda own: {"boxes": own["boxes"] + 0.1}, input="sample"), False),
+        (
+            fl.Map(lambda own: {"image": ~own["image"], "boxes": own["boxes"][1:]}, input="sample"),
+            False,
+        ),
+    ],
+)
+def test_geometry_is_not_recorded_past_a_function_that_moves_pixels_at_one_size(step, moves):
+    images = np.random.default_rng(0).integers(0, 256, (2, 20, 20, 3), np.uint8)
+    data = fl.from_arrays(images, boxes=[[[0.1, 0.1, 0.5, 0.5], [0.2, 0.3, 0.6, 0.7]]] * 2)
+    for steps in [step, fl.RecordGeometry()], [fl.RecordGeometry(), step]:
+        loader = fl.Loader(data, steps, batch_size=2)
+        if moves:
+            with pytest.raises(fl.SpecError, match="cannot tell how"):
+                loader.peek()
+        else:
+            assert np.array_equal(loader.peek()["transform"], [np.eye(3)] * 2)

@@ -5,7 +5,7 @@ import itertools
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from feedline.engine.reader import Mosaics, Part, Reader, Tiles, slice_limit
 from feedline.engine.slices.mosaic import BadPartner, MosaicSlice
 from feedline.engine.slices.slice import Slice
 from feedline.errors import FeedlineError, SampleError, StepError
+from feedline.fields.schema import MAIN
 from feedline.io.arena import Arena, ArenaPool, shared_arenas, thread_arena
 from feedline.order.epochs import Cursor, IndexBatch
 from feedline.plan.buckets import Size
@@ -118,7 +119,7 @@ class BatchBuilder:
         draws: Draws,
         core_only: bool = False,
     ) -> tuple[Slice, SliceResult]:
-        """Makes samples that were read, but for what the slice leaves in its `writes`."""
+        """Runs the steps on samples that were read. The caller runs the slice's `writes`."""
         if isinstance(fetched, Tiles):
             mosaics = MosaicSlice(plans, arrays, slots, draws, self.name, core_only)
             return mosaics, mosaics.run_tiles(fetched)
@@ -162,7 +163,7 @@ class BatchBuilder:
             if self.plans.chain.batch_links and (self.skip_errors or not errors):
                 real = np.setdiff1d(np.arange(start, end), gaps) if gaps else rows
                 draws = job.draws.take(rows), job.draws.take(real)
-                batch = self._through_batch_steps(batch, *draws, costs)
+                batch = self._through_batch_steps(batch, *draws, whole[MAIN.name][0], costs)
             batch = self.with_finished_objects(batch, costs)
             finished.append(
                 FinishedBatch(batch, index_batch.after, end - start - len(gaps), errors, costs)
@@ -189,7 +190,7 @@ class BatchBuilder:
         return sources
 
     def _partners(self, index_batch: IndexBatch, draws: Draws, attempt: int) -> Ints:
-        """Three for each sample, from those that the epoch may hold."""
+        """The three other images of each sample's mosaic, from those that the epoch may hold."""
         rng, eligible = draws.child("partners", attempt), index_batch.eligible
         picks = rng.below(len(self.data if eligible is None else eligible), count=3).T
         return picks if eligible is None else eligible[picks]
@@ -200,19 +201,31 @@ class BatchBuilder:
         for slot, cause in sorted(
             (int(r.slots[n]), c) for r in results for n, c in r.errors.items()
         ):
-            slots = np.array([slot])
-            for attempt in range(1, _SUBSTITUTE_ATTEMPTS):
-                if not isinstance(cause, BadPartner) or not self.skip_errors:
-                    break
-                replaced.append((slot, (int(job.sources[slot, cause.corner]), str(cause))))
-                others = self._partners(job.index_batches[0], job.draws.take(slots), attempt)
-                job.sources[slot, cause.corner] = others[0, cause.corner - 1]
-                cause = self._fill(job, slots, job.draws.take(slots)).errors.get(0, "")
-            if isinstance(cause, BadPartner):
-                bad[slot] = int(job.sources[slot, cause.corner]), str(cause)
-            elif cause:
-                bad[slot] = int(job.arrays.indices[slot]), cause
+            error, partners = self._replace_partners(
+                job, slot, job.draws.take(np.array([slot])), cause
+            )
+            replaced += [(slot, partner) for partner in partners]
+            if error:
+                bad[slot] = error
         return bad, replaced
+
+    def _replace_partners(
+        self, job: Job, slot: int, draws: Draws, cause: str
+    ) -> tuple[_Error | None, list[_Error]]:
+        """Where errors are skipped, draws others for the bad partners in a slot's mosaic.
+
+        Gives what is then still wrong with the slot, and the partners that were replaced.
+        """
+        replaced: list[_Error] = []
+        while isinstance(cause, BadPartner):
+            error = int(job.sources[slot, cause.corner]), str(cause)
+            if not self.skip_errors or len(replaced) == _SUBSTITUTE_ATTEMPTS:
+                return error, replaced
+            replaced.append(error)
+            others = self._partners(job.index_batches[0], draws, len(replaced))
+            job.sources[slot, cause.corner] = others[0, cause.corner - 1]
+            cause = self._fill(job, np.array([slot]), draws).errors.get(0, "")
+        return (int(job.arrays.indices[slot]), cause) if cause else None, replaced
 
     def _mend(self, job: Job, bad: list[int]) -> list[int]:
         """Substitutes where that is the policy, and gives the slots that hold no sample."""
@@ -225,14 +238,22 @@ class BatchBuilder:
             self._substitute(job, 0)  # Even a batch without samples needs its shapes.
         return blank
 
-    def _through_batch_steps(self, batch: Batch, draws: Draws, real: Draws, costs: Costs) -> Batch:
+    def _through_batch_steps(
+        self, batch: Batch, draws: Draws, real: Draws, any_image: Any, costs: Costs
+    ) -> Batch:
         """`draws` are those of all its slots, and `real` those of the slots with a sample."""
         started = time.perf_counter()
         per_view = [name for name, value in batch.items() if isinstance(value, PerView)]
         rows = np.flatnonzero(batch["index"] < len(self.data))
         facts = self.channels_first, self._classes, self.mixing, self.name, self.plans.batch_schema
         whole = WholeBatch(
-            batch, rows, batch["index"][rows], *facts, draws=real, allocate=self.pool.array
+            batch,
+            rows,
+            batch["index"][rows],
+            *facts,
+            draws=real,
+            any_image=any_image,
+            allocate=self.pool.array,
         )
         rng = draws.together()
         for link in self.plans.chain.batch_links:
@@ -294,11 +315,13 @@ class BatchBuilder:
             job.arrays.indices[slot] = index[0]
             draws = Draws.of_samples(self.seed, epoch, index, _SUBSTITUTE_OCCURRENCE)
             job.sources[slot] = self._sources(job.index_batches[0], index, draws)[0]
-            if not (result := self._fill(job, np.array([slot]), draws)).errors:
+            cause = self._fill(job, np.array([slot]), draws).errors.get(0, "")
+            error, _ = self._replace_partners(job, slot, draws, cause)
+            if error is None:
                 return
+            last = f"{self.name(error[0])}: {error[1]}"
         raise SampleError(
-            f"{_SUBSTITUTE_ATTEMPTS} samples drawn at random were all bad. "
-            f"The last was {self.name(int(index[0]))}: {result.errors[0]}"
+            f"{_SUBSTITUTE_ATTEMPTS} samples drawn at random were all bad. The last was {last}"
         )
 
 

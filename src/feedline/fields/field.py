@@ -109,6 +109,10 @@ class DenseField(Field):
         """What the program takes, and an EXIF tag that it no longer holds. Raises ImageError."""
         raise NotImplementedError
 
+    def is_scaled_to(self, own: Any, image: Any) -> Any:
+        """Whether one of the size `own` is scaled to its image's. Each side may be an array."""
+        return np.False_
+
     def ops(self, ops: list[Op]) -> list[Op]:
         """What it goes through while an image goes through `ops`."""
         return ops
@@ -186,6 +190,12 @@ def moving_zeros_in(ops: Sequence[Op]) -> list[Op]:
     """The twins of `ops` for a mask in which new pixels are 0, whatever a step's `fill` says."""
     twins: list[Any] = [twin for op in ops if (twin := op.for_mask())]
     return [replace(op, fill=0) if hasattr(op, "fill") else op for op in twins]
+
+
+def same_aspect(first: Any, second: Any) -> Any:
+    """Whether two (height, width) have one aspect ratio, but for the rounding of a resize."""
+    longest = np.maximum(np.maximum(*first), np.maximum(*second))
+    return abs(first[0] * second[1] - first[1] * second[0]) <= longest
 
 
 def tv_type(value: Any) -> str | None:

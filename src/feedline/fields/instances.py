@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from feedline import _native
 from feedline.codecs import DEFAULT_MAX_PIXELS
 from feedline.errors import ArgumentError
-from feedline.fields.field import ObjectField, Window, moving_zeros_in, tv_type
+from feedline.fields.field import ObjectField, Window, moving_zeros_in, same_aspect, tv_type
 from feedline.ops.filters import Erase
 from feedline.ops.geometry import Crop, Resample
 from feedline.ops.objects import Move
@@ -115,7 +115,7 @@ class InstancesField(ObjectField):
     def moved(
         self, padded: NDArray[Any], moves: Sequence[Move], errors: dict[int, str]
     ) -> NDArray[Any]:
-        """Only notes the ops. Nothing is drawn until it is known which objects a batch has."""
+        """Adds the ops to each object's route. Masks are drawn later, once the batch is known."""
         ops, moved = moving_zeros_in([move.op for move in moves[1:]]), np.zeros_like(padded)
         starts, ends = (np.column_stack(s[:2]).tolist() for s in (moves[0].before, moves[-1].after))
         for row, objects in enumerate(padded):
@@ -153,8 +153,7 @@ def _first_route(stated: tuple[int, int], size: tuple[int, int]) -> Route | None
     """From the size that masks state to their image's, which may have been shrunk since."""
     if stated in ((0, 0), size):
         return Route(size, (), size)
-    is_alike = abs(stated[0] * size[1] - stated[1] * size[0]) <= max(*stated, *size)
-    if not is_alike or math.prod(stated) > DEFAULT_MAX_PIXELS:
+    if not same_aspect(stated, size) or math.prod(stated) > DEFAULT_MAX_PIXELS:
         return None
     return Route(stated, (Resample(*size, "nearest", False),), size)
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from feedline.codecs import DEFAULT_MAX_PIXELS, ImageFile
 from feedline.codecs.raster import upright
 from feedline.errors import ImageError
-from feedline.fields.field import DenseField, moving_zeros_in, tv_type
+from feedline.fields.field import DenseField, moving_zeros_in, same_aspect, tv_type
 from feedline.fields.image import covers
 from feedline.ops.op import Op
 
@@ -38,6 +38,10 @@ class MapField(DenseField):
         if not values.size or values.ndim < 2 or values.shape[2:] not in ((), (1,)):
             raise ImageError(f"its {self.name} must be [H, W], not {list(values.shape)}")
         return np.atleast_3d(values), tag
+
+    def is_scaled_to(self, own: Any, image: Any) -> Any:
+        """A depth sensor has fewer pixels than its camera. If one side agrees, it was cropped."""
+        return same_aspect(own, image) & (own[0] != image[0]) & (own[1] != image[1])
 
     def ops(self, ops: list[Op]) -> list[Op]:
         """New pixels are 0, which is no depth and no weight. A mask's fill is a class number."""

@@ -46,6 +46,17 @@ def mirrored(ops: Sequence[Op], count: int) -> NDArray[np.bool_]:
     return found
 
 
+def packed(rows: NDArray[Any], kept: NDArray[np.bool_], blank: Any = None) -> NDArray[Any]:
+    """[samples, k, ...] with each sample's `kept` rows first, and after them zeros or `blank`."""
+    counts = kept.sum(1)
+    used = np.arange(counts.max(initial=0)) < counts[:, None]
+    result = np.zeros(used.shape + rows.shape[2:], rows.dtype)
+    result[used] = rows[kept]
+    if blank is not None:
+        result[~used] = blank
+    return result
+
+
 def visible_shares(moves: Sequence[Move]) -> Any:
     """[samples, k]: how much of each box's area was not cut off at the image's edge."""
     shares: Any = 1.0

@@ -72,7 +72,7 @@ def dit(size: int = 256, *, flip: bool = True, exif: bool | str = "auto") -> Pip
 def super_resolution(scale: int = 4, size: int = 128, *, exif: bool | str = "auto") -> Pipeline:
     """BasicSR's paired patches on 0..1, which share their place, flips and quarter turns.
 
-    The large image of each sample must be exactly `scale` times the small one. Its patch has
+    The large image of each sample must be `scale` times the small one. Its patch has
     `size` pixels a side, and that of the small one `size // scale`.
     """
     if side("size", size) % whole("scale", scale, 1):

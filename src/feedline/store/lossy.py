@@ -74,17 +74,20 @@ def _resized(
     """Sizes are (width, height). A mask that was drawn on the upright image stays that way."""
     from PIL import Image
 
+    def fits(size: tuple[int, ...]) -> bool:
+        return size == before or bool(field.is_scaled_to(size, before))
+
     values: Any
     values, tag = field.read(stored)
     # The result has no tag, so a tagged mask is laid as its image is stored.
     laid = as_stored(upright(values, tag), orientation)
-    mask = Image.fromarray((laid if tag != 1 and laid.shape[1::-1] == before else values)[..., 0])
-    if mask.size not in (before, before[::-1]):
+    mask = Image.fromarray((laid if tag != 1 and fits(laid.shape[1::-1]) else values)[..., 0])
+    if not fits(mask.size) and not fits(mask.size[::-1]):
         raise ImageError(
             f"its {field.name} is {mask.height}x{mask.width}, but its image is "
             f"{before[1]}x{before[0]}"
         )
-    width, height = after if mask.size == before else after[::-1]
+    width, height = after if fits(mask.size) else after[::-1]
     return np.asarray(mask.resize((width, height), Image.Resampling.NEAREST), field.dtype)
 
 

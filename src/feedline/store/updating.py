@@ -12,7 +12,7 @@ from feedline.errors import ArgumentError, FeedlineError, FormatError, SampleErr
 from feedline.executors.ray.settings import Ray
 from feedline.formats.records.shards import Shards
 from feedline.formats.records.source import noting_reads
-from feedline.formats.store.manifest import Job, Manifest, description, read_index
+from feedline.formats.store.manifest import Job, Manifest, description, read_index, stored_kinds
 from feedline.order.cores import thread_count
 from feedline.store.blocks import Block, BlockEncoder
 from feedline.store.comparison import Difference, first_difference
@@ -92,7 +92,8 @@ class Update:
         return found
 
     def _differences(self, found: Manifest) -> list[str]:
-        return differences(found["job"], self.job, self.encoder.data.spec.is_encoded)
+        stored = found["job"] | {"kinds": stored_kinds(found)}
+        return differences(stored, self.job, self.encoder.data.spec.is_encoded)
 
     def _require_same_job(self, found: Manifest) -> None:
         if others := self._differences(found):

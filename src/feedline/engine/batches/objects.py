@@ -20,7 +20,7 @@ from feedline.util.rng import Ints
 
 @dataclass
 class Unfinished:
-    """Goes along with objects whose boxes are corners in 0..1, and whose masks are not drawn."""
+    """What `finish_objects` needs. A batch holds it until its boxes and masks are converted."""
 
     counts: Ints
     #: The height and width of each sample's image.
@@ -36,7 +36,7 @@ class Unfinished:
 
 
 def joined_objects(results: list[SliceResult], view: int, slots: int) -> dict[str, Any]:
-    """Padded to the most that a good sample has, until `fit_boxes` cuts them to each batch."""
+    """The objects of a whole job, padded alike. `fit_boxes` later trims each batch's padding."""
     parts = []
     for result in results:
         where, own = result.slots, result.objects[view]

@@ -56,6 +56,10 @@ def _length(path: str, leaf: Any) -> int:
         raise ArgumentError(
             f"{path} is a scalar. Every leaf needs a first axis to be padded along."
         )
+    if isinstance(leaf, PerSample) and not leaf:
+        raise ArgumentError(
+            f'{path} is an empty list, so the shape of a row is unknown. Use Loader(last="pad").'
+        )
     return len(leaf)
 
 

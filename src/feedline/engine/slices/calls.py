@@ -24,6 +24,7 @@ from feedline.plan.check import require_kinds
 from feedline.plan.planner import PythonStep
 from feedline.plan.scale import require_unit_scale, scale_kept
 from feedline.spec import Spec
+from feedline.steps.boxes import RecordGeometry
 from feedline.steps.foreign import Sample
 from feedline.steps.python import Map
 from feedline.util.rng import Draws, Ints
@@ -75,7 +76,7 @@ class Call:
                 results[row][name] = Raster(results[row][name], converted=True)
         targets = self._new_targets(step, results)
         self._check_masks(results, targets)
-        if self._moves_pixels(step, results):
+        if self._moves_pixels(step, results, targets):
             targets = targets._replace(geometry=targets.geometry._replace(lost_at=self.link.label))
         images = {row: result[MAIN.name] for row, result in results.items()}
         spec = step.spec_of(list(images.values()))
@@ -195,14 +196,24 @@ class Call:
             own_fields=own_fields,
         )
 
-    def _moves_pixels(self, step: Map, results: dict[int, Sample]) -> bool:
-        """As far as can be told. A function that decodes files gives the original images."""
-        pairs = [(self.images[row], result[MAIN.name]) for row, result in results.items()]
-        return (step.is_transform and step.input == "sample") or any(
-            given.shape[:2] != made.shape[:2]
-            for given, made in pairs
-            if not isinstance(given, bytes) and not isinstance(made, bytes)
-        )
+    def _moves_pixels(self, step: Map, results: dict[int, Sample], after: Targets) -> bool:
+        """As far as can be told, and only where RecordGeometry needs to know."""
+        later = self.step.rest.every_step()
+        if not (after.geometry.record or any(isinstance(own, RecordGeometry) for own in later)):
+            return False
+        if step.is_transform and step.input == "sample":
+            return True
+        for row, result in results.items():
+            given, made = self.images[row], result[MAIN.name]
+            if isinstance(given, bytes) or isinstance(made, bytes):
+                continue  # A function that decodes files gives the original images.
+            made = made.pixels if isinstance(made, Raster) else made
+            if given.shape[:2] != made.shape[:2]:
+                return True
+            has_moved = _is_turned(given, made) or _has_new_boxes(self.targets, after, row)
+            if has_moved and not np.array_equal(given, made):
+                return True
+        return False
 
     def _new_fields(
         self, columns: dict[str, Any], schema: Schema, rows: list[int]
@@ -244,6 +255,20 @@ class Call:
                         )
                         + 'With input="sample", a function can move both.'
                     )
+
+
+def _is_turned(given: NDArray[Any], made: NDArray[Any]) -> bool:
+    """Whether `made` is `given` mirrored or turned by quarters. Every seventh pixel is compared."""
+    turned = [np.rot90(own, turns) for own in (given, given[:, ::-1]) for turns in range(4)]
+    alike = [np.array_equal(own[::7, ::7], made[::7, ::7]) for own in turned]
+    return any(alike) and not alike[0]
+
+
+def _has_new_boxes(before: Targets, after: Targets, row: int) -> bool:
+    if not before.objects or not after.objects:
+        return False
+    old, new = before.objects.corners[row], after.objects.corners[row]
+    return not np.isclose(new[visible(new), None], old, atol=1e-5).all(2).any(1).all()
 
 
 def _kept(value: Any, given: Any) -> Any:

@@ -11,10 +11,14 @@ from feedline.codecs.in_memory import spec_of
 from feedline.codecs.raster import TRANSPOSED
 from feedline.engine.slices.images import Images
 from feedline.fields.field import DenseField
+from feedline.ops.geometry import Crop, Resample
 from feedline.ops.op import Op, Sizes
 from feedline.plan.planner import Segment
 from feedline.spec import ENCODED, DeepSpec, Spec
 from feedline.util.rng import Ints
+
+# Super-resolution goes no further. Beyond it, too many unrelated sizes would count as multiples.
+_LARGEST_TRIMMED_SCALE = 8
 
 
 class Layer(NamedTuple):
@@ -28,6 +32,12 @@ class Layer(NamedTuple):
     #: How many times as large as the smallest image it is, or 0 where that is no whole number.
     #: None where a sample has only one image.
     scale: Ints | None = None
+
+    def after(self, op: Op | None) -> "Layer":
+        """With one more op before those of the steps."""
+        if op is None or not np.any(op.when):
+            return self
+        return self._replace(first_ops=[*self.first_ops, op], sizes=op.after(self.sizes))
 
     def with_ops(
         self, ops: list[Op], after: Sizes, errors: dict[int, str]
@@ -52,6 +62,37 @@ class Layer(NamedTuple):
         return scaled, self._replace(first_ops=[], sizes=sizes, scale=scale)
 
 
+def scaled_to_fit(layer: Layer, layers: list[Layer]) -> Layer:
+    """A map of the main image's aspect ratio gets that image's size, unless it has another's."""
+    own, main = layer.sizes[:2], layers[0].sizes[:2]
+    if not (scales := layer.field.is_scaled_to(own, main)).any():
+        return layer
+    images = np.array([one.sizes[:2] for one in layers if one.field.is_image])
+    scales &= ~(images == np.array(own)).all(1).any(0)
+    return layer.after(Resample(main[0], main[1], "nearest", False, when=scales))
+
+
+def trims(layers: list[Layer]) -> list[Crop | None]:
+    """For each layer, what drops the last rows and columns that keep it from a whole multiple.
+
+    An image of 481 rows has a partner of 120 or 121 at a quarter of its size. Both lose their spare
+    rows, which leaves 480 and 120, as the loaders of super-resolution do.
+    """
+    is_image = [layer.field.is_image for layer in layers]
+    if sum(is_image) == 1:
+        return [None] * len(layers)
+    sides = np.array([layer.sizes[:2] for layer in layers])
+    smallest = _smallest(sides[is_image])
+    scales = np.rint((sides / smallest).mean(1, keepdims=True)).astype(np.int64).clip(1)
+    base = (sides // scales).min(0)
+    is_near = (abs(sides - scales * smallest) < scales) & (scales <= _LARGEST_TRIMMED_SCALE)
+    applies = is_near.all((0, 1)) & base.all(0)
+    return [
+        Crop(0, 0, *kept, when=when) if (when := applies & (kept != own).any(0)).any() else None
+        for own, kept in zip(sides, (scales * base).clip(1), strict=True)
+    ]
+
+
 def aligned(layers: list[Layer], errors: dict[int, str]) -> tuple[list[Layer], Sizes]:
     """The layers with their scales, and the sizes that steps draw for. Notes masks that misfit."""
     sides = np.array([layer.sizes[:2] for layer in layers])
@@ -60,12 +101,17 @@ def aligned(layers: list[Layer], errors: dict[int, str]) -> tuple[list[Layer], S
         errors.setdefault(row, _misfit(layers[place], layers[0].images, row))
     if len(images) == 1:
         return layers, layers[0].sizes
-    smallest = np.take_along_axis(images, images.prod(1).argmin(0)[None, None], 0)[0]
+    smallest = _smallest(images)
     base = np.where(_scale(sides[0], smallest) > 0, smallest, sides[0])
     scaled = [one._replace(scale=_scale(own, base)) for one, own in zip(layers, sides, strict=True)]
     scales = np.array([_scale(own, base) for own in images])
     largest = scales.max(0) * scales.all(0)
     return scaled, layers[0].sizes._replace(height=base[0], width=base[1], scale=largest)
+
+
+def _smallest(sides: Ints) -> Ints:
+    """From [layers, 2, samples], the height and width of each sample's smallest."""
+    return np.asarray(np.take_along_axis(sides, sides.prod(1).argmin(0)[None, None], 0)[0])
 
 
 def _scale(sides: Ints, base: Ints) -> Ints:

@@ -23,7 +23,8 @@ from feedline.engine.slices.calls import Call
 from feedline.engine.slices.images import Images, Program
 from feedline.engine.slices.layers import Layer
 from feedline.engine.slices.objects import Objects
-from feedline.engine.slices.slice import Slice, channels_of
+from feedline.engine.slices.outputs import channels_of
+from feedline.engine.slices.slice import Slice
 from feedline.errors import SpecError
 from feedline.ops.objects import Move, moved_points
 from feedline.ops.op import Geometric, Sizes, visible
@@ -77,7 +78,7 @@ class MosaicSlice(Slice):
         return pieces
 
     def _own_fields(self) -> dict[str, Column]:
-        """What does not move is the first tile's."""
+        """A mosaic has the label, text and other values of its first tile."""
         pieces = [own for own in self._pieces if (own.corners == 0).any()]
         # A Map may have changed the fields, unless all of a piece's tiles were bad.
         names = next((own for own in pieces if own.work.tile_layers), pieces[0]).result.fields
@@ -95,7 +96,7 @@ class MosaicSlice(Slice):
         return fields
 
     def _note_errors(self) -> None:
-        """A sample is as bad as the first of its bad tiles."""
+        """A sample with bad tiles gets the cause of the first of them."""
         found = [
             (int(piece.corners[tile]), int(piece.owners[tile]), cause)
             for piece in self._pieces
@@ -151,7 +152,7 @@ class MosaicSlice(Slice):
 
 
 def _joined_objects(pieces: list[_Piece], count: int) -> Objects:
-    """Those that show on each canvas, in the order of its corners."""
+    """The objects that show on each canvas, tile after tile."""
     parts: list[Any] = [piece.work.tile_targets.objects for piece in pieces]
     shown = [np.nonzero(visible(own.corners)) for own in parts]
     tiles = [
@@ -178,7 +179,7 @@ def _joined_objects(pieces: list[_Piece], count: int) -> Objects:
 
 @dataclass(frozen=True, eq=False)
 class _ToCorners(Geometric):
-    """Stands for all that has moved an image, as far as its four corners are concerned."""
+    """Replaces all the ops that moved a tile, by where they took its four corners."""
 
     places: Floats
 

@@ -12,7 +12,7 @@ from feedline.errors import ArgumentError
 from feedline.fields.boxes import BoxesField
 from feedline.fields.field import ObjectField
 from feedline.fields.schema import Schema
-from feedline.ops.objects import BoxFormat, Move, visible_shares
+from feedline.ops.objects import BoxFormat, Move, packed, visible_shares
 from feedline.util.rng import Floats, Ints
 
 
@@ -31,9 +31,9 @@ class Objects(NamedTuple):
     #: [samples, 2]: the height and width of their images, once those are known.
     sizes: Ints | None = None
     box_format: BoxFormat | None = None
-    #: Each run of moves so far, and which places were left after it. Few pipelines look at them.
-    history: tuple[tuple[Sequence[Move], Ints | None], ...] = ()
-    #: [samples, k]: the `shares` that were left before that.
+    #: Each run of moves so far, and which objects were kept after it. Only `shares` reads it.
+    history: tuple[tuple[Sequence[Move], NDArray[np.bool_] | None], ...] = ()
+    #: [samples, k]: the `shares` that were left before the first of those moves.
     first_shares: Any = 1.0
 
     @classmethod
@@ -74,36 +74,26 @@ class Objects(NamedTuple):
     def shares(self) -> Any:
         """[samples, k]: how much of each box's area the moves so far have left."""
         shares: Any = np.atleast_1d(self.first_shares)
-        for moves, places in self.history:
+        for moves, kept in self.history:
             shares = shares * visible_shares(moves)
-            if places is not None and shares.ndim == 2:
-                shares = np.take_along_axis(shares, places, 1)
+            if kept is not None and shares.ndim == 2:
+                shares = packed(shares, kept)
         return shares
 
     def moved(
         self, moves: Sequence[Move], boxes: Floats | None, kept: Any, errors: dict[int, str]
     ) -> "Objects":
         """After `moves`, which leave these `boxes`. Those not `kept` give up their places."""
-        corners, counts, places = self.corners if boxes is None else boxes, self.counts, None
-        values = self.values
+        corners, counts, values = self.corners if boxes is None else boxes, self.counts, self.values
         if kept is not None:
             kept = kept & (np.arange(kept.shape[1]) < counts[:, None])
-            counts = kept.sum(1)
-            places = np.argsort(~kept, 1, kind="stable")[:, : counts.max(initial=0)]
-            corners = _packed(corners, kept, places, np.nan)
-            values = {field: _packed(own, kept, places) for field, own in values.items()}
+            corners, counts = packed(corners, kept, np.nan), kept.sum(1)
+            values = {field: packed(own, kept) for field, own in values.items()}
         values = {field: field.moved(own, moves, errors) for field, own in values.items()}
-        sizes, history = np.column_stack(moves[-1].after[:2]), (*self.history, (moves, places))
+        sizes, history = np.column_stack(moves[-1].after[:2]), (*self.history, (moves, kept))
         return Objects(
             self.first, corners, counts, values, sizes, self.box_format, history, self.first_shares
         )
-
-
-def _packed(rows: NDArray[Any], kept: Any, places: Ints, blank: Any = None) -> NDArray[Any]:
-    picks = np.arange(len(rows))[:, None], places
-    packed: NDArray[Any] = rows[picks]
-    packed[~kept[picks]] = np.zeros((), rows.dtype)[()] if blank is None else blank
-    return packed
 
 
 def _runs(field: ObjectField, column: Column, errors: dict[int, str]) -> RaggedArray:

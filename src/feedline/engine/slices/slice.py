@@ -6,18 +6,17 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from feedline.codecs import Conversion
 from feedline.codecs.raster import TRANSPOSED
 from feedline.data.fetched import Fetched, Group, one_image
-from feedline.engine.batches.arrays import FLOAT_IMAGE, BatchArrays, SliceResult, unequal_sizes
-from feedline.engine.batches.unequal import Form, UnequalArray
+from feedline.engine.batches.arrays import BatchArrays, SliceResult
 from feedline.engine.costs import Costs
 from feedline.engine.slices.calls import Call
 from feedline.engine.slices.images import Images, Program, stored_file
-from feedline.engine.slices.layers import Layer, aligned, spec_beside
+from feedline.engine.slices.layers import Layer, aligned, scaled_to_fit, spec_beside, trims
 from feedline.engine.slices.orientation import Orientation, turns
+from feedline.engine.slices.outputs import Outputs, shapes_of, widens_for_call
 from feedline.engine.slices.targets import Targets, Trail, read_targets
 from feedline.errors import ImageError, SpecError
 from feedline.fields.field import DenseField
@@ -26,13 +25,10 @@ from feedline.ops.objects import TargetOp
 from feedline.ops.op import Op, Refuse, Sizes
 from feedline.ops.values import Channels
 from feedline.plan.chain import Link
-from feedline.plan.check import output_dtype
 from feedline.plan.planner import Plans, Segment
 from feedline.spec import Spec
-from feedline.steps.batch.collate import Collate
 from feedline.steps.decode import Decode
 from feedline.steps.geometry.mosaic import Mosaic
-from feedline.steps.python import Map
 from feedline.steps.step import Params
 from feedline.util.rng import Draws, Ints
 
@@ -52,7 +48,7 @@ class Slice:
     draws: Draws
     #: Names the sample of an index, for messages.
     name: Callable[[int], str]
-    #: Leaves all programs in `writes`. Samples that would need Python count as bad.
+    #: Runs no program, but puts them in `writes`. Samples that would need Python count as bad.
     core_only: bool = False
     #: Where the samples are the tiles of mosaics, the parameters of that step for each.
     tile_places: Params | None = None
@@ -60,7 +56,7 @@ class Slice:
     keeps_captions: bool = False
     #: The programs that have yet to run: those of tiles, and those into arrays of unequal sizes.
     writes: list[tuple[Images, Program]] = field(default_factory=list)
-    #: Of tiles, the layers as they stand on their canvases.
+    #: Where the samples are tiles: their layers, once they are placed on the canvas.
     tile_layers: list[Layer] = field(default_factory=list)
     #: The rows that were turned upright, that were converted in Python, and that had over 8 bits.
     turned: set[int] = field(default_factory=set)
@@ -122,11 +118,15 @@ class Slice:
             orientation = Orientation(images, segment.conversion.exif)
             for dense in targets.schema.dense:
                 layers.append(self._target_layer(dense, segment, targets, orientation))
-            layers, sizes = aligned(layers, errors)
+            layers = [scaled_to_fit(layer, layers) for layer in layers]
             if is_turned and any(
                 field not in targets.schema.images for field in targets.schema.targets
             ):
                 targets = self._upright(targets, layers[0].sizes, orientation)
+            crops = trims(layers)
+            if crops[0]:
+                targets = targets.through([crops[0]], layers[0].sizes, errors)
+            layers, sizes = aligned(list(map(Layer.after, layers, crops)), errors)
         costs.add(probe=time.perf_counter() - started)
         self._lower_and_write(layers, sizes, targets, calls)
 
@@ -152,10 +152,8 @@ class Slice:
         """Turns the objects that were drawn on the stored pixels. `sizes` are the upright ones."""
         tags = orientation.of_objects(targets.frames())
         height, width = np.where(np.isin(tags, TRANSPOSED), sizes[1::-1], sizes[:2])
-        trail = Trail(sizes._replace(height=height, width=width), targets.objects)
-        for turn in turns(tags):
-            trail.follow(turn)
-        return targets.after(trail, self._result.errors)
+        drawn_on = sizes._replace(height=height, width=width)
+        return targets.through(turns(tags), drawn_on, self._result.errors)
 
     def _target_layer(
         self, dense: DenseField, segment: Segment, targets: Targets, orientation: Orientation
@@ -209,7 +207,7 @@ class Slice:
     def _lower(
         self, layers: list[Layer], before: Sizes, targets: Targets, calls: list[Call]
     ) -> list[Program]:
-        """A program for each layer. The steps draw for the sizes `before`."""
+        """A program for each layer. Random parameters are drawn for the sizes `before`."""
         segment, errors = layers[0].segment, self._result.errors
         trail = Trail(before, targets.objects)
         main_ops, after = self._ops(layers[0], trail)
@@ -236,6 +234,7 @@ class Slice:
             for view in range(len(segment.views))
         ]
         outputs: list[Any]
+        arrays = Outputs(self.plans, self.arrays, self.slots, errors, self._name)
         if views or len(errors) == len(self.slots):
             outputs = [None] * len(ends)
         elif segment.after_mosaic:
@@ -243,13 +242,10 @@ class Slice:
         elif segment.call:
             channels = layers[0].images.channels
             self._hold_to_declared(segment.call.link, "input", segment.spec, after, channels)
-            outputs = [self._fresh(end) for end in ends]
+            outputs = [arrays.for_call(end) for end in ends]
             calls.append(self._call_after(ends, outputs, targets))
         else:
-            collate = self.plans.chain.collate
-            outputs = [
-                self._unequal_array(e, collate) if collate else self._batch_array(e) for e in ends
-            ]
+            outputs = [arrays.for_batch(end) for end in ends]
             self._result.dense[segment.chain.view] = targets.schema.dense
             recorded = targets.geometry.fields(targets.box_frames)
             self._result.view_fields[segment.chain.view] = (own_fields or {}) | recorded
@@ -264,7 +260,7 @@ class Slice:
         return programs
 
     def _ops(self, layer: Layer, trail: Trail) -> tuple[list[Op], Sizes]:
-        """Those of an image's steps, and the sizes after them."""
+        """The ops of an image's steps, and the sizes after them."""
         ops, sizes, channels = [], trail.sizes, layer.images.channels
         for link, spec in layer.segment.stages:
             if link.step.declared:
@@ -296,61 +292,8 @@ class Slice:
         call = self._call(layers[0].segment, dense.pop(MAIN.name), targets._replace(dense=dense))
         for layer in layers:
             if layer.field.is_image and layer.segment.spec.dtype == "uint8":
-                call.widened[layer.field.name] = _widens_for_call(layer.segment)
+                call.widened[layer.field.name] = widens_for_call(layer.segment)
         return call
-
-    def _fresh(self, layer: Layer) -> list[NDArray[Any]]:
-        """An array for each sample. Masks and maps are floats, which hold all their values."""
-        segment, shapes = layer.segment, _shapes(layer.sizes, channels_of(layer)).tolist()
-        as_bytes = layer.field.is_image and segment.spec.dtype == "uint8"
-        floats = layer.sizes.deep | (not as_bytes or _widens_for_call(segment))
-        return [
-            np.empty((1, 1, 1) if row in self._result.errors else shape, "f4" if is_float else "u1")
-            for row, (shape, is_float) in enumerate(zip(shapes, floats.tolist(), strict=True))
-        ]
-
-    def _batch_array(self, layer: Layer) -> NDArray[Any]:
-        segment, name, chain = layer.segment, layer.field.name, self.plans.chain
-        spec, view = segment.spec, segment.chain.view
-        height, width, depth = spec.shape
-        if height is None or width is None or depth is None or layer.scale is not None:
-            height, width, depth = self._common_shape(_shapes(layer.sizes, channels_of(layer)))
-        if not layer.field.is_image:
-            return self.arrays.target(name, view, (height, width, 1), layer.field.dtype)
-        dtype = output_dtype(spec, self.plans.dtype)
-        dtype = "float32" if dtype == "uint8" and segment.widens else dtype  # For a MapBatch.
-        # A device runs the last steps.
-        if dtype == "uint8" and segment.conversion.keeps_depth and layer.field is MAIN:
-            self.arrays.in_floats[self.slots] = in_floats = layer.sizes.deep.any()
-            name, dtype = (FLOAT_IMAGE, "float32") if in_floats else (name, dtype)
-        if not chain.stack:
-            return self.arrays.target(name, view, (height, width, depth), dtype)
-        stacked = self.arrays.target(name, 0, (height, width, depth * len(chain.views)), dtype)
-        return stacked[..., view * depth : (view + 1) * depth]
-
-    def _unequal_array(self, layer: Layer, collate: Collate) -> UnequalArray:
-        shapes, bad = _shapes(layer.sizes, channels_of(layer)), list(self._result.errors)
-        shapes[bad] = 0
-        dtype, multiple = layer.field.dtype, collate.multiple
-        if layer.field.is_image:
-            dtype = output_dtype(layer.segment.spec, self.plans.dtype)
-            is_deep = layer.segment.widens or layer.sizes.deep.any()
-            dtype = "float32" if dtype == "uint8" and is_deep else dtype  # A device scales them.
-        if multiple and layer.scale is not None:  # A larger image stays as many times as large.
-            multiple *= int(np.lcm.reduce(np.delete(layer.scale, bad).clip(1)))
-        form = Form(dtype, multiple, collate.fill_of(layer.field))
-        key = layer.field.name, layer.segment.chain.view
-        return self.arrays.expect(key, form, self.slots, shapes)
-
-    def _common_shape(self, shapes: Ints) -> list[int]:
-        good = self._result.good_rows() if self._result.errors else np.arange(len(self.slots))
-        shapes = shapes[good]
-        if other := int((shapes != shapes[0]).any(1).argmax()):
-            first, second = (
-                f"{self._name(good[k])} ends as {shapes[k].tolist()}" for k in (0, other)
-            )
-            raise unequal_sizes(first, second)
-        return [int(size) for size in shapes[0]]
 
     def _hold_to_declared(
         self, link: Link, end: str, spec: Spec, sizes: Sizes, channels: Ints
@@ -359,7 +302,7 @@ class Slice:
         declared = link.step.declared and getattr(link.step.declared, end).get("image")
         if not declared or spec.is_encoded:
             return
-        shapes = _shapes(sizes, spec.shape[2] or channels)
+        shapes = shapes_of(sizes, spec.shape[2] or channels)
         wanted = np.array([size or 0 for size in declared.shape])
         for row in np.flatnonzero(((shapes != wanted) & (wanted > 0)).any(1)).tolist():
             if row not in self._result.errors:
@@ -374,21 +317,6 @@ class Slice:
 
 def _groups(images: dict[int, Any]) -> list[Group]:
     return [one_image(row, image) for row, image in images.items()]
-
-
-def channels_of(layer: Layer) -> Ints | int:
-    return (layer.segment.spec.shape[2] or layer.images.channels) if layer.field.is_image else 1
-
-
-def _shapes(sizes: Sizes, channels: Ints | int) -> Ints:
-    return np.stack(np.broadcast_arrays(sizes.height, sizes.width, channels), 1)
-
-
-def _widens_for_call(segment: Segment) -> bool:
-    step = segment.call and segment.call.link.step
-    return (
-        segment.widens and segment.spec.dtype == "uint8" and isinstance(step, Map) and not step.raw
-    )
 
 
 def _decoded_channels(segment: Segment) -> int | None:

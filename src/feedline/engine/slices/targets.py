@@ -63,6 +63,13 @@ class Targets(NamedTuple):
             return stated if frames is None else frames
         return np.where(frames == 0, stated, frames)
 
+    def through(self, ops: list[Op], sizes: Sizes, errors: dict[int, str]) -> "Targets":
+        """After ops that come before the steps, on main images of these sizes."""
+        trail = Trail(sizes, self.objects)
+        for op in ops:
+            trail.follow(op)
+        return self.after(trail, errors)
+
     def after(self, trail: "Trail", errors: dict[int, str], scale: Ints | None = None) -> "Targets":
         """`scale` says how many times as large the main images are as the trail's sizes."""
         moves = trail.moves if scale is None else [move.at_scale(scale) for move in trail.moves]
@@ -78,7 +85,7 @@ class Targets(NamedTuple):
 
 
 class Trail:
-    """Follows some ops, and notes what they mean for the targets."""
+    """Moves the boxes op by op, and lists the moves, which other targets follow afterwards."""
 
     def __init__(self, sizes: Sizes, objects: Objects | None) -> None:
         boxes = objects.corners if objects and objects.boxes else None

@@ -55,6 +55,18 @@ def is_of_first_release(job: Job) -> bool:
     return "steps_fingerprint" not in job
 
 
+def stored_kinds(manifest: Manifest) -> dict[str, str]:
+    """0.1.0 stated none, and passed on as plain values some fields whose names now imply a kind."""
+    if not is_of_first_release(manifest["job"]):
+        return dict(manifest["job"].get("kinds", {}))
+    return {
+        name: "value"
+        for layout in manifest.get("layouts", ())  # An unfinished store has none.
+        for name, type in layout["fields"].items()
+        if name in ("keypoints", "masks") or (name, type) == ("text", "texts")
+    }
+
+
 def stored_spec(manifest: Manifest) -> Spec:
     """In a store of 0.1.0, only the steps' texts tell whether the values are centred."""
     spec, job = manifest["spec"], manifest["job"]

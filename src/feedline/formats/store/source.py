@@ -26,6 +26,7 @@ from feedline.formats.store.manifest import (
     read_index,
     read_manifest,
     store_files,
+    stored_kinds,
     stored_spec,
 )
 from feedline.formats.store.shards import StoreShards
@@ -98,7 +99,7 @@ class Store(View):
         self._index = index = read_index(folder, manifest)
         stored = manifest["classes"]
         classes = request.classes or (None if stored is None else tuple(stored))
-        kinds, parts, records = manifest["job"].get("kinds", {}), [], []
+        kinds, parts, records = stored_kinds(manifest), [], []
         for number, layout in enumerate(manifest["layouts"]):
             shards = StoreShards(folder, manifest, index, number, framing_for(request))
             schema = Schema(layout["fields"], kinds)

@@ -12,10 +12,11 @@ from feedline import _native
 from feedline.errors import ArgumentError
 from feedline.fields.field import Window
 from feedline.fields.schema import MAIN, Schema
+from feedline.ops.objects import packed
 from feedline.ops.op import visible
 from feedline.spec import FLOAT_DTYPES
 from feedline.steps.batch.one_hot import LabelStep
-from feedline.steps.batch.step import BatchStep, WholeBatch
+from feedline.steps.batch.step import UNFINISHED, BatchStep, WholeBatch
 from feedline.steps.step import Refusal, Step
 from feedline.util.arguments import number
 from feedline.util.rng import Draws, Ints
@@ -167,23 +168,30 @@ def _join_objects(batch: WholeBatch, window: Window, others: Ints, covers: bool)
     low, high = np.array(window[:2] * 2, np.float32), np.array(window[2:] * 2, np.float32)
     valid_name, joined = schema.objects[0].valid_name, defaultdict(list)
     for view, valid in enumerate(batch.views(valid_name)):
-        stays = shows = valid
+        halves = {valid_name: (valid, valid[others])}
         if schema.boxes:
             boxes = batch.views(schema.boxes.name)[view]
             inside = boxes.clip(low, high)
             stays = valid & ~((inside == boxes).all(2) & mixed & covers)
             shows = valid & visible(inside)
-        joined[valid_name].append(valid := np.concatenate([stays, shows[others] & mixed], 1))
-        if schema.boxes:
-            both = np.concatenate([boxes, inside[others]], 1)
-            joined[schema.boxes.name].append(both * valid[..., None])
+            halves[valid_name] = stays, shows[others]
+            halves[schema.boxes.name] = (
+                boxes * stays[..., None],
+                (inside * shows[..., None])[others],
+            )
         for field in schema.per_object:
             own = batch.views(field.name)[view]
             added = field.masked(own[others], window, inside=True) if covers else own[others]
             if covers:
                 own[mixed[:, 0]] = field.masked(own[mixed[:, 0]], window, inside=False)
-            if field.is_geometry:
-                added[~mixed[:, 0]] = 0
-            joined[field.name].append(np.concatenate([own, added], 1))
+            halves[field.name] = own, added
+        # After a MapBatch, nothing tells padding from objects that were cropped away.
+        unfinished = batch.views(UNFINISHED)[view] if UNFINISHED in batch.fields else None
+        used = np.arange(valid.shape[1]) < unfinished.counts[:, None] if unfinished else valid
+        used = np.concatenate([used, used[others] & mixed], 1)
+        for name, both in halves.items():
+            joined[name].append(packed(np.concatenate(both, 1), used))
+        if unfinished:
+            unfinished.counts = used.sum(1)
     for name, views in joined.items():
         batch.fields[name] = views if isinstance(batch.fields[name], list) else views[0]

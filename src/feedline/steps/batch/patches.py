@@ -120,9 +120,7 @@ def _copy_runs(target: NDArray[Any], source: NDArray[Any]) -> None:
 
 def _channels_and_dtype(batch: WholeBatch) -> tuple[int, np.dtype[Any]]:
     """Even a batch without real rows has the shape of the others."""
-    images = batch.fields[MAIN.name]
-    if not images:
-        return 3, np.dtype(np.float32)
+    images = batch.fields[MAIN.name] or [batch.any_image]
     axis = 0 if batch.channels_first else 2
     return max(image.shape[axis] for image in images), images[0].dtype
 

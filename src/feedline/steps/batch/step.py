@@ -54,6 +54,8 @@ class WholeBatch:
     objects_can_move: bool = True
     #: Those of the samples in `rows`.
     draws: Draws | None = None
+    #: One that was made with this batch. It tells the dtype and channels if the batch has no rows.
+    any_image: Any = None
     #: Lends memory, with any contents, that is used again once the caller has let go of it.
     allocate: Callable[[tuple[int, ...], np.dtype[Any]], NDArray[Any]] = np.empty
 
