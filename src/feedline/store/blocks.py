@@ -19,7 +19,7 @@ from feedline.codecs.tiff import as_tiff
 from feedline.data.dataset import Dataset
 from feedline.engine.slices.prefix import Prepared, run_prefix
 from feedline.engine.slices.slice import SHORT_SLICE
-from feedline.errors import ImageError
+from feedline.errors import ArgumentError, ImageError
 from feedline.fields.schema import Schema
 from feedline.formats.store.manifest import spec_to_json
 from feedline.io.arena import Indices, Stamps, thread_arena
@@ -83,6 +83,8 @@ class BlockEncoder:
     #: These two are decided by the whole pipeline, also by the steps that are not stored.
     depth: Depth
     conversion: Conversion
+    #: Whether the steps that are not stored have a RecordGeometry.
+    records_geometry: bool = False
 
     @cached_property
     def schema(self) -> Schema:
@@ -111,6 +113,12 @@ class BlockEncoder:
             if self.links
             else untouched(self.data, indices)
         ):
+            if self.records_geometry and prepared.annotated_otherwise:
+                raise ArgumentError(
+                    f"{names[min(prepared.annotated_otherwise)]} was annotated at another size or "
+                    "turn than it has once decoded, which RecordGeometry could not tell from a "
+                    "store. Store the files as they are, with prepare(data, to=...) and no steps."
+                )
             errors = dict(prepared.errors)
             for index, sample in sorted(prepared.samples.items()):
                 try:

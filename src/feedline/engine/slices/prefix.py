@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from feedline.data.dataset import Dataset
+from feedline.data.fetched import BOX_FRAME
 from feedline.engine.bad_samples import sample_name
 from feedline.engine.batches.arrays import BatchArrays
 from feedline.engine.slices.slice import SHORT_SLICE, Slice
@@ -33,6 +34,8 @@ class Prepared(NamedTuple):
     spec: Spec | None
     #: The indices of the samples whose image alone cannot stand in for them at later steps.
     not_by_image: Collection[int] = ()
+    #: Those of the samples whose annotations were made for another size or turn of the image.
+    annotated_otherwise: Sequence[int] = ()
 
 
 def run_prefix(
@@ -67,5 +70,10 @@ def run_prefix(
         spec = specs.pop() if len(specs) == 1 else None
         if spec and len(plans.batch_schema.images) > 1:  # It has the size of the smallest.
             spec = spec.of_any_size()
-        yield Prepared(samples, errors, spec, taken[list(rows)].tolist())
+        otherwise = taken[list(work.turned_targets)].tolist()
+        for index, stated in zip(taken.tolist(), fetched.fields.get(BOX_FRAME, ()), strict=False):
+            size = np.shape(samples[index][MAIN.name])[:2] if index in samples else ()
+            if size and min(stated) > 0 and tuple(stated) != size:
+                otherwise.append(index)
+        yield Prepared(samples, errors, spec, taken[list(rows)].tolist(), otherwise)
         samples = {}

@@ -62,6 +62,8 @@ class Slice:
     turned: set[int] = field(default_factory=set)
     converted: set[int] = field(default_factory=set)
     deep: set[int] = field(default_factory=set)
+    #: The rows whose targets were drawn on the stored pixels, and so were turned too.
+    turned_targets: set[int] = field(default_factory=set)
 
     def run(self, fetched: Fetched) -> SliceResult:
         fields, errors = dict(fetched.fields), dict(fetched.errors)
@@ -151,6 +153,7 @@ class Slice:
     def _upright(self, targets: Targets, sizes: Sizes, orientation: Orientation) -> Targets:
         """Turns the objects that were drawn on the stored pixels. `sizes` are the upright ones."""
         tags = orientation.of_objects(targets.frames())
+        self.turned_targets.update(np.flatnonzero(tags > 1).tolist())
         height, width = np.where(np.isin(tags, TRANSPOSED), sizes[1::-1], sizes[:2])
         drawn_on = sizes._replace(height=height, width=width)
         return targets.through(turns(tags), drawn_on, self._result.errors)
