@@ -49,13 +49,13 @@ def test_an_object_and_its_views(pets, opener):
     assert np.array_equal(batch["image"], [np.asarray(item["image"]) for item in views[1]])
 
 
-def test_a_state_from_when_items_were_taken_one_by_one(pets):
+@pytest.mark.parametrize("steps", [[], [fl.Decode()]])
+def test_a_state_from_when_items_were_taken_one_by_one(pets, steps):
     class Items:
         __len__, __getitem__ = pets.__len__, pets.__getitem__
 
-    old, new = (
-        fl.Loader(fl.from_sequence(own), fl.Decode(), batch_size=4) for own in (Items(), pets)
-    )
+    old = fl.Loader(fl.from_sequence(Items()), fl.Pipeline(steps), batch_size=4)
+    new = fl.Loader(fl.from_sequence(pets), fl.Decode(), batch_size=4)
     next(iter(old))
     new.load_state_dict(old.state_dict())
     assert next(iter(new))["number"].tolist() == [4, 5, 6, 7]

@@ -11,6 +11,7 @@ from feedline.errors import StateError
 from feedline.order.fingerprint import step_fingerprint
 from feedline.order.position import Checkpoint
 from feedline.order.sampling import COMPUTED_ORDER, Sampling
+from feedline.steps.decode import Decode
 from feedline.steps.step import Step
 
 #: Goes up with a change that earlier states cannot follow. New facts go into "sampling" and not
@@ -81,7 +82,10 @@ def require_match(
     if may_be_old and state.get("data") != identity["data"]:
         identity = identity | {"data": data.source.first_fingerprint()}
     found = list(differences({**state, "sampling": sampling}, identity, "in the state"))
-    if step := _other_step(str(state.get("pipeline", "")).split(), steps):
+    saved = str(state.get("pipeline", "")).split()
+    if len(steps) == len(saved) + 1 and steps[0] == Decode():
+        steps = steps[1:]  # It ran on pixels then, which a default Decode leaves as they are.
+    if step := _other_step(saved, steps):
         found.append(f"the pipeline differs: {step}")
     if found:
         after_replace = " If it was saved after replace(), make the same call before loading it."
