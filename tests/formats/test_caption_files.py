@@ -1,6 +1,8 @@
 """Captions beside image files: in text files, in JSON lines and in tables."""
 
 import json
+import pickle
+import tarfile
 
 import pytest
 from image_folders import write
@@ -144,3 +146,33 @@ def test_class_folders_stay_beside_a_table_of_captions(tmp_path):
     rows = ({"file_name": name, "text": "hi"} for name in ("dog/2.jpg", "cat/1.jpg"))
     data = fl.open(put(tmp_path / "metadata.jsonl", "{", *map(json.dumps, rows)).parent)
     assert [(data[n]["label"], data[n]["text"]) for n in (1, 2)] == [(1, "hi"), (0, "hi")]
+
+
+def test_a_tar_of_a_folder_gives_the_same_captions(images, tmp_path_factory):
+    for stem, caption in CAPTIONS.items():
+        saved = f"\ufeff{caption}\u3000\n".replace("\n", "\r\n")
+        (images / f"{stem}.txt").write_bytes(saved.encode())
+    with tarfile.open(path := tmp_path_factory.mktemp("shards") / "00000.tar", "w") as tar:
+        for file in sorted(images.iterdir()):
+            tar.add(file, file.name)
+    assert delivered(fl.open(path)) == delivered(fl.open(images)) == list(CAPTIONS.values())
+
+
+@pytest.mark.parametrize("table", ["metadata.jsonl", "captions.csv"])
+def test_any_column_of_a_table_can_filter(images, table):
+    def save(*rows):
+        if table.endswith(".csv"):
+            put(images / table, "image,caption,score", *(",".join(map(str, row)) for row in rows))
+        else:
+            put_lines(images, [{"file_name": f, "text": t, "score": s} for f, t, s in rows])
+
+    owls, dog = ("3.jpg", "two owls in a barn", 0.5), ("1.jpg", "a dog on a bed", 0.25)
+    save(owls, dog, cat := ("2.jpg", "a cat on the roof", 0.75))
+    data = pickle.loads(pickle.dumps(fl.open(images)))
+    assert data.fields == ("text",) and data.column("score").tolist() == [0.5, 0.25, 0.75]
+    good = data.select(data.column("score") > 0.3)
+    assert delivered(good) == [owls[1], cat[1]]
+    assert fl.mix([good, data]).column("score").tolist() == [0.5, 0.75, 0.5, 0.25, 0.75]
+    save(cat, owls, dog, owls)
+    with pytest.raises(fl.errors.FormatError, match="has changed"):
+        data.column("score")

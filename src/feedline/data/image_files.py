@@ -1,8 +1,8 @@
 """Samples that are one image file each: the source behind folders, lists and tables."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, cast
+from typing import Any, Protocol, cast
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from feedline.data.fetched import Column, Fetched, kept
 from feedline.data.ragged import MultiHot
 from feedline.data.source import Source, StoredColumn, select, take
 from feedline.errors import SampleError, StorageError
+from feedline.fields.text import caption_in
 from feedline.io import fs
 from feedline.io.arena import Arena, Indices, Stamps
 from feedline.io.cache.indexes import Index, Watch, cached_index
@@ -23,7 +24,20 @@ from feedline.util.wording import warn
 CAPTION = "text"
 
 
+class MoreColumns(Protocol):
+    """Values that are stored with the samples, and are read only when `column` asks for them."""
+
+    @property
+    def names(self) -> Sequence[str]: ...
+
+    def column(self, name: str) -> Column: ...
+
+
 class ImageFiles(Source):
+    more: MoreColumns | None = None
+    #: Those of all columns, where a table names the files.
+    titles: Sequence[str] = ()
+
     def __init__(
         self,
         files: FileTable,
@@ -79,7 +93,12 @@ class ImageFiles(Source):
         except StorageError:  # If a file is only missing, `fetch` makes it a bad sample.
             return self.files.read_whole(files, arena)
 
+    def metadata(self) -> tuple[str, ...]:
+        return tuple(self.more.names) if self.more else ()
+
     def column(self, name: str) -> Column:
+        if self.more and name not in ("name", *self.fields):
+            return self.more.column(name)
         everything = np.arange(len(self))
         if name not in self.others:
             return select(self.columns.get(name, self.files.names), everything)
@@ -136,7 +155,7 @@ class ImageFiles(Source):
         for row, content in enumerate(contents):
             try:
                 if self.faults is None or not self.faults[indices[row]]:
-                    captions[row] = content.decode("utf-8-sig").replace("\r\n", "\n").strip()
+                    captions[row] = caption_in(content)
             except UnicodeDecodeError:
                 errors[row] = f"its caption {files.path(indices[row])} is not UTF-8 text"
         return captions, errors
@@ -157,6 +176,7 @@ def cached_files(
             "columns": list(source.columns),
             "classes": source.classes,
             "origin": source.label_origin,
+            "titles": list(source.titles),
             "trailers": {name: trailer.hex() for name, trailer in source.trailers.items()},
             "warnings": warnings,
         }
@@ -189,5 +209,6 @@ def cached_files(
     classes = None if facts["classes"] is None else tuple(facts["classes"])
     source = ImageFiles(files.pop("image"), columns, classes, files)
     source.label_origin, source.faults = facts["origin"], texts.get("/faults")
+    source.titles = facts["titles"]
     source.trailers = {name: bytes.fromhex(own) for name, own in facts["trailers"].items()}
     return source

@@ -42,3 +42,8 @@ def is_text(name: str, value: Any) -> bool:
     if name == TextField.kind and isinstance(value, list | tuple):
         return all(isinstance(one, str) for one in value)
     return isinstance(value, str)
+
+
+def caption_in(file: bytes | memoryview) -> str:
+    """The same text whichever editor saved it. Raises UnicodeDecodeError unless it is UTF-8."""
+    return str(file, "utf-8").removeprefix("\ufeff").replace("\r\n", "\n").strip()

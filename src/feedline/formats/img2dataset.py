@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from feedline.data.fetched import Column
 from feedline.data.image_files import ImageFiles
 from feedline.data.source import Source
 from feedline.errors import ArgumentError, FormatError
@@ -33,21 +32,10 @@ def open_source(survey: Survey) -> Source:
         raise FormatError(f"{survey.where} must hold folders of images, and no image beside them")
     shards = [fs.join(survey.folder, name) for name in tree.folders]
     beside = ParquetBeside(shards, np.append(0, tree.counts.cumsum()), tree.names)
-    source = _Downloads(FileTable.under(survey.folder, tree.names), beside)
+    source = ImageFiles(FileTable.under(survey.folder, tree.names), {})
+    source.more = beside
     for name in survey.options.get("extra", ()):
         if name not in beside.names:
             raise ArgumentError(f"extra={name!r} is not among the columns {some(beside.names, 20)}")
         source.add_column(name, beside.column(name))
     return with_captions(source, survey.where, survey.options.get("text"))
-
-
-class _Downloads(ImageFiles):
-    def __init__(self, files: FileTable, beside: ParquetBeside) -> None:
-        super().__init__(files, {})
-        self._beside = beside
-
-    def metadata(self) -> tuple[str, ...]:
-        return tuple(self._beside.names)
-
-    def column(self, name: str) -> Column:
-        return super().column(name) if name in ("name", *self.fields) else self._beside.column(name)

@@ -119,7 +119,7 @@ def open_source(survey: Survey) -> Source:
                 raise
     options = sorted((name, repr(value)) for name, value in survey.options.items())
     key = [[survey.folder], survey.split, survey.classes, [*located.items()], is_found, options]
-    source = cached_files("pairs-1", key, lambda *a: _Pairing(survey, is_found, *a).source(located))
+    source = cached_files("pairs-2", key, lambda *a: _Pairing(survey, is_found, *a).source(located))
     if "mask" in source.others and not isinstance(images, Mapping):
         require_equal_sizes(source.files, source.others["mask"])
     if isinstance(images, Mapping):

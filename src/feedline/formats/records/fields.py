@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from feedline.data.fetched import Column, PackedPixels
 from feedline.data.ragged import RaggedArray
+from feedline.fields.text import caption_in
 from feedline.formats.records.values import Kind, Taken, Wanted
 from feedline.io.arena import Encoded, Indices
 
@@ -105,11 +106,11 @@ class Caption:
 
 
 def captions_at(buffer: NDArray[np.uint8], spans: Indices, errors: dict[int, str]) -> list[str]:
-    """From rows of (start, length), without the space around them. `errors` gains the bad rows."""
+    """From rows of (start, length). `errors` gains the bad rows."""
     memory, captions = buffer.data, list[str]()
     for start, end in zip(spans[:, 0].tolist(), spans.sum(axis=1).tolist(), strict=True):
         try:
-            captions.append(str(memory[start:end], "utf-8").strip(" \t\r\n\ufeff"))
+            captions.append(caption_in(memory[start:end]))
         except UnicodeDecodeError as error:
             errors.setdefault(len(captions), f"its caption is not UTF-8 (at byte {error.start})")
             captions.append("")

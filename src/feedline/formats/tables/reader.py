@@ -89,6 +89,7 @@ class TableReader:
             self._add_labels(source, tables, whole, chosen.label)
         elif chosen.label:
             self.warn(f"{self.where} has no labels: {some(chosen.label)} is empty")
+        source.titles = [t for t in tables[0].header if all(t in own.header for own in tables)]
         if captions:
             source.add_column(CAPTION, captions)
         for name in self.options.get("extra", ()):

@@ -3,12 +3,14 @@
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from feedline.data.classes import labels_of
+from feedline.data.fetched import Column
 from feedline.data.image_files import ImageFiles, cached_files
 from feedline.data.source import Source
 from feedline.errors import ArgumentError, FormatError, NotFoundError
@@ -26,6 +28,7 @@ from feedline.formats.tables.sightings import sightings
 from feedline.formats.tables.text import has_image_name, sample_table
 from feedline.io import fs
 from feedline.io.cache.indexes import Index, Watch, cached_index
+from feedline.io.file_reader import FileTable
 from feedline.io.file_starts import first_bytes
 from feedline.util.arguments import one_of
 from feedline.util.wording import some
@@ -39,6 +42,7 @@ _LABEL_FILE = (
     r"(.*(labels?|annotations?|ground.?truth)|train|val|valid)\.([ct]sv|txt|jsonl?|xlsx?|mat|npy|pkl)"
     r"|metadata\.(csv|jsonl|parquet)"
 )
+_TAKEN_NAMES = {"image", "label", "mask", "index", "valid"}
 Warn = Callable[[str], None]
 
 
@@ -90,6 +94,32 @@ def _unread_labels(survey: Survey) -> str | None:
 
 
 def open_source(survey: Survey) -> Source:
+    source = _opened(survey)
+    if isinstance(source, ImageFiles) and source.titles:
+        names = [title for title in source.titles if title and title not in _TAKEN_NAMES]
+        # The copy of the survey leaves its listings behind, as a dataset gets pickled.
+        source.more = _OtherColumns(names, replace(survey), source.files)
+    return source
+
+
+@dataclass(frozen=True)
+class _OtherColumns:
+    """Each is read by opening the table with it as an extra, which the cache then remembers."""
+
+    names: list[str]
+    survey: Survey
+    files: FileTable
+
+    def column(self, name: str) -> Column:
+        source = _opened(replace(self.survey, options={**self.survey.options, "extra": (name,)}))
+        if source.column("name") != self.files.names.tolist():
+            raise FormatError(
+                f"{self.survey.where} has changed since it was opened. Open it again."
+            )
+        return source.column(name)
+
+
+def _opened(survey: Survey) -> Source:
     check_options(survey.options)
     found = survey.once(readings) if survey.folder else []
     if name := survey.options.get("table"):
@@ -127,7 +157,7 @@ def open_tables(
 
     options = sorted((name, repr(value)) for name, value in survey.options.items())
     key = [*key, survey.split, survey.classes, options, survey.dense]
-    source = cached_files("table-5", key, with_numbered_masks)
+    source = cached_files("table-6", key, with_numbered_masks)
     if "mask" in source.others:
         require_equal_sizes(source.files, source.others["mask"])
     return source
@@ -243,5 +273,5 @@ def check_options(options: Mapping[str, Any]) -> None:
         raise ArgumentError(f"sep= is the one character between cells, not {separator!r}")
     one_of("missing", options.get("missing", "raise"), ("raise", "skip"))
     one_of("decimal", options.get("decimal", "."), (".", ","))
-    if taken := {"image", "label", "mask", "index", "valid"} & set(options.get("extra", ())):
+    if taken := _TAKEN_NAMES & set(options.get("extra", ())):
         raise ArgumentError(f"extra= cannot add {some(sorted(taken))}, which a batch has already")
