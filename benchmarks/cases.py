@@ -86,6 +86,12 @@ CASES["W4-png"] = Case(
     "tiny",
     batch=128,
 )
-CASES["W1-python"] = Case(
-    "W1 with a pixel loop in Python", "Python", PLAIN, "torchvision-python", batch=16, patience=2
-)
+for name, milliseconds in [("W1-python-short", 2.5), ("W1-python", 7)]:
+    CASES[name] = Case(
+        f"W1 with a pixel loop of {milliseconds} ms in Python",
+        f"Python-{milliseconds}",
+        {"feedline-processes": ', `executor="processes"`'},
+        "torchvision-python",
+        batch=16,
+        patience=2,
+    )

@@ -3,7 +3,7 @@
 The peers come from ../shared/bench/peers.py. This adds feedline, and three workloads:
 
 - DeiT: a bicubic random crop, a flip, RandAugment, erasing, and MixUp or CutMix.
-- Python: W1 with a step that loops over pixels in Python.
+- Python-2.5 and Python-7: W1 with a step that loops over pixels in Python for that many ms.
 - W4 from image files, for the loaders named *-files.
 """
 
@@ -15,6 +15,8 @@ import signal
 import sys
 import time
 from pathlib import Path
+
+import numpy as np
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 sys.path.insert(0, str(SHARED / "bench"))
@@ -32,13 +34,21 @@ class Job(peers.Job):
         return [(str(path), n) for n, of in enumerate(folders) for path in sorted(of.iterdir())]
 
 
-def salt_and_pepper(image):
-    """Turns a tenth of the pixels black or white, one at a time, as tutorials do."""
-    pixels = peers.np.array(image)
-    height, width = pixels.shape[:2]
-    for _ in range(height * width // 10):
-        pixels[random.randrange(height), random.randrange(width)] = random.choice((0, 255))
-    return pixels
+def python_step(workload: str):
+    """It runs for the same CPU time on any machine and in any loader."""
+    seconds = float(workload.removeprefix("Python-")) / 1000
+
+    def salt_and_pepper(image):
+        """Turns pixels black or white, one at a time, as tutorials do."""
+        pixels = np.array(image)
+        height, width = pixels.shape[:2]
+        end = time.thread_time() + seconds
+        while time.thread_time() < end:
+            for _ in range(20):
+                pixels[random.randrange(height), random.randrange(width)] = random.choice((0, 255))
+        return pixels
+
+    return salt_and_pepper
 
 
 def feedline_pipeline(workload: str):
@@ -51,9 +61,9 @@ def feedline_pipeline(workload: str):
     if workload == "W5":
         return fl.recipes.presto()
     normalize = fl.Normalize(fl.IMAGENET_MEAN, fl.IMAGENET_STD)
-    if workload == "Python":
+    if workload.startswith("Python"):
         crop = [fl.RandomResizedCrop(224), fl.RandomHorizontalFlip()]
-        return fl.Pipeline(fl.Decode(), *crop, fl.Map(salt_and_pepper), normalize)
+        return fl.Pipeline(fl.Decode(), *crop, fl.Map(python_step(workload)), normalize)
     if workload == "W3":
         view = [
             fl.RandomResizedCrop(224),
@@ -79,14 +89,15 @@ def feedline_pipeline(workload: str):
     )
 
 
-@peers.peer("feedline", "W1 W2 W3 W4 DeiT Python", "feedline")
+@peers.peer("feedline", "W1 W2 W3 W4 DeiT Python-2.5 Python-7", "feedline")
+@peers.peer("feedline-processes", "Python-2.5 Python-7", "feedline", executor="processes")
 @peers.peer("feedline-index", "W1", "feedline", cache="index")
 @peers.peer("feedline-256", "W1", "feedline", stored_side=256)
 @peers.peer("feedline-auto", "W5", "feedline", cache="auto")
 @peers.peer("feedline-files", "W4", "feedline", files=True)
 @peers.peer("feedline-files-memory", "W4", "feedline", files=True, cache="memory")
 def feedline_batches(
-    job: Job, cache: str | None = None, stored_side: int | None = None, files: bool = False
+    job: Job, cache: str | None = None, stored_side: int | None = None, files: bool = False, executor: str = "threads"
 ):
     import feedline as fl
 
@@ -106,6 +117,7 @@ def feedline_batches(
         fields=("image", "label"),
         cache=cache or False,
         cache_dir=job.cache,
+        executor=executor,
     )
     return iter(loader)
 
@@ -140,11 +152,11 @@ def torchvision_cifar(job: Job, pil: bool):
     return torchvision_batches(job, [v2.RandomCrop(32, padding=4), v2.RandomHorizontalFlip()], pil)
 
 
-@peers.peer("torchvision-python", "Python", "torch torchvision pillow")
+@peers.peer("torchvision-python", "Python-2.5 Python-7", "torch torchvision pillow")
 def torchvision_python(job: Job):
     from torchvision.transforms import v2
 
-    steps = [v2.RandomResizedCrop(224), v2.RandomHorizontalFlip(), salt_and_pepper]
+    steps = [v2.RandomResizedCrop(224), v2.RandomHorizontalFlip(), python_step(job.workload)]
     return torchvision_batches(job, steps, pil=True)
 
 

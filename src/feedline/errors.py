@@ -89,6 +89,10 @@ class ForkError(FeedlineError, RuntimeError):
     """A loader cannot run safely in this forked process."""
 
 
+class WorkerError(FeedlineError, RuntimeError):
+    """A worker process has died, or cannot start."""
+
+
 class ClusterError(FeedlineError, RuntimeError):
     """A Ray cluster, or one of its workers, cannot do the work."""
 

@@ -73,7 +73,8 @@ class Loader:
         cache: "auto", "memory", "index" or a strategy from a profile. It changes no bit.
         cache_budget: The most that the cache may hold, in bytes or as text like "50GB".
         cache_dir: Instead of the user's cache folder.
-        executor: "ray" makes the batches on a Ray cluster, as does a `Ray` with settings.
+        executor: "processes" makes the batches in a process for each thread, for slow Python
+            steps. "ray" makes them on a Ray cluster, as does a `Ray` with settings.
     """
 
     #: Lightning reads it on every validation loader that has a `sampler`.
@@ -171,7 +172,13 @@ class Loader:
             self._sampling.block_window,
         )
         self._executor: Executor
-        if settings := ray_settings(executor):
+        if isinstance(executor, str):
+            one_of("executor", executor, ("threads", "processes", "ray"))
+        if executor == "processes":
+            from feedline.executors.processes.executor import ProcessExecutor
+
+            self._executor = ProcessExecutor(config, self._handover, caching)
+        elif settings := ray_settings(executor):
             from feedline.executors.ray.executor import RayExecutor
 
             self._executor = RayExecutor(
@@ -315,12 +322,14 @@ class Loader:
 
     def stats(self) -> dict[str, Any]:
         """Counts and times since the loader was made, with advice on whether it keeps up."""
-        remote = bool(self.dataset.accesses)
-        own = summarise(self._costs, self._bad.skipped, self._executor.threads, remote)
-        return own | self._executor.stats()
+        executor, remote = self._executor, bool(self.dataset.accesses)
+        own = summarise(
+            self._costs, self._bad.skipped, executor.threads, remote, executor.shares_gil
+        )
+        return own | executor.stats()
 
     def close(self) -> None:
-        """End every pass and its threads or actors, and give back the loader's memory."""
+        """End every pass and its workers, and give back the loader's memory."""
         self._executor.close()
         for batches in list(self._passes):
             with contextlib.suppress(ValueError):  # Another thread is in it, and will find out.

@@ -32,6 +32,7 @@ def test_waiting_and_stages_show_who_is_slow():
     assert slow_step["wait_share"] > 0.5 > stats_of(loader_of(), pause=0.05)["wait_share"]
     assert slow_step["stage_seconds"]["python"] >= 0.22
     assert "Map functions" in slow_step["advice"]
+    assert 'executor="processes"' in slow_step["advice"]
 
 
 def test_the_share_off_the_fast_path_is_counted():

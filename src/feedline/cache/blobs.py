@@ -9,7 +9,6 @@ stale. Each process also checks a blob's CRC before it first uses it.
 import contextlib
 import fcntl
 import os
-import tempfile
 import threading
 from collections.abc import Iterator
 from pathlib import Path
@@ -22,7 +21,7 @@ from feedline import _native
 from feedline.errors import StorageError
 from feedline.io.arena import Stamps
 from feedline.io.cache.folder import locked, written_atomically
-from feedline.io.mapped import MappedFile
+from feedline.io.mapped import MappedFile, memory_file
 from feedline.util.forks import this_process
 from feedline.util.rng import Ints
 
@@ -61,10 +60,7 @@ class Blobs:
 
     @classmethod
     def in_memory(cls, samples: int, budget: int) -> "Blobs":
-        if hasattr(os, "memfd_create"):
-            file: IO[bytes] = os.fdopen(os.memfd_create("feedline"), "r+b", buffering=0)
-        else:
-            file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        file = memory_file()
         file.truncate(empty_size(samples))
         return cls(file, samples, budget, None)
 
@@ -80,6 +76,9 @@ class Blobs:
 
     def __del__(self) -> None:
         self._file.close()
+
+    def fileno(self) -> int:
+        return self._file.fileno()
 
     def size(self) -> int:
         return os.fstat(self._file.fileno()).st_size

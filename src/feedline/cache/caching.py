@@ -3,7 +3,7 @@
 import re
 import shutil
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import PIL
@@ -33,6 +33,26 @@ _PROBED_SAMPLES = 64
 _VERSION = 2
 
 
+class OpenCache(NamedTuple):
+    """What a worker process needs to share its loader's cache. It inherits the descriptor."""
+
+    strategy: str
+    path: Path | None
+    descriptor: int
+    budget: int
+
+    def reader(self, builder: BatchBuilder, workers: int) -> Reader | None:
+        samples = len(builder.data)
+        # Opened anew, since a lock on the inherited descriptor would be every worker's at once.
+        source = self.path or Path(f"/proc/self/fd/{self.descriptor}")
+        if source.exists():
+            blobs = Blobs(source.open("r+b", buffering=0), samples, self.budget, self.path)
+        else:  # As on macOS, where a file without a name cannot be opened again.
+            blobs = Blobs.in_memory(samples, self.budget // workers)
+        option = option_for(builder, self.strategy)
+        return option and option.reader_over(blobs)
+
+
 class Caching:
     """Nothing is measured or opened before the first use."""
 
@@ -51,6 +71,7 @@ class Caching:
             )
         self._opened: tuple[tuple[int, object], Reader | None, list[str]] | None = None
         self.blobs: Blobs | None = None
+        self._open_cache: OpenCache | None = None
 
     @property
     def wanted(self) -> bool:
@@ -69,6 +90,9 @@ class Caching:
 
     def reader(self, builder: BatchBuilder) -> Reader | None:
         return self._open(builder)[0]
+
+    def opened(self, builder: BatchBuilder) -> OpenCache | None:
+        return self._open_cache if self.reader(builder) else None
 
     def explain(self, builder: BatchBuilder) -> list[str]:
         return self._open(builder)[1]
@@ -143,6 +167,7 @@ class Caching:
             budget = self._budget_for(shared=False) if key else budget
             blobs, where = Blobs.in_memory(len(data), budget), "in this process's memory"
         self.blobs = blobs
+        self._open_cache = OpenCache(strategy, blobs.path, blobs.fileno(), budget)
         return option.reader_over(blobs), [
             f"cache: {strategy} keeps {option.keeps} {where}, up to {shown(budget)}",
             *reasons,

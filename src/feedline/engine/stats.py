@@ -11,7 +11,11 @@ _TINY_IMAGE_PIXELS = 128 * 128
 
 
 def summarise(
-    costs: Costs, skipped: dict[int, str], threads: int, remote: bool = False
+    costs: Costs,
+    skipped: dict[int, str],
+    threads: int,
+    remote: bool = False,
+    shares_gil: bool = True,
 ) -> dict[str, Any]:
     """`costs` holds the workers' stages and the consumer's "wait", "start" and "away" seconds."""
     stages = {stage: float(costs[stage]) for stage in _STAGES}
@@ -27,7 +31,7 @@ def summarise(
         "wait_share": wait_share,
         "stage_seconds": stages,
         "slow_path_share": _share(costs["pillow_samples"], costs["samples"]),
-        "advice": _advice(costs, stages, wait_share, threads),
+        "advice": _advice(costs, stages, wait_share, threads, shares_gil),
     } | ({"storage": _storage(costs)} if remote else {})
 
 
@@ -45,7 +49,9 @@ def _share(part: float, total: float) -> float:
     return min(part / total, 1.0) if total else 0.0
 
 
-def _advice(costs: Costs, stages: dict[str, float], wait_share: float, threads: int) -> str:
+def _advice(
+    costs: Costs, stages: dict[str, float], wait_share: float, threads: int, shares_gil: bool
+) -> str:
     if not costs["away"]:
         return "Too few batches have been used to tell whether the loader keeps up."
     waited = f"your loop waited for it {wait_share:.0%} of the time"
@@ -56,10 +62,11 @@ def _advice(costs: Costs, stages: dict[str, float], wait_share: float, threads: 
             f"The loader keeps up once a pass is under way, but {waited} for first batches, "
             "which longer passes (epochs=) would spare."
         )
-    return f"The loader is a bottleneck, as {waited}: {_cause(costs, stages, threads)}."
+    cause = _cause(costs, stages, threads, shares_gil)
+    return f"The loader is a bottleneck, as {waited}: {cause}."
 
 
-def _cause(costs: Costs, stages: dict[str, float], threads: int) -> str:
+def _cause(costs: Costs, stages: dict[str, float], threads: int, shares_gil: bool) -> str:
     slow = costs["pillow_samples"]
     # Where Pillow decodes, it is also what makes reading headers slow.
     pillow = stages["pillow"] + stages["probe"] * _share(slow, costs["samples"])
@@ -77,13 +84,16 @@ def _cause(costs: Costs, stages: dict[str, float], threads: int) -> str:
         "waiting for object storage takes longest, so keep the data on a local disk with "
         'fl.open(cache_dir=...), or make fewer requests with shards and shuffle="blocks"'
     )
+    about_python = "so give it more cores"
+    if shares_gil:
+        about_python = 'and only one thread at a time runs Python, so pass executor="processes"'
     causes = {
         "reading the data takes longest, so try more threads, faster storage or, on a spinning "
         'disk, shuffle="blocks"': stages["fetch"] - costs["storage_wait"],
         about_storage: costs["storage_wait"],
         about_pillow: pillow,
-        "your Map functions take longest, and only one thread at a time runs Python code, so use "
-        "built-in steps where they exist": stages["python"],
+        f"your Map functions take longest, {about_python}, or use built-in steps where they "
+        "exist": stages["python"],
         "the steps over whole batches take longest, so run them on the accelerator or add "
         "threads": stages["batch_steps"],
         "Python's work for each batch takes longest, so use larger batches": stages["draw"],

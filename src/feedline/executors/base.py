@@ -84,6 +84,9 @@ class Executor(ABC):
     For each pass, `batches` starts `Workers`, which `in_order` feeds (schedule.py).
     """
 
+    #: Whether Python steps take turns with each other, in this process.
+    shares_gil = False
+
     def __init__(self, config: RunConfig, handover: Handover, caching: Caching) -> None:
         self.config, self._handover, self._caching = config, handover, caching
         self._pool: BufferPool | None = self._new_pool()

@@ -18,6 +18,8 @@ from feedline.util.forks import Process, gate
 
 
 class ThreadExecutor(Executor):
+    units, shares_gil = "threads", True
+
     def __init__(self, config: RunConfig, handover: Handover, caching: Caching) -> None:
         super().__init__(config, handover, caching)
         self._passes: weakref.WeakSet[ThreadWorkers] = weakref.WeakSet()
@@ -33,7 +35,7 @@ class ThreadExecutor(Executor):
         return in_order(workers, index_batches, limits, config.batch_size)
 
     def explain(self) -> list[str]:
-        work = f"{self.threads} threads, up to {self._local_limits.batches_ahead} ahead"
+        work = f"{self.threads} {self.units}, up to {self._local_limits.batches_ahead} ahead"
         cache = self._caching.explain(self.config.builder(self.pool))
         return [work, *self._handover.notes(), *cache]
 

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import tempfile
 from typing import IO
 
 import numpy as np
@@ -63,3 +64,10 @@ def require_indexes() -> None:
                 f"the index {_index_paths[tag]} shrank or became unreadable while it was in use. "
                 "Drop the datasets that use it, and open the data again."
             )
+
+
+def memory_file() -> IO[bytes]:
+    """An empty file without a name. On Linux it is in memory, but takes no room in /dev/shm."""
+    if hasattr(os, "memfd_create"):
+        return os.fdopen(os.memfd_create("feedline"), "r+b")
+    return tempfile.TemporaryFile()

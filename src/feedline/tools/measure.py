@@ -5,6 +5,8 @@ import sys
 import time
 from typing import Any
 
+import psutil
+
 from feedline import _native
 from feedline.loader import Loader
 from feedline.util.arguments import number
@@ -21,6 +23,11 @@ def measure(loader: Loader, seconds: float) -> dict[str, Any]:
     batches = iter(loader)
     next(batches)
     first_batch = time.perf_counter() - started
+    workers = psutil.Process().children() if loader.arguments["executor"] == "processes" else []
+
+    def cpu_time() -> float:
+        return time.process_time() + sum(sum(own.cpu_times()[:2]) for own in workers)
+
     threads = loader.stats().get("cluster", {"threads": loader.threads})["threads"]
 
     with progress("streaming batches", round(seconds * 1000)) as advance:
@@ -38,10 +45,11 @@ def measure(loader: Loader, seconds: float) -> dict[str, Any]:
             return images, last - begun
 
         drain(seconds * _WARM_UP_SHARE, shown=False)
-        cpu, before = time.process_time(), loader.stats().get("cluster")
+        cpu, before = cpu_time(), loader.stats().get("cluster")
         images, wall = drain(seconds, shown=True)
-        cpu = time.process_time() - cpu
+        cpu = cpu_time() - cpu
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * _BYTES_IN_RSS_UNIT
+    peak += sum(own.memory_full_info().uss for own in workers)
     on_ray = {}
     if before:
         after = loader.stats()["cluster"]

@@ -66,6 +66,8 @@ class _Gate:
         self._working: set[int] = set()
         self._changed = threading.Condition()
         self._forks_waiting = 0
+        #: How often this process has forked.
+        self.forks = 0
         self._was_quiet, self._torn = True, False
 
     def run(self, task: Callable[[], None], thread: int) -> None:
@@ -95,6 +97,7 @@ class _Gate:
     def before_fork(self) -> None:
         self._changed.acquire()
         self._forks_waiting += 1
+        self.forks += 1
         self._was_quiet = self._changed.wait_for(self._is_quiet, PATIENCE_SECONDS)
 
     def in_parent(self) -> None:

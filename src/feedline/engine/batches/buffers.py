@@ -10,7 +10,7 @@ import weakref
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pickle import PickleBuffer
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -57,7 +57,7 @@ class Block:
     needed: int = 0
 
     @classmethod
-    def over(cls, memory: Any) -> "Block":
+    def over(cls, memory: Any) -> Self:
         # Not over `memory.data`: Python crashes when it collects a cycle with a memoryview in use.
         return cls(PickleBuffer(memory), len(memory), len(memory))
 
@@ -65,6 +65,10 @@ class Block:
         lease = np.ndarray(shape, dtype, self.memory)
         self.lease = weakref.ref(lease)
         return lease
+
+
+def private_block(size: int) -> Block:
+    return Block.over(aligned(size))
 
 
 def best_fit(blocks: Iterable[Block], size: int) -> Block | None:
@@ -79,8 +83,8 @@ def best_fit(blocks: Iterable[Block], size: int) -> Block | None:
 class BufferPool:
     """Lends memory again only once no array, view or tensor refers to it."""
 
-    def __init__(self, capacity: int) -> None:
-        self._capacity = capacity
+    def __init__(self, capacity: int, new_block: Callable[[int], Block] = private_block) -> None:
+        self._capacity, self._new_block = capacity, new_block
         #: The one that was needed last comes last.
         self._blocks: list[Block] = []
         self._loans = 0
@@ -89,7 +93,7 @@ class BufferPool:
     @functools.cached_property
     def for_masks(self) -> "BufferPool":
         """Instance masks differ in size from batch to batch, and would push the images out."""
-        return BufferPool(self._capacity)
+        return BufferPool(self._capacity, self._new_block)
 
     def array(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
         size, blocks = math.prod(shape) * dtype.itemsize, self._blocks
@@ -113,7 +117,7 @@ class BufferPool:
         free = (own for own in self._blocks if own.lease() is None)
         roomy = [own for own in free if own.room >= size]
         if not roomy:
-            roomy.append(Block.over(aligned(size + min(size, _MOST_GROWTH))))
+            roomy.append(self._new_block(size + min(size, _MOST_GROWTH)))
             self._blocks += roomy
         best = max(roomy, key=lambda own: own.size)
         best.size = size

@@ -1,13 +1,11 @@
 """An actor's side: it opens each piece of work once, and answers calls for it."""
 
-import contextlib
 import functools
 import os
 import socket
 import sys
 import threading
 import time
-import traceback
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -16,6 +14,7 @@ from ray import cloudpickle
 
 from feedline import _native
 from feedline.errors import ClosedError
+from feedline.executors.jobs import Failure
 from feedline.executors.ray.sizing import Size
 from feedline.util.digest import digest
 
@@ -49,37 +48,9 @@ class Unfit(Exception):
     """This worker cannot do the work. The message goes on from the worker's name."""
 
 
-class Failure(NamedTuple):
-    """Carries an exception, to be raised as what it is and not as a RayTaskError."""
-
-    #: Pickled apart, since a user's exception may not survive it. Then `summary` stands in.
-    pickled: bytes
-    summary: str
-    trace: str
-    #: Pickle would drop it.
-    cause: "Failure | None"
-
-    @classmethod
-    def of(cls, error: BaseException) -> "Failure":
-        pickled = b""
-        with contextlib.suppress(Exception):
-            pickled = cloudpickle.dumps(error)
-        frames = "".join(traceback.format_tb(error.__traceback__))
-        return cls(
-            pickled,
-            f"{type(error).__name__}: {error}",
-            f"On the Ray worker on {socket.gethostname()}:\n{frames}".rstrip(),
-            cls.of(error.__cause__) if error.__cause__ else None,
-        )
-
-    def error(self) -> BaseException:
-        error: BaseException = RuntimeError(self.summary)
-        with contextlib.suppress(Exception):
-            error = cloudpickle.loads(self.pickled)
-        error.__cause__ = self.cause and self.cause.error()
-        if not type(error).__module__.startswith("feedline."):  # Ours say all in their message.
-            error.add_note(self.trace)
-        return error
+def failure_of(error: BaseException) -> Failure:
+    """Ray itself would raise it as a RayTaskError."""
+    return Failure.of(error, f"On the Ray worker on {socket.gethostname()}", cloudpickle.dumps)
 
 
 class Answer(NamedTuple):
@@ -112,7 +83,7 @@ def answer(work_in_list: list[Any], method: str | None, *arguments: Any) -> Answ
             opened = _open(work_in_list[0])
             value = method and getattr(opened, method)(*arguments)
     except Exception as error:
-        failure = Failure.of(error)
+        failure = failure_of(error)
     return Answer(value, failure, _cpu_since_last())
 
 

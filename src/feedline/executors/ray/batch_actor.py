@@ -3,7 +3,6 @@
 import dataclasses
 import os
 import socket
-import threading
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,11 +10,10 @@ from feedline.cache.caching import Caching
 from feedline.engine.batches.buffers import BufferPool
 from feedline.engine.builder import FinishedBatch
 from feedline.executors.base import RunConfig
+from feedline.executors.jobs import Failure, JobRunner
 from feedline.executors.ray import data_check
-from feedline.executors.ray.actor import Failure
+from feedline.executors.ray.actor import failure_of
 from feedline.executors.ray.sizing import Size
-from feedline.executors.schedule import Pending, awaited
-from feedline.executors.threads import ThreadWorkers
 from feedline.order.epochs import IndexBatch
 from feedline.util.rng import Ints
 
@@ -49,27 +47,13 @@ class BatchActor:
         pool = BufferPool(limits.jobs_ahead * MOST_JOBS_A_CALL * len(config.array_sizes(1)))
         self._builder = config.builder(pool)
         self._caching.move_to(size.threads, max(min(size.actors, size.room_on_a_node), 1))
-        reader = self._caching.reader(self._builder)
-        #: By whether they mix. Their threads start only with their first job.
-        self._workers = {
-            mixing: ThreadWorkers(
-                dataclasses.replace(self._builder, reader=reader, mixing=mixing),
-                size.threads,
-                limits.slices_per_job,
-                config.block_window,
-            )
-            for mixing in (True, False)
-        }
-        self._lock = threading.Lock()
+        builder = dataclasses.replace(self._builder, reader=self._caching.reader(self._builder))
+        self._runner = JobRunner(config, builder, size.threads, failure_of)
 
     def make(
         self, jobs: list[list[IndexBatch]], eligible: Ints | None, mixing: bool
     ) -> ActorResult:
-        workers = self._workers[mixing]
-        whole = ([batch._replace(eligible=eligible) for batch in job] for job in jobs)
-        with self._lock:
-            pending = [workers.submit(job) for job in workers.read_ahead(whole)]
-        results = list(map(_result, pending))
+        results = self._runner.make(jobs, eligible, mixing)
         finished = [batch for job in results if isinstance(job, list) for batch in job]
         bad = [index for batch in finished for index in batch.errors]
         snapshot = data_check.snapshot(self._builder.data, bad)
@@ -79,9 +63,7 @@ class BatchActor:
         return self._caching.explain(self._builder)
 
     def close(self) -> None:
-        with self._lock:
-            for workers in self._workers.values():
-                workers.close()
+        self._runner.close()
         self._caching.close()
 
     def _cache_bytes(self) -> dict[str, int]:
@@ -89,11 +71,3 @@ class BatchActor:
         return (
             {f"{socket.gethostname()}:{blobs.path or os.getpid()}": blobs.size()} if blobs else {}
         )
-
-
-def _result(pending: Pending) -> list[FinishedBatch] | Failure:
-    """A failure is kept in its place, so that the batches before it still arrive."""
-    try:
-        return awaited(pending)
-    except Exception as error:
-        return Failure.of(error)

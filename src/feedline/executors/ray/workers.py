@@ -11,8 +11,8 @@ import ray
 
 from feedline.data.dataset import Dataset
 from feedline.engine.builder import FinishedBatch
+from feedline.executors.jobs import Failure
 from feedline.executors.ray import data_check
-from feedline.executors.ray.actor import Failure
 from feedline.executors.ray.batch_actor import ActorResult
 from feedline.executors.ray.dispatcher import CallThreads, Dispatcher
 from feedline.executors.schedule import Jobs, Pending

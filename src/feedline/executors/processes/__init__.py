@@ -1,0 +1,1 @@
+"""Making batches in worker processes on this machine, for steps that hold the GIL."""
