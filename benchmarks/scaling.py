@@ -13,21 +13,22 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 import numpy as np
-from workloads import SHARED
 
 import feedline as fl
 
+DATA = Path(__file__).resolve().parents[2] / "shared/data"
 SETTLING_SECONDS, TURN_SECONDS = 0.25, 1.0
 EPOCH = 2048  # Short enough for a cache to fill in the first turn, which does not count.
 
 Turn = Callable[[], float]
 
 
-def turns_of(path: str, pipeline: fl.Pipeline, split: str | None = None, **options) -> Turn:
+def turns_of(path: str | Path, pipeline: fl.Pipeline, split: str | None = None, **options) -> Turn:
     """A function that runs one loader for a turn, and gives its images a second."""
-    data = fl.open(SHARED / "data" / path, split=split)
+    data = fl.open(DATA / path, split=split)
     data = data.select(np.arange(EPOCH) % len(data))
     usual = {"batch_size": 64, "threads": 2, "shuffle": True, "epochs": None, "last": "drop"}
     batches = iter(fl.Loader(data, pipeline, **usual | options))
@@ -108,14 +109,30 @@ def pngs(rounds: int) -> None:
     compare("TFDS's CIFAR-10", turns, rounds)
 
 
+def cores(folder: Path, rounds: int) -> None:
+    """It needs nothing from ../shared."""
+    available = len(os.sched_getaffinity(0))
+    turns = {
+        f"{count} thread{'s' * (count > 1)}": turns_of(folder, fl.recipes.imagenet(), threads=count)
+        for count in (1, 2, 4, 8, 16)
+        if count <= available
+    }
+    compare(f"W1 on {available} cores", turns, rounds)
+
+
 def main() -> None:
     parts = {part.__name__: part for part in (threads, sizes, pngs)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument(
+        "--cores", type=Path, metavar="FOLDER", help="instead, 1 to 16 threads on these images"
+    )
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["FEEDLINE_CACHE_DIR"] = scratch
+        if args.cores:
+            return cores(args.cores.resolve(), args.rounds)
         for name in args.only:
             parts[name](args.rounds)
 

@@ -97,7 +97,11 @@ def feedline_pipeline(workload: str):
 @peers.peer("feedline-files", "W4", "feedline", files=True)
 @peers.peer("feedline-files-memory", "W4", "feedline", files=True, cache="memory")
 def feedline_batches(
-    job: Job, cache: str | None = None, stored_side: int | None = None, files: bool = False, executor: str = "threads"
+    job: Job,
+    cache: str | None = None,
+    stored_side: int | None = None,
+    files: bool = False,
+    executor: str = "threads",
 ):
     import feedline as fl
 

@@ -13,18 +13,15 @@ import time
 import numpy as np
 import psutil
 import pytest
+from batch_kinds import CROP, KINDS, NORMALIZE, captioned, loader_for
 from chunking import frozen, loader_of, outcome
-from detections import BAD_FILES, FILES, detections
+from detections import FILES
 from numbered import numbered
 from pictures import noise
 
 import feedline as fl
 from feedline.errors import ArgumentError, ClosedError, StepError, WorkerError
 
-INVERT = fl.Map(lambda image: 255 - image)
-# Large enough for a batch to lie in shared memory.
-CROP, NORMALIZE = fl.RandomResizedCrop(96), fl.Normalize(0.4, 0.3)
-SIZES = fl.RandomShortestSize((100, 140))
 WITH_PID = fl.Map(lambda sample: {"pid": os.getpid()}, input="sample")
 
 
@@ -47,45 +44,11 @@ def have_ended(pids, seconds=20):
     return not any(map(is_alive, pids))
 
 
-def objects():
-    return detections(BAD_FILES, "mask", "masks", "keypoints")
-
-
-def captioned():
-    texts = [[f"photo {n}", f"picture {n}"] for n in range(len(FILES))]
-    return fl.from_arrays(FILES, np.arange(len(FILES)) % 3, text=texts)
-
-
-KINDS = {
-    "views": (objects, [INVERT, fl.Views(2, CROP, NORMALIZE)], {"dtype": "bfloat16", "threads": 2}),
-    "padded": (objects, [fl.Mosaic(60, 0.5), SIZES, INVERT, fl.PadToLargest(8)], {"last": "pad"}),
-    "lists": (objects, [INVERT, SIZES, NORMALIZE, fl.AsLists()], {"layout": "NCHW"}),
-    "substitutes": (objects, [CROP], {"last": "drop", "order": lambda epoch: range(epoch, 17 + epoch)}),
-    "errors": (objects, [CROP], {"on_error": "raise", "shuffle": False}),
-    "buckets": (
-        captioned,
-        [fl.Resize(96), fl.RandomCrop(96)],
-        {"buckets": fl.AspectBuckets(96, step=16)},
-    ),
-    "batch steps": (
-        captioned,
-        [
-            [CROP, NORMALIZE, fl.MixUp(num_classes=3)],
-            fl.Tokenize(lambda texts: np.array([[len(text)] for text in texts])),
-            fl.MapBatch(lambda batch: batch | {"image": batch["image"].repeat(3, 1)}),
-        ],
-        {},
-    ),
-}
-
-
 @pytest.mark.parametrize("kind", KINDS)
 def test_processes_give_the_bits_of_threads(kind):
-    data, steps, options = KINDS[kind]
-    options = {"on_error": "skip", "epochs": 2, "shuffle": "order" not in options} | options
-    expected = outcome(loader_of(data(), [fl.Decode(), steps], **options))
+    expected = outcome(loader_for(kind))
     assert isinstance(expected[0][-1], str) == (kind == "errors")
-    assert outcome(in_processes(data(), [fl.Decode(), steps], **options)) == expected
+    assert outcome(loader_for(kind, executor="processes")) == expected
 
 
 def test_a_run_is_resumed_replaced_and_unmixed_as_on_threads():

@@ -7,6 +7,7 @@ import threading
 import numpy as np
 import pytest
 import torch
+from batch_kinds import KINDS, loader_for
 from detections import detections
 from pictures import encoded, photo, pngs_with_16_bits
 from training import AUGMENT, small_data, small_loader
@@ -331,3 +332,28 @@ def test_unequal_sizes_get_the_same_bits(gpu, end, layout):
     if gpu:
         assert not gpu.overwritten
         assert end == fl.AsLists() or {dtype for dtype, _ in gpu.uploads} == {torch.uint8}
+
+
+@pytest.mark.filterwarnings("ignore::feedline.errors.DataWarning")
+@pytest.mark.parametrize("executor", ["threads", "processes"])
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "errors"])
+def test_every_kind_of_batch_arrives_whole_under_load(gpu, kind, executor):
+    """On a GPU, each batch is read behind other work, and dropped before that read has run."""
+    if gpu and executor == "processes" and kind != "padded":
+        pytest.skip("one kind is enough for the stand-in, as workers take a while to start")
+    options = {"framework": "torch", "epochs": 2 if gpu else 20, "threads": 1 if gpu else 8}
+    work = torch.ones(1, 1) if gpu else torch.ones(4096, 4096, device="cuda")
+    seen = []
+    with loader_for(kind, device="cuda", executor=executor, **options) as loader:
+        for batch in loader:
+            assert gpu or all(leaf.is_cuda for leaf in leaves(batch))
+            work @ work
+            seen.append([leaf.clone() for leaf in leaves(batch)])
+    for own, expected in zip(seen, loader_for(kind, **options), strict=True):
+        assert own and all(
+            ours.dtype == theirs.dtype and torch.equal(ours.cpu(), theirs)
+            for ours, theirs in zip(own, leaves(expected), strict=True)
+        )
+    if gpu:
+        assert not gpu.overwritten
+        assert executor == "threads" or any(pinned for _, pinned in gpu.uploads)
