@@ -69,15 +69,10 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, np.memmap) and isinstance(value.base, mmap.mmap):
             if value.filename and value.mode != "c":
-                order = "F" if np.isfortran(value) else "C"
-                return np.memmap, (
-                    value.filename,
-                    value.dtype,
-                    "c",
-                    value.offset,
-                    value.shape,
-                    order,
-                )
+                layout = value.offset, value.shape, "F" if np.isfortran(value) else "C"
+                return np.memmap, (value.filename, value.dtype, "c", *layout)
+        elif type(value) is np.memmap or (type(value) is np.ndarray and not value.flags.forc):
+            return np.asarray, (np.asarray(value, order="C"),)
         elif is_from(value, "torch") and type(value).__name__ == "Tensor":
             import torch
 
