@@ -5,7 +5,7 @@ WITH_VENV := PATH="$(abspath $(BIN)):$$PATH"
 INPUTS := pyproject.toml CMakeLists.txt $(shell find native -name '*.cpp' -o -name '*.h')
 
 .PHONY: demo test test-native test-frameworks test-remote lint freeze bench accuracy clean
-.PHONY: test-portable test-install test-cluster test-threads test-floors fuzz
+.PHONY: test-portable test-install test-cluster test-threads test-floors test-gpu fuzz
 
 # The demo compiles only this machine's SIMD level, unless all of them are installed already.
 demo: $(or $(wildcard $(VENV)/installed),$(VENV)/installed-for-demo)
@@ -28,6 +28,10 @@ test-cluster: $(VENV)/extra-test-cluster
 # Some of the tests at the lowest allowed versions of the light libraries. Needs SeaweedFS too.
 test-floors: $(VENV)/extra-test-floors
 	$(WITH_VENV) tests/release/check_floors.sh
+
+# For a machine with a GPU and no network, so it installs nothing. It needs the `test-gpu` extra.
+test-gpu:
+	$(or $(wildcard $(BIN)/python),$(PYTHON)) benchmarks/gpu_check.py
 
 # The C++ tests, without Python, under AddressSanitizer and UBSan.
 test-native: $(VENV)/installed
