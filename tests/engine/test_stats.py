@@ -36,20 +36,20 @@ def test_waiting_and_stages_show_who_is_slow():
 
 
 def test_the_share_off_the_fast_path_is_counted():
-    files = [*jpegs(6), encoded(photo(20, 20), "PNG"), encoded(photo(20, 20), keep_rgb=True)]
+    files = [*jpegs(6), encoded(photo(20, 20), "BMP"), encoded(photo(20, 20), keep_rgb=True)]
     stats = stats_of(fl.Loader(fl.from_arrays(files), SMALL, batch_size=3))
     assert stats["slow_path_share"] == 0.25 and stats["stage_seconds"]["pillow"] > 0
 
 
 @pytest.mark.parametrize(("side", "named"), [(32, True), (200, False)])
-def test_only_tiny_pngs_are_said_to_be_bound_by_the_gil(side, named):
-    data = fl.from_arrays([encoded(photo(side, side), "PNG")] * (1024 if named else 128))
+def test_only_tiny_files_are_said_to_be_bound_by_the_gil(side, named):
+    data = fl.from_arrays([encoded(photo(side, side), "BMP")] * (1024 if named else 128))
     stats = stats_of(fl.Loader(data, SMALL, batch_size=32, threads=1, prefetch=0))
     assert "Pillow" in stats["advice"] and ("GIL" in stats["advice"]) == named
 
 
-def test_the_advice_on_tiny_pngs_is_a_cache_that_spares_pillow(shared):
-    data = fl.open(shared / "tfds/cifar10_tfrecord", split="train")
+def test_the_advice_on_tiny_files_is_a_cache_that_spares_pillow():
+    data = fl.from_arrays([encoded(photo(32, 32, seed=seed), "BMP") for seed in range(128)])
     options = {"batch_size": 32, "epochs": max(2000 // len(data), 4), "threads": 1}
     plain = stats_of(fl.Loader(data, fl.recipes.cifar10(), **options))
     assert "GIL" in plain["advice"] and 'cache="memory"' in plain["advice"]
