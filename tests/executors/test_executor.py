@@ -25,7 +25,10 @@ def test_ray_names_its_extra(monkeypatch, tmp_path):
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: loader_of(executor="dask"), "executor must be one of 'threads', 'processes', 'ray'"),
+        (
+            lambda: loader_of(executor="dask"),
+            "executor must be one of 'threads', 'processes', 'ray'",
+        ),
         (lambda: fl.Ray(0), "actors"),
         (lambda: fl.Ray(threads=1.5), "threads"),
         (lambda: fl.Ray(resources=["GPU"]), "amounts by name"),
