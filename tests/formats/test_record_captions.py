@@ -56,6 +56,12 @@ def test_extras_and_kinds_that_name_what_is_there_anyway(stored):
     assert texts(data) == ["a", "b"] and (data.column("score") > 0.3).tolist() == [True, False]
 
 
+def test_a_caption_that_is_asked_for_as_an_extra_comes_only_as_that(stored):
+    path = stored(caption=["a", "b"])
+    assert fl.open(path, extra="caption").fields == ("caption",)
+    assert set(fl.open(path, extra="caption", text="caption").fields) == {"caption", "text"}
+
+
 def test_a_caption_is_never_a_class(stored):
     sentences = [f"a photo of {n} cats" for n in range(4)]
     data = fl.open(stored(label=sentences))

@@ -81,10 +81,13 @@ class Layout:
         raise NotImplementedError
 
     def choose_caption(self, usual: Iterable[str], label: str | None) -> str | None:
-        # As an extra, a part of that name takes the field.
-        if "text" in self.request.options.get("extra", ()) and self.has("text"):
+        """What `extra` names stays just that, unless `text` names it too."""
+        extras = self.request.options.get("extra", ())
+        if "text" in extras and self.has("text"):
             return None
-        return self.choose("text", (name for name in usual if name != label))
+        found = self.choose("text", (name for name in usual if name != label))
+        taken = [self.named("extra", name) for name in extras if name != "text"]
+        return None if found in taken and "text" not in self.request.options else found
 
     def search_label(self, spare: Iterable[str]) -> str | None:
         """For samples that have no target under a usual name, though one of `spare` may be it."""
