@@ -113,6 +113,18 @@ def test_billions_of_samples_start_and_resume_in_little_memory(kind):
     assert len(list(first)) == 2
 
 
+@pytest.mark.parametrize("batch_size", [1, 256])
+def test_tiny_images_are_not_made_by_the_million_before_the_first_batch(batch_size):
+    data = fl.from_arrays(np.broadcast_to(np.uint8(0), (HUGE, 1, 1, 1)))
+    tracemalloc.start()
+    try:
+        with fl.Loader(data, batch_size=batch_size, shuffle=True, threads=1) as loader:
+            assert len(next(iter(loader))["index"]) == batch_size
+        assert tracemalloc.get_traced_memory()[1] < 100e6
+    finally:
+        tracemalloc.stop()
+
+
 def test_skipping_batches_takes_no_time_for_each():
     loader = fl.Loader(synthetic(HUGE), batch_size=4, shuffle=True, epochs=3)
     loader.skip(len(loader) // 3 + 10**9)
@@ -151,6 +163,31 @@ def test_a_state_keeps_the_order_that_it_was_saved_under(monkeypatch, shuffle):
     later.load_state_dict(new.state_dict())
     for one in copy.copy(new), pickle.loads(pickle.dumps(new)), new.replace(), later, new:
         assert np.array_equal(numbers(one), rest)
+
+
+@pytest.mark.parametrize(
+    ("shuffle", "sampling", "expected"),
+    [
+        (True, "True", [3381416, 844536, 2475784]),
+        ("blocks", "BlockShuffle(size=64, window=128)", [4744940, 3877838, 1035527]),
+        (
+            fl.BlockShuffle(interleave=True),
+            "BlockShuffle(size=64, window=128, interleave=True)",
+            [3447283, 1169797, 3117],
+        ),
+        (False, "False, weights e8d5775f", [3381421, 844118, 2475776]),
+    ],
+)
+def test_large_states_of_the_first_release_go_on_as_they_did(shuffle, sampling, expected):
+    """The states and the batches after them were recorded with 0.1.0."""
+    count = 5_000_003
+    state = {"version": 1, "epoch": 1, "position": 12, "first_epoch": 1, "on_last_batch": False}
+    state |= {"seed": 5, "samples": count, "data": "68f88314b19d01da65a7ce47ac2f4dc4"}
+    data = fl.from_arrays(np.zeros((count, 1, 1, 1), np.uint8))
+    weights = None if shuffle else np.arange(count) % 3 + 0.5
+    loader = fl.Loader(data, batch_size=3, seed=5, shard=(1, 2), shuffle=shuffle, weights=weights)
+    loader.load_state_dict(state | {"sampling": f"shuffle={sampling}", "pipeline": ""})
+    assert count > MOST_IN_A_TABLE and loader.peek()["index"].tolist() == expected
 
 
 def test_the_computed_order_is_pinned():

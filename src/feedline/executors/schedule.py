@@ -14,6 +14,8 @@ from feedline.order.epochs import IndexBatch
 _SHORTEST_SLICE = 32
 # Batches of small images are made several at a time, up to about this many values.
 _JOB_VALUES = 3 << 20
+# However small its images are, each sample and each batch takes time and memory to prepare.
+_LEAST_IMAGE_VALUES, _MOST_BATCHES_PER_JOB = 256, 256
 # While one job is held up, the other threads go on until they have made this much more.
 _SPARE_VALUES, _MOST_SPARE_JOBS = 64 << 20, 256
 
@@ -64,7 +66,10 @@ class JobLimits(NamedTuple):
         large_inputs: bool = False,
     ) -> "JobLimits":
         """`image_values` is the size of a sample, where that is known and batches may be joined."""
-        batches = max(_JOB_VALUES // (image_values * batch_size), 1) if image_values else 1
+        batch_values = max(image_values, _LEAST_IMAGE_VALUES) * batch_size if image_values else 0
+        batches = (
+            min(_JOB_VALUES // batch_values or 1, _MOST_BATCHES_PER_JOB) if batch_values else 1
+        )
         if large_inputs:  # Small results may come from large files.
             batches = min(batches, max(_SHORTEST_SLICE // batch_size, 1))
         if prefetch is not None:
@@ -79,7 +84,7 @@ class JobLimits(NamedTuple):
             slices = max(slices, math.ceil(batch_size / LONGEST_SLICE))
         if prefetch is not None:
             return cls(batches, slices, jobs)
-        spare = _SPARE_VALUES // (image_values * batch_size * batches) if image_values else jobs
+        spare = _SPARE_VALUES // (batch_values * batches) if batch_values else jobs
         return cls(batches, slices, jobs, min(spare, _MOST_SPARE_JOBS))
 
 
