@@ -70,18 +70,22 @@ def from_torchvision(transform: Any) -> Pipeline:
     called once now, on a blank image, to see what it returns.
     """
     transforms = list(_flattened(transform))
-    # Without a conversion before them, some transforms show that the images were tensors.
-    telling = (
-        name for name in map(_name, transforms) if name not in _NAMESAKES or name in _TENSORS_ONLY
-    )
-    chain = _Chain("torch" if next(telling, None) in _TENSORS_ONLY else "pil")
+    chain = _Chain("torch" if _starts_from_tensors(transforms) else "pil")
     for one in transforms:
         chain = chain.then(one)
     return Pipeline(Decode(), chain.steps)
 
 
+def _starts_from_tensors(transforms: list[Any]) -> bool:
+    """Whether one that needs a tensor comes before any that could have made a tensor."""
+    for name in map(_name, transforms):
+        if name in _TENSORS_ONLY or name not in _NAMESAKES:
+            return name in _TENSORS_ONLY
+    return False
+
+
 def _name(transform: Any) -> str | None:
-    """That of its class, unless the class is the user's: a subclass may do anything."""
+    """The name of a library's transform. None for the user's own, as a subclass may do anything."""
     kind = type(transform)
     return (
         kind.__name__ if kind.__module__.split(".")[0] in ("torch", "torchvision", "timm") else None

@@ -94,7 +94,7 @@ def composed(outer: Picks, inner: Picks) -> Picks | None:
 
 
 def places_among(picks: Picks, wanted: Slice | Indices) -> Slice | Indices:
-    """The places in `picks` that hold a `wanted` sample. A slice of those has a step of 1."""
+    """The places in `picks` that hold a `wanted` sample. If `wanted` is a slice, its step is 1."""
     if not isinstance(wanted, Slice):
         return np.flatnonzero(np.isin(listed(picks), wanted))
     low, high = wanted.range.start, wanted.range.stop

@@ -30,7 +30,7 @@ class _Section(NamedTuple):
     samples: Samples
     #: Where each step ends among them.
     ends: Ints
-    #: Some samples of each bucket.
+    #: Some samples of each bucket, to replace bad ones.
     spares: list[Ints]
 
 
@@ -67,7 +67,7 @@ class BucketedOrder(Order):
 
     @property
     def counts(self) -> Ints:
-        """Where weights make them vary, those of the first epoch decide the steps of all."""
+        """The samples in each bucket. With weights they vary, so these are the first epoch's."""
         return self.table.counts_in(self.sampling)
 
     @property
@@ -103,7 +103,7 @@ class BucketedOrder(Order):
             start += len(indices)
 
     def _sections(self, epoch: int) -> Iterator[_Section]:
-        """Without end, as an epoch that needs more steps goes through the data again."""
+        """The epoch's sections. They never end: the data repeats if more steps are needed."""
         length = self.sampling.length
         if not self._has_sizes:
             length = min(self.length, self.steps() * self.global_batch)
@@ -123,7 +123,7 @@ class BucketedOrder(Order):
                 raise self._no_full_step()
 
     def _section(self, samples: Samples, draws: Draws, is_last: bool) -> tuple[_Section, Ints]:
-        """Also gives the rows that fill no step."""
+        """Groups the samples into steps by bucket. Also gives the rows that fill no step."""
         full, buckets = self.global_batch, self.table.of_sample[samples.indices]
         counts = np.bincount(buckets, minlength=len(self.counts))
         members = np.split(np.argsort(buckets, kind="stable"), counts.cumsum()[:-1])
@@ -134,14 +134,17 @@ class BucketedOrder(Order):
             lengths += [min(full, len(left) - first) for first in range(0, len(left), full)]
         elif is_last and not self.drop_last:
             lengths += [rest for rest in (counts % full).tolist() if rest]
-        rows, ends = self._in_turn(np.concatenate([*taken, left]), np.array(lengths, int), draws)
+        rows, ends = self._ordered_steps(
+            np.concatenate([*taken, left]), np.array(lengths, int), draws
+        )
         spares = [samples.indices[own[:: len(own) // _SPARES + 1]] for own in members]
         return _Section(samples.take(rows), _with_no_rank_empty(ends, self.world), spares), left
 
-    def _in_turn(self, rows: Ints, lengths: Ints, draws: Draws) -> tuple[Ints, Ints]:
-        """Puts each step where one of its samples stood, and gives the rows and the steps' ends.
+    def _ordered_steps(self, rows: Ints, lengths: Ints, draws: Draws) -> tuple[Ints, Ints]:
+        """Puts the steps in their order of delivery, and gives their rows and where each ends.
 
-        That sample is drawn, so that any part of a shuffled epoch has its share of each bucket.
+        A step is sorted by the position of one of its samples. That sample is chosen at random, so
+        that any part of a shuffled epoch has its share of each bucket.
         """
         firsts = lengths.cumsum() - lengths
         drawn = draws.take(rows[firsts]).below(lengths) * self.sampling.is_shuffled

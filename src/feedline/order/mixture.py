@@ -7,14 +7,15 @@ from feedline.util.rng import Bijection, Ints, unit
 
 
 class MixtureDraw:
-    """A list of `length` places in which each dataset has its share, rounded up or down.
+    """The `length` samples of one epoch, dataset after dataset, before they are shuffled together.
 
-    A dataset goes round and round one shuffled order of its own samples, and each epoch goes on
-    where the last one stopped. So no sample comes a second time before the others have come once.
+    Each dataset has its share of the places, rounded up or down. It fills them by cycling through
+    one fixed shuffle of its samples, from where the previous epoch stopped, give or take one for
+    the rounding. So all its samples come about equally often.
     """
 
     def __init__(self, shares: Shares, length: int, seed: int, lap: int, block: int) -> None:
-        """`lap` counts the lists before this one. Runs of `block` neighbours stay together."""
+        """`lap` counts the draws before this one. Runs of `block` neighbours stay together."""
         self._shares, self._seed, self._block = shares, seed, block
         expected = np.array([share.weight for share in shares]) * length
         ends = (expected.cumsum()[:-1] + unit(seed, lap, "mixture")).astype(np.int64)
