@@ -41,6 +41,9 @@ def main():
     args = parser.parse_args()
 
     train_data, val_data = fl.open(args.data, "train"), fl.open(args.data, args.val_split)
+    if train_data.classes is None:
+        parser.error("the dataset names no classes. List them in a classes.txt, one on each line.")
+
     options = {"batch_size": args.batch_size, "shard": "auto", "framework": "torch"}
     options |= {"buckets": fl.AspectBuckets()}
     train_pipeline, val_pipeline = (fl.recipes.detr(train, args.size) for train in (True, False))

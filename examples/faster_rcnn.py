@@ -51,6 +51,8 @@ def main():
     # torchvision keeps class 0 for the background. Crowds are for evaluation, which ignores them.
     train_data = fl.open(args.data, "train").with_label_offset(1)
     val_data = fl.open(args.data, args.val_split, crowd=True).with_label_offset(1)
+    if train_data.classes is None:
+        parser.error("the dataset names no classes. List them in a classes.txt, one on each line.")
 
     shorter_sides = [args.size * percent // 100 for percent in range(60, 101, 4)]
     max_size = args.size * 1333 // 800

@@ -10,6 +10,7 @@ import pytest
 import tokenizers
 import torch
 import transformers
+from annotated import write_yolo
 from pictures import encoded, photo
 from PIL import Image, ImageColor, ImageDraw
 from record_files import write, write_tar
@@ -109,13 +110,14 @@ def test_the_segmentation_example_finds_drawn_discs(tmp_path, run):
     assert len(scores) == 4 and scores[-1] > 0.8
 
 
-def test_the_faster_rcnn_example_learns_from_voc(shared, run):
+def test_the_faster_rcnn_example_learns_from_yolo(tmp_path, run):
+    for split in "train", "val":
+        write_yolo(tmp_path / "images" / split, tmp_path / "labels" / split)
+    write(tmp_path / "classes.txt", b"cat\ndog\n")
     model = ["--model=fasterrcnn_mobilenet_v3_large_320_fpn", "--no-pretrained"]
-    output = run(
-        "faster_rcnn", shared / "voc", "--val-split=test", *model, "--size=64", "--epochs=3"
-    )
-    first, _, last = figures("loss", output)
-    assert last < 0.9 * first and len(figures("mAP", output)) == 3
+    output = run("faster_rcnn", tmp_path, *model, "--size=40", "--epochs=4", "--lr=0.015")
+    first, *_, last = figures("loss", output)
+    assert last < 0.9 * first and len(figures("mAP", output)) == 4
 
 
 def test_the_detr_example_learns_from_coco(shared, tmp_path, run):
