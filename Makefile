@@ -91,6 +91,7 @@ bench: $(VENV)/extra-bench $(VENV)/extra-test
 
 accuracy: $(VENV)/extra-accuracy
 	$(BIN)/python benchmarks/accuracy.py
+	$(BIN)/python benchmarks/detr_accuracy.py
 
 clean:
 	rm -rf build $(VENV)
