@@ -73,14 +73,17 @@ def _archives_in(survey: Survey) -> list[str]:
     )
     has_images |= survey.children.image_count > _PEEKED_MEMBERS
     unpacked = {split_kind(os.path.basename(path)) for path in image_splits(listed)}
+
+    def is_needed(name: str) -> bool:
+        # The other splits take their classes from train.zip, which is quick to list.
+        is_of_use = split_kind(name) == wanted or name.lower() == "train.zip"
+        return bool(unpacked and wanted) and is_of_use and split_kind(name) not in unpacked
+
     for path, folder in listed.items():
         names = list(filter(has_archive_suffix, folder.files))
         if has_images or survey.children.image_count > len(names):
             is_packed_split = split_kind(survey.relative(path)) and not shows_images(listed, path)
-            lacks_split = wanted not in unpacked and bool(unpacked and wanted)
-            names = [
-                n for n in names if is_packed_split or (lacks_split and split_kind(n) == wanted)
-            ]
+            names = [name for name in names if is_packed_split or is_needed(name)]
         if names:
             return [fs.join(path, name) for name in names]
     return []

@@ -2,6 +2,7 @@
 
 import os
 import re
+from bisect import bisect_left
 from collections import Counter, deque
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -21,6 +22,8 @@ _MAX_DEPTH, _MAX_FOLDERS = 5, 256
 # shards. Both are all alike, so a few stand for the rest.
 _MAX_SIBLINGS, _MAX_OF_A_SUFFIX = 8, 100
 _SAMPLED_IMAGES = 32
+# In a large folder, image_7.png and mask_7.png sort far apart, so each start is sampled too.
+_PAIRED_STARTS = ("image", "img", "mask", "Mask", "label", "seg")
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,7 @@ class Folder:
     #: How many of those there are with each suffix, such as ".txt".
     suffixes: Counter[str]
     image_count: int
-    #: The first few.
+    #: A sample of their names: the first few.
     images: list[str]
 
 
@@ -57,7 +60,7 @@ def outline(root: str, split: str | None, narrow: bool) -> Outline:
         found = _walk(root, split_kind(split or ""), narrow, watch)
         return Index(facts={"folders": [[parts, vars(folder)] for parts, folder in found]})
 
-    index = cached_index("outline-1", [root, split_kind(split or ""), narrow], build)
+    index = cached_index("outline-2", [root, split_kind(split or ""), narrow], build)
     return {
         fs.join(root, *parts): Folder(**own | {"suffixes": Counter(own["suffixes"])})
         for parts, own in index.facts["folders"]
@@ -98,7 +101,11 @@ def _summary(folders: list[str], images: list[str], others: list[str]) -> Folder
         suffixes[suffix := os.path.splitext(name)[1].lower()] += 1
         if suffixes[suffix] <= _MAX_OF_A_SUFFIX:
             files.append(name)
-    return Folder(folders, files, suffixes, len(images), images[:_SAMPLED_IMAGES])
+    sampled = images[:_SAMPLED_IMAGES]
+    for start in _PAIRED_STARTS:
+        first = bisect_left(images, start)
+        sampled += (own for own in images[first : first + _SAMPLED_IMAGES] if own.startswith(start))
+    return Folder(folders, files, suffixes, len(images), sorted(set(sampled)))
 
 
 def below(listed: Outline, top: str) -> Iterator[tuple[str, Folder]]:

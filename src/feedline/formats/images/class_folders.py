@@ -53,16 +53,18 @@ def propose(survey: Survey) -> Iterator[Proposal]:
     if (root := survey.folder) is None:
         return
     if any(holds_images(fs.join(root, name)) for name in survey.children.folders):
-        is_refused = False
+        is_refused = is_lone = False
         try:
             chosen = survey.once(_chosen_folder).root
             is_refused = looks_like_masks(children(chosen).folders) and not survey.options
             has_classes = not is_refused and _has_class_folders(chosen)
+            # A single folder may be a class, but any other source of labels is likelier.
+            is_lone = chosen == root and len(survey.children.folders) == 1
         except (FormatError, SplitError):  # Unless another layout knows better, `open` says so.
             has_classes, is_refused = False, True
         names_a_column = not isinstance(survey.options.get("label", True), bool)
         evidence = "a folder for each class" if has_classes else "folders of images"
-        weak = names_a_column or not has_classes
+        weak = names_a_column or is_lone or not has_classes
         yield Proposal(evidence, [IMAGES] * (not is_refused), weak=weak, refuses=is_refused)
     elif survey.children.image_count or any(map(starts_like_an_image, survey.files[:8])):
         # A picture beside record files is a preview, not the dataset.

@@ -28,8 +28,10 @@ _IMAGES = re.compile(
     r"|(camera)?rgb|frames|leftimg8bit",
     re.I,
 )
+# These may be classes too, so they count only where they stand alone or beside masks.
+_GENERIC = re.compile(r"data(set)?|photos?|pictures?|pics|originals?|raw|files|classes", re.I)
 _MASKS = re.compile(
-    r"mask|segment|trimap|annot|ground.?truth|gt(fine|coarse)|cameraseg"
+    r"mask|segment|trimap|annot|ground.?truth|gt(fine|coarse)|cameraseg|seg.?map|(1st|2nd).manual"
     r"|(^|[\W_])(labels?|segs?|gts?|ann)($|[\W_])",
     re.I,
 )
@@ -37,6 +39,8 @@ _NO_CLASS = re.compile(r"unknown|unlabel|unsorted|image|img|test|none|dummy|^all
 _ALIGNED = [{"hr", "lr"}, {"hq", "lq"}, {"left", "right"}, {"rgb", "depth"}, {"images", "depth"}]
 _ALIGNED += [{"blur", "sharp"}, {"noisy", "clean"}, {"input", "target"}, {"high_res", "low_res"}]
 _MAX_FOLDERS_OF_A_PAIR = 8
+# So many images beside the only folder are previews of the dataset in it.
+_MAX_PREVIEWS = 3
 
 
 def split_folders(root: str, wanted: str | None = None) -> list[str]:
@@ -62,7 +66,7 @@ def split_folders(root: str, wanted: str | None = None) -> list[str]:
 def splits_beside(folder: str) -> list[str]:
     """The paths of all splits of the dataset that a folder is one split of."""
     parent, name = fs.parent(folder), os.path.basename(folder)
-    if os.path.basename(parent) == name or (is_images_name(name) and not split_kind(name)):
+    if os.path.basename(parent) == name or (is_generic_name(name) and not split_kind(name)):
         parent, name = fs.parent(parent), os.path.basename(parent)
     if not split_kind(name):
         return []
@@ -80,18 +84,20 @@ def unwrapped(split: str) -> str:
     inside, name = children(split), os.path.basename(split)
     if inside.folders == [name]:
         return fs.join(split, name)
-    wrapper = wrapper_folder(split) if any(map(is_images_name, inside.folders)) else None
-    return fs.join(split, wrapper) if wrapper and is_images_name(wrapper) else split
+    wrapper = wrapper_folder(split) if any(map(is_generic_name, inside.folders)) else None
+    return fs.join(split, wrapper) if wrapper and is_generic_name(wrapper) else split
 
 
 def wrapper_folder(root: str) -> str | None:
     """The only folder with images, if it is a level above the splits or classes."""
     inside = children(root)
-    if inside.image_count:
+    if inside.image_count > _MAX_PREVIEWS:
         return None
     filled = (name for name in inside.folders if holds_images(fs.join(root, name)))
     first = next(filled, None)
     if first is None or not _holds_only_folders(fs.join(root, first)):
+        return None
+    if inside.image_count and len(children(fs.join(root, first)).folders) < 2:
         return None
     return first if next(filled, None) is None else None
 
@@ -99,6 +105,11 @@ def wrapper_folder(root: str) -> str | None:
 def is_images_name(name: str) -> bool:
     """Whether a folder is just called something like "images", which is no class."""
     return _IMAGES.fullmatch(name) is not None
+
+
+def is_generic_name(name: str) -> bool:
+    """The same, but also true for names such as "data" and "photos"."""
+    return is_images_name(name) or _GENERIC.fullmatch(name) is not None
 
 
 def is_masks_name(name: str) -> bool:

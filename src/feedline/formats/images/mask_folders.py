@@ -8,8 +8,14 @@ from typing import NamedTuple
 from feedline.formats.discovery.outline import Outline, below, has_role, shows_images
 from feedline.formats.discovery.splits import split_kind, split_word
 from feedline.formats.discovery.survey import Survey
-from feedline.formats.images.layout import is_images_name, is_masks_name
-from feedline.formats.images.partners import endings_after, mask_ending, matching_keys, stem
+from feedline.formats.images.layout import is_generic_name, is_images_name, is_masks_name
+from feedline.formats.images.partners import (
+    endings_after,
+    mask_ending,
+    mask_patterns,
+    matching_keys,
+    stem,
+)
 from feedline.io import fs
 
 _MASK_WORDS = re.compile(r"masks?|labels?|annot(ations?)?|ground.?truths?|gts?|segs?|[\W_]")
@@ -38,7 +44,10 @@ def mask_folders(survey: Survey) -> list[Found]:
         top = survey.relative(fs.parent(path) if is_class else path)
         if ending := mask_ending(folder.images):
             found[Found(top, top, ending)] = None
-        for names in _siblings(survey.outline, path):
+        places = [*_siblings(survey.outline, path), *mask_patterns(folder.images)]
+        if not is_class:
+            places += _inside_the_images(survey.outline, path)
+        for names in places:
             paths = (os.path.normpath(f"{top}/{'*/' * is_class}{name}") for name in names)
             found[Found(*paths)] = None
     return sorted(found, key=lambda own: not is_usual(own))
@@ -58,9 +67,22 @@ def _is_one_of_many(listed: Outline, path: str) -> bool:
     return is_alike and any(own != path for own in alike)
 
 
-def _siblings(listed: Outline, path: str) -> Iterator[tuple[str, str]]:
+def _filled_folders(listed: Outline, path: str) -> list[str]:
     inside = [own for own in listed if own != path and fs.parent(own) == path]
-    filled = [os.path.basename(own) for own in inside if shows_images(listed, own)]
+    return [os.path.basename(own) for own in inside if shows_images(listed, own)]
+
+
+def _inside_the_images(listed: Outline, path: str) -> Iterator[tuple[str, str]]:
+    """As with 7.jpg and masks/7.png."""
+    filled = _filled_folders(listed, path) if listed[path].images else []
+    if len(filled) == 1 and is_masks_name(filled[0]):
+        ours, theirs = (listed[own].images for own in (path, fs.join(path, filled[0])))
+        if matching_keys(list(map(stem, ours)), list(map(stem, theirs))):
+            yield ".", filled[0]
+
+
+def _siblings(listed: Outline, path: str) -> Iterator[tuple[str, str]]:
+    filled = _filled_folders(listed, path)
     for masks in filter(is_masks_name, filled):
         bare = _MASK_WORDS.sub("", masks.lower())
         partners = [
@@ -69,6 +91,7 @@ def _siblings(listed: Outline, path: str) -> Iterator[tuple[str, str]]:
             if not is_masks_name(name)
             # "train" goes with "train_masks", but the class "face" not with "face_mask".
             if (is_images_name(name) and split_kind(name) == split_kind(masks))
+            or (is_generic_name(name) and not bare and len(filled) == 2)
             or (split_kind(name) and re.sub(r"[\W_]", "", name.lower()) == bare)
         ]
         for images in partners:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -117,9 +118,17 @@ def open_source(survey: Survey) -> Source:
         except SplitError:
             if not (is_found and located):  # A test split often comes without its masks.
                 raise
+    unwanted = []
+    if is_found and survey.options["mask"] is False:
+        with suppress(SplitError):
+            unwanted.append(_locate(survey, survey.folder, "mask", _of_split(survey)[0].mask))
+
+    def build(watch: Watch, warn: Callable[[str], None]) -> ImageFiles:
+        return _Pairing(survey, is_found, watch, warn).source(located, unwanted)
+
     options = sorted((name, repr(value)) for name, value in survey.options.items())
     key = [[survey.folder], survey.split, survey.classes, [*located.items()], is_found, options]
-    source = cached_files("pairs-2", key, lambda *a: _Pairing(survey, is_found, *a).source(located))
+    source = cached_files("pairs-2", key, build)
     if "mask" in source.others and not isinstance(images, Mapping):
         require_equal_sizes(source.files, source.others["mask"])
     if isinstance(images, Mapping):
@@ -187,10 +196,12 @@ class _Pairing:
         self.survey, self.options, self.is_found = survey, survey.options, is_found
         self.watch, self.warn = watch, warn
 
-    def source(self, places: dict[str, _Place]) -> ImageFiles:
+    def source(self, places: dict[str, _Place], unwanted: list[_Place]) -> ImageFiles:
+        """`unwanted` has the masks that mask=False leaves out, which are no images either."""
         (_, place), *others = places.items()
         files = {name: self._files(own) for name, own in others}
-        images = self._files(place, [own.root for _, own in others])
+        beside = [*(own for _, own in others), *unwanted]
+        images = self._files(place, [own.root for own in beside])
         if (suffix := self.options.get("mask_suffix")) and "mask" in files:
             files["mask"] = _ending_in(files["mask"], suffix)
         if places.get("mask") == place or (suffix and "mask" not in files):
@@ -199,6 +210,10 @@ class _Pairing:
                     'images and masks in one folder need a mask_suffix, like "_mask"'
                 )
             images = {key: name for key, name in images.items() if not key.endswith(suffix)}
+        for own in beside:
+            if own.pattern and own.root == place.root:  # "*" matches their files too.
+                taken = set(self._files(own).values())
+                images = {key: name for key, name in images.items() if name not in taken}
         if not images:
             raise FormatError(f"{place.root} holds no image files")
 

@@ -8,6 +8,11 @@ from itertools import product
 _MASK_ENDING = re.compile(
     r"(?<=.)[-_. ](masks?|seg|segmentation|gt|labels?|lab|labelids|anno|annotation|trimap)$", re.I
 )
+# JPEG files are left out, since mask_7.jpg is more often a photo of someone who wears one.
+_MASK_START = re.compile(
+    r"((?:mask|seg|gt|label)(?:[-_ ]|(?=[\d.])))(.*)\.(png|tiff?|gif|bmp)", re.I
+)
+_IMAGE_START = re.compile(r"^(image|img)[-_ ]?", re.I)
 _WORD_START = re.compile(r"[\W_]+|(?<=\d)[A-Za-z]|(?<=[a-z])[A-Z]")
 
 
@@ -67,6 +72,21 @@ def endings_after(ours: list[str], theirs: list[str]) -> list[str]:
 
 def is_mask_ending(ending: str) -> bool:
     return ending == "_L" or _MASK_ENDING.fullmatch(f"x{ending}", 1) is not None  # As in CamVid.
+
+
+def mask_patterns(names: list[str]) -> Iterator[tuple[str, str]]:
+    """The patterns of images and masks, where mask_7.png lies beside 7.jpg or image_7.jpg."""
+    masks = [found for found in map(_MASK_START.fullmatch, names) if found]
+    images = [stem(name) for name in names if not _MASK_START.fullmatch(name)]
+    if not masks or not images:
+        return
+    if not masks[0][2]:  # A folder for each sample, with image.jpg and mask.png.
+        if len(names) == 2:
+            yield images[0], masks[0][1]
+        return
+    keys = {key for own in images for key in (own, _IMAGE_START.sub("", own))}
+    if 2 * sum(found[2] in keys for found in masks) >= max(len(masks), len(images)):
+        yield "*", f"{masks[0][1]}*"
 
 
 def mask_ending(names: list[str]) -> str | None:

@@ -68,13 +68,15 @@ class KnownLayout:
             weak = survey.options.get("label") is True
             yield Proposal(f"{self.title}, by {survey.relative(found[0])}", survey.paths, weak=weak)
 
-    def open_source(self, survey: Survey) -> Source:
+    def open_source(self, survey: Survey, lists: Survey | None = None) -> Source:
+        """`lists` is the folder with the dataset's own files, if `survey` does not show them."""
         check_options(survey.options)
+        home = lists or survey
 
         def build(watch: Watch, warn: Callable[[str], None]) -> ImageFiles:
-            for path in survey.outline:
+            for path in [*survey.outline, *home.outline]:
                 watch(path)
-            marker = (files := Files(survey, watch)).path(self.marker)
+            marker = (files := Files(home, watch)).path(self.marker)
             try:
                 columns, classes, folder = self.rows(files)
             except (LookupError, ValueError, TypeError) as error:
@@ -95,4 +97,4 @@ class KnownLayout:
             source.label_origin = f"the lists of {self.title}" * ("label" in source.fields)
             return source
 
-        return open_tables(survey, [list(survey.paths), self.title], build)
+        return open_tables(survey, [[*survey.paths, *home.paths], self.title], build)

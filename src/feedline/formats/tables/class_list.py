@@ -4,7 +4,7 @@ import contextlib
 import os
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from feedline.data.classes import composed
 from feedline.errors import ArgumentError, FormatError
@@ -39,7 +39,7 @@ class ClassList:
         found, own_words = [], _words(self.tables, title)
         for path in self._paths_beside():
             with contextlib.suppress(ArgumentError, FormatError):  # test.csv may lack labels.
-                table = self.read(path).with_cells(title, class_of_boxes)
+                table = _with_label_title(self.read(path), title).with_cells(title, class_of_boxes)
                 words = _words([table], title)
                 if own_words & words or (words and all(map(str.isdigit, own_words | words))):
                     found.append(table)
@@ -120,6 +120,15 @@ class ClassList:
                 is_alike = (own != folder or split_kind(other)) and _are_alike(name, other)
                 if is_alike and all(fs.join(own, other) != table.path for table in self.tables):
                     yield fs.join(own, other)
+
+
+def _with_label_title(table: Table, title: str) -> Table:
+    """Another split's table may call its labels something else."""
+    if table.find(title) is not None:
+        return table
+    chosen = choose_columns(table, [image_column(table)], {})
+    own = chosen.label if chosen.is_sure and len(chosen.label) == 1 else []
+    return replace(table, header=[title if name in own else name for name in table.header])
 
 
 def _are_alike(one: str, other: str) -> bool:

@@ -20,7 +20,7 @@ _LABEL_TITLES = (
 # These name the label only where no other of them is there.
 _FIELD_TITLES = ("dx", "diagnosis", "findinglabels", "breed", "species", "classlabel", "emotion")
 _CAPTION_TITLES = ("text", "caption", "captions", "prompt", "sentence", "sentences", "alttext")
-_SPLIT_TITLES = ("split", "subset", "set", "dataset", "partition")
+_SPLIT_TITLES = ("split", "subset", "set", "dataset", "partition", "usage", "phase", "stage")
 USUAL_TITLES = (*IMAGE_TITLES, *_LABEL_TITLES, *_FIELD_TITLES, *_CAPTION_TITLES)
 
 _ABOUT_THE_FILE = re.compile(
@@ -102,6 +102,8 @@ def _choose_label(
     usual = [by_name[name] for name in _LABEL_TITLES if name in by_name][:1]
     usual = usual or [by_name[name] for name in _FIELD_TITLES if name in by_name]
     skipped = {*map(plain, options.get("extra", ())), *IMAGE_TITLES} - {"name"}
+    if len(table.header) == 2 and any(len(set(cells)) < len(cells) for cells in table.columns):
+        skipped -= {"id"}  # An id that several images share is that of a person or an animal.
     left = [
         t for t, cells in others.items() if cells and plain(t) not in skipped and t not in shapes
     ]

@@ -41,7 +41,14 @@ def image_columns(table: Table) -> list[str]:
     if of_files:
         return known or of_files * (len(of_files) == 1 or of_files[0] == "1")
     like_ids = [title for title in columns if title == "1" or _ID_TITLE.search(plain(title))]
-    return list(dict.fromkeys(known + like_ids))
+    if known or like_ids:
+        return list(dict.fromkeys(known + like_ids))
+    # In any other table, and among numbers, the names of files could match by chance.
+    is_of_labels = (
+        split_kind(table.name) or "label" in " ".join([table.name, *table.header]).lower()
+    )
+    has_words = all(re.search(r"[^\d.]", cell) for cell in table.columns[0][:20])
+    return table.header[:1] if is_of_labels and has_words else []
 
 
 def image_column(table: Table) -> str:
@@ -75,6 +82,7 @@ class FileFinder:
         self.watch, self.root = watch, root
         self._watched: set[str] = set()
         self._endings: dict[tuple[str, int], dict[str, list[str]]] = {}
+        self._loose: dict[tuple[str, ...], dict[str, list[str]]] = {}
 
     def image_column(self, table: Table) -> str | None:
         """The first that names some files."""
@@ -104,7 +112,27 @@ class FileFinder:
             if any(self._matches(table, scopes, name) for name in spaced):
                 matches = [self._matches(table, scopes, name) for name in names]
                 return _Choice(table, template, self.dataset(table), is_image).of(matches)
+        for scopes in self._scopes(table):
+            if matches := self._loose_matches(scopes, names):
+                return _Choice(table, template, self.dataset(table), is_image).of(matches)
         return [None] * len(names)
+
+    def _loose_matches(self, scopes: list[str], names: list[str]) -> list[list[str]]:
+        """For files that were converted to another suffix, and ids that lost their leading zeros.
+
+        Such names may match by chance, so nearly all must match, and only one file of a split.
+        """
+        if (key := tuple(scopes)) not in self._loose:
+            self._loose[key] = defaultdict(list)
+            for scope in scopes:
+                for name in list_tree(scope, self.watch).names.tolist():
+                    self._loose[key][_loose_name(name)].append(fs.join(scope, name))
+        matches = [self._loose[key].get(_loose_name(name), []) for name in names]
+        for paths in matches[:_PROBED_ROWS]:
+            kinds = {tuple(filter(None, map(split_kind, path.split("/")[:-1]))) for path in paths}
+            if len(kinds) < len(paths):
+                return []
+        return matches if sum(map(bool, matches)) >= 0.9 * len(names) else []
 
     def _as_written(self, folder: str, name: str) -> str | None:
         # A list made on macOS spells accents as characters of their own.
@@ -167,6 +195,11 @@ class FileFinder:
                 for key in {ending, os.path.splitext(ending)[0]}:
                     found[key].append(name)
         return self._endings[scope, count]
+
+
+def _loose_name(path: str) -> str:
+    name = re.sub(r"\.[A-Za-z]\w{1,4}$", "", path.rpartition("/")[2])
+    return name.lstrip("0") or "0" if name.isdigit() else name
 
 
 def table_split(path: str, root: str) -> str | None:

@@ -61,17 +61,28 @@ def readings(survey: Survey) -> list[Reading]:
     found, name = _Planner(survey).readings(), os.path.basename(survey.paths[0])
     parent = fs.parent(survey.paths[0])
     is_split = not survey.split and split_kind(name) and has_only_role(name)
-    if not found and is_split and fs.may_scan(parent):
-        # The labels of "train" are often in train.csv beside it.
-        home = replace(survey, paths=(parent,), split=name, narrow=True)
-        if survey.has_images and not image_splits(survey.outline):
-            planner = _Planner(home, survey.paths[0])
-            found = [own for own in planner.readings() if not own.refusal]
+    if not found and is_split:
+        found = _readings_above(survey)
     elif not found and not survey.split and is_images_name(name) and fs.may_scan(parent):
         above = os.path.basename(parent)  # Those of "val/images" may be in "val".
         if split_kind(above) and has_only_role(above):
             found = [own for own in readings(replace(survey, paths=(parent,))) if not own.refusal]
     return sorted(found, key=lambda reading: reading.weak)
+
+
+def _readings_above(survey: Survey) -> list[Reading]:
+    """The labels of train/, train/train/ and images/train/ are often in train.csv above them."""
+    folder, name = survey.paths[0], os.path.basename(survey.paths[0])
+    inner_splits = set(map(os.path.basename, image_splits(survey.outline))) - {name}
+    if inner_splits or not survey.has_images:
+        return []
+    parent = fs.parent(folder)
+    is_wrapped = os.path.basename(parent) == name or is_images_name(os.path.basename(parent))
+    for root in filter(fs.may_scan, [parent, fs.parent(parent)] if is_wrapped else [parent]):
+        home = replace(survey, paths=(root,), split=name, narrow=True)
+        if found := [own for own in _Planner(home, folder).readings() if not own.refusal]:
+            return found
+    return []
 
 
 class _Planner:
@@ -100,7 +111,8 @@ class _Planner:
             if not seen.split and (lists or self._has_wanted(seen) or not splits)
         ]
         if self.only:
-            tables = [seen for seen in tables if os.path.basename(self.only) in seen.tops]
+            top = self.survey.relative(self.only).partition("/")[0]
+            tables = [seen for seen in tables if top in seen.tops]
         try:
             listed = self._chosen_list(lists) if lists and wanted else None
         except SplitError as error:

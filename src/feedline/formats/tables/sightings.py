@@ -71,7 +71,7 @@ def sightings(survey: Survey) -> list[Sighting]:
 
     options = sorted((key, repr(value)) for key, value in survey.options.items() if key != "table")
     key = [survey.paths[0], survey.split, options, survey.dense, paths]
-    return [Sighting(**own) for own in cached_index("tables-1", key, build).facts["tables"]]
+    return [Sighting(**own) for own in cached_index("tables-2", key, build).facts["tables"]]
 
 
 def _candidates(survey: Survey) -> list[str]:
@@ -208,6 +208,8 @@ class _Looker:
             found.gives = []
         if not folders:
             return
+        if home := self._split_folder(f"{folders.root}/"):  # The other splits are laid out alike.
+            paths = [path.replace(self._split_folder(path) or home, home, 1) for path in paths]
         own = [folders.class_of(path) for path in paths]
         labels = [
             str(folders.classes.index(name)) if name in folders.classes else "" for name in own

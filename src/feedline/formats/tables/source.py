@@ -43,6 +43,9 @@ _LABEL_FILE = (
     r"|metadata\.(csv|jsonl|parquet)"
 )
 _TAKEN_NAMES = {"image", "label", "mask", "index", "valid"}
+_LABEL_HEADER = re.compile(
+    rb"(?i)(?=.*(im(age|g)|file|path|(^|,)\W*id\b)).*[,;\t]\W*(labels?|class|target|category)\b"
+)
 Warn = Callable[[str], None]
 
 
@@ -83,14 +86,16 @@ def propose(survey: Survey) -> Iterator[Proposal]:
 
 
 def _unread_labels(survey: Survey) -> str | None:
-    """A file that is named like labels, where no table names the images."""
+    """A file that is named or titled like labels, where no table names the images."""
     if survey.options.keys() & {"label", "image", "mask", "table"}:
         return None
     root, wanted = survey.paths[0], split_kind(survey.split or "")
-    files = [
-        p for p in survey.find(_LABEL_FILE) if not wanted or table_split(p, root) in (None, wanted)
-    ]
-    return files[0] if files and survey.has_images and not sightings(survey) else None
+    if not survey.has_images or sightings(survey):
+        return None
+    tables = _tables_in(survey)[:8]
+    titled = [path for path in tables if _LABEL_HEADER.match(first_bytes(path, 256))]
+    files = [*survey.find(_LABEL_FILE), *titled]
+    return next((p for p in files if not wanted or table_split(p, root) in (None, wanted)), None)
 
 
 def open_source(survey: Survey) -> Source:

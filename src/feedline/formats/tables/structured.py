@@ -9,6 +9,7 @@ from feedline.data.classes import read_text
 from feedline.errors import FormatError
 from feedline.formats.columnar.row_groups import parquet_file
 from feedline.formats.discovery.listing import has_image_suffix
+from feedline.formats.discovery.splits import is_plain_split_name
 from feedline.io import fs
 from feedline.io.file_starts import first_bytes
 
@@ -55,8 +56,12 @@ def sample_records(path: str) -> tuple[Records, int]:
 
 def starts_like_rows(start: bytes) -> bool:
     """Other JSON files, such as COCO's, may be large and are not read."""
-    found = re.match(rb'(?:\xef\xbb\xbf)?\s*(?:\[\s*\{|\{\s*"([^"]*)")', start)
-    return bool(found and (found[1] is None or has_image_suffix(found[1].decode(errors="ignore"))))
+    text = start.decode("utf-8-sig", "ignore").lstrip()
+    # The first key of an object, and the first text in the list that follows it.
+    found = re.match(r'\{\s*"([^"]*)"(?:\s*:\s*\[[\s\[]*"([^"]*)")?', text)
+    return (
+        any(map(has_image_suffix, found.groups(""))) if found else bool(re.match(r"\[\s*\{", text))
+    )
 
 
 def _numbered(rows: list[Any]) -> Records:
@@ -84,7 +89,7 @@ def _checked(row: Any) -> dict[str, Any] | str:
 
 
 def _json_rows(path: str) -> list[Any]:
-    """A list of objects, or an object whose keys name the files."""
+    """A list of objects, or an object whose keys are files, classes or splits."""
     try:
         stored = json.loads(read_text(path))
     except (json.JSONDecodeError, RecursionError) as error:
@@ -92,9 +97,21 @@ def _json_rows(path: str) -> list[Any]:
     if isinstance(stored, dict) and any(map(has_image_suffix, stored)):
         named = ((name, v if isinstance(v, dict) else {"label": v}) for name, v in stored.items())
         return [{"file": name, **values} for name, values in named]
+    if isinstance(stored, dict) and all(isinstance(own, list) for own in stored.values()):
+        return [_listed_row(key, item) for key, items in stored.items() for item in items]
     if not isinstance(stored, list):
         raise FormatError(f"{path} holds no list of rows, and no object with a key for each file")
     return stored
+
+
+def _listed_row(key: str, item: Any) -> Any:
+    """From {"cat": ["1.jpg"]}, {"train": ["1.jpg"]} or StyleGAN's {"labels": [["1.jpg", 0]]}."""
+    split = {"split": key} if is_plain_split_name(key) else {}
+    if isinstance(item, list) and len(item) == 2:
+        return {"file": item[0], "label": item[1], **split}
+    if not isinstance(item, str) or key.lower() in ("images", "files", "paths"):
+        return {"file": item}
+    return {"file": item, **(split or {"label": key})}
 
 
 def _parquet_rows(path: str, limit: int | None) -> tuple[list[Any], int]:
