@@ -134,3 +134,13 @@ def test_masks_with_a_prefix_among_many_images(tmp_path):
 def test_photos_of_people_in_masks_are_no_masks(tmp_path):
     write(tmp_path, "mask_1.png", "mask_2.png", "nomask_1.png", "nomask_2.png")
     assert len(fl.open(tmp_path)) == 4
+
+
+def test_captions_beside_a_glob_and_beside_images_with_masks(tmp_path):
+    write(tmp_path, "images/1.jpg", "images/2.jpg", "masks/1.png", "masks/2.png")
+    put(tmp_path / "images/1.txt", "a dog")
+    put(tmp_path / "images/2.txt", "two cats")
+    pairs = {"image": "images", "mask": "masks", "palette": [(0, 0, 0)], "other_pixels": 255}
+    for path, arguments in (tmp_path / "images/*.jpg", {}), (tmp_path, pairs):
+        assert fl.open(path, **arguments).column("text") == ["a dog", "two cats"]
+        assert "text" not in fl.open(path, text=False, **arguments).fields

@@ -235,8 +235,10 @@ def test_objects_stored_with_a_gzip_encoding(case, kind, publish, tmp_path, requ
 
 @pytest.mark.parametrize("missing", [404, 403])
 @pytest.mark.parametrize("case", NAMING_THEIR_FILES)
-def test_a_server_that_lists_nothing(case, missing, publish, web, tmp_path):
+def test_a_server_that_lists_nothing(case, missing, publish, web, tmp_path, monkeypatch):
     web.lists, web.missing, web.ranges = False, missing, missing == 403
+    if case == "plain parquet":  # Without a listing, the classes of test-0.parquet cannot be known.
+        monkeypatch.setitem(CASES, case, (*CASES[case][:2], {"classes": list("abcd")}))
     compare(case, "http", publish, tmp_path / "set")
 
 

@@ -50,6 +50,15 @@ def with_captions(
     return source
 
 
+def with_captions_beside(source: ImageFiles, where: str, given: object) -> ImageFiles:
+    """The same for chosen files. Their common folder may be huge, so two are probed first."""
+    images = source.files
+    probed = (os.path.splitext(images.path(row))[0] for row in {0, len(images) // 2})
+    if given is None and not any(fs.is_file(f"{stem}.txt") for stem in probed):
+        return source
+    return with_captions(source, where, given)
+
+
 def _places(images: FileTable, tree: Tree, given: object) -> list[tuple[str, str]]:
     """The folders that may hold the captions, each with the images' folder that it stands for."""
     root, parent = images.root, fs.parent(images.root)

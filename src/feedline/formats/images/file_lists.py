@@ -22,6 +22,7 @@ from feedline.formats.discovery.listing import (
 from feedline.formats.discovery.request import Request
 from feedline.formats.discovery.splits import files_of_split, is_plain_split_name
 from feedline.formats.discovery.survey import IMAGES, Proposal, Survey
+from feedline.formats.images.captions import with_captions_beside
 from feedline.formats.images.layout import (
     class_folders,
     classes_of_all_splits,
@@ -32,7 +33,7 @@ from feedline.io import fs
 from feedline.io.file_reader import FileTable
 from feedline.util.wording import some, warn
 
-OPTIONS = frozenset({"label"})
+OPTIONS = frozenset({"label", "text"})
 
 
 def propose(survey: Survey) -> Iterator[Proposal]:
@@ -61,11 +62,13 @@ def open_source(request: Request) -> Source:
     columns = {}
     if labels is not None:
         columns["label"], classes = as_labels(labels, classes, request.where)
+    source = ImageFiles(everything, columns, classes)
+    source = with_captions_beside(source, request.where, request.options.get("text"))
     if request.split is None:
-        return ImageFiles(everything, columns, classes)
+        return source
     chosen = set(files_of_split(request.where, paths, request.split))
     picks = np.flatnonzero([path in chosen for path in paths])
-    return Selection(ImageFiles(everything, columns, classes), picks)
+    return Selection(source, picks)
 
 
 def _is_image(path: str) -> bool:

@@ -24,6 +24,7 @@ from feedline.formats.discovery.splits import (
 )
 from feedline.formats.discovery.survey import IMAGES, MASKS, Proposal, Survey
 from feedline.formats.images import palettes
+from feedline.formats.images.captions import with_captions_beside
 from feedline.formats.images.class_lists import class_lists
 from feedline.formats.images.layout import (
     class_folders,
@@ -42,7 +43,7 @@ from feedline.util.arguments import one_of
 from feedline.util.texts import Texts
 from feedline.util.wording import some
 
-OPTIONS = frozenset({"image", "mask", "mask_suffix", "label", "missing", *palettes.OPTIONS})
+OPTIONS = frozenset({"image", "mask", "mask_suffix", "label", "text", "missing", *palettes.OPTIONS})
 
 
 def propose(survey: Survey) -> Iterator[Proposal]:
@@ -134,7 +135,7 @@ def open_source(survey: Survey) -> Source:
     if isinstance(images, Mapping):
         source.kinds = {name: "image" for name in images if name not in (main, "mask")}
         source.image_name = None if main == "image" else main
-    return source
+    return with_captions_beside(source, survey.where, survey.options.get("text"))
 
 
 def _with_found_folders(survey: Survey) -> Survey:
