@@ -263,3 +263,11 @@ def test_as_transform_draws_from_torchs_generator():
     first, second = transform(IMAGES[0]), transform(IMAGES[0])
     torch.manual_seed(0)
     assert torch.equal(transform(IMAGES[0]), first) and not torch.equal(first, second)
+
+
+def test_grey_images_keep_their_one_channel_after_grayscale():
+    pixels = np.arange(256, dtype=np.uint8).reshape(1, 16, 16)
+    compose = v1.Compose([v1.Grayscale(), v1.ToTensor(), v1.Normalize((0.1307,), (0.3081,))])
+    batch = fl.Loader(fl.from_arrays(pixels), fl.from_torchvision(compose), batch_size=1).peek()
+    assert batch["image"].shape == (1, 16, 16, 1)
+    assert np.allclose(batch["image"][..., 0], (pixels / 255 - 0.1307) / 0.3081, atol=1e-5)

@@ -148,6 +148,12 @@ def test_class_folders_stay_beside_a_table_of_captions(tmp_path):
     assert [(data[n]["label"], data[n]["text"]) for n in (1, 2)] == [(1, "hi"), (0, "hi")]
 
 
+def test_a_caption_that_is_asked_for_as_an_extra_comes_only_as_that(images):
+    table = put(images / "all.csv", "image,label,caption", "1.jpg,dog,a dog", "2.jpg,cat,")
+    data = fl.open(table, extra="caption")
+    assert data.fields == ("label", "caption") and data[1]["caption"] == ""
+
+
 def test_a_tar_of_a_folder_gives_the_same_captions(images, tmp_path_factory):
     for stem, caption in CAPTIONS.items():
         saved = f"\ufeff{caption}\u3000\n".replace("\n", "\r\n")

@@ -79,10 +79,11 @@ def choose_columns(table: Table, templates: Collection[str], options: Mapping[st
     others = {title: cells for title, cells in others.items() if title not in of_files}
 
     captions = [title for title, cells in others.items() if _are_captions(title, cells)]
-    if text is True and captions:
+    extras = set(map(plain, options.get("extra", ()))) - {"text"}  # These keep their own names.
+    if text is True and (unasked := [title for title in captions if plain(title) not in extras]):
         # caption_1 to caption_5 are all used.
-        first = min(captions, key=lambda title: plain(title) not in _CAPTION_TITLES)
-        found.text = [title for title in captions if words_of(title) == words_of(first)]
+        first = min(unasked, key=lambda title: plain(title) not in _CAPTION_TITLES)
+        found.text = [title for title in unasked if words_of(title) == words_of(first)]
     if label is True:
         others = {title: cells for title, cells in others.items() if title not in captions}
         _choose_label(found, table, others, options)
