@@ -169,16 +169,15 @@ def test_the_bucket_example_resumes_on_two_ranks(tmp_path):
         write(tmp_path / "data" / f"{n:02}.jpg", encoded(photo(*shape, seed=n)))
         write(tmp_path / "data" / f"{n:02}.txt", f"picture number {n}".encode())
 
-    def steps(*more):
+    small = ["--size=32", "--batch-size=2", "--epochs=2", "--save-every=3"]
+    command = [EXAMPLES / "text_to_image.py", tmp_path / "data", f"--output={tmp_path}", *small]
+
+    def steps(output):
         """Each rank's steps in order: epoch, step, rank, samples, height, width and loss."""
-        small = ["--size=32", "--batch-size=2", "--epochs=2", "--save-every=3"]
-        output = torchrun(
-            EXAMPLES / "text_to_image.py", tmp_path / "data", f"--output={tmp_path}", *small, *more
-        )
         line = r"epoch (\d+), step (\d+), rank (\d): samples (.*) at (\d+)x(\d+), loss (.*)"
         return sorted([*map(json.loads, found)] for found in re.findall(line, output))
 
-    unbroken = steps()
+    unbroken = steps(torchrun(*command))
     for epoch in 1, 2:
         seen = itertools.chain(*(step[3] for step in unbroken if step[0] == epoch))
         assert sorted(seen) == list(range(len(shapes)))
@@ -186,7 +185,11 @@ def test_the_bucket_example_resumes_on_two_ranks(tmp_path):
         assert {np.sign(shapes[n][0] - shapes[n][1]) for n in samples} == {np.sign(height - width)}
     assert [step[2] for step in unbroken] == [0, 1] * (len(unbroken) // 2)
 
-    resumed = steps(f"--resume={tmp_path}/step-3.pt")
+    # These ranks get torchrun's variables, which saves the seconds that it takes to start.
+    outputs = run_python(
+        *command, f"--resume={tmp_path}/step-3.pt", ranks=2, TORCHELASTIC_RUN_ID="0"
+    )
+    resumed = steps("".join(outputs))
     assert resumed[0][:2] == [1, 4] and resumed == unbroken[6:]
 
 
