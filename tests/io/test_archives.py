@@ -19,7 +19,6 @@ import feedline as fl
 from feedline import _native
 from feedline.errors import FormatError, StorageError
 from feedline.io import fs
-from feedline.io.archives import folders
 from feedline.io.archives.folders import as_folder, with_archives
 from feedline.io.arena import Arena
 from feedline.io.cache import copies
@@ -163,7 +162,7 @@ def test_a_small_arena_takes_the_first_members(tmp_path, name, budget):
 
 
 def test_a_large_compressed_member_is_opened_from_a_copy(tmp_path, monkeypatch, cache_folder):
-    monkeypatch.setattr(folders, "_MOST_IN_MEMORY", 10)
+    monkeypatch.setattr("feedline.io.archives.archive._MOST_IN_MEMORY", 10)
     folder = inside(tmp_path / "a.zip", PACKERS["deflated.zip"](PETS))
     assert fs.read_start(fs.join(folder, "cat/0.jpg"), 9) == picture(0)[:9]
     assert not (cache_folder / "unpacked").exists()

@@ -1,10 +1,12 @@
-"""Small archives that unpack to gigabytes are refused within the caps of `isolated`."""
+"""Damaged archives, and small ones that unpack to gigabytes, are refused within a memory cap."""
 
+import io
 import struct
 import zlib
 
+import numpy as np
 import pytest
-from archive_files import PETS, zipped
+from archive_files import PETS, tarred, zipped
 from record_files import write
 from safety.isolation import isolated
 
@@ -40,3 +42,36 @@ def read_all(path):
 def test_a_member_that_unpacks_too_far(tmp_path, name, part, claimed, cause):
     with pytest.raises(fl.FeedlineError, match=cause):
         isolated(read_all, write(tmp_path / "a.zip", bomb(name, claimed)) / part)
+
+
+def npy_header(shape, dtype):
+    file = io.BytesIO()
+    np.lib.format.write_array_header_1_0(
+        file, {"descr": dtype, "fortran_order": False, "shape": shape}
+    )
+    return file.getvalue()
+
+
+def miscounted(content):
+    """A zip that claims 65,000 members in a list of 4 GB."""
+    return content[:-14] + struct.pack("<HHI", 65000, 65000, 0xFFFFFF00) + content[-6:]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("a.zip", lambda: zipped(PETS)[:-40], "damaged"),
+        ("a.zip", lambda: miscounted(zipped(PETS)), "damaged"),
+        ("a.zip", lambda: zipped(PETS | {"../owl/9.jpg": b"x"}), "leads out"),
+        ("a.tar", lambda: tarred(PETS | {"/owl/9.jpg": b"x"}), "leads out"),
+        (
+            "a.npz",
+            lambda: zipped({"x.npy": npy_header((9,), "|O") + b"cos\nabort\n(tR."}),
+            "pickled",
+        ),
+        ("a.npz", lambda: zipped({"x.npy": npy_header((10**6, 99, 99), "|u1")}, 8), "The limit is"),
+    ],
+)
+def test_other_refusals(tmp_path, name, content, cause):
+    with pytest.raises(fl.FeedlineError, match=cause):
+        isolated(read_all, write(tmp_path / name, content()))
