@@ -163,6 +163,42 @@ def test_labels_that_name_no_split(tmp_path):
     assert fl.open(tmp_path, "train", label=False).fields == ()
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Label\nowl\nant\ncat\ncat\nowl\n",
+        "\ufeffowl\r\nant\r\ncat\r\ncat\r\nowl",
+        "id;breed\n1;owl\n2;ant\n3;cat\n4;cat\n5;owl\n",
+        ",0\n0,2\n1,0\n2,1\n3,1\n4,2\n",
+        "".join(f"{label:.18e}\n" for label in LABELS),
+    ],
+)
+def test_labels_in_a_table_beside_the_images(tmp_path, text):
+    np.save(tmp_path / "images.npy", RGB)
+    write(tmp_path / "Labels.csv", text.encode())
+    check(fl.open(tmp_path))
+    check(fl.open(tmp_path / "images.npy"))
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["id,label\n4,2\n3,0\n2,1\n1,1\n0,2\n", "label\n2\n0\n1\n1\n", "name\na\nb\nc\nd\ne\n"],
+)
+def test_a_table_that_may_be_in_another_order_is_refused(tmp_path, text):
+    np.save(tmp_path / "images.npy", RGB)
+    write(tmp_path / "labels.csv", text.encode())
+    with pytest.raises(FormatError, match=r"labels\.csv beside it"):
+        fl.open(tmp_path)
+
+
+def test_tables_of_labels_give_all_splits_one_class_list(tmp_path):
+    for split, names in ("train", "c a b b c"), ("val", "c c b b c"):
+        np.save(tmp_path / f"x_{split}.npy", RGB)
+        write(tmp_path / f"y_{split}.csv", "\n".join(["label", *names.split()]).encode())
+    for data in fl.open(tmp_path, "val"), fl.open(tmp_path / "x_val.npy"):
+        check(data, labels=np.array([2, 2, 1, 1, 2]))
+
+
 def test_what_lies_beside_the_arrays(tmp_path):
     np.savez(tmp_path / "cells.npz", images=RGB, labels=LABELS)
     write(tmp_path / "preview.jpg", picture(0))

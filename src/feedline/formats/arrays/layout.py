@@ -21,6 +21,7 @@ from feedline.formats.arrays.files import (
     dataset_words,
     relatives,
 )
+from feedline.formats.arrays.label_tables import labels_in_table
 from feedline.formats.arrays.named import Named, split_of, stem_of, words
 from feedline.formats.arrays.source import ArrayFiles
 from feedline.formats.discovery.request import Request
@@ -145,11 +146,13 @@ class Part:
 
     @cached_property
     def label(self) -> Named | None:
-        """One that is named as labels are, or else the only other with a value for each image."""
+        """The array with a label's name, the only other with a value an image, or a table."""
         named = self.chosen("label", lambda a: a.role == "label" and not _is_plane(a))
-        if named or self.mask or {"label", "extra"} & self.found.options.keys():
+        if named or self.mask or "label" in self.found.options:
             return named
-        return self.partner(self._may_be_label, "label")
+        if "extra" not in self.found.options:
+            named = self.partner(self._may_be_label, "label")
+        return named or labels_in_table(self.images, self._is_alone)
 
     @cached_property
     def mask(self) -> Named | None:

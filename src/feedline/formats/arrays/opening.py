@@ -22,10 +22,9 @@ from feedline.formats.arrays.files import (
     relatives,
 )
 from feedline.formats.arrays.layout import Found, Part
-from feedline.formats.arrays.named import Named, split_of, stem_of, words
-from feedline.formats.discovery.listing import children
+from feedline.formats.arrays.named import split_of, stem_of, words
 from feedline.formats.discovery.request import Request
-from feedline.formats.discovery.splits import choose_split, split_kind
+from feedline.formats.discovery.splits import choose_split
 from feedline.formats.discovery.survey import Proposal, Survey
 from feedline.formats.images.layout import splits_beside
 from feedline.formats.records.columns import numbered
@@ -35,7 +34,6 @@ from feedline.util.wording import some
 OPTIONS = frozenset({"image", "label", "mask", "extra", "shape", "layout", "value_range"})
 
 _MOST_PREVIEWS = 4
-_LABEL_TABLE = re.compile(r"\.(csv|tsv|txt|json)$", re.IGNORECASE)
 _OTHER_DATA = re.compile(
     r"\.(tar|tgz|zip|parquet|arrow|tfrec\w*)\b|-of-\d|-ubyte|\.bin$", re.IGNORECASE
 )
@@ -110,8 +108,6 @@ def _labels(
     if unlabelled := [part.images.place for part in parts if part.label is None]:
         if len(unlabelled) < len(parts):
             raise FormatError(f"{unlabelled[0]} has no labels, and the arrays beside it have")
-        if "label" not in request.options and not parts[0].mask:
-            _refuse_table_of_labels(parts[0].images)
         if not several or "label" in request.options:
             return stored, request.classes, origin
         # As Quick, Draw! has a file for each class.
@@ -136,24 +132,6 @@ def _labels(
 def _several_datasets(request: Request, parts: list[Part]) -> FormatError:
     names = [os.path.basename(part.images.file) for part in parts]
     return FormatError(f"{request.where} holds several datasets: {some(names)}. Name one file.")
-
-
-def _refuse_table_of_labels(images: Named) -> None:
-    """Its rows may be in another order than the images, which only the user can tell."""
-    for name in filter(_LABEL_TABLE.search, children(fs.parent(images.file)).other_files):
-        own = set(words(stem_of(name)))
-        is_about_them = own & {"y", "label", "labels", "targets"} or own == {images.split}
-        is_about_them = is_about_them and name != os.path.basename(images.file)
-        if (
-            is_about_them
-            and split_of(name) in (images.split, None)
-            and split_kind(images.split or "") != "test"
-        ):
-            raise FormatError(
-                f"{images.place} has no labels, but {name} beside it may hold them. Read them, and "
-                'pass them to from_arrays with the images, as np.load(..., mmap_mode="r") gives '
-                "those. Or pass label=False."
-            )
 
 
 def _labels_of_other_splits(

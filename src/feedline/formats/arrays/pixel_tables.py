@@ -144,7 +144,7 @@ def _read(path: str, file: IO[bytes], columns: _Columns) -> dict[str, NDArray[An
     if not images:
         raise FormatError(f"{path} has no rows of data")
     titles = header or ["label"]
-    arrays = {titles[number]: _typed(cells[number]) for number in others if titles[number]}
+    arrays = {titles[number]: typed_cells(cells[number]) for number in others if titles[number]}
     return arrays | {header[run.start] if len(run) == 1 else "pixels": np.stack(images)}
 
 
@@ -160,7 +160,8 @@ def _pixels(place: str, cells: list[str]) -> NDArray[Any]:
     return pixels.astype(np.uint8) if are_bytes else pixels
 
 
-def _typed(cells: list[str]) -> NDArray[Any]:
+def typed_cells(cells: list[str]) -> NDArray[Any]:
+    """Numbers if all the filled cells are numbers, and otherwise text."""
     cells = ["" if cell.lower() in ("nan", "n/a", "na", "null") else cell for cell in cells]
     if any(cells) and all(map(_NUMBER.fullmatch, filter(None, cells))):
         return np.array([cell.replace(",", ".") or "nan" for cell in cells], np.float64)
