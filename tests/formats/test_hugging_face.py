@@ -115,9 +115,18 @@ def test_feather_files(tmp_path):
     pyarrow.feather.write_feather(table, tmp_path / "a.feather", compression="uncompressed")
     found = outcomes(fl.open(tmp_path))
     assert found[0] == 4 and "no bytes" in found[1]
-    pyarrow.feather.write_feather(table, tmp_path / "a.feather", compression="lz4")
-    with pytest.raises(FormatError, match='compression="uncompressed"'):
-        fl.open(tmp_path)
+
+
+@pytest.mark.parametrize("compression", ["lz4", "zstd"])
+def test_compressed_feather_files(tmp_path, compression):
+    images = [picture(0), None, picture(2), picture(3), picture(4)]
+    table = pa.table({"image": images, "label": range(5)})
+    pyarrow.feather.write_feather(table, tmp_path / "0.feather", compression, chunksize=2)
+    pyarrow.feather.write_feather(table, tmp_path / "1.feather", "uncompressed")
+    data = pickle.loads(pickle.dumps(fl.open(tmp_path)))
+    for index in 0, 2, 3, 4, 5, 9:
+        assert (data[index]["image"], data[index]["label"]) == (images[index % 5], index % 5)
+    assert "no bytes" in outcomes(data)[1]
 
 
 def test_damage_gives_only_our_errors(tmp_path):

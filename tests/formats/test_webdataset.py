@@ -7,6 +7,7 @@ import tarfile
 
 import numpy as np
 import pytest
+from archive_files import tarred
 from record_files import labelled, outcomes, picture, write, write_tar
 
 import feedline as fl
@@ -184,3 +185,10 @@ def test_a_packed_folder_of_classes_has_labels_unless_it_is_read_as_webdataset(o
     assert opened(packed).classes == opened(packed, format="folder").classes == ["cat", "dog"]
     assert len(opened(packed, label=False)) == 2
     assert len(opened([("all/0.jpg", JPEG), ("all/1.jpg", JPEG)])) == 2
+
+
+def test_labels_in_a_folder_of_their_own(tmp_path):
+    members = {f"images/{n}.jpg": picture(n) for n in range(3)}
+    members |= {f"labels/{n}.cls": b"%d" % (n + 5) for n in (2, 0, 1)}
+    data = fl.open(write(tmp_path / "a.tar", tarred(members)))
+    assert [(s["image"], s["label"]) for s in data] == [(picture(n), n + 5) for n in range(3)]

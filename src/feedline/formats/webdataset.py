@@ -98,7 +98,9 @@ def _samples_in(files: list[str], request: Request) -> TarShards | RegroupedShar
     # Several images that every sample has, such as left.jpg and right.jpg, are true fields.
     pictures = [field for field in images if not field.endswith(_MASKS)]
     are_fields = len(pictures) > 1 and len(shards) > 1 and all(key.always for key in dotted)
-    if not shards.scattered and (not dotted or are_fields):
+    # As where images/a.jpg has its label in labels/a.cls.
+    are_apart = "cls" in shards.survey() and not any(key.always for key in shards.survey().values())
+    if not (shards.scattered or are_apart) and (not dotted or are_fields):
         return shards
     regrouped = RegroupedShards(files, known)
     plain = any("." not in field and key.always for field, key in images.items())

@@ -22,6 +22,8 @@ from feedline.util.digest import digest
 from feedline.util.texts import Texts
 
 _DAMAGED = "a tar header is damaged here, or the file is cut short"
+# images/a.jpg and labels/a.cls are one sample.
+_FIELD_FOLDER = re.compile(r"(?<![^/])(images|labels)/", re.IGNORECASE)
 
 
 class TarShards(ScannedShards):
@@ -140,10 +142,12 @@ def _group(members: ScannedShards, known: Collection[str]) -> Index:
         names = members.names.take(np.arange(first, end))
         for member, (key, field) in enumerate(_keys_and_fields(names, known), first):
             field_numbers.append(numbers.setdefault(field, len(numbers)))
-            if key not in latest or field in latest[key]:  # A name that comes again is another.
-                latest[key] = {}
-                samples.append((key, latest[key]))
-            latest[key][field] = member
+            shared = _FIELD_FOLDER.sub("", key)
+            # A member whose name comes again starts another sample.
+            if shared not in latest or field in latest[shared]:
+                latest[shared] = {}
+                samples.append((key, latest[shared]))
+            latest[shared][field] = member
         counts.append(len(samples))
         for key, own in samples:
             keys.append(key)
