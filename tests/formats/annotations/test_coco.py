@@ -12,6 +12,7 @@ from pycocotools.coco import COCO
 
 import feedline as fl
 from feedline.formats.annotations import coco_json as reader
+from feedline.formats.annotations import coco_shapes
 
 pytestmark = pytest.mark.filterwarnings("ignore:__array__:DeprecationWarning")
 
@@ -191,7 +192,7 @@ def test_both_forms_of_rle(tmp_path):
 )
 def test_the_core_reads_polygons_as_python_does(polygons, indent):
     texts = [json.dumps(polygons, indent=indent).encode(), b"[[1, 2], [3, null]]", b"[[7]]"]
-    counts, lengths, numbers = reader._polygons(texts)
+    counts, lengths, numbers = coco_shapes._polygons(texts)
     assert counts.tolist() == [len(polygons), -1, 1]
     assert lengths.tolist() == [*map(len, polygons), 1]
     assert numbers.tolist() == [*(float(number) for own in polygons for number in own), 7]
@@ -313,7 +314,7 @@ def test_the_file_is_parsed_once_until_it_changes(tmp_path, monkeypatch):
     first = fl.open(path).fingerprint()
     assert fl.open(shutil.copytree(tmp_path / "here", tmp_path / "there")).fingerprint() == first
     with monkeypatch.context() as patches:
-        patches.setattr(reader, "_parsed", None)
+        patches.setattr(reader, "parse_file", None)
         assert_scenes(fl.open(path))
     write(path, path.read_text().replace("[44, 24,", "[43, 24,"))
     assert fl.open(path).fingerprint() != first

@@ -54,7 +54,12 @@ _COLUMNS: dict[tuple[str, ...], str | None] = {
 } | {("bbox",): None, ("box",): None, ("boundingbox",): None}
 _NAME_TITLES = (
     *("class", "classname", "labelname", "label", "category", "categoryname", "classes", "labels"),
-    *("objectclass", "species", "type", "tag", "name"),
+    *("objectclass", "species", "type", "tag", "target", "name"),
+)
+_CLASS_WORD = re.compile(r"class|label|categor|type|species|kind")
+_OTHER_WORD = re.compile(
+    r"split|set$|partition|fold|file|path|im(age|g)|id$|conf|score|box|geometry|source|url|licen"
+    r"|author|annotator|user|date|time|md5|sha\d|hash"
 )
 _NUMBER_TITLES = ("classid", "categoryid", "labelid")
 _SIZE_TITLES = (("imageheight", "imagewidth"), ("imgheight", "imgwidth"), ("height", "width"))
@@ -64,6 +69,8 @@ _NUMBER = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
 # keras-retinanet's tables have no titles: an image, its corners and its class.
 _UNTITLED_ROW = re.compile(r"[^,]+(,[0-9.]+){4},[^,0-9][^,]*")
 _SNIFFED_TABLES = 32
+# Two thirds of Open Images' columns, which would take gigabytes for its 14 million boxes.
+_SELDOM_USED = re.compile(r"source|confidence|xclick\d[xy]|is(occluded|truncated|depiction|inside)")
 
 
 def propose(survey: Survey) -> Iterator[Proposal]:
@@ -110,7 +117,13 @@ def _has_boxes(path: str) -> bool:
 
 def _table(path: str, options: Mapping[str, Any]) -> Table:
     titles = [title for own in _COLUMNS for title in own]
-    table = read_table(path, [*titles, *IMAGE_TITLES, *several(options.get("boxes", ()))], options)
+    expected = [*titles, *IMAGE_TITLES, *several(options.get("boxes", ()))]
+    asked_for = plain(str([options.get(key) for key in ("extra", "label", "image")]))
+
+    def is_needed(title: str) -> bool:
+        return not _SELDOM_USED.fullmatch(plain(title)) or plain(title) in asked_for
+
+    table = read_table(path, expected, options, is_needed)
     if table.header == list("123456") and not {"boxes", "label", "image"} & options.keys():
         return replace(table, header=["image", "x1", "y1", "x2", "y2", "class"])
     return table
@@ -122,8 +135,8 @@ def _read(path: str, others: list[str], split: str | None, annotations: Annotati
     if split or len(set(split_column(table) or ())) > 1:
         table, others = rows_of_split(table, split), [*others, path]
     titles, implied = _box_columns(table, options)
-    images = _set_images(table, titles, annotations)
     numbers, has_box = _numbers(table, titles)
+    images = _set_images(table, titles, numbers, annotations)
     crowd = _first(table, _CROWD_TITLES)
     is_crowd = (
         np.isin(table.cells(crowd), ("1", "True", "true", "TRUE")) if crowd else has_box & False
@@ -164,7 +177,9 @@ def _first(table: Table, titles: Sequence[str]) -> str | None:
     return next((title for title in titles if table.find(title) is not None), None)
 
 
-def _set_images(table: Table, box_titles: Sequence[str], annotations: Annotations) -> Ints:
+def _set_images(
+    table: Table, box_titles: Sequence[str], numbers: Floats, annotations: Annotations
+) -> Ints:
     """Gives each row's image. `image=` may be a column, a template or a folder."""
     given, folder = annotations.request.options.get("image"), None
     if given is not None and "{" not in given and table.find(given) is None:
@@ -179,9 +194,10 @@ def _set_images(table: Table, box_titles: Sequence[str], annotations: Annotation
         if all(table.find(own) is not None and own not in map(plain, box_titles) for own in titles):
             stated = np.column_stack([_floats(table, own) for own in titles])
             sizes[images[::-1]] = stated[::-1]
-            # A size that varies within an image is that of each box.
+            # The columns may have the size of each box, and not that of its image.
             varies = (sizes[images] != stated) & np.isfinite(stated)
-            if varies.mean() > 0.2 or not (sizes > 1).any():
+            is_of_box = np.isclose(stated, numbers[:, [3, 2]] - numbers[:, [1, 0]], atol=1).all(1)
+            if varies.mean() > 0.2 or is_of_box.mean() > 0.5 or not (sizes > 1).any():
                 sizes[:] = 0
             break
     paths, missing = annotations.finder.find_all(list(places), table.path, folder)
@@ -190,14 +206,16 @@ def _set_images(table: Table, box_titles: Sequence[str], annotations: Annotation
 
 
 def _numbers(table: Table, titles: Sequence[str]) -> tuple[Floats, Any]:
-    """Each row's four, and whether it has a box. A row without one is an image without objects."""
+    """Each row's four numbers, and whether it has a box. An image without objects has none."""
     cells = [table.cells(title) for title in titles]
     has_box = np.array(
         [any(own.lower() not in _EMPTY for own in row) for row in zip(*cells, strict=True)]
     )
     if len(titles) == 4:
         return np.column_stack([_floats(table, title) for title in titles]), has_box
-    found = (_NUMBER.findall(cell) if "{" not in cell else [] for cell in cells[0])
+    # pandas writes a list of NumPy's numbers as "[np.int64(8), ...]".
+    texts = (re.sub(r"np\.\w+", "", cell) for cell in cells[0])
+    found = (_NUMBER.findall(text) if "{" not in text else [] for text in texts)
     return np.array([own if len(own) == 4 else ["nan"] * 4 for own in found], np.float64), has_box
 
 
@@ -224,7 +242,30 @@ def _label_title(table: Table, options: Mapping[str, Any]) -> str | None:
         return label
     images = plain(options.get("image") or image_column(table))
     titles = [title for title in (*_NUMBER_TITLES, *_NAME_TITLES) if title != images]
-    return _first(table, titles) if label else None
+    if not label:
+        return None
+    if usual := _first(table, titles):
+        return usual
+    others = [own for own in table.header if plain(own) != images and _may_be_class(table, own)]
+    named = [own for own in others if _CLASS_WORD.search(plain(own))]
+    if len(named) == 1 or not others:
+        return next(iter(named), None)
+    raise FormatError(
+        f"{table.path}: it is not clear whether {some(others)} holds the class of each box. Pass "
+        f"label={others[0]!r}, or label=False if all objects are of one class."
+    )
+
+
+def _may_be_class(table: Table, title: str) -> bool:
+    """Whether its title speaks of classes, or it has several names and no title such as "url"."""
+    if _OTHER_WORD.search(plain(title)):
+        return False
+    distinct = {
+        cell for cell in set(table.cells(title)) if cell.lower() not in (*_EMPTY, "true", "false")
+    }
+    if _CLASS_WORD.search(plain(title)):
+        return bool(distinct)
+    return len(distinct) > 1 and all(cell[0].isalpha() for cell in distinct)
 
 
 def _labels(

@@ -11,16 +11,18 @@ from feedline.util.rng import Floats, Ints
 
 BOX_FORMATS = ("xywh", "xyxy", "cxcywh", "yxyx")
 
-# These four are shares of the image's side. The whole-body box of a half-hidden person can reach
-# far beyond the image, but it still begins in it.
-_ROUNDING, _MOST_GAP, _LONGEST_REACH, _LARGEST_FRACTION = 1e-6, 0.1, 10, 1.5
+# These are shares of the image's side. A box may be inverted by a rounding error, and may lie just
+# outside the image. The box of a half-hidden person may also reach far beyond the edge.
+_ROUNDING, _MOST_GAP, _LONGEST_REACH = 1e-6, 0.1, 10
+# Boxes whose numbers are all below this are fractions, and not pixels.
+_LARGEST_FRACTION = 1.5
 # A format is ruled out where this share of the boxes would be inverted or cross the image's edge.
 _MISFIT_SHARE = 0.2
 
 
 class BoxLayout(NamedTuple):
     format: str
-    #: Or else in fractions of the image's sides.
+    #: False if the numbers are fractions of the image's sides.
     in_pixels: bool
 
     def boxes(
@@ -47,7 +49,7 @@ class BoxLayout(NamedTuple):
         return np.nan_to_num(corners).clip(0, 1).astype(np.float32), causes
 
     def corners(self, numbers: Floats, sizes: Ints | None) -> Floats:
-        """Unchecked and unclipped."""
+        """(ymin, xmin, ymax, xmax) as fractions, neither checked nor clipped."""
         first, second = numbers[:, :2], numbers[:, 2:]
         if self.format != "yxyx":
             first, second = first[:, ::-1], second[:, ::-1]
@@ -87,6 +89,14 @@ def box_layout(
         'box_format="xywh" (left, top, width, height), box_format="xyxy" (left, top, right, '
         'bottom) or box_format="cxcywh" (centre, width, height).'
     )
+
+
+def as_number(value: Any) -> float:
+    """NaN for whatever is no number, so that the checks of boxes and sizes will name it."""
+    try:
+        return float(value)
+    except (TypeError, ValueError, OverflowError):
+        return np.nan
 
 
 def are_fractions(numbers: Floats) -> bool:

@@ -16,12 +16,14 @@ from feedline.formats.discovery.survey import IMAGES, MASKS, Proposal, Survey
 from feedline.io import fs
 from feedline.io.file_starts import first_bytes
 
-OPTIONS = SHARED_OPTIONS | {"extra"}
+OPTIONS = SHARED_OPTIONS | {"extra", "box_format"}
 
 _SNIFFED_BYTES, _SNIFFED_IN_A_FOLDER = 1 << 16, 32
 _OWN_NAME = re.compile(r"(instances_.*|lvis_v[\d.]+_(train|val)|_annotations\.coco)\.json")
 _SECTION = re.compile(rb'"(images|annotations|categories)"\s*:\s*\[')
-_KEY = re.compile(rb'"(file_name|coco_url|category_id|image_id|supercategory|categories)"\s*:')
+_KEY = re.compile(
+    rb'"(file_name|coco_url|category_id|image_id|segmentation|supercategory|categories)"\s*:'
+)
 #: How the names of COCO's own files start, by how usual a choice each is. Others rank at "".
 _FAMILIES = ("instances", "", "person_keypoints", "captions", "stuff", "panoptic")
 _PREFIX = re.compile(r"^(instances|person_keypoints|captions|stuff|panoptic|image_info)_")
@@ -81,7 +83,11 @@ def _is_coco(path: str) -> bool:
     if _OWN_NAME.fullmatch(os.path.basename(path)):  # Even if it is damaged, to be refused.
         return True
     start = first_bytes(path, _SNIFFED_BYTES) if path.lower().endswith(".json") else b""
+    is_whole = len(start) < _SNIFFED_BYTES
     start = start.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")
+    # Label Studio puts a file with only categories beside its YOLO labels.
+    if is_whole and b'"images"' not in start and b'"annotations"' not in start:
+        return False
     return start[:1] == b"{" and bool(_SECTION.search(start) and _KEY.search(start))
 
 

@@ -1,25 +1,33 @@
 """Reads a json file in COCO's format: objects, captions, or one class for each image."""
 
-import codecs
-import json
 import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from itertools import chain, compress
+from itertools import compress
 from typing import Any
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from feedline import _native
 from feedline.data.classes import labels_of
 from feedline.data.image_files import CAPTION
-from feedline.data.ragged import RaggedArray
 from feedline.errors import ArgumentError, FormatError
-from feedline.fields import instances, keypoints
-from feedline.formats.annotations.boxes import BoxLayout
+from feedline.fields import keypoints
+from feedline.formats.annotations.boxes import BoxLayout, are_fractions, as_number, box_layout
+from feedline.formats.annotations.coco_schema import (
+    ANNOTATION,
+    ANNOTATIONS,
+    Annotation,
+    CocoFile,
+    Id,
+    Image,
+    as_python,
+    has_numbers,
+    parse_file,
+)
+from feedline.formats.annotations.coco_shapes import box_numbers, keypoints_of, masks_of
 from feedline.formats.annotations.options import ALL, chosen_targets, requested_targets
 from feedline.formats.annotations.table import (
     LARGEST_CLASS,
@@ -27,101 +35,42 @@ from feedline.formats.annotations.table import (
     ObjectColumn,
     numbered_classes,
 )
-from feedline.io import fs
 from feedline.util.progress import progress
-from feedline.util.rng import Floats, Ints
+from feedline.util.rng import Ints
 from feedline.util.texts import TextLists
 from feedline.util.wording import counted, some
 
-Id = int | str
-Number = float | None
-
-# Parsed, annotations take ten times the memory of their text. So few stay in the CPU's cache.
+# A parsed annotation takes ten times the memory of its text, so only a batch is parsed at a time.
 _AT_ONCE = 2048
-_LARGEST_COORDINATE = 1e8
-_ABSENT = msgspec.Raw(b"[]")
-_NO_BOX = [np.nan] * 4
-# Python's json module writes these, though JSON has no such numbers.
-_NOT_NUMBERS = re.compile(rb"(?:NaN|Infinity|-Infinity)(?=\s*[,\]}])")
 _NUMBER, _WHOLE = re.compile("[0-9]{1,18}"), re.compile("-?[1-9][0-9]{,4000}|0")
 
 
-class _Image(msgspec.Struct, gc=False):
-    id: Id
-    file_name: str | None = None
-    coco_url: str | None = None
-    height: Number = None
-    width: Number = None
-
-
-class _Category(msgspec.Struct, gc=False):
-    id: Id
-    name: Id | None = None
-    keypoints: list[Id] | None = None
-
-
-class _File(msgspec.Struct, gc=False):
-    images: list[_Image]
-    annotations: list[msgspec.Raw] | None = None
-    categories: list[_Category] | None = None
-
-
-class _Annotation(msgspec.Struct, gc=False):
-    image_id: Id
-    id: Id | None = None
-    category_id: Id | None = None
-    bbox: list[Number] | None = None
-    area: Number = None
-    iscrowd: int | bool | None = None
-    segmentation: msgspec.Raw = _ABSENT
-    keypoints: msgspec.Raw = _ABSENT
-    caption: str | None = None
-
-
-_ANNOTATION = msgspec.json.Decoder(_Annotation, strict=False)
-
-
 def read_coco(path: str, table: Annotations) -> None:
-    content = _parsed(path)
-    images = list({(str(one.id), one.file_name): one for one in content.images}.values())
+    content = parse_file(path)
+    images = list(
+        {(str(one.id), one.file_name, str(one.filename)): one for one in content.images}.values()
+    )
     if not images:
         raise FormatError(f'{path} has nothing under "images"')
     reader = _Reader(path, table, images, content)
     texts = content.annotations or []
-    first = next(reader.batches(_spread(texts), quietly=True))
-    if any(one.caption is not None and not one.bbox for one in first.annotations):
+    sample = next(reader.batches(_spread(texts), quietly=True))
+    if any(isinstance(one.caption, str) and not one.bbox for one in sample.annotations):
         reader.read_captions(texts)
-    elif first.annotations and not any(map(_is_object, first.annotations)):
+    elif sample.annotations and not any(map(_is_object, sample.annotations)):
         reader.read_labels(texts)
     else:
-        reader.read_objects(texts)
+        reader.read_objects(texts, sample)
+    if texts and len(reader.strays) == len(texts):
+        raise FormatError(
+            f'{path}: no annotation has an "image_id" that is the "id" of one of its images, '
+            f"such as {images[0].id!r}. The annotations have the ids {some(reader.strays)}."
+        )
     if reader.strays:
         table.warnings.append(
             f"{path}: leaving out {counted(len(reader.strays), 'annotation')} of images that it "
             f"does not list, with the ids {some(reader.strays)}"
         )
-
-
-def _parsed(path: str) -> _File:
-    text = fs.read_bytes(path)
-    if text.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        raise FormatError(f"{path} is not UTF-8 text. Save it with the UTF-8 encoding.")
-    start = len(codecs.BOM_UTF8) * text.startswith(codecs.BOM_UTF8)
-    decoder = msgspec.json.Decoder(_File, strict=False)
-    try:
-        try:
-            return decoder.decode(memoryview(text)[start:])
-        except msgspec.DecodeError:
-            return decoder.decode(memoryview(_NOT_NUMBERS.sub(b"null", text))[start:])
-    except UnicodeError:
-        raise FormatError(f"{path} is not UTF-8 text. Save it with the UTF-8 encoding.") from None
-    except (msgspec.DecodeError, RecursionError) as error:
-        raise FormatError(f"{path} is not a json file in COCO's format: {error}") from None
-
-
-def _plain(text: msgspec.Raw) -> Any:
-    """Whatever it holds. Unlike msgspec, this takes any number and any text."""
-    return json.loads(bytes(text).decode(errors="replace"))
 
 
 def _by_id(values: dict[str, int]) -> dict[Id | None, int]:
@@ -131,23 +80,18 @@ def _by_id(values: dict[str, int]) -> dict[Id | None, int]:
 
 
 def _spread(texts: list[msgspec.Raw]) -> list[msgspec.Raw]:
-    """Enough to tell what kind of annotations the file has."""
+    """A sample from all over the file, to tell what kind of annotations it has."""
     return texts[:: len(texts) // _AT_ONCE + 1]
 
 
-def _is_object(one: _Annotation) -> bool:
-    return bool(one.bbox) or _has(one.segmentation) or _has(one.keypoints)
-
-
-def _has(value: msgspec.Raw) -> bool:
-    """Exporters spell "none" in several ways."""
-    return len(value) > 40 or bool(re.search(rb"\d", bytes(value)))
+def _is_object(one: Annotation) -> bool:
+    return bool(one.bbox) or has_numbers(one.segmentation) or has_numbers(one.keypoints)
 
 
 class _Batch(msgspec.Struct):
     """Some annotations, each with its text and the row of its image."""
 
-    annotations: list[_Annotation]
+    annotations: list[Annotation]
     texts: list[msgspec.Raw]
     images: Ints
 
@@ -157,7 +101,9 @@ class _Batch(msgspec.Struct):
 
 
 class _Reader:
-    def __init__(self, path: str, table: Annotations, images: list[_Image], content: _File) -> None:
+    def __init__(
+        self, path: str, table: Annotations, images: list[Image], content: CocoFile
+    ) -> None:
         self.path, self.table, self.options = path, table, table.request.options
         self.images, self.categories = images, content.categories or []
         self.names = {
@@ -166,10 +112,12 @@ class _Reader:
         self.rows = _by_id({str(image.id): row for row, image in enumerate(images)})
         self.strays: list[Id | None] = []
 
-    def read_objects(self, texts: list[msgspec.Raw]) -> None:
-        self._set_images([(one.height, one.width) for one in self.images])
+    def read_objects(self, texts: list[msgspec.Raw], sample: _Batch) -> None:
+        self._set_images([(as_number(one.height), as_number(one.width)) for one in self.images])
+        layout = self._box_layout(sample)
         labels, wanted = self._labels(), requested_targets(self.options)
-        found, points = self._targets_in(texts) if wanted else ((), 0)
+        # Beside boxes in fractions, nothing says what the numbers of a polygon or a point are.
+        found, points = self._targets_in(sample) if wanted and layout.in_pixels else ((), 0)
         targets = chosen_targets(self.path, self.options, found)
         crowd = self.options.get("crowd", False)
         extras = dict.fromkeys([*("iscrowd", "area") * crowd, *self.options.get("extra", ())])
@@ -177,17 +125,15 @@ class _Reader:
             if not crowd:
                 batch = batch.where([not one.iscrowd for one in batch.annotations])
             sizes = self.table.sizes[batch.images]
-            each = chain.from_iterable(map(_box, batch.annotations))
-            numbers = np.fromiter(each, np.float64).reshape(-1, 4)
-            boxes, causes = BoxLayout("xywh", True).boxes(numbers, sizes)
+            boxes, causes = layout.boxes(box_numbers(batch.annotations), sizes)
             fields: dict[str, ObjectColumn] = {"boxes": boxes}
             fields["box_labels"] = self._labels_of(batch, labels, causes)
             if "masks" in targets:
                 # Where there is no area, there is nothing to outline.
                 needed = (boxes[:, 2:] > boxes[:, :2]).all(1) & (ALL not in wanted)
-                fields["masks"] = _masks(batch.annotations, sizes, needed, causes)
+                fields["masks"] = masks_of(batch.annotations, sizes, needed, causes)
             if "keypoints" in targets:
-                fields["keypoints"] = _keypoints(batch.annotations, sizes, points, causes)
+                fields["keypoints"] = keypoints_of(batch.annotations, sizes, points, causes)
             for name in extras:
                 fields[name] = self._extra(name, batch, boxes)
             self.table.add_objects(batch.images, fields, causes, self._namer(batch))
@@ -203,14 +149,16 @@ class _Reader:
         captions: list[list[str]] = [[] for _ in self.images]
         for batch in self.batches(texts):
             for row, one in zip(batch.images.tolist(), batch.annotations, strict=True):
-                captions[row] += [one.caption] if one.caption else []
+                captions[row] += (
+                    [one.caption] if one.caption and isinstance(one.caption, str) else []
+                )
         for row in [row for row, own in enumerate(captions) if not own]:
             self.table.fault(row, f"{self.path} has no caption for image {self.images[row].id}")
         self.table.of_images[CAPTION] = TextLists.pack(captions)
         self.table.kinds[CAPTION] = "text"
 
     def read_labels(self, texts: list[msgspec.Raw]) -> None:
-        """As iNaturalist and the camera trap datasets have them."""
+        """For files with one category for each image and no boxes, such as iNaturalist's."""
         if b'"segments_info"' in bytes(texts[0]):
             raise FormatError(
                 f"{self.path} is a panoptic file, which feedline does not read. Open the "
@@ -233,15 +181,18 @@ class _Reader:
         self.table.of_images["label"] = labels
 
     def batches(self, texts: list[msgspec.Raw], quietly: bool = False) -> Iterator[_Batch]:
-        """At least one. Annotations that cannot be parsed or placed are noted and left out."""
+        """Yields at least one batch, without the annotations that are broken or have no image.
+
+        Those are reported, unless `quietly` is set.
+        """
         with progress(f"Reading {self.path}", len(texts)) as advance:
             for start in range(0, max(len(texts), 1), _AT_ONCE):
                 some_texts = texts[start : start + _AT_ONCE]
                 try:
-                    annotations = list(map(_ANNOTATION.decode, some_texts))
+                    annotations = ANNOTATIONS.decode(b"[%b]" % b",".join(some_texts))
                 except (msgspec.DecodeError, UnicodeError):
                     some_texts = [text for text in some_texts if self._is_sound(text, quietly)]
-                    annotations = list(map(_ANNOTATION.decode, some_texts))
+                    annotations = list(map(ANNOTATION.decode, some_texts))
                 rows = [self.rows.get(one.image_id, -1) for one in annotations]
                 batch = _Batch(annotations, some_texts, np.array(rows, np.int64))
                 if -1 in rows:
@@ -253,7 +204,7 @@ class _Reader:
 
     def _is_sound(self, text: msgspec.Raw, quietly: bool) -> bool:
         try:
-            _ANNOTATION.decode(text)
+            ANNOTATION.decode(text)
         except (msgspec.DecodeError, UnicodeError) as error:
             if not quietly:
                 self._note_broken(text, error)
@@ -261,7 +212,7 @@ class _Reader:
         return True
 
     def _note_broken(self, text: msgspec.Raw, error: Exception) -> None:
-        own = _plain(text)
+        own = as_python(text)
         own = own if isinstance(own, dict) else {}
         if (row := self.rows.get(str(own.get("image_id")))) is None:
             self.strays.append(own.get("id"))
@@ -269,13 +220,13 @@ class _Reader:
             cause = "its text is not UTF-8" if isinstance(error, UnicodeError) else error
             self.table.fault(row, f"{self._name(own.get('id'), own['image_id'])}: {cause}")
 
-    def _set_images(self, sizes: list[tuple[Number, Number]] | None) -> None:
+    def _set_images(self, sizes: list[tuple[float, float]] | None) -> None:
         # LVIS has no file names, or stale ones, and takes its images from two of COCO's folders.
         is_lvis = os.path.basename(self.path).startswith("lvis")
         names = [
             "/".join(one.coco_url.split("/")[-2:])
             if one.coco_url and (is_lvis or not one.file_name)
-            else one.file_name or ""
+            else one.file_name or str(one.filename or "")
             for one in self.images
         ]
         if not any(names):
@@ -318,26 +269,35 @@ class _Reader:
                 causes[row] = f"its category {ids[row]} is not among the categories"
         return labels
 
-    def _targets_in(self, texts: list[msgspec.Raw]) -> tuple[set[str], int]:
+    def _box_layout(self, sample: _Batch) -> BoxLayout:
+        """COCO has "xywh" in pixels, but a file that was converted from YOLO may have fractions."""
+        numbers, format = box_numbers(sample.annotations), self.options.get("box_format")
+        if format is None and not (are_fractions(numbers) and np.modf(numbers)[0].any()):
+            return BoxLayout("xywh", in_pixels=True)
+        return box_layout(self.path, numbers, self.table.sizes[sample.images], format)
+
+    def _targets_in(self, sample: _Batch) -> tuple[set[str], int]:
         """The targets that the file has besides boxes, and the number of keypoints."""
-        spread = next(self.batches(_spread(texts), quietly=True)).annotations
-        lists = [_plain(one.keypoints) for one in spread if _has(one.keypoints)]
+        spread = sample.annotations
+        lists = [as_python(one.keypoints) for one in spread if has_numbers(one.keypoints)]
         lengths = Counter(len(own) // 3 for own in lists if isinstance(own, list))
         points = max(
             map(len, self._point_names()), default=max(lengths, key=lengths.__getitem__, default=0)
         )
-        has_masks = not spread or any(_has(one.segmentation) for one in spread)
+        has_masks = not spread or any(has_numbers(one.segmentation) for one in spread)
         return {*["masks"] * has_masks, *["keypoints"] * bool(points)}, points
 
     def _point_names(self) -> list[list[Id]]:
-        return [one.keypoints for one in self.categories if one.keypoints]
+        lists = (one.keypoints for one in self.categories)
+        return [names for names in lists if names and isinstance(names, list)]
 
     def _extra(self, name: str, batch: _Batch, boxes: NDArray[Any]) -> NDArray[Any]:
         if name == "iscrowd":
             return np.array([bool(one.iscrowd) for one in batch.annotations], np.int64)
         if name == "area":
-            return self.table.areas(batch.images, boxes, [one.area for one in batch.annotations])
-        values = [_plain(text).get(name) for text in batch.texts]
+            stated = [as_number(one.area) for one in batch.annotations]
+            return self.table.areas(batch.images, boxes, stated)
+        values = [as_python(text).get(name) for text in batch.texts]
         if odd := [row for row, own in enumerate(values) if not isinstance(own, int | float)]:
             raise ArgumentError(
                 f"extra= takes keys that hold a number in every annotation, but "
@@ -351,78 +311,3 @@ class _Reader:
     def _name(self, own: Any, image: Any) -> str:
         annotation = "an annotation" if own is None else f"annotation {own}"
         return f"{annotation} of image {image} in {self.path}"
-
-
-def _box(one: _Annotation) -> Sequence[Number]:
-    """Without one, that around the object's polygons."""
-    if one.bbox:
-        return one.bbox if len(one.bbox) == 4 else _NO_BOX
-    _, _, numbers = _polygons([one.segmentation])
-    if not len(numbers) or len(numbers) % 2:
-        return _NO_BOX
-    points = numbers.reshape(-1, 2)
-    return [*points.min(0), *np.ptp(points, 0)]
-
-
-def _polygons(texts: list[msgspec.Raw]) -> tuple[Ints, Ints, Floats]:
-    """The arrays of `Polygons` in native/records/polygons.h."""
-    counts, lengths, numbers = _native.core.polygons_of_texts(texts)
-    return np.frombuffer(counts, np.int64), np.frombuffer(lengths, np.int64), np.frombuffer(numbers)
-
-
-def _masks(
-    annotations: list[_Annotation], sizes: Ints, needed: Any, causes: dict[int, str]
-) -> RaggedArray:
-    """`needed` marks the objects that are bad if they have no mask."""
-    counts, lengths, numbers = _polygons([one.segmentation for one in annotations])
-    runs = {}
-    for row in np.flatnonzero(counts < 0).tolist():  # RLE, or in an unusual form, or broken.
-        if _has(text := annotations[row].segmentation) or b"counts" in bytes(text):
-            try:
-                runs[row] = _other_mask(text, *sizes[row].tolist())
-            except ValueError as error:
-                causes.setdefault(row, f"its segmentation is broken: {error}")
-    counts = counts.clip(0)
-    owners, has_mask = np.repeat(np.arange(len(counts)), counts), np.zeros(len(counts), bool)
-    has_mask[owners[lengths > 0]] = has_mask[list(runs)] = True
-    is_far = ~(abs(numbers) < _LARGEST_COORDINATE)
-    faults = {
-        "its polygon has an odd number of coordinates": owners[lengths % 2 == 1],
-        "its polygon lies far outside the image": owners[
-            lengths.cumsum().searchsorted(np.flatnonzero(is_far), "right")
-        ],
-        "it has no segmentation": np.flatnonzero(needed & ~has_mask),
-    }
-    for cause, rows in faults.items():
-        for row in rows.tolist():
-            causes.setdefault(row, cause)
-    masks = RaggedArray(*instances.of_polygons(numbers, lengths, counts, sizes))
-    if not runs:
-        return masks
-    return RaggedArray.of([runs.get(row, words) for row, words in enumerate(masks)])
-
-
-def _other_mask(text: msgspec.Raw, height: int, width: int) -> instances.Words:
-    value = _plain(text)
-    if isinstance(value, dict) and value.get("size", [height, width]) != [height, width]:
-        raise ValueError(f"its size is {value['size']}, and the image's is {[height, width]}")
-    return instances.of_coco(value, height, width)
-
-
-def _keypoints(
-    annotations: list[_Annotation], sizes: Ints, count: int, causes: dict[int, str]
-) -> NDArray[np.float32]:
-    """A category with fewer points than `count` has unlabelled ones at the end."""
-    points = np.zeros((len(annotations), count, 3))
-    for row, one in enumerate(annotations):
-        try:
-            own = np.array(_plain(one.keypoints) or [], np.float64).reshape(-1, 3)
-            points[row, : len(own)] = own
-        except (ValueError, TypeError, OverflowError):
-            causes.setdefault(row, f"its keypoints are not x, y and visibility for {count} points")
-    points[points[..., 2] == 0] = 0
-    for row in np.flatnonzero(~(abs(points) < _LARGEST_COORDINATE).all((1, 2))).tolist():
-        causes.setdefault(row, "its keypoints are not all finite numbers")
-        points[row] = 0
-    points[..., :2] /= np.maximum(sizes[:, None, ::-1], 1)
-    return points.astype(np.float32)

@@ -53,9 +53,9 @@ class ImageFinder:
         """`name` is relative to `folder`. It may lack its suffix."""
         inner, _, file = name.rpartition("/")
         folder, files = self._listing(folder, inner)
-        if found := files.get(composed(file)):
+        if found := files.get(composed(file)) or files.get(composed(file).lower()):
             return fs.join(folder, found)
-        # A web server may list nothing, and a disk may ignore case.
+        # A web server may list nothing.
         return path if file and fs.is_file(path := fs.join(folder, file)) else None
 
     def find_all(
@@ -66,7 +66,10 @@ class ImageFinder:
         `near` is the file or folder that names them, and `given` the user's `image=`.
         """
         names = [name.replace("\\", "/").replace("\0", "?") for name in names]
-        folder, dropped = _place(names, near, given)
+        try:
+            folder, dropped = _place(names, near, given, by_listing=False)
+        except NotFoundError:
+            folder, dropped = _place(names, near, given, by_listing=True)
         names = [_tail(name, dropped) for name in names]
         if fs.is_unlisted(folder):
             fs.expect_names(folder, names)
@@ -75,32 +78,36 @@ class ImageFinder:
         return paths, [row for row, path in enumerate(found) if not path]
 
     def _list(self, start: str, inner: str) -> tuple[str, dict[str, str]]:
-        """A folder, and its images by name and by stem."""
+        """A folder, and its images by name, by stem, and in lower case, as Windows finds them."""
         self._watch(folder := fs.resolve(start, inner))
         names = fs.names_in(folder) if fs.is_dir(folder) else []
         names = list(filter(has_image_suffix, names))
         # Of "a.jpg" and "a.png", the second is more likely a mask.
         files = {composed(name.rpartition(".")[0]): name for name in reversed(names)}
-        return folder, files | {composed(name): name for name in names}
+        files |= {composed(name): name for name in names}
+        return folder, {key.lower(): name for key, name in files.items()} | files
 
 
-def _place(names: list[str], near: str, given: str | None) -> tuple[str, int]:
+def _place(names: list[str], near: str, given: str | None, by_listing: bool) -> tuple[str, int]:
     """The folder that the names start from, and how many of their leading parts to drop.
 
-    Labelling tools write paths as they were on the annotator's machine.
+    Labelling tools write paths as they were on the annotator's machine. `by_listing` also finds
+    names in another letter case, but lists folders that may be large.
     """
     tried, finder = names[:: max(len(names) // _TRIED_NAMES, 1)], ImageFinder(lambda path: None)
     deepest = max(name.count("/") for name in tried)
     best, most = None, 0
     for folders in _folders_near(near, given):
         for dropped, folder in itertools.product(range(deepest + 1), folders):
-            # Only a name without its suffix needs the listing of a folder that may be large.
             hits = sum(
                 fs.is_file(fs.resolve(folder, name))
-                if name.isascii() and has_image_suffix(name)
+                if name.isascii() and has_image_suffix(name) and not by_listing
                 else bool(finder.find(folder, name))
                 for name in (_tail(whole, dropped) for whole in tried)
             )
+            # Splits may number their images alike, so what val/ lacks is not taken from train/.
+            if best and most and _is_rival(folder, best[0], near):
+                continue
             if 2 * hits >= len(tried):
                 return folder, dropped
             # A folder that the user has named may hold only a few of the images.
@@ -113,6 +120,12 @@ def _place(names: list[str], near: str, given: str | None) -> tuple[str, int]:
             'Pass their folder as image="path/to/images".'
         )
     return best
+
+
+def _is_rival(folder: str, best: str, near: str) -> bool:
+    """Whether `best` is of the annotations' own split, and `folder` of another."""
+    split = split_of(near)
+    return bool(split) and split_of(best) == split and split_of(folder) not in (split, None)
 
 
 def _tail(name: str, dropped: int) -> str:

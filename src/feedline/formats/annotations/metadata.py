@@ -12,6 +12,7 @@ import numpy as np
 from feedline.data.classes import read_text
 from feedline.data.source import Source
 from feedline.errors import ArgumentError, FormatError
+from feedline.formats.annotations.boxes import as_number
 from feedline.formats.annotations.images import ids_of
 from feedline.formats.annotations.options import OBJECTS, SHARED_OPTIONS, chosen_targets
 from feedline.formats.annotations.source import open_annotations
@@ -61,7 +62,7 @@ def _read(path: str, others: list[str], table: Annotations) -> None:
         [rows[n]["file_name"] for n in lines], path, options.get("image")
     )
     ids: list[Any] = [row.get("image_id") for row in rows.values()]
-    sizes = [[_number(row.get(side)) for side in ("height", "width")] for row in rows.values()]
+    sizes = [[as_number(row.get(side)) for side in ("height", "width")] for row in rows.values()]
     has_ids = all(isinstance(own, int | str) for own in ids)
     table.set_images(paths, missing, ids if has_ids else ids_of(paths), [path], sizes)
 
@@ -84,7 +85,7 @@ def _read(path: str, others: list[str], table: Annotations) -> None:
     fields["box_labels"] = _labels(objects, others, table, causes)
     if options.get("crowd"):
         fields["iscrowd"] = np.array([bool(own.get("iscrowd")) for own in objects], np.int64)
-        fields["area"] = table.areas(images, boxes, [_number(own.get("area")) for own in objects])
+        fields["area"] = table.areas(images, boxes, [as_number(own.get("area")) for own in objects])
     for name in [name for name in options.get("extra", ()) if name not in fields]:
         fields[name] = values = np.array([own.get(name) for own in objects])
         if values.dtype.kind not in "bif":
@@ -137,14 +138,7 @@ def _first(row: Row, keys: tuple[str, ...]) -> Any:
 
 def _box(own: Row) -> list[float]:
     box = _first(own, BOX_KEYS)
-    return list(map(_number, box)) if isinstance(box, list) and len(box) == 4 else [np.nan] * 4
-
-
-def _number(value: Any) -> float:
-    try:
-        return float(value)
-    except (TypeError, ValueError, OverflowError):
-        return np.nan
+    return list(map(as_number, box)) if isinstance(box, list) and len(box) == 4 else [np.nan] * 4
 
 
 def _labels(

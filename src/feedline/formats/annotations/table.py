@@ -31,7 +31,7 @@ ObjectColumn = NDArray[Any] | RaggedArray
 
 #: `classes` has an entry for every number up to the largest.
 LARGEST_CLASS = 1_000_000
-_CAUSES_SHOWN, _LARGEST_SIDE = 20, 1 << 30
+_CAUSES_SHOWN, _LARGEST_SIDE, _MASKS_AT_ONCE = 20, 1 << 30, 1024
 
 
 class Annotations:
@@ -59,9 +59,10 @@ class Annotations:
         sources: Sequence[str],
         sizes: Sequence[Any] | Floats | None,
     ) -> None:
-        """The first two are those of `ImageFinder.find_all`.
+        """Sets the samples of the dataset.
 
         Args:
+            paths, missing: Each image's path, and the rows of the images that do not exist.
             sources: The file that annotates each image, or one file for all.
             sizes: The height and width that the annotations state, or zeros or NaN to read them
                 from the image. None if the annotations are fractions, and so need no size.
@@ -86,7 +87,7 @@ class Annotations:
         self._is_unsized = (self.sizes[:, 0] == 0) & (sizes is not None)
 
     def fault(self, image: int, cause: str) -> None:
-        """Makes it a bad sample."""
+        """Makes the image in this row a bad sample."""
         self._faults[image].append(cause)
 
     def add_objects(
@@ -96,7 +97,13 @@ class Annotations:
         causes: Mapping[int, str] | None = None,
         name: Callable[[int], str] = str,
     ) -> None:
-        """`images` has each object's image. `causes` has what is wrong, and `name` where it is."""
+        """Adds a batch of objects.
+
+        Args:
+            images: For each object, the row of its image.
+            causes: What is wrong with the bad objects, by their position in the batch.
+            name: Gives the file and the id or line of the object at a position.
+        """
         for row, cause in sorted((causes or {}).items()):
             if not self._is_unsized[images[row]]:
                 self.fault(int(images[row]), f"{name(row)}: {cause}")
@@ -193,8 +200,9 @@ class Annotations:
             parts, lengths = self._objects.pop(name), None
             if runs := [part for part in parts if isinstance(part, RaggedArray)]:
                 lengths = np.concatenate([part.counts for part in runs])
-                each = [own for part in runs for own in part]  # Views, so masks are copied once.
-                values = np.concatenate([runs[0].flat[:0], *map(each.__getitem__, order.tolist())])
+                whole = RaggedArray(lengths, np.concatenate([part.flat for part in runs]))
+                del parts, runs
+                values = _reordered(whole, order)
             else:
                 values = np.concatenate(cast(list[NDArray[Any]], parts))[order]
             counts = np.bincount(owners, lengths, len(is_kept))[is_kept].astype(np.int64)
@@ -214,6 +222,16 @@ class Annotations:
         files = FileTable.of(paths)
         self._read.append((files, stamp_of(files)))
         return files
+
+
+def _reordered(masks: RaggedArray, order: Ints) -> NDArray[Any]:
+    """As `masks.take(order).flat`, whose indices for all masks at once would take gigabytes."""
+    values, done = np.empty(masks.counts[order].sum(), masks.flat.dtype), 0
+    for start in range(0, len(order), _MASKS_AT_ONCE):
+        part = masks.take(order[start : start + _MASKS_AT_ONCE]).flat
+        values[done : done + len(part)] = part
+        done += len(part)
+    return values
 
 
 def stamp_of(files: FileTable) -> str:

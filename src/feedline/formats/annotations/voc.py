@@ -13,7 +13,7 @@ from feedline.data.classes import read_names
 from feedline.data.source import Source
 from feedline.data.views import Concatenation
 from feedline.errors import ArgumentError, FormatError, NotFoundError
-from feedline.formats.annotations.boxes import BoxLayout
+from feedline.formats.annotations.boxes import BoxLayout, as_number
 from feedline.formats.annotations.images import ids_of, stem
 from feedline.formats.annotations.options import OBJECTS, SHARED_OPTIONS, chosen_targets
 from feedline.formats.annotations.source import open_annotations
@@ -243,24 +243,22 @@ def _parse(content: bytes | str) -> _Xml:
     except DefusedXmlException:
         return _Xml(fault="it declares an XML entity, and feedline expands none")
     except (ElementTree.ParseError, ValueError, LookupError) as error:
-        return _Xml(fault=f"its XML is broken ({error})")
+        is_utf8 = "\ufffd" not in content.decode(errors="replace")
+        remedy = "" if is_utf8 else ". Save it with the UTF-8 encoding"
+        return _Xml(fault=f"its XML is broken ({error}){remedy}")
+    if root.tag.startswith("{"):  # With xmlns=, every tag starts with that namespace.
+        for element in root.iter():
+            element.tag = element.tag.rpartition("}")[2]
     # Only an object's own box: a person's head and hands are parts, with boxes of theirs.
     objects = tuple(
         _Object(
             own.findtext("name", "").strip(),
-            [_number(own.findtext(f"bndbox/{corner}")) for corner in _CORNERS],
+            [as_number(own.findtext(f"bndbox/{corner}")) for corner in _CORNERS],
             [own.findtext(flag, "").strip().lower() in ("1", "true", "yes") for flag in _FLAGS],
         )
-        for own in root.iterfind("object")
+        for own in [*root.iterfind("object"), *root.iterfind("objects/object")]
     )
-    size = _number(root.findtext("size/height")), _number(root.findtext("size/width"))
+    size = as_number(root.findtext("size/height")), as_number(root.findtext("size/width"))
     fault = None if all(own.name for own in objects) else "an object has no <name>"
     named = tuple(own for own in objects if own.name)
     return _Xml(root.findtext("filename", "").strip(), size, named, fault)
-
-
-def _number(text: str | None) -> float:
-    try:
-        return float(text or "")
-    except ValueError:
-        return np.nan

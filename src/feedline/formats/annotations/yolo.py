@@ -8,7 +8,7 @@ from functools import partial
 from itertools import compress, islice
 from typing import Any
 
-from feedline.data.classes import read_names, read_text
+from feedline.data.classes import composed, read_names, read_text
 from feedline.data.source import Source
 from feedline.errors import FormatError, NotFoundError
 from feedline.formats.annotations.images import ids_of, stem
@@ -23,7 +23,7 @@ from feedline.formats.discovery.splits import choose_split, split_kind, split_wo
 from feedline.formats.discovery.survey import IMAGES, Proposal, Survey
 from feedline.io import fs
 from feedline.io.file_starts import first_bytes
-from feedline.util.wording import some
+from feedline.util.wording import counted, some
 
 OPTIONS = SHARED_OPTIONS - {"image"}
 
@@ -35,6 +35,7 @@ _CLASS_KEYS, _SPLIT_KEYS = "names|nc", "train|val|valid|validation|test"
 _NOTHING: tuple[Any, ...] = ("", "null", "~", "None", [])
 _ROW = re.compile(rb"\s*\d+(\.0*)?([ \t]+[-+]?\d*\.?\d+([eE][-+]?\d+)?){4}")
 _NAME_FILE = re.compile(r"(classes|labels|obj)\.txt|.*\.(names|labels)", re.IGNORECASE)
+_OTHER_TEXT = rf"readme|licen[cs]e|(autosplit_)?({_SPLIT_KEYS})\.txt"
 _IMAGE_FOLDER = re.compile(r"(jpeg)?images", re.IGNORECASE)
 
 
@@ -73,7 +74,7 @@ def open_source(survey: Survey) -> Source:
 
     def read(table: Annotations) -> None:
         paths, missing = _images(table, places)
-        labels = _label_files(table, paths)
+        labels = _label_files(table, paths, all(map(fs.is_dir, places)))
         if not files and places == list(map(folders.get, places)):
             # Labels lie beside their images, so a folder without any holds other pictures.
             used = {fs.parent(label) for label in labels if label}
@@ -221,6 +222,12 @@ def _image_lists(survey: Survey) -> list[str]:
     ]
 
 
+def _may_be_labels(file: str) -> bool:
+    """False for the lists of classes and images, and the notes, that lie among label files."""
+    name = os.path.basename(file)
+    return not (_NAME_FILE.fullmatch(name) or re.match(_OTHER_TEXT, name, re.IGNORECASE))
+
+
 def _has_rows(files: list[str]) -> bool:
     filled = islice(filter(fs.size, files), _SNIFFED_FILES)
     return any(_ROW.match(first_bytes(file, 256).removeprefix(codecs.BOM_UTF8)) for file in filled)
@@ -269,8 +276,8 @@ def _images(table: Annotations, places: list[str]) -> tuple[list[str], list[int]
     return paths, missing
 
 
-def _label_files(table: Annotations, images: list[str]) -> list[str | None]:
-    """None for an image without one, which shows no object."""
+def _label_files(table: Annotations, images: list[str], is_whole: bool) -> list[str | None]:
+    """Each image's, or None. `is_whole` says that these are all the images of their folders."""
     listings: dict[str, dict[str, str]] = {}
     for folder in set(map(fs.parent, images)):
         table.watch(folder)
@@ -280,5 +287,18 @@ def _label_files(table: Annotations, images: list[str]) -> list[str | None]:
             names = [f"{stem(image)}.txt" for image in images if fs.parent(image) == folder]
             fs.expect_names(own, names)
             names = [name for name in names if fs.is_file(fs.join(own, name))]
-        listings[folder] = {n[:-4]: fs.join(own, n) for n in names if n.lower().endswith(".txt")}
-    return [listings[fs.parent(image)].get(stem(image)) for image in images]
+        names = [name for name in names if name.lower().endswith(".txt")]
+        listings[folder] = {composed(name[:-4]): fs.join(own, name) for name in names}
+
+    def label_file(image: str) -> str | None:
+        """Some tools write a.jpg.txt. macOS may spell the accents of one name in two ways."""
+        files, name = listings[fs.parent(image)], composed(os.path.basename(image))
+        return files.get(stem(name)) or files.get(name)
+
+    found = list(map(label_file, images))
+    unused = {file for files in listings.values() for file in files.values()} - set(found)
+    if is_whole and (lost := sorted(filter(_may_be_labels, unused))):
+        table.warnings.append(
+            f"leaving out {counted(len(lost), 'label file')} without an image: {some(lost)}"
+        )
+    return found

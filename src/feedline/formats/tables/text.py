@@ -7,6 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cache
 from itertools import chain, compress, islice
 from typing import Any
 
@@ -110,12 +111,21 @@ class Table:
         return replace(self, header=self.header + titles, columns=self.columns + more)
 
 
-def read_table(path: str, expected: Collection[str], options: Mapping[str, Any]) -> Table:
-    """`expected` has names of columns, which tell the header from a title above it."""
+def read_table(
+    path: str,
+    expected: Collection[str],
+    options: Mapping[str, Any],
+    is_needed: Callable[[str], bool] | None = None,
+) -> Table:
+    """`expected` has names of columns, which tell the header from a title above it.
+
+    `is_needed` saves memory on a long CSV file whose cells repeat: only the columns whose titles
+    pass it are kept, and equal cells share one string.
+    """
     if path.lower().endswith(structured.SUFFIXES):
         return Table.of_records(path, structured.read_records(path))
     text = read_text(path, options.get("encoding"), ', or pass encoding="cp1252" or "utf-16"')
-    return _parsed(path, text, expected, options, strict=True)
+    return _parsed(path, text, expected, options, strict=True, is_needed=is_needed)
 
 
 def sample_table(
@@ -159,7 +169,12 @@ def _pieces(path: str) -> tuple[bytes, float]:
 
 
 def _parsed(
-    path: str, text: str, expected: Collection[str], options: Mapping[str, Any], strict: bool
+    path: str,
+    text: str,
+    expected: Collection[str],
+    options: Mapping[str, Any],
+    strict: bool,
+    is_needed: Callable[[str], bool] | None = None,
 ) -> Table:
     if stated := re.match(r'"?sep=(.)"?[,;\t]*$', text[:80].partition("\n")[0].strip("\r ")):
         text = text[text.find("\n") :]
@@ -176,7 +191,9 @@ def _parsed(
         header, head = ["1", "2"], [(line, _rest_joined(cells)) for line, cells in head]
         rows = ((line, _rest_joined(cells)) for line, cells in rows)
 
-    lines, body, width = [], [], len(header)
+    lines, body, width = [], list[str](), len(header)
+    kept = [not is_needed or is_needed(title) for title in header]
+    shared = cache(str)
     for line, cells in chain(head[start:], rows):
         if any(cells[width:]):
             if not strict:
@@ -187,12 +204,13 @@ def _parsed(
             )
         if (cells := (cells + [""] * width)[:width]) != header:  # Joining files repeats the header.
             lines.append(line)
-            body += cells
+            body += map(shared, compress(cells, kept)) if is_needed else cells
     if not lines:
         raise FormatError(f"{path} has no rows of data")
     # Spreadsheets use semicolons just where the comma is the decimal mark.
     decimal = options.get("decimal", "," if separator == ";" else None)
-    return Table(path, header, lines, [body[n::width] for n in range(width)], decimal)
+    header = list(compress(header, kept))
+    return Table(path, header, lines, [body[n :: len(header)] for n in range(len(header))], decimal)
 
 
 def _rest_joined(cells: list[str]) -> list[str]:
@@ -206,10 +224,10 @@ def _is_list(path: str) -> bool:
 def _rows(path: str, text: str, separator: str, strict: bool) -> Iterator[tuple[int, list[str]]]:
     """Each row that holds something other than a comment, and the line on which it starts."""
     if separator == " ":
-        reader: Iterator[list[str]] = map(_split_at_spaces, io.StringIO(text))
+        reader: Iterator[list[str]] = map(_split_at_spaces, _lines(text))
     else:
         # A strict reader notices an open quote, but also objects to spaces after a closed one.
-        file = io.StringIO(re.sub(f'(?m)" +(?={re.escape(separator)}|$)', '"', text))
+        file = _lines(re.sub(f'(?m)" +(?={re.escape(separator)}|$)', '"', text))
         reader = csv.reader(file, delimiter=separator, skipinitialspace=True, strict=strict)
     line = 1
     try:
@@ -222,6 +240,15 @@ def _rows(path: str, text: str, separator: str, strict: bool) -> Iterator[tuple[
     except csv.Error as error:
         cause = f"{error}. Is a quotation mark left open or out of place?"
         raise FormatError(f"{path}, line {line:,}: {cause}") from None
+
+
+def _lines(text: str) -> Iterator[str]:
+    """A StringIO of the whole text would take four bytes for each character."""
+    start = 0
+    while start < len(text):
+        end = text.find("\n", start + _PIECE_BYTES) + 1 or len(text)
+        yield from io.StringIO(text[start:end])
+        start = end
 
 
 def _split_at_spaces(line: str) -> list[str]:
