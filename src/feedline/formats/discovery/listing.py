@@ -43,7 +43,8 @@ Entries = tuple[list[str], list[str], list[fs.Entry]]
 class _Kept:
     #: By folder: what it was like when it was listed, and its entries.
     entries: dict[str, tuple[object, Entries]] = field(default_factory=dict)
-    large: set[str] = field(default_factory=set)
+    #: The same for `children`, which many layouts ask for.
+    children: dict[str, tuple[object, "Children"]] = field(default_factory=dict)
 
 
 _kept: ContextVar[_Kept | None] = ContextVar("kept", default=None)
@@ -62,15 +63,19 @@ def listing_once() -> Iterator[None]:
 def read_folder(folder: str, keep: bool = False) -> Entries:
     """For the builder of an index, after it has watched the folder."""
     kept = (_kept.get() or _Kept()).entries
-    # The digest tells apart two views of one archive, whose paths are equal as text.
-    if folder in kept and kept[folder][0] == [digest(folder), fs.stamp(folder)]:
+    if folder in kept and kept[folder][0] == _state(folder):
         return kept[folder][1]
-    state = [digest(folder), fs.stamp(folder)] if keep else []
+    state = _state(folder) if keep else None
     with fs.scan(folder) as entries:
         found = _sort(entries)
     if keep:
         kept[folder] = state, found
     return found
+
+
+def _state(folder: str) -> object:
+    # The digest tells apart two views of one archive, whose paths are equal as text.
+    return digest(folder), fs.stamp(folder)
 
 
 def has_image_suffix(name: str) -> bool:
@@ -105,6 +110,13 @@ class Children:
 
 
 def children(folder: str) -> Children:
+    kept, state = (_kept.get() or _Kept()).children, _state(folder)
+    if folder not in kept or kept[folder][0] != state:
+        kept[folder] = state, _list_children(folder)
+    return kept[folder][1]
+
+
+def _list_children(folder: str) -> Children:
     def summary(folders: list[str], images: list[str], others: list[fs.Entry]) -> Children:
         return Children(folders, sorted(entry.name for entry in others), len(images))
 
@@ -112,12 +124,10 @@ def children(folder: str) -> Children:
         watch(folder)
         return Index(facts=vars(summary(*read_folder(folder, keep=True))))
 
-    if folder not in (large := (_kept.get() or _Kept()).large):
-        with fs.scan(folder) as entries:
-            start = list(islice(entries, _LARGE_FOLDER))
-        if len(start) < _LARGE_FOLDER:
-            return summary(*_sort(start))
-        large.add(folder)
+    with fs.scan(folder) as entries:
+        start = list(islice(entries, _LARGE_FOLDER))
+    if len(start) < _LARGE_FOLDER:
+        return summary(*_sort(start))
     return Children(**cached_index("children-1", [folder], build).facts)
 
 
