@@ -35,7 +35,9 @@ def test_unusual_titles(tmp_path, header):
     assert named(fl.open(tmp_path, "train")) == {"a.jpg": "w_1", "b.jpg": "w_2", "c.jpg": "w_1"}
 
 
-@pytest.mark.parametrize("names", [("7", "80"), ("007.jpg", "080.jpg"), ("007.dcm", "080.dcm")])
+@pytest.mark.parametrize(
+    "names", [("7", "80"), ("7.0", "80.0"), ("007.jpg", "080.jpg"), ("007.dcm", "080.dcm")]
+)
 def test_names_that_lost_their_zeros_or_have_another_suffix(tmp_path, names):
     write(tmp_path, "images/007.JPG", "images/080.png")
     put(tmp_path / "data.csv", "id,label", f"{names[0]},dog", f"{names[1]},cat")
@@ -144,3 +146,22 @@ def test_captions_beside_a_glob_and_beside_images_with_masks(tmp_path):
     for path, arguments in (tmp_path / "images/*.jpg", {}), (tmp_path, pairs):
         assert fl.open(path, **arguments).column("text") == ["a dog", "two cats"]
         assert "text" not in fl.open(path, text=False, **arguments).fields
+
+
+def test_predictions_are_no_labels(tmp_path):
+    write(tmp_path, "cat/a.jpg", "dog/b.jpg")
+    put(tmp_path / "predictions.csv", "file,label", "a.jpg,cat", "b.jpg,cat")
+    assert named(fl.open(tmp_path)) == {"a.jpg": "cat", "b.jpg": "dog"}
+
+
+@pytest.mark.parametrize("train", ["train", "Training Data"])
+def test_a_split_of_one_class_opened_by_its_folder(tmp_path, train):
+    write(tmp_path, f"{train}/cat/a/1.jpg", f"{train}/dog/b/2.jpg", "val/dog/c/3.jpg")
+    assert fl.open(tmp_path / "val")[0]["label"] == 1
+
+
+def test_masks_beside_their_images_in_a_tar(tmp_path):
+    root = write(tmp_path / "set", "1.jpg", "1_mask.png", "2.jpg", "2_mask.png")
+    tar = shutil.make_archive(tmp_path / "set", "tar", root)
+    data = fl.open(tar, palette=[(0, 0, 0)], other_pixels=255)
+    assert (len(data), data.fields) == (2, ("mask",))

@@ -14,6 +14,7 @@ from feedline.formats.discovery.listing import has_image_suffix
 from feedline.formats.discovery.outline import has_only_role, image_splits, shows_images
 from feedline.formats.discovery.splits import split_kind
 from feedline.formats.discovery.survey import Survey
+from feedline.formats.images.partners import mask_ending
 from feedline.io import fs
 from feedline.io.archives.folders import (
     as_folder,
@@ -64,7 +65,10 @@ def beside_its_splits(survey: Survey) -> Survey:
 
 
 def _archives_in(survey: Survey) -> list[str]:
-    """Those of one folder. Beside images, an archive is mostly the download that they came in."""
+    """The archives that may hold the dataset, from the topmost folder that has any.
+
+    An archive beside unpacked images is left out, as it is usually the download that they came in.
+    """
     listed, wanted = survey.outline, split_kind(survey.split or "")
     if not any(has_archive_suffix(name) for folder in listed.values() for name in folder.files):
         return []
@@ -121,7 +125,7 @@ def _hold_files(archives: list[str], has_table: bool) -> bool:
         watch(first)
         return Index(facts=_tar_facts(first))
 
-    facts = cached_index("tar-kind-2", [first], build).facts
+    facts = cached_index("tar-kind-3", [first], build).facts
     if facts["kind"] != "flat":
         return bool(facts["kind"] == "tree")
     if len(stems) == 1 or not are_numbered(stems):
@@ -172,6 +176,8 @@ def _kind(names: list[str]) -> str:
     grouped = sum(size for size in sizes.values() if size > 1)
     if grouped >= 0.6 * len(names) or any(name.endswith(".cls") for name in names):
         return "samples"
+    if mask_ending(list(filter(has_image_suffix, names))):
+        return "tree"
     is_flat = len({os.path.dirname(name) for name in names}) == 1
     forms = {has_image_suffix(name) or os.path.splitext(name)[1] for name in names}
     # WebDataset would take cat.0.jpg and cat.1.jpg for one sample.

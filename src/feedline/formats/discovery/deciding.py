@@ -18,7 +18,7 @@ from feedline.util.wording import some
 _MAX_DESCENT = 4
 _OTHER_ARCHIVES = re.compile(r"\.(7z|rar|tar\.(zst|lz4)|(zip|7z)\.001)$", re.IGNORECASE)
 #: The format that proposes itself for any tar.
-_OF_TARS = "webdataset"
+_TAR_FORMAT = "webdataset"
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Candidate:
     survey: Survey
 
     def opening(self) -> Survey:
-        """What its format opens. The user's own arguments stay."""
+        """The survey to open: with the proposal's arguments, unless the user gave others."""
         survey, options = self.survey, dict(self.proposal.options)
         if path := options.pop("path", None):
             survey = survey.at(path, survey.split)
@@ -78,9 +78,9 @@ def _proposed(survey: Survey, formats: Mapping[str, Format]) -> list[Candidate]:
 
 def _is_settled(candidates: list[Candidate], formats: Mapping[str, Format]) -> bool:
     """Whether the samples lie in files of their own format, so that archives do not matter."""
-    if list(formats) == [_OF_TARS]:
+    if list(formats) == [_TAR_FORMAT]:
         return True
-    others = (c.proposal for c in candidates if c.format != _OF_TARS and not c.proposal.weak)
+    others = (c.proposal for c in candidates if c.format != _TAR_FORMAT and not c.proposal.weak)
     return any(
         own.final or (IMAGES not in own.explains and not _is_whole(own, candidates))
         for own in others
@@ -92,6 +92,7 @@ def _is_whole(proposal: Proposal, candidates: list[Candidate]) -> bool:
 
 
 def _best(candidates: list[Candidate], formats: Mapping[str, Format]) -> list[Candidate]:
+    """Prefers those that take the user's arguments, then the sure ones, then the most complete."""
     given = candidates[0].survey.options
     pool = [c for c in candidates if given.keys() <= formats[c.format].OPTIONS] or candidates
     pool = [c for c in pool if _is_asked_for(c.proposal.options, given)] or pool

@@ -33,6 +33,11 @@ class Request:
         """The masks, maps and further images that `kinds` names."""
         return [own.name for own in Schema(self.kinds, self.kinds).dense]
 
+    @property
+    def options_key(self) -> list[tuple[str, str]]:
+        """`options` as a part of the key of a cached index."""
+        return sorted((name, repr(value)) for name, value in self.options.items())
+
     @cached_property
     def folder(self) -> str | None:
         """The path, where it is a single folder."""

@@ -24,6 +24,7 @@ from feedline.formats.images.captions import with_captions
 from feedline.formats.images.layout import (
     aligned_pair,
     classes_of_all_splits,
+    is_generic_name,
     is_images_name,
     looks_like_masks,
     mask_pair,
@@ -163,12 +164,18 @@ def _chosen_folder(survey: Survey) -> _Chosen:
             chosen = choose_split(where, splits, split)
             folders = [unwrapped(fs.join(root, name)) for name in splits]
             return _Chosen(folders[splits.index(chosen)], fs.join(where, chosen), folders)
-        if (wrapper := wrapper_folder(root)) is None:
+        if (wrapper := wrapper_folder(root)) is None or _is_class(root, wrapper):
             if split and looks_like_masks(children(root).folders):
                 _refuse_masks(where, root, list_tree(root))
             refuse_split(where, split)
             return _Chosen(root, where, splits_beside(root))
         root, where = fs.join(root, wrapper), fs.join(where, wrapper)
+
+
+def _is_class(split: str, name: str) -> bool:
+    """Whether the only folder of a split is one of several classes in another split."""
+    beside = (children(other).folders for other in splits_beside(split))
+    return not is_generic_name(name) and any(name in own and len(own) > 1 for own in beside)
 
 
 def _refuse_masks(where: str, root: str, tree: Tree) -> None:

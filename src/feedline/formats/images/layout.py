@@ -74,9 +74,15 @@ def splits_beside(folder: str) -> list[str]:
         named = [other for other in children(parent).folders if split_kind(other)]
         # "cats_train" goes with "cats_val", but not with "dogs_val".
         alike = [other for other in named if without_split_word(other) == without_split_word(name)]
+        if len(alike) == 1:  # "val" also goes with "Training Data".
+            alike = [other for other in named if _subject(other) == _subject(name)]
         return [unwrapped(fs.join(parent, other)) for other in alike]
     except PermissionError:
         return []
+
+
+def _subject(split: str) -> str:
+    return re.sub(r"data|set|images?|imgs?|[\W_]", "", without_split_word(split))
 
 
 def unwrapped(split: str) -> str:

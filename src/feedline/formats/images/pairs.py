@@ -127,9 +127,8 @@ def open_source(survey: Survey) -> Source:
     def build(watch: Watch, warn: Callable[[str], None]) -> ImageFiles:
         return _Pairing(survey, is_found, watch, warn).source(located, unwanted)
 
-    options = sorted((name, repr(value)) for name, value in survey.options.items())
-    key = [[survey.folder], survey.split, survey.classes, [*located.items()], is_found, options]
-    source = cached_files("pairs-2", key, build)
+    key = [[survey.folder], survey.split, survey.classes, [*located.items()], is_found]
+    source = cached_files("pairs-2", [*key, survey.options_key], build)
     if "mask" in source.others and not isinstance(images, Mapping):
         require_equal_sizes(source.files, source.others["mask"])
     if isinstance(images, Mapping):

@@ -198,7 +198,7 @@ class FileFinder:
 
 
 def _loose_name(path: str) -> str:
-    name = re.sub(r"\.[A-Za-z]\w{1,4}$", "", path.rpartition("/")[2])
+    name = re.sub(r"\.([A-Za-z]\w{1,4}|0)$", "", path.rpartition("/")[2])
     return name.lstrip("0") or "0" if name.isdigit() else name
 
 

@@ -15,7 +15,7 @@ from feedline.formats.images import class_folders
 from feedline.formats.images.layout import is_images_name, unwrapped
 from feedline.formats.images.mask_folders import mask_folders
 from feedline.formats.images.partners import stem
-from feedline.formats.tables.sightings import Sighting, sightings
+from feedline.formats.tables.summaries import TableSummary, table_summaries
 from feedline.io import fs
 from feedline.util.wording import some
 
@@ -24,6 +24,8 @@ _NOUNS = {"label": "labels", "text": "captions", "mask": "masks"}
 
 @dataclass
 class Reading:
+    """One way to make the dataset: which tables to read, and how to pick the split's rows."""
+
     #: The folder that holds the tables. For a split's own folder, it may be the one above.
     home: Survey
     #: What `table=` calls it.
@@ -89,7 +91,7 @@ class _Planner:
     def __init__(self, survey: Survey, only: str | None = None) -> None:
         """`only` is the folder that the user named, to which the rows must keep."""
         self.survey, self.root, self.only = survey, survey.paths[0], only
-        self.seen = sightings(survey)
+        self.seen = table_summaries(survey)
         self.split_folders = image_splits(survey.outline) if self.seen else []
 
     def readings(self) -> list[Reading]:
@@ -128,7 +130,7 @@ class _Planner:
             return self._refusal(useful, splits)
         return found or self._borrowing(useful, folders)
 
-    def _gives(self, seen: Sighting) -> bool:
+    def _gives(self, seen: TableSummary) -> bool:
         """Whether it says more about its images than which they are, and than their folders do."""
         if seen.gives != ["label"] or "table" in self.survey.options:
             return bool(seen.gives)
@@ -142,7 +144,7 @@ class _Planner:
         is_redundant = seen.folders == "equal" and not (is_part and seen.is_sure)
         return not (is_redundant or seen.folders == "unrelated" or is_asked_for_folders)
 
-    def _splits(self, useful: list[Sighting]) -> list[str]:
+    def _splits(self, useful: list[TableSummary]) -> list[str]:
         names = [split_kind(os.path.basename(path)) or "" for path in self.split_folders]
         for seen in useful if self.split_folders else self.seen:
             names += [seen.split] if seen.split else seen.splits
@@ -153,22 +155,19 @@ class _Planner:
         kind = split_kind(wanted) if is_plain_split_name(wanted) or self.only else None
         return name.lower() == wanted.lower() or bool(kind and split_kind(name) == kind)
 
-    def _is_of_split(self, seen: Sighting) -> bool:
+    def _is_of_split(self, seen: TableSummary) -> bool:
         names = stem(seen.paths[0]).split("/")
         is_named = self.survey.split in names and not seen.has_split_column
         return is_named or bool(seen.split and self._is_wanted(seen.split))
 
-    def _has_wanted(self, seen: Sighting) -> bool:
-        if self.only and not seen.has_split_column:
-            return bool(seen.gives) and any(map(self._is_wanted, seen.splits))
-        return (bool(seen.gives) or seen.has_split_column) and any(
-            map(self._is_wanted, seen.splits)
-        )
+    def _has_wanted(self, seen: TableSummary) -> bool:
+        is_of_use = bool(seen.gives) or seen.has_split_column
+        return is_of_use and any(map(self._is_wanted, seen.splits))
 
     def _has_masks(self) -> bool:
         return not self.survey.options and bool(self.survey.once(mask_folders))
 
-    def _chosen_list(self, lists: list[Sighting]) -> Sighting:
+    def _chosen_list(self, lists: list[TableSummary]) -> TableSummary:
         by_name = {stem(os.path.basename(seen.paths[0])): seen for seen in reversed(lists)}
         # Of ten folds, as DTD has them, the first is the usual one.
         usual = [name for name in by_name if is_plain_split_name(name.removesuffix("1"))]
@@ -179,9 +178,13 @@ class _Planner:
         ]
 
     def _of_table(
-        self, seen: Sighting, tables: list[Sighting], listed: Sighting | None, folders: list[str]
+        self,
+        seen: TableSummary,
+        tables: list[TableSummary],
+        listed: TableSummary | None,
+        folders: list[str],
     ) -> Reading:
-        def rank(own: Sighting) -> tuple[bool, bool]:
+        def rank(own: TableSummary) -> tuple[bool, bool]:
             is_sure = own.is_sure or own.gives != ["label"]
             return is_sure, 2 * own.rows > max(o.rows for o in tables if o.is_sure == own.is_sure)
 
@@ -206,14 +209,14 @@ class _Planner:
             reading.folders = folders
         return reading
 
-    def _reading(self, seen: Sighting, weak: bool, **more: Any) -> Reading:
+    def _reading(self, seen: TableSummary, weak: bool, **more: Any) -> Reading:
         gives = " and ".join(_NOUNS[name] for name in seen.gives) or "a list of images"
         paths, joined = ([fs.join(self.root, n) for n in own] for own in (seen.paths, seen.joined))
         evidence = f"{gives} in {some([*seen.paths, *seen.joined], 3)}"
         has_masks = "mask" in seen.gives
         return Reading(self.survey, seen.paths[0], evidence, weak, paths, joined, has_masks, **more)
 
-    def _refusal(self, useful: list[Sighting], splits: list[str]) -> list[Reading]:
+    def _refusal(self, useful: list[TableSummary], splits: list[str]) -> list[Reading]:
         """For a split that is missing or unknown, unless the tables matter little."""
         defining = useful if self.split_folders else [s for s in self.seen if s.split or s.splits]
         if not defining or self.survey.split in self.survey.children.folders:
@@ -225,13 +228,13 @@ class _Planner:
             return [self._reading(defining[0], not is_sure or self._has_masks(), refusal=error)]
         return []
 
-    def _borrowing(self, useful: list[Sighting], folders: list[str]) -> list[Reading]:
+    def _borrowing(self, useful: list[TableSummary], folders: list[str]) -> list[Reading]:
         """val/ may have class folders where the labels of train/ are in a table."""
         of_train = [s for s in useful if s.is_sure and "train" in (s.split, *s.splits)]
         is_plain = not self.survey.options and not self.survey.classes
         if not (of_train and folders and is_plain) or self._is_wanted("train"):
             return []
-        if len(children(unwrapped(folders[0])).folders) < 1:
+        if not children(unwrapped(folders[0])).folders:
             return []
         reading = self._reading(of_train[0], False, borrows_from="train")
         return [replace(reading, evidence=f"a folder for each class of {reading.name!r}")]

@@ -24,7 +24,7 @@ from feedline.formats.tables import structured
 from feedline.formats.tables.paths import table_split
 from feedline.formats.tables.reader import TableReader, rows_of_split
 from feedline.formats.tables.readings import Reading, readings
-from feedline.formats.tables.sightings import sightings
+from feedline.formats.tables.summaries import table_summaries
 from feedline.formats.tables.text import has_image_name, sample_table
 from feedline.io import fs
 from feedline.io.cache.indexes import Index, Watch, cached_index
@@ -90,7 +90,7 @@ def _unread_labels(survey: Survey) -> str | None:
     if survey.options.keys() & {"label", "image", "mask", "table"}:
         return None
     root, wanted = survey.paths[0], split_kind(survey.split or "")
-    if not survey.has_images or sightings(survey):
+    if not survey.has_images or table_summaries(survey):
         return None
     tables = _tables_in(survey)[:8]
     titled = [path for path in tables if _LABEL_HEADER.match(first_bytes(path, 256))]
@@ -160,8 +160,7 @@ def open_tables(
             source.classes = source.classes or (None if "label" in source.fields else names)
         return source
 
-    options = sorted((name, repr(value)) for name, value in survey.options.items())
-    key = [*key, survey.split, survey.classes, options, survey.dense]
+    key = [*key, survey.split, survey.classes, survey.options_key, survey.dense]
     source = cached_files("table-6", key, with_numbered_masks)
     if "mask" in source.others:
         require_equal_sizes(source.files, source.others["mask"])
@@ -244,7 +243,11 @@ def _named_tables(survey: Survey) -> tuple[list[str], str | None]:
 
 def _tables_in(survey: Survey) -> list[str]:
     tables = [file for file in survey.files if file.lower().endswith(_TABLE_SUFFIXES)]
-    return [file for file in tables if "submission" not in os.path.basename(file).lower()]
+    return [
+        file
+        for file in tables
+        if not re.search("(?i)submission|prediction", os.path.basename(file))
+    ]
 
 
 def _names_images(path: str) -> bool:

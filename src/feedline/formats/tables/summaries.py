@@ -22,7 +22,7 @@ from feedline.io import fs
 from feedline.io.cache.indexes import Index, Watch, cached_index
 
 _TABLE = (
-    r"(?!.*(submission|readme|licen[cs]e|requirements))(?!\d+\.parquet).*"
+    r"(?!.*(submission|prediction|readme|licen[cs]e|requirements))(?!\d+\.parquet).*"
     r"\.([ct]sv|tab|txt|lst|jsonl|ndjson|json|parquet)"
 )
 # A text file of bare ids is looked up only under such a name, as that takes the whole listing.
@@ -33,8 +33,8 @@ _PLACED_ROWS = 5_000
 
 
 @dataclass
-class Sighting:
-    """Paths are relative to the folder."""
+class TableSummary:
+    """What some rows of a table say about it. Paths are relative to the dataset's folder."""
 
     #: Several where each subfolder has a table of one name.
     paths: list[str]
@@ -48,9 +48,10 @@ class Sighting:
     gives: list[str]
     #: Whether a title or the form of its cells shows the label, or the user has named it.
     is_sure: bool = False
-    #: Whether it has no title to go by.
+    #: Whether it has no header row.
     is_list: bool = False
-    #: How its label stands to the images' class folders: "equal", "rival", "unrelated" or "".
+    #: Its label beside the images' class folders: "equal" to them, a "rival" set of classes,
+    #: "unrelated" (no classes at all), or "" if there are no such folders.
     folders: str = ""
     #: Whether it names most of the images.
     is_whole: bool = True
@@ -60,18 +61,18 @@ class Sighting:
     joined: list[str] = field(default_factory=list)
 
 
-def sightings(survey: Survey) -> list[Sighting]:
+def table_summaries(survey: Survey) -> list[TableSummary]:
     if not (paths := _candidates(survey)):
         return []
 
     def build(watch: Watch) -> Index:
         for path in [*survey.outline, *paths]:
             watch(path)
-        return Index(facts={"tables": list(map(vars, _Looker(survey, watch).look(paths)))})
+        return Index(facts={"tables": list(map(vars, _Summariser(survey, watch).summaries(paths)))})
 
-    options = sorted((key, repr(value)) for key, value in survey.options.items() if key != "table")
+    options = [pair for pair in survey.options_key if pair[0] != "table"]
     key = [survey.paths[0], survey.split, options, survey.dense, paths]
-    return [Sighting(**own) for own in cached_index("tables-2", key, build).facts["tables"]]
+    return [TableSummary(**own) for own in cached_index("tables-2", key, build).facts["tables"]]
 
 
 def _candidates(survey: Survey) -> list[str]:
@@ -87,13 +88,13 @@ def _candidates(survey: Survey) -> list[str]:
     return found[:_MAX_TABLES] if found and survey.has_images else []
 
 
-class _Looker:
+class _Summariser:
     def __init__(self, survey: Survey, watch: Watch) -> None:
         self.survey, self.watch, self.root = survey, watch, survey.paths[0]
         self.reader = TableReader(survey, watch, lambda message: None, self.root)
         self.split_folders = image_splits(survey.outline)
 
-    def look(self, paths: list[str]) -> Iterator[Sighting]:
+    def summaries(self, paths: list[str]) -> Iterator[TableSummary]:
         samples = [
             own
             for path in paths
@@ -107,14 +108,14 @@ class _Looker:
             try:
                 if template := self._template(table):
                     others = [other for other, _ in samples if other is not table]
-                    yield self._sighting(table, template, rows * len(family), family, others)
+                    yield self._summary(table, template, rows * len(family), family, others)
             except StorageError:
                 raise
             except FeedlineError:  # Its names are in doubt, which opening it will explain.
                 if not any("://" in cell for column in table.columns for cell in column[:1]):
                     split = table_split(table.path, self.root)
                     paths = list(map(self.survey.relative, family))
-                    yield Sighting(paths, split, [], False, rows, ["label"])
+                    yield TableSummary(paths, split, [], False, rows, ["label"])
 
     def _family(self, path: str) -> list[str]:
         """A table in one of several like folders counts only if each has one of that name."""
@@ -145,9 +146,9 @@ class _Looker:
                 return None
         return finder.image_column(table)
 
-    def _sighting(
+    def _summary(
         self, table: Table, template: str, rows: int, family: list[str], others: list[Table]
-    ) -> Sighting:
+    ) -> TableSummary:
         templates = {template, *self.reader.templates.values()}
         partner = _label_table(table, template, others, self.survey.options)
         if partner:
@@ -160,7 +161,7 @@ class _Looker:
         # A column such as "licence" is the label only if the user has named the table.
         has_label = chosen.doubt or chosen.is_sure or (chosen.label and chosen.candidates)
         gives = {"label": has_label, "text": chosen.text, "mask": chosen.mask or len(templates) > 1}
-        found = Sighting(
+        found = TableSummary(
             list(map(self.survey.relative, family)),
             split if len(values) < 2 else None,
             values,
@@ -191,9 +192,14 @@ class _Looker:
         return next((own for own in self.split_folders if path.startswith(f"{own}/")), None)
 
     def _compare(
-        self, found: Sighting, sample: Table, chosen: Columns, paths: list[str], names: list[str]
+        self,
+        found: TableSummary,
+        sample: Table,
+        chosen: Columns,
+        paths: list[str],
+        names: list[str],
     ) -> None:
-        """Sets the table against the class folders, and against the number of images."""
+        """Fills in `folders` and `is_whole`, by comparing the table with the files."""
         folders = ClassFolders.around(self.survey, paths[0], self.watch)
         # Row numbers and class numbers can be the names of images too.
         may_be_chance = all(map(str.isdigit, names)) and not found.split
