@@ -34,6 +34,7 @@ from feedline.formats.images.layout import (
     wrapper_folder,
 )
 from feedline.io import fs
+from feedline.io.archives.folders import has_archive_suffix
 from feedline.io.file_reader import FileTable
 from feedline.util.texts import Texts
 from feedline.util.wording import some, warn
@@ -59,8 +60,9 @@ def propose(survey: Survey) -> Iterator[Proposal]:
             chosen = survey.once(_chosen_folder).root
             is_refused = looks_like_masks(children(chosen).folders) and not survey.options
             has_classes = not is_refused and _has_class_folders(chosen)
-            # A single folder may be a class, but any other source of labels is likelier.
+            # A single folder may be a class, but a file of labels beside it is likelier.
             is_lone = chosen == root and len(survey.children.folders) == 1
+            is_lone &= not all(map(has_archive_suffix, survey.files))
         except (FormatError, SplitError):  # Unless another layout knows better, `open` says so.
             has_classes, is_refused = False, True
         names_a_column = not isinstance(survey.options.get("label", True), bool)
