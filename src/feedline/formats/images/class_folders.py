@@ -62,7 +62,7 @@ def propose(survey: Survey) -> Iterator[Proposal]:
             has_classes = not is_refused and _has_class_folders(chosen)
             # A single folder may be a class, but a file of labels beside it is likelier.
             is_lone = chosen == root and len(survey.children.folders) == 1
-            is_lone &= not all(map(has_archive_suffix, survey.files))
+            is_lone &= bool(survey.files) and not any(map(has_archive_suffix, survey.files))
         except (FormatError, SplitError):  # Unless another layout knows better, `open` says so.
             has_classes, is_refused = False, True
         names_a_column = not isinstance(survey.options.get("label", True), bool)
