@@ -11,6 +11,7 @@ import h5py
 import numpy as np
 import pytest
 import scipy.io
+from archive_files import tarred
 from record_files import picture, write
 
 import feedline as fl
@@ -197,6 +198,35 @@ def test_tables_of_labels_give_all_splits_one_class_list(tmp_path):
         write(tmp_path / f"y_{split}.csv", "\n".join(["label", *names.split()]).encode())
     for data in fl.open(tmp_path, "val"), fl.open(tmp_path / "x_val.npy"):
         check(data, labels=np.array([2, 2, 1, 1, 2]))
+
+
+def test_a_list_of_numbers_beside_the_images(tmp_path):
+    np.save(tmp_path / "x.npy", RGB)
+    np.savetxt(tmp_path / "y.txt", LABELS, "%d")
+    check(fl.open(tmp_path))
+
+
+@pytest.mark.parametrize("is_last", [False, True])
+@pytest.mark.parametrize("border", [0, 1])
+def test_a_table_without_a_header_has_its_labels_at_either_end(tmp_path, is_last, border):
+    images = np.pad(smooth(5, 10, 10, 1), [(0, 0), (border, border), (border, border), (0, 0)])
+    columns = [LABELS, images.reshape(5, -1)]
+    np.savetxt(tmp_path / "a.csv", np.column_stack(columns[:: -1 if is_last else 1]), "%d", ",")
+    check(fl.open(tmp_path), images)
+
+
+@pytest.mark.parametrize("labels", [list("cabbc"), np.array(list("cabbc"), object)])
+def test_labels_as_matlab_text_are_not_lost_unnoticed(tmp_path, labels):
+    scipy.io.savemat(tmp_path / "a.mat", {"images": RGB, "labels": labels})
+    with pytest.raises(FormatError, match="label=False"):
+        fl.open(tmp_path)
+    assert fl.open(tmp_path, label=False).fields == ()
+
+
+def test_hdf5_with_a_user_block(tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w", userblock_size=512) as file:
+        file["images"], file["labels"] = RGB, LABELS
+    check(fl.open(tmp_path))
 
 
 def test_what_lies_beside_the_arrays(tmp_path):
@@ -511,3 +541,10 @@ def test_a_mapped_array_has_the_fingerprint_of_one_in_memory(tmp_path):
     mapped = fl.from_arrays(*(np.load(tmp_path / name, "r") for name in ("x.npy", "y.npy")))
     check(mapped)
     assert mapped.fingerprint() == fl.from_arrays(RGB, LABELS).fingerprint()
+
+
+def test_a_tar_of_arrays_is_no_shard(tmp_path):
+    np.save(tmp_path / "x_train.npy", RGB)
+    np.save(tmp_path / "y_train.npy", LABELS)
+    members = {file.name: file.read_bytes() for file in tmp_path.glob("*.npy")}
+    check(fl.open(write(tmp_path / "packed" / "a.tar", tarred(members))))

@@ -68,6 +68,10 @@ def _listed(file: str, content: str) -> list[Named]:
     for magic, read in _READERS.items():
         if head.startswith(magic):
             return read(content)
+    # A block of the writer's own may come before HDF5's signature.
+    start = first_bytes(content, 8192)
+    if any(start.startswith(hdf5.MAGIC, offset) for offset in (512, 1024, 2048, 4096)):
+        return hdf5.arrays_in_hdf5(content)
     if not _BINARY.search(file):
         return pixel_tables.arrays_in_table(content)
     raise FormatError(

@@ -10,7 +10,7 @@ import numpy as np
 
 from feedline.data.stored_array import hdf5_array, hdf5_file
 from feedline.errors import FeedlineError, FormatError
-from feedline.formats.arrays.named import Named, damaged, unpacked
+from feedline.formats.arrays.named import Named, damaged, unpacked, unread_labels
 from feedline.io.file_reader import MAX_SAMPLE_BYTES, size_fault
 
 MAGIC, MATLAB_MAGIC = b"\x89HDF\r\n\x1a\n", b"MATLAB 7.3"
@@ -24,7 +24,10 @@ def arrays_in_hdf5(path: str, is_matlab: bool = False) -> list[Named]:
         for key, dataset in _datasets(path, file):
             if dataset.external or dataset.is_virtual:
                 raise _leaves_the_file(path, key)
-            if not dataset.shape or (is_matlab and not _is_numeric_matrix(dataset)):
+            if not dataset.shape:
+                continue
+            if is_matlab and not _is_numeric_matrix(dataset):
+                arrays += unread_labels(path, key, dataset.shape[::-1])
                 continue
             if (
                 size := math.prod(dataset.chunks or ()) * dataset.dtype.itemsize

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline.data.stored_array import mapped
-from feedline.formats.arrays.named import Named, damaged, unpacked
+from feedline.formats.arrays.named import Named, damaged, unpacked, unread_labels
 from feedline.io import fs
 
 MAGIC = b"MATLAB 5.0"
@@ -49,8 +49,10 @@ def arrays_in_mat(path: str) -> list[Named]:
                     raise ValueError("it ends within an array")
                 if type == COMPRESSED:
                     head = zlib.decompressobj().decompress(head[TAG:], _HEAD)
-                if found := _matrix(head, order):
-                    key, shape, dtype, start = found
+                key, shape, dtype, start = found = _matrix(head, order)
+                if dtype.hasobject:
+                    arrays += unread_labels(path, key, shape)
+                else:
                     opener = partial(mapped, path, at + start, shape, dtype, order="F")
                     if type == COMPRESSED:
                         opener = partial(_inflated, path, at + TAG, length, *found)
@@ -61,23 +63,23 @@ def arrays_in_mat(path: str) -> list[Named]:
     return arrays
 
 
-def _matrix(head: bytes, order: str) -> tuple[str, tuple[int, ...], np.dtype[Any], int] | None:
-    """The name, shape and dtype of a matrix of real numbers, and the offset of those."""
+def _matrix(head: bytes, order: str) -> tuple[str, tuple[int, ...], np.dtype[Any], int]:
+    """A matrix's name, shape, dtype and offset. The dtype is object unless it has real numbers."""
     if struct.unpack_from(order + "I", head)[0] != _MATRIX:
         raise ValueError("an element is no matrix")
     parts = elements(head, order)
     flags = struct.unpack_from(order + "I", head, next(parts)[1])[0]
-    if flags & 255 not in _NUMERIC_CLASSES or flags & _COMPLEX:
-        return None
+    if flags & 255 not in range(_NUMERIC_CLASSES.stop):  # Handles and objects have no shape here.
+        return "", (), np.dtype(object), 0
     sides, name = (head[start : start + length] for _, start, length in (next(parts), next(parts)))
+    key, shape = name.decode(errors="replace"), tuple(np.frombuffer(sides, order + "u4").tolist())
+    if flags & 255 not in _NUMERIC_CLASSES or flags & _COMPLEX:
+        return key, shape, np.dtype(object), 0
     type, start, length = next(parts)
-    shape, dtype = (
-        tuple(np.frombuffer(sides, order + "u4").tolist()),
-        np.dtype(order + NUMBERS[type]),
-    )
+    dtype = np.dtype(order + NUMBERS[type])
     if length != math.prod(shape) * dtype.itemsize:
         raise ValueError("an array's size is not that of its shape")
-    return name.decode(errors="replace"), shape, dtype, start
+    return key, shape, dtype, start
 
 
 def elements(head: bytes | memoryview, order: str) -> Iterator[tuple[int, int, int]]:

@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import IO, Any
 
 import numpy as np
@@ -116,6 +116,20 @@ def context_of(name: str) -> frozenset[str]:
 
 def damaged(file: str, cause: object) -> FormatError:
     return FormatError(f"{file} is damaged or cut short ({cause}). Download or write it again.")
+
+
+def unread_labels(file: str, key: str, shape: tuple[int, ...]) -> list[Named]:
+    """For one of MATLAB's cells, texts or structs. Left out, labels would be lost unnoticed."""
+    array = Named(file, key, shape, np.dtype(object), partial(_refuse_labels, file, key), True)
+    return [array] if array.role == "label" else []
+
+
+def _refuse_labels(file: str, key: str) -> None:
+    raise FormatError(
+        f"{file}: the labels in {key!r} are text, cells or a struct, and feedline reads only "
+        "MATLAB's arrays of numbers. Load the file yourself and use from_arrays, or pass "
+        "label=False."
+    )
 
 
 def require_plausible(file: str, key: str, shape: Iterable[int], dtype: np.dtype[Any]) -> int:

@@ -63,7 +63,7 @@ def _index(path: str) -> Index:
         with fs.open_file(path, blocks_ahead=4) as file:
             return Index(_read(path, file, columns))
 
-    return cached_index("pixel-table-1", [path], build)
+    return cached_index("pixel-table-2", [path], build)
 
 
 def _columns(path: str) -> _Columns | None:
@@ -83,7 +83,7 @@ def _pixels_in(first: list[str], second: list[str]) -> tuple[list[str], range] |
     counts_up = first[-_LEAST_PIXELS:] == [str(n) for n in range(len(first))][-_LEAST_PIXELS:]
     counts_up |= len(set(first)) == len(first) > 256  # No row of bytes is without a repeat.
     if len(first) >= _LEAST_PIXELS and not counts_up and all(cell.isdigit() for cell in first):
-        # A label comes first, unless the numbers make a square picture without one.
+        # There is a label, unless the numbers make a square picture without one.
         labels = 0 if side_of(len(first)) else 1
         return ([], range(labels, len(first))) if side_of(len(first) - labels) else None
     start = 0
@@ -145,7 +145,28 @@ def _read(path: str, file: IO[bytes], columns: _Columns) -> dict[str, NDArray[An
         raise FormatError(f"{path} has no rows of data")
     titles = header or ["label"]
     arrays = {titles[number]: typed_cells(cells[number]) for number in others if titles[number]}
-    return arrays | {header[run.start] if len(run) == 1 else "pixels": np.stack(images)}
+    pixels = np.stack(images)
+    if not header and arrays and _ends_in_labels(arrays["label"], pixels):
+        first = arrays["label"].astype(pixels.dtype)
+        return {"label": pixels[:, -1].copy(), "pixels": np.column_stack([first, pixels[:, :-1]])}
+    return arrays | {header[run.start] if len(run) == 1 else "pixels": pixels}
+
+
+def _ends_in_labels(first: NDArray[Any], rest: NDArray[Any]) -> bool:
+    """Whether a table without a header has its labels in the last column, and not in the first.
+
+    Labels count up without gaps, and a pixel is closer to the pixel beside it than a label is.
+    """
+    if first.dtype.kind != "f" or not _counts_up(last := rest[:, -1].astype(np.float64)):
+        return False
+    jumps = abs(last - rest[:, -2]).mean() > abs(first - rest[:, 0]).mean()
+    return bool(jumps and not _counts_up(first) and first.max() <= 255)
+
+
+def _counts_up(column: NDArray[Any]) -> bool:
+    """Whether it has several values, and every number from 0 or 1 to its largest."""
+    values = np.unique(column)
+    return bool(1 < len(values) == np.ptp(values) + 1 and values[0] in (0, 1))
 
 
 def _pixels(place: str, cells: list[str]) -> NDArray[Any]:

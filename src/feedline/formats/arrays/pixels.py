@@ -33,7 +33,8 @@ def side_of(count: int) -> int | None:
 
 def may_hold_images(array: Named) -> bool:
     if len(array.shape) == 1:
-        return array.dtype.kind == "O" or (array.dtype.kind in "SV" and array.dtype.itemsize >= 64)
+        is_bytes = array.dtype.kind in "SV" and not array.dtype.names
+        return array.dtype.kind == "O" or (is_bytes and array.dtype.itemsize >= 64)
     sides = sorted(array.shape)
     is_flat = len(sides) == 2 and sides[1] >= 16
     return array.dtype.kind in "iuf" and (is_flat or (len(sides) in (3, 4) and sides[-2] > 1))

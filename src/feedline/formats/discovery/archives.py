@@ -182,4 +182,6 @@ def _kind(names: list[str]) -> str:
     forms = {has_image_suffix(name) or os.path.splitext(name)[1] for name in names}
     # WebDataset would take cat.0.jpg and cat.1.jpg for one sample.
     is_plain = not any(map(has_archive_suffix, names)) and "." not in "".join(sizes)
-    return "flat" if is_flat and len(forms) == 1 and is_plain else "tree"
+    # Files such as x_train.npy and y_train.npy are a dataset, and not two of its samples.
+    are_samples = forms == {True} or are_numbered(names)
+    return "flat" if is_flat and len(forms) == 1 and is_plain and are_samples else "tree"

@@ -194,6 +194,8 @@ def _parsed(
     lines, body, width = [], list[str](), len(header)
     kept = [not is_needed or is_needed(title) for title in header]
     shared = cache(str)
+    # Joining files repeats the header. In a file without one, "1,2" is a row like any other.
+    repeated = None if header == [str(n + 1) for n in range(width)] else header
     for line, cells in chain(head[start:], rows):
         if any(cells[width:]):
             if not strict:
@@ -202,7 +204,7 @@ def _parsed(
                 f"{path}, line {line:,} has more cells than the {width} columns "
                 f"{some(header)}. Put quotes around a value that holds {separator!r}."
             )
-        if (cells := (cells + [""] * width)[:width]) != header:  # Joining files repeats the header.
+        if (cells := (cells + [""] * width)[:width]) != repeated:
             lines.append(line)
             body += map(shared, compress(cells, kept)) if is_needed else cells
     if not lines:
