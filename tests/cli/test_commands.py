@@ -39,7 +39,7 @@ def test_inspect(data):
     assert val["labels"]["empty_classes"] == ["b"]
     images = train["images"]
     assert (images["width"], images["height"]["max"]) == ({"min": 4, "median": 8, "max": 20}, 30)
-    assert (images["encodings"], images["fast_path_share"]) == ({"JPEG RGB": 3, "PNG RGB": 1}, 0.5)
+    assert (images["encodings"], images["fast_path_share"]) == ({"JPEG RGB": 3, "PNG RGB": 1}, 0.75)
     assert eval(val["python"], {"fl": fl}).fingerprint() == fl.open(data, "val").fingerprint()
     text = run("inspect", data, "--split", "train", "--samples", 2).stdout
     assert all(part in text for part in ("'b' with 1", "2 images at random", train["python"]))

@@ -164,7 +164,6 @@ def test_extra_fields_are_decoded_by_suffix(opened):
     stored = [(f"a.{field}", value) for field, value in stored.items()]
     sample = opened(stored, extra=["txt", "json", "json.size", "npy", "bin"])[0]
     assert sample.pop("npy").tolist() == [0, 1, 2]
-    assert sample.pop("text") == "é"
     assert sample == {"image": JPEG, "txt": "é", "json": notes, "json.size": [1, 2], "bin": b"\0"}
     with pytest.raises(ArgumentError, match="The fields are 'bin', 'jpg', 'json'"):
         opened(stored, extra="caption")

@@ -10,7 +10,7 @@ import feedline as fl
 
 @pytest.mark.parametrize("kind", damage.DAMAGES, ids=lambda kind: kind.__name__)
 def test_pillows_pixels_or_a_clear_error(kind):
-    decoded_by = damage.check(damage.damaged_files(kind, 100))
+    decoded_by = damage.check(damage.damaged_files(kind, 200))
     assert decoded_by["native"] and decoded_by["pillow"]
     assert decoded_by["refused"] or kind in (damage.wrong_steps, damage.overflowing)
 

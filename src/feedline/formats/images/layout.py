@@ -76,6 +76,9 @@ def splits_beside(folder: str) -> list[str]:
         alike = [other for other in named if without_split_word(other) == without_split_word(name)]
         if len(alike) == 1:  # "val" also goes with "Training Data".
             alike = [other for other in named if _subject(other) == _subject(name)]
+        if len(alike) == 1 and not is_plain_split_name(name) and parent != fs.parent(folder):
+            # "test_project/photos" lies in no split.
+            return []
         return [unwrapped(fs.join(parent, other)) for other in alike]
     except PermissionError:
         return []
