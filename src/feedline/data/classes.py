@@ -17,10 +17,14 @@ _WHOLE_NUMBER = re.compile(r"-?[0-9]{1,100}")
 HEADING = re.compile(r"(class|label|category|name)(e?s|[ _]?names?)?|categories", re.IGNORECASE)
 
 
-def read_text(path: str, encoding: str | None = None, other_way: str = "") -> str:
+def read_text(
+    path: str, encoding: str | None = None, other_way: str = "", errors: str = "strict"
+) -> str:
     """`other_way` is a remedy for a wrong encoding, besides saving the file again."""
     try:
-        text = io.TextIOWrapper(io.BytesIO(fs.read_bytes(path)), encoding or "utf-8-sig").read()
+        text = io.TextIOWrapper(
+            io.BytesIO(fs.read_bytes(path)), encoding or "utf-8-sig", errors
+        ).read()
     except LookupError:
         raise ArgumentError(f"there is no text encoding {encoding!r}") from None
     except UnicodeError:

@@ -14,11 +14,14 @@ from feedline.formats.discovery.outline import image_splits
 from feedline.formats.discovery.splits import split_kind, split_word
 from feedline.formats.discovery.survey import IMAGES, MASKS, Proposal, Survey
 from feedline.io import fs
+from feedline.io.cache.indexes import Index, Watch, cached_index
 from feedline.io.file_starts import first_bytes
 
 OPTIONS = SHARED_OPTIONS | {"extra", "box_format"}
 
 _SNIFFED_BYTES, _SNIFFED_IN_A_FOLDER = 1 << 16, 32
+# The images may come after a long description, or a licence for each of them.
+_PREAMBLE, _LONGEST_PREAMBLE = re.compile(rb'"(info|licen[cs]es?)"\s*:'), 64 << 20
 _OWN_NAME = re.compile(r"(instances_.*|lvis_v[\d.]+_(train|val)|_annotations\.coco)\.json")
 _SECTION = re.compile(rb'"(images|annotations|categories)"\s*:\s*\[')
 _KEY = re.compile(
@@ -83,7 +86,20 @@ def _is_coco(path: str) -> bool:
     if _OWN_NAME.fullmatch(os.path.basename(path)):  # Even if it is damaged, to be refused.
         return True
     start = first_bytes(path, _SNIFFED_BYTES) if path.lower().endswith(".json") else b""
-    is_whole = len(start) < _SNIFFED_BYTES
+    if _starts_like_coco(start, len(start) < _SNIFFED_BYTES):
+        return True
+    if len(start) < _SNIFFED_BYTES or not _PREAMBLE.search(start.replace(b"\0", b"")):
+        return False
+
+    def build(watch: Watch) -> Index:
+        watch(path)
+        more = fs.read_start(path, min(fs.size(path), _LONGEST_PREAMBLE))
+        return Index(facts={"fits": _starts_like_coco(more, len(more) < _LONGEST_PREAMBLE)})
+
+    return bool(cached_index("is-coco-1", [path], build).facts["fits"])
+
+
+def _starts_like_coco(start: bytes, is_whole: bool) -> bool:
     start = start.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")
     # Label Studio puts a file with only categories beside its YOLO labels.
     if is_whole and b'"images"' not in start and b'"annotations"' not in start:

@@ -28,13 +28,14 @@ from feedline.io.file_starts import first_bytes
 from feedline.util.arguments import one_of
 from feedline.util.wording import some
 
-OPTIONS = SHARED_OPTIONS | {"extra", "difficult"}
+OPTIONS = SHARED_OPTIONS | {"extra", "difficult", "encoding"}
 
 _FLAGS = ("difficult", "truncated", "occluded")
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 # A thousand objects take 300 kB.
 _LARGEST_XML, _SNIFFED_FILES = 16 << 20, 4
 _ROOT_TAG = re.compile(rb"<annotation[\s>]")
+_DECLARED = re.compile(rb"""\s*<\?xml[^>]*encoding\s*=\s*["']([\w.-]+)""")
 
 
 class _Object(NamedTuple):
@@ -77,6 +78,10 @@ def open_source(survey: Survey) -> Source:
         raise FormatError(f"{survey.where} holds no XML files in Pascal VOC's format")
     chosen_targets(survey.where, survey.options, ())
     one_of("difficult", survey.options.get("difficult", True), (True, False))
+    try:
+        b" ".decode(survey.options.get("encoding", "utf-8"), "ignore")
+    except (LookupError, TypeError):
+        raise ArgumentError(f"there is no text encoding {survey.options['encoding']!r}") from None
     if odd := set(survey.options.get("extra", ())) - set(_FLAGS):
         raise ArgumentError(f"extra= takes {some(_FLAGS)} for Pascal VOC, not {some(sorted(odd))}")
     lists, listed = _lists(survey.paths[0]), None
@@ -139,7 +144,8 @@ def _read(folders: list[str], others: list[str], listed: str | None, table: Anno
     paths = [path for files in own.values() for path in files.values()]
     paths += [path for folder in others for path in _xml_files(table, folder).values()]
     # Those of the other splits too, so that all splits number their classes alike.
-    parsed = dict(zip(paths, map(_parse, table.read_files(paths)), strict=True))
+    parse = partial(_parse, table.request.options.get("encoding"))
+    parsed = dict(zip(paths, map(parse, table.read_files(paths)), strict=True))
 
     images: list[str] = []
     missing: list[int] = []
@@ -231,20 +237,28 @@ def _images(
     return paths, missing
 
 
-def _parse(content: bytes | str) -> _Xml:
+def _parse(encoding: str | None, content: bytes | str) -> _Xml:
     from defusedxml import DefusedXmlException, ElementTree
 
     if isinstance(content, str):
         return _Xml(fault=content)
     if len(content) > _LARGEST_XML:
         return _Xml(fault=f"it has {len(content):,} bytes, and the limit is {_LARGEST_XML:,}")
+    # The XML parser itself reads no encoding like GBK, with several bytes to a character.
+    if not encoding and (declared := _DECLARED.match(content)):
+        encoding = declared[1].decode()
     try:
-        root = ElementTree.fromstring(content.lstrip())
+        text = content.decode(encoding).lstrip("\ufeff") if encoding else content
+        root = ElementTree.fromstring(text.lstrip())
     except DefusedXmlException:
         return _Xml(fault="it declares an XML entity, and feedline expands none")
     except (ElementTree.ParseError, ValueError, LookupError) as error:
         is_utf8 = "\ufffd" not in content.decode(errors="replace")
-        remedy = "" if is_utf8 else ". Save it with the UTF-8 encoding"
+        remedy = (
+            ""
+            if is_utf8
+            else '. Save it with the UTF-8 encoding, or pass encoding="gbk" or "cp1252"'
+        )
         return _Xml(fault=f"its XML is broken ({error}){remedy}")
     if root.tag.startswith("{"):  # With xmlns=, every tag starts with that namespace.
         for element in root.iter():

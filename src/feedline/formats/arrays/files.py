@@ -16,7 +16,7 @@ from feedline.io.cache.copies import unpack_stream
 from feedline.io.file_starts import first_bytes
 
 _BINARY = re.compile(r"\.(npy|npz|mat|h5|hdf5?)(\.gz)?$", re.IGNORECASE)
-_TABLE = re.compile(r"\.[ct]sv$", re.IGNORECASE)
+_TABLE = re.compile(r"\.[ct]sv(\.gz)?$", re.IGNORECASE)
 _SNIFFED_TABLES = 8
 _READERS: dict[bytes, Callable[[str], list[Named]]] = {
     numpy_files.NPY_MAGIC: numpy_files.arrays_in_npy,
@@ -29,13 +29,13 @@ _READERS: dict[bytes, Callable[[str], list[Named]]] = {
 
 def array_files(files: Sequence[str]) -> list[str]:
     """Of a gzipped file and its unpacked twin, only the latter."""
-    binary = set(filter(_BINARY.search, files))
-    found = {file for file in binary if not (file.endswith(".gz") and file[:-3] in binary)}
+    found = set(filter(_BINARY.search, files))
     # Many tables are notes on single images, unless the first ones show otherwise.
     tables = list(filter(_TABLE.search, files))
     if any(map(pixel_tables.holds_pixels, tables[:_SNIFFED_TABLES])):
         found.update(filter(pixel_tables.holds_pixels, tables))
-    return [file for file in files if file in found]
+    twins = {f"{file}.gz" for file in found}
+    return [file for file in files if file in found and file not in twins]
 
 
 def array_files_in(folder: str) -> list[str]:

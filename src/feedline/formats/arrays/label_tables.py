@@ -13,11 +13,12 @@ from feedline.formats.arrays.named import Named, split_of, stem_of, words
 from feedline.formats.arrays.pixel_tables import typed_cells
 from feedline.formats.discovery.listing import children
 from feedline.formats.discovery.splits import split_kind
-from feedline.formats.tables.text import Table, plain, read_table
+from feedline.formats.tables.text import Table, has_image_name, plain, read_table
 from feedline.io import fs
 
 _TABLE = re.compile(r"\.(csv|tsv|txt|json)$", re.IGNORECASE)
 _TITLES = ("label", "labels", "class", "classes", "category", "target", "targets", "y")
+_ID_TITLE = re.compile(r"id$|^id|index|key|^row|file|path|name|^im(age|g)|^sample|^unnamed|^1?$")
 
 
 def labels_in_table(images: Named, is_alone: bool) -> Named | None:
@@ -59,22 +60,44 @@ def _is_named_for(images: Named, name: str) -> bool:
 
 def _plain_list(path: str) -> list[str] | None:
     """Names without a title above them, which shows in the first one coming again."""
-    names = list(read_names(path))
+    names = [name for line in read_names(path) if (name := line.rstrip(",;\t"))]
     is_name = names and names[0][0].isalpha() and not re.search(r"[,;\t]", names[0])
     return names if is_name and plain(names[0]) not in _TITLES and names[0] in names[1:] else None
 
 
 def _label_cells(table: Table) -> list[str] | None:
-    """The only column besides row numbers. Any other may be an id that gives another order."""
-    count = len(table.lines)
-    numberings = [list(map(str, range(first, first + count))) for first in (0, 1)]
-    columns = [
-        (title, cells)
-        for title, cells in zip(table.header, table.columns, strict=True)
-        if plain(title) in _TITLES or cells not in numberings
+    """The column with a label's title, or else the only one besides the ids."""
+    others: dict[str, list[str]] = {}
+    for title, cells in zip(table.header, table.columns, strict=True):
+        if plain(title) not in _TITLES and _are_ids(title, cells):
+            if not _are_in_order(cells):
+                return None
+        elif any(cells):
+            others[plain(title)] = cells
+    # Beside "x", "y" is a coordinate.
+    titles = [
+        title for title in _TITLES if title in others and not (title == "y" and "x" in others)
     ]
-    if len(columns) != 1:
-        return None
-    title, cells = columns[0]
+    if titles or len(others) != 1:
+        return others[titles[0]] if titles else None
     # Without a title, cells that all differ are ids, or a list of the classes.
-    return cells if plain(title) in _TITLES or len(set(cells)) < count else None
+    (cells,) = others.values()
+    return cells if len(set(cells)) < len(cells) else None
+
+
+def _are_ids(title: str, cells: list[str]) -> bool:
+    """By their title, or because they are the rows' numbers in some order."""
+    if len(set(cells)) < len(cells):
+        return False
+    values = np.sort(typed_cells(cells))
+    if values.dtype.kind == "f" and values[0] in (0, 1) and (np.diff(values) == 1).all():
+        return True
+    return bool(_ID_TITLE.search(plain(title))) or has_image_name(cells[:20])
+
+
+def _are_in_order(ids: list[str]) -> bool:
+    """Others may give another order than that of the images."""
+    if (values := typed_cells(ids)).dtype.kind == "f":
+        return bool((np.diff(values) > 0).all())
+    padded = [re.sub(r"\d+", lambda number: number[0].zfill(20), own) for own in ids]
+    return padded == sorted(padded)

@@ -4,6 +4,7 @@ import contextlib
 import csv
 import io
 import re
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -68,6 +69,9 @@ def _index(path: str) -> Index:
 
 def _columns(path: str) -> _Columns | None:
     head = first_bytes(path, _HEAD)
+    if path.endswith(".gz"):
+        with contextlib.suppress(zlib.error):
+            head = zlib.decompressobj(16 + zlib.MAX_WBITS).decompress(head, _HEAD)
     encoding = "utf-16" if head[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
     for separator in ",;\t":
         text = io.StringIO(head.decode(encoding, "replace").replace("\0", ""), newline=None)

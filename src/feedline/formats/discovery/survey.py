@@ -25,6 +25,8 @@ class Survey(Request):
 
     #: Whether to look only into folders with names such as "train" or "labels".
     narrow: bool = False
+    #: The only subfolder in which to search for a table's images, where the user named just that.
+    images_in: str | None = None
     _results: dict[Any, Any] = field(default_factory=dict, init=False, compare=False, repr=False)
 
     @cached_property

@@ -21,6 +21,7 @@ from feedline.formats.discovery.splits import choose_split, refuse_split, split_
 from feedline.formats.discovery.survey import IMAGES, Proposal, Survey
 from feedline.formats.images import path_labels
 from feedline.formats.images.captions import with_captions
+from feedline.formats.images.label_files import with_label_files
 from feedline.formats.images.layout import (
     aligned_pair,
     classes_of_all_splits,
@@ -102,12 +103,22 @@ def open_source(survey: Survey) -> Source:
         _refuse_masks(chosen.where, chosen.root, tree)
     source = None
     if label is not False:
-        source = _by_folder(survey, chosen, tree) or _by_name(survey, chosen, tree)
+        source = _by_file(survey, chosen, tree) or _by_folder(survey, chosen, tree)
+        source = source or _by_name(survey, chosen, tree)
     if source is None:
         if label:
             raise FormatError(f"{chosen.where} has no class folders to take labels from")
         source = ImageFiles(FileTable.under(chosen.root, tree.names), {}, survey.classes)
     return with_captions(source, chosen.where, survey.options.get("text"), tree)
+
+
+def _by_file(survey: Survey, chosen: _Chosen, tree: Tree) -> ImageFiles | None:
+    """Class folders go before a label file for each image, but a single folder does not."""
+    used = [name for name, count in zip(tree.folders, tree.counts, strict=True) if count]
+    if used[1:] or (used and _is_class(chosen.root, used[0])) or survey.options.get("text"):
+        return None
+    files = FileTable.under(chosen.root, tree.names)
+    return with_label_files(files, chosen.where, chosen.splits, survey.classes)
 
 
 def _by_folder(survey: Survey, chosen: _Chosen, tree: Tree) -> ImageFiles | None:

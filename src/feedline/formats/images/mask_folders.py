@@ -16,6 +16,7 @@ from feedline.formats.images.partners import (
     matching_keys,
     stem,
 )
+from feedline.formats.images.twins import twin_patterns
 from feedline.io import fs
 
 _MASK_WORDS = re.compile(r"masks?|labels?|annot(ations?)?|ground.?truths?|gts?|segs?|[\W_]")
@@ -45,6 +46,7 @@ def mask_folders(survey: Survey) -> list[Found]:
         if ending := mask_ending(folder.images):
             found[Found(top, top, ending)] = None
         places = [*_siblings(survey.outline, path), *mask_patterns(folder.images)]
+        places += twin_patterns(path, folder.images)
         if not is_class:
             places += _inside_the_images(survey.outline, path)
         for names in places:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import median
 from typing import Any
 
@@ -21,6 +21,7 @@ _LABEL_TITLES = (
 _FIELD_TITLES = ("dx", "diagnosis", "findinglabels", "breed", "species", "classlabel", "emotion")
 _CAPTION_TITLES = ("text", "caption", "captions", "prompt", "sentence", "sentences", "alttext")
 _SPLIT_TITLES = ("split", "subset", "set", "dataset", "partition", "usage", "phase", "stage")
+_SPLIT_FLAG = re.compile(r"is(train(?:ing)?|val(?:id(?:ation)?)?|test)(?:set|image|img)?")
 USUAL_TITLES = (*IMAGE_TITLES, *_LABEL_TITLES, *_FIELD_TITLES, *_CAPTION_TITLES)
 
 _ABOUT_THE_FILE = re.compile(
@@ -56,6 +57,34 @@ class Columns:
 def split_column(table: Table) -> list[str] | None:
     columns = (table.cells(title) for title in _SPLIT_TITLES if table.find(title) is not None)
     return next((cells for cells in columns if any(map(split_kind, set(cells)))), None)
+
+
+def with_split_column(table: Table, wanted: str | None) -> Table:
+    """Turns columns such as is_train and is_valid into a column of splits, if one is asked for."""
+    flags = {
+        title: split_kind(found[1]) or ""
+        for title in table.header
+        if (found := _SPLIT_FLAG.fullmatch(plain(title))) and _is_switch(table.cells(title))
+    }
+    if not (wanted and flags) or table.find("split") is not None or split_column(table):
+        return table
+    # The rows without a flag: with only is_train, people call them either "test" or "val".
+    unflagged = ("train", split_kind(wanted), "test", "other")
+    rest = next(kind for kind in unflagged if kind and kind not in flags.values())
+    splits = [rest] * len(table.lines)
+    for title, kind in flags.items():
+        for row, cell in enumerate(table.cells(title)):
+            if cell.lower() in ("1", "1.0", "true", "yes"):
+                splits[row] = kind
+    kept = [n for n, title in enumerate(table.header) if title not in flags]
+    header, columns = [table.header[n] for n in kept], [table.columns[n] for n in kept]
+    return replace(table, header=[*header, "split"], columns=[*columns, splits])
+
+
+def has_boxes(table: Table) -> bool:
+    columns = zip(table.header, table.columns, strict=True)
+    in_cells = any(_is_geometry(title, cells[:20]) for title, cells in columns)
+    return in_cells or sum(map(_is_coordinate, table.header)) > 1
 
 
 def choose_columns(table: Table, templates: Collection[str], options: Mapping[str, Any]) -> Columns:

@@ -4,6 +4,7 @@ import os
 import re
 import unicodedata
 from collections import Counter, defaultdict
+from urllib.parse import unquote
 
 from feedline.data.classes import composed
 from feedline.errors import FormatError, NotFoundError
@@ -38,9 +39,13 @@ def image_columns(table: Table) -> list[str]:
     of_files = [title for title, cells in columns.items() if has_image_name(cells[:20])]
     of_files = [title for title in of_files if not is_masks_name(title)] or of_files
     known = [t for name in IMAGE_TITLES for t in of_files or columns if plain(t) == name]
-    if of_files:
-        return known or of_files * (len(of_files) == 1 or of_files[0] == "1")
     like_ids = [title for title in columns if title == "1" or _ID_TITLE.search(plain(title))]
+    if of_files:
+        found = known or of_files * (len(of_files) == 1 or of_files[0] == "1")
+        urls = [title for title in of_files if _is_elsewhere(table, columns[title][0])]
+        # Downloads may be named in another column, or after their ids.
+        more = [title for title in (*of_files, *like_ids) if title not in urls] if urls else []
+        return list(dict.fromkeys(found + more))
     if known or like_ids:
         return list(dict.fromkeys(known + like_ids))
     # In any other table, and among numbers, the names of files could match by chance.
@@ -80,6 +85,8 @@ class FileFinder:
     def __init__(self, watch: Watch, root: str | None = None) -> None:
         """Without `root`, the dataset is the table's folder, or the one above a "labels" folder."""
         self.watch, self.root = watch, root
+        #: The only folder to search, if not the whole dataset.
+        self.within: str | None = None
         self._watched: set[str] = set()
         self._endings: dict[tuple[str, int], dict[str, list[str]]] = {}
         self._loose: dict[tuple[str, ...], dict[str, list[str]]] = {}
@@ -93,6 +100,7 @@ class FileFinder:
         """Like `find`, but at least one of the files must exist."""
         if any(found := self.find(table, template, is_image)):
             return found
+        _require_reachable(table, row_names(table, template))
         raise NotFoundError(
             f"{table.place(0)}: there is no file {row_names(table, template)[0]!r} in or below "
             f"{self.dataset(table)}. Paths are relative to the table, and a template completes "
@@ -101,9 +109,20 @@ class FileFinder:
 
     def find(self, table: Table, template: str, is_image: bool = True) -> list[str | None]:
         """The absolute path of each row's file, or None where there is none."""
-        folder, names = fs.parent(table.path), row_names(table, template)
-        _require_reachable(table, names)
-        names = [name.replace("\\", "/") for name in names]
+        names = row_names(table, template)
+        if not (any(names) and all(_is_elsewhere(table, name) for name in names if name)):
+            _require_reachable(table, names)
+            return self._find(table, template, names, is_image)
+        # Downloads of the URLs. A file that several URLs could have made is that of none.
+        own = [unquote(re.split("[?#]", url)[0].rpartition("/")[2]) for url in names]
+        paths = self._find(table, template, [os.path.basename(name) for name in own], is_image)
+        claims = Counter(path for path, _ in set(zip(paths, names, strict=True)))
+        return [path if claims[path] == 1 else None for path in paths]
+
+    def _find(
+        self, table: Table, template: str, names: list[str], is_image: bool
+    ) -> list[str | None]:
+        folder, names = fs.parent(table.path), [name.replace("\\", "/") for name in names]
         spaced = names[:: max(len(names) // _PROBED_ROWS, 1)]
         if any(self._as_written(folder, name) for name in spaced):
             fs.expect_names(folder, names)
@@ -161,6 +180,8 @@ class FileFinder:
 
     def _scopes(self, table: Table) -> list[list[str]]:
         """The folders to list, in turn. The near ones spare the listing of the other splits."""
+        if self.within:
+            return [[self.within]]
         root, folder = self.dataset(table), fs.parent(table.path)
         self.watch(root)
         kind = table_split(table.path, root)
@@ -257,14 +278,19 @@ class _Choice:
         )
 
 
+def _is_elsewhere(table: Table, name: str) -> bool:
+    """Whether it is a URL on another kind of storage than the table."""
+    return "://" in name and bool(own := scheme_of(name)) and own != scheme_of(table.path)
+
+
 def _require_reachable(table: Table, names: list[str]) -> None:
     """An index holds names on one kind of storage, and never a credential."""
     for row, name in enumerate(names):
-        if "://" not in name or not (scheme := scheme_of(name)):
+        if "://" not in name or not scheme_of(name):
             continue
         if Address.of(name).whole() != Address.of(name).url:
             cause = "has a password or a query"
-        elif scheme != scheme_of(table.path):
+        elif _is_elsewhere(table, name):
             cause = "lies on another kind of storage than the table"
         else:
             continue

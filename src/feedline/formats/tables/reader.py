@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -20,18 +21,24 @@ from feedline.formats.tables.columns import (
     choose_columns,
     class_of_boxes,
     split_column,
+    with_split_column,
 )
 from feedline.formats.tables.labels import Column
 from feedline.formats.tables.paths import FileFinder, image_column, row_names, template_columns
 from feedline.formats.tables.structured import StatedEmpty
-from feedline.formats.tables.text import Table, read_table
+from feedline.formats.tables.text import Table, has_image_name, plain, read_table
 from feedline.io.cache.indexes import Watch
 from feedline.io.file_reader import FileTable
 from feedline.util.arguments import several
 from feedline.util.texts import TextLists, Texts
 from feedline.util.wording import some
 
+_PROBED_ROWS = 16
 _WAY_OUT = 'missing="skip" leaves such rows out'
+# What errors="surrogateescape" makes of a byte that is not UTF-8.
+_BAD_BYTE = re.compile("[\udc80-\udcff]")
+# With more than this share of such rows, the whole table has another encoding.
+_FEW_ROWS = 0.01
 
 
 class TableReader:
@@ -55,7 +62,51 @@ class TableReader:
 
     def read(self, path: str) -> Table:
         self.watch(path)
-        return read_table(path, self.expected, self.options)
+        try:
+            return self.with_label_apart(read_table(path, self.expected, self.options))
+        except FormatError:
+            with contextlib.suppress(FormatError):
+                if "encoding" not in self.options and (table := self._with_bad_captions(path)):
+                    return table
+            raise
+
+    def _with_bad_captions(self, path: str) -> Table | None:
+        """The table, if all that is wrong with it is a few captions that are not UTF-8."""
+        table = read_table(path, self.expected, self.options, errors="surrogateescape")
+        lines, titles = set(), set()
+        for title, cells in zip(table.header, table.columns, strict=True):
+            if own := [n for n, c in zip(table.lines, cells, strict=True) if _BAD_BYTE.search(c)]:
+                lines.update(own)
+                titles.add(title)
+        is_few = 0 < len(lines) <= max(_FEW_ROWS * len(table.lines), 1)
+        if not is_few or _BAD_BYTE.search("".join(table.header)):
+            return None
+        text = self.options.get("text", True)
+        captions = choose_columns(table, [self.image_template(table)], {"text": text or True}).text
+        if not set(map(plain, titles)) <= set(map(plain, captions)):
+            return None
+        for title in titles:
+            table = table.with_cells(title, lambda own: [_BAD_BYTE.sub("?", c) for c in own])
+        cause = "is not UTF-8 text. If the table has another encoding, pass encoding="
+        return replace(table, faults={n: f"{path}, line {n:,}, {cause}" for n in lines if text})
+
+    def with_label_apart(self, table: Table) -> Table:
+        """Only the files can tell whether "cat 7.jpg" is one name, or a label and a name."""
+        if len(table.header) > 1 or not all(" " in cell for cell in table.columns[0]):
+            return table
+
+        def count_found(own: Table) -> int:
+            few = own.spaced(_PROBED_ROWS)
+            found = zip(few.columns[-1], self.finder.find(few, few.header[-1]), strict=True)
+            return sum(f"{path}".endswith("/" + name.lstrip("./")) for name, path in found)
+
+        ways = [table]
+        for cut in (str.partition, str.rpartition):  # Either part may hold spaces itself.
+            parts = [cut(cell, " ") for cell in table.columns[0]]
+            columns = [[own[n].strip() for own in parts] for n in (0, 2)]
+            if not _are_ids(columns[0]):
+                ways.append(replace(table, header=["1", "2"], columns=columns))
+        return max(ways, key=count_found) if has_image_name(table.columns[0][:20]) else table
 
     def image_template(self, table: Table) -> str:
         return self.templates.get("image") or self.finder.image_column(table) or image_column(table)
@@ -64,6 +115,7 @@ class TableReader:
         self, whole: list[Table], split: str | None, keeps: Callable[[str], bool] | None = None
     ) -> ImageFiles:
         """`split` is a value of the tables' own column, and `keeps` tells by an image's path."""
+        whole = [with_split_column(table, split) for table in whole]
         templates = {"image": self.image_template(whole[0]), **self.templates}
         chosen = choose_columns(whole[0], templates.values(), self.options)
         if chosen.doubt:
@@ -210,8 +262,14 @@ class TableReader:
         return labels, classes or shared.names_of_numbers(all_splits)
 
 
+def _are_ids(cells: list[str]) -> bool:
+    """Row numbers and checksums stand in front of file names too."""
+    are_unique = len(set(cells)) == len(cells) and all(re.search(r"\d", own) for own in cells)
+    return are_unique or all(re.fullmatch(r"[0-9a-fA-F]{16,}", own) for own in cells)
+
+
 def rows_of_split(table: Table, split: str | None) -> Table:
-    if (column := split_column(table)) is None:
+    if (column := split_column(table := with_split_column(table, split))) is None:
         refuse_split(table.path, split)
         return table
     names = [cell.lower() or "other" for cell in column]

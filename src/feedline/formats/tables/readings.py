@@ -1,5 +1,6 @@
 """The ways to make the split that was asked for from the tables and lists in a folder."""
 
+import contextlib
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -12,7 +13,7 @@ from feedline.formats.discovery.outline import has_only_role, image_splits
 from feedline.formats.discovery.splits import choose_split, is_plain_split_name, split_kind
 from feedline.formats.discovery.survey import Survey
 from feedline.formats.images import class_folders
-from feedline.formats.images.layout import is_images_name, unwrapped
+from feedline.formats.images.layout import is_generic_name, is_images_name, unwrapped
 from feedline.formats.images.mask_folders import mask_folders
 from feedline.formats.images.partners import stem
 from feedline.formats.tables.summaries import TableSummary, table_summaries
@@ -69,6 +70,9 @@ def readings(survey: Survey) -> list[Reading]:
         above = os.path.basename(parent)  # Those of "val/images" may be in "val".
         if split_kind(above) and has_only_role(above):
             found = [own for own in readings(replace(survey, paths=(parent,))) if not own.refusal]
+    if not found and not is_split and is_generic_name(name) and fs.may_scan(parent):
+        with contextlib.suppress(PermissionError):
+            found = _readings_beside(survey)
     return sorted(found, key=lambda reading: reading.weak)
 
 
@@ -85,6 +89,25 @@ def _readings_above(survey: Survey) -> list[Reading]:
         if found := [own for own in _Planner(home, folder).readings() if not own.refusal]:
             return found
     return []
+
+
+def _readings_beside(survey: Survey) -> list[Reading]:
+    """The labels of a plain images/ are often in labels.csv beside it."""
+    folder, inside = survey.paths[0], survey.children
+    is_flat = inside.image_count and not inside.folders
+    if not is_flat or survey.options.get("label") is False or "text" in survey.options:
+        return []
+    home = replace(survey, paths=(fs.parent(folder),), narrow=True, images_in=folder)
+    planner = _Planner(home, folder)
+    # Whoever opens images/ wants neither the masks nor the boxes that lie beside it.
+    planner.seen = [
+        seen
+        for seen in planner.seen
+        if not (seen.has_boxes or "mask" in seen.gives)
+        and (home.relative(folder) in seen.tops or not seen.tops)
+    ]
+    is_labelled = any(seen.is_sure or "text" in seen.gives for seen in planner.seen)
+    return planner.readings() if is_labelled else []
 
 
 class _Planner:

@@ -44,7 +44,7 @@ _LABEL_FILE = (
 )
 _TAKEN_NAMES = {"image", "label", "mask", "index", "valid"}
 _LABEL_HEADER = re.compile(
-    rb"(?i)(?=.*(im(age|g)|file|path|(^|,)\W*id\b)).*[,;\t]\W*(labels?|class|target|category)\b"
+    rb"(?i)(?=.*(im(age|g)|file|path|url|(^|,)\W*id\b)).*[,;\t]\W*(labels?|class|target|category)\b"
 )
 Warn = Callable[[str], None]
 
@@ -203,6 +203,12 @@ def _of_reading(survey: Survey, reading: Reading, watch: Watch, warn: Warn) -> I
     source = reader.source(tables, reading.split, is_of_split if listed or folders else None)
     if len(source) < len(listed):
         warn(f"{survey.where}: leaving out {len(listed) - len(source):,} images that have no row")
+    lacking = survey.children.image_count - len(source)
+    if reading.home.images_in and not survey.split and lacking > 0:
+        warn(
+            f"{survey.where}: leaving out {lacking:,} images that have no row in "
+            f"{reading.name!r}. label=False opens all of them."
+        )
     _add_folder_labels(source, survey, reading.home, watch)
     return source
 

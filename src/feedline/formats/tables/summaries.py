@@ -14,7 +14,13 @@ from feedline.formats.discovery.survey import Survey
 from feedline.formats.images.class_lists import CLASS_LIST
 from feedline.formats.images.listed import ClassFolders
 from feedline.formats.images.partners import stem
-from feedline.formats.tables.columns import Columns, choose_columns, split_column
+from feedline.formats.tables.columns import (
+    Columns,
+    choose_columns,
+    has_boxes,
+    split_column,
+    with_split_column,
+)
 from feedline.formats.tables.paths import table_split, template_columns
 from feedline.formats.tables.reader import TableReader
 from feedline.formats.tables.text import Table, has_image_name, plain, sample_table
@@ -59,6 +65,7 @@ class TableSummary:
     tops: list[str] = field(default_factory=list)
     #: Tables that have the label for its ids.
     joined: list[str] = field(default_factory=list)
+    has_boxes: bool = False
 
 
 def table_summaries(survey: Survey) -> list[TableSummary]:
@@ -71,8 +78,8 @@ def table_summaries(survey: Survey) -> list[TableSummary]:
         return Index(facts={"tables": list(map(vars, _Summariser(survey, watch).summaries(paths)))})
 
     options = [pair for pair in survey.options_key if pair[0] != "table"]
-    key = [survey.paths[0], survey.split, options, survey.dense, paths]
-    return [TableSummary(**own) for own in cached_index("tables-2", key, build).facts["tables"]]
+    key = [survey.paths[0], survey.split, options, survey.dense, paths, survey.images_in]
+    return [TableSummary(**own) for own in cached_index("tables-3", key, build).facts["tables"]]
 
 
 def _candidates(survey: Survey) -> list[str]:
@@ -92,6 +99,7 @@ class _Summariser:
     def __init__(self, survey: Survey, watch: Watch) -> None:
         self.survey, self.watch, self.root = survey, watch, survey.paths[0]
         self.reader = TableReader(survey, watch, lambda message: None, self.root)
+        self.reader.finder.within = survey.images_in
         self.split_folders = image_splits(survey.outline)
 
     def summaries(self, paths: list[str]) -> Iterator[TableSummary]:
@@ -106,6 +114,7 @@ class _Summariser:
                 continue
             done.update(family)
             try:
+                table = self.reader.with_label_apart(table)
                 if template := self._template(table):
                     others = [other for other, _ in samples if other is not table]
                     yield self._summary(table, template, rows * len(family), family, others)
@@ -151,12 +160,15 @@ class _Summariser:
     ) -> TableSummary:
         templates = {template, *self.reader.templates.values()}
         partner = _label_table(table, template, others, self.survey.options)
+        split = table_split(table.path, self.root)
+        # Folders and the table's own name go before a column such as is_valid.
+        wanted = None if split or self.split_folders else self.survey.split
         if partner:
             table = self.reader.read(table.path).joined(self.reader.read(partner.path))
-        elif split_column(table) is not None:
+        elif split_column(with_split_column(table, wanted)) is not None:
             table = self.reader.read(table.path)
+        table = with_split_column(table, wanted)
         chosen = choose_columns(table, templates, self.survey.options)
-        split = table_split(table.path, self.root)
         values = sorted({cell.lower() or "other" for cell in split_column(table) or ()})
         # A column such as "licence" is the label only if the user has named the table.
         has_label = chosen.doubt or chosen.is_sure or (chosen.label and chosen.candidates)
@@ -171,6 +183,7 @@ class _Summariser:
             chosen.is_sure,
             table.header[0] == "1",
             joined=[self.survey.relative(partner.path)] if partner else [],
+            has_boxes=has_boxes(table),
         )
         if found.split and self.survey.split and found.split != split_kind(self.survey.split):
             return found  # The images of another split need not be listed.

@@ -116,6 +116,7 @@ def read_table(
     expected: Collection[str],
     options: Mapping[str, Any],
     is_needed: Callable[[str], bool] | None = None,
+    errors: str = "strict",
 ) -> Table:
     """`expected` has names of columns, which tell the header from a title above it.
 
@@ -124,7 +125,8 @@ def read_table(
     """
     if path.lower().endswith(structured.SUFFIXES):
         return Table.of_records(path, structured.read_records(path))
-    text = read_text(path, options.get("encoding"), ', or pass encoding="cp1252" or "utf-16"')
+    other_way = ', or pass encoding="cp1252" or "utf-16"'
+    text = read_text(path, options.get("encoding"), other_way, errors)
     return _parsed(path, text, expected, options, strict=True, is_needed=is_needed)
 
 
