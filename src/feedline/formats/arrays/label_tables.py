@@ -35,7 +35,7 @@ def labels_in_table(images: Named, is_alone: bool) -> Named | None:
     if is_alone and len(names) == 1:
         with contextlib.suppress(FormatError):
             cells = _plain_list(path) or _label_cells(read_table(path, _TITLES, {}))
-    if cells and len(cells) == images.shape[0]:
+    if cells and any(cells) and len(cells) == images.shape[0]:
         values = typed_cells(cells)
         return Named(path, "label", values.shape, values.dtype, partial(np.asarray, values))
     if split_kind(images.split or "") == "test":  # Its table often has only ids.
@@ -72,7 +72,7 @@ def _label_cells(table: Table) -> list[str] | None:
         if plain(title) not in _TITLES and _are_ids(title, cells):
             if not _are_in_order(cells):
                 return None
-        elif any(cells):
+        elif any(cells) or plain(title) in _TITLES:
             others[plain(title)] = cells
     # Beside "x", "y" is a coordinate.
     titles = [
