@@ -69,7 +69,8 @@ class ScanCode {
 
   Entry match(uint64_t window) const {
     const Entry entry = entries_[window >> (64 - kWidth)];
-    if (entry.bits == 0) [[unlikely]] return entry_of(code_.match(window));
+    if (entry.bits == 0) [[unlikely]]
+      return entry_of(code_.match(window));
     return entry;
   }
 

@@ -129,7 +129,8 @@ Bytes ProgressiveReader::read_scan(const Header& header, Rect mcus, Bitstream& s
         return read(reader, codes[0], nonzero, nullptr);
       });
     };
-    if (band.refines) return read_blocks([](auto& reader, auto&&... all) { return reader.refine_ac(all...); });
+    if (band.refines)
+      return read_blocks([](auto& reader, auto&&... all) { return reader.refine_ac(all...); });
     return read_blocks([](auto& reader, auto&&... all) { return reader.start_ac(all...); });
   }
 
@@ -143,7 +144,8 @@ Bytes ProgressiveReader::read_scan(const Header& header, Rect mcus, Bitstream& s
     if (!band.refines) codes[i].assign(header.components[i].dc);
     const int down = interleaved ? components_[i].down : 1;
     const int across = interleaved ? components_[i].across : 1;
-    for (int k = 0; k < down * across; ++k) blocks[count++] = {i, down, across, k / across, k % across};
+    for (int k = 0; k < down * across; ++k)
+      blocks[count++] = {i, down, across, k / across, k % across};
   }
   return read_mcus(header, grid, stream, [&](BandReader& reader, int row, int column) {
     return std::ranges::all_of(std::span(blocks).first(count), [&](const Block& block) {

@@ -23,7 +23,8 @@ void unpack(uint8_t* row, int width, int depth) {
 }
 
 Array as_array(const Header& header, Rows rows, int bytes) {
-  return {rows.data, Dtype::u8, header.height, header.width, bytes, ptrdiff_t(rows.stride), bytes, 1};
+  return {rows.data, Dtype::u8, header.height, header.width, bytes, ptrdiff_t(rows.stride),
+          bytes,     1};
 }
 
 }  // namespace
@@ -71,7 +72,8 @@ std::optional<Array> Decoder::shown(const Header& header, Rect window) {
   for (int y = window.top; y < window.bottom(); ++y) {
     const uint8_t* const indices = values->at(y, 0, 0);
     uint8_t* const row = colours[y];
-    for (int x = window.left; x < window.right(); ++x) std::memcpy(row + 4 * x, palette[indices[x]], 4);
+    for (int x = window.left; x < window.right(); ++x)
+      std::memcpy(row + 4 * x, palette[indices[x]], 4);
   }
   Array pixels = as_array(header, colours, 4);
   pixels.channels = 3;

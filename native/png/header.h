@@ -12,12 +12,12 @@ using Bytes = std::span<const uint8_t>;
 // Points into the file.
 struct Header {
   int height = 0, width = 0;
-  int depth = 0;     // Bits to a value.
-  int channels = 0;  // As stored, with any alpha. An index into the palette is one.
-  Bytes palette = {};     // Red, green and blue for each index; empty unless the pixels are indices.
+  int depth = 0;       // Bits to a value.
+  int channels = 0;    // As stored, with any alpha. An index into the palette is one.
+  Bytes palette = {};  // Red, green and blue for each index; empty unless the pixels are indices.
   bool has_transparency = false;
   bool may_be_turned = false;  // Whether it has EXIF or XMP data.
-  Bytes chunks = {};                // From the first one up to the end marker.
+  Bytes chunks = {};           // From the first one up to the end marker.
 
   // Whether a viewer shows just its colours, which have 8 bits.
   bool is_plain() const { return depth <= 8 && !has_transparency && !may_be_turned; }
