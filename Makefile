@@ -51,12 +51,15 @@ test-portable: $(VENV)/extra-test-portable
 test-install: $(VENV)/extra-release
 	$(WITH_VENV) tests/release/check_installs.sh
 
+# LEVELS=avx2 builds the next two targets for that SIMD level only.
+ONLY_LEVELS = $(if $(LEVELS),-DFEEDLINE_LEVELS=$(LEVELS),-UFEEDLINE_LEVELS)
+
 # The core alone, and then under real loaders, with ThreadSanitizer. Needs GCC.
 test-threads: $(VENV)/extra-sanitize
 	$(BIN)/python tests/native/make_jpegs.py build/threads/jpegs
 	$(BIN)/cmake -S . -B build/threads -G Ninja -DCMAKE_MAKE_PROGRAM=$(abspath $(BIN))/ninja \
-		-DCMAKE_CXX_COMPILER=g++ -DFEEDLINE_THREAD_TESTS=ON -DPython_EXECUTABLE=$(abspath $(BIN))/python \
-		-Dnanobind_DIR="$$($(BIN)/python -m nanobind --cmake_dir)"
+		-DCMAKE_CXX_COMPILER=g++ -DFEEDLINE_THREAD_TESTS=ON $(ONLY_LEVELS) \
+		-DPython_EXECUTABLE=$(abspath $(BIN))/python -Dnanobind_DIR="$$($(BIN)/python -m nanobind --cmake_dir)"
 	$(BIN)/cmake --build build/threads
 	$(BIN)/ctest --test-dir build/threads --output-on-failure
 	PYTHONPATH=tests $(BIN)/python -m safety.race_loaders build/threads "$$(g++ -print-file-name=libtsan.so)"
@@ -69,7 +72,7 @@ fuzz: $(VENV)/extra-sanitize
 	PYTHONPATH=tests $(BIN)/python -m safety.make_seeds $(FUZZ_CORPUS)
 	$(BIN)/cmake -S . -B build/fuzz -G Ninja -DCMAKE_MAKE_PROGRAM=$(abspath $(BIN))/ninja \
 		-DCMAKE_CXX_COMPILER=clang++ -DFEEDLINE_FUZZ=ON -DFUZZ_CORPUS=$(abspath $(FUZZ_CORPUS)) \
-		-DFUZZ_SECONDS=$(FUZZ_SECONDS) -DFUZZ_SEED=$(FUZZ_SEED)
+		-DFUZZ_SECONDS=$(FUZZ_SECONDS) -DFUZZ_SEED=$(FUZZ_SEED) $(ONLY_LEVELS)
 	$(BIN)/cmake --build build/fuzz
 	$(BIN)/ctest --test-dir build/fuzz --output-on-failure --parallel 2
 
