@@ -394,12 +394,16 @@ def test_an_outage_while_opening_is_no_empty_folder(publish, proxy, tmp_path, im
 def test_a_failing_read_while_opening_is_no_damage(case, publish, web, tmp_path, monkeypatch):
     make, inner, arguments = CASES[case]
     make(tmp_path / "set")
-    url = publish("http")[0] + inner
+    root = publish("http")[0]
     for working in itertools.count():
         monkeypatch.setenv("FEEDLINE_CACHE_DIR", str(tmp_path / f"cache-{working}"))
-        reads = itertools.count()
+        # A name of its own, since reads of the attempt before may still be on their way.
+        (tmp_path / f"set-{working}").symlink_to("set")
+        url, reads = f"{root}-{working}{inner}", itertools.count()
         web.allows = lambda r, n=working, reads=reads: (
-            r.headers["Range"] in (None, "bytes=0-0") or next(reads) != n
+            r.headers["Range"] in (None, "bytes=0-0")
+            or not r.path.startswith(f"/set-{n}/")
+            or next(reads) != n
         )
         try:
             fl.open(url, **arguments)
