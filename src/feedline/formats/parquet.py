@@ -8,7 +8,7 @@ import numpy as np
 
 from feedline.data.source import Source
 from feedline.data.views import Selection
-from feedline.errors import SplitError
+from feedline.errors import FormatError, MissingExtraError, SplitError
 from feedline.formats.columnar import layout
 from feedline.formats.columnar.row_groups import ParquetCells
 from feedline.formats.columnar.table import ParquetTable, partition_of
@@ -43,7 +43,16 @@ def propose(survey: Survey) -> Iterator[Proposal]:
         if first and _FINDER.has_usual_content(first):
             yield Proposal("Parquet files in Hive partitions", survey.paths)
     # Beside folders of images, Parquet is more likely to be notes about them.
-    yield from _FINDER.propose(request, weak=bool(request.children.folders))
+    for proposal in _FINDER.propose(request, weak=bool(request.children.folders)):
+        if not (proposal.weak and survey.has_images and _holds_no_bytes(min(proposal.explains))):
+            yield proposal
+
+
+def _holds_no_bytes(file: str) -> bool:
+    try:
+        return not any("binary" in str(type) for type in ParquetTable([file]).schema.types)
+    except (FormatError, MissingExtraError):
+        return False
 
 
 def open_source(request: Request) -> Source:

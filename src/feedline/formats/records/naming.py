@@ -1,5 +1,6 @@
 """The names that record formats usually give to the parts of a sample, and the user's own."""
 
+import contextlib
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
@@ -86,7 +87,10 @@ class Layout:
         if "text" in extras and self.has("text"):
             return None
         found = self.choose("text", (name for name in usual if name != label))
-        taken = [self.named("extra", name) for name in extras if name != "text"]
+        taken = []
+        for name in set(extras) - {"text"}:
+            with contextlib.suppress(ArgumentError):  # It may be a key of the objects.
+                taken.append(self.named("extra", name))
         return None if found in taken and "text" not in self.request.options else found
 
     def search_label(self, spare: Iterable[str]) -> str | None:
