@@ -6,9 +6,13 @@ import numpy as np
 
 from feedline.engine.batches.assemble import rows_of
 from feedline.errors import ArgumentError
+from feedline.fields.field import DenseField, ObjectField
+from feedline.fields.schema import Schema
 from feedline.loader import Loader
+from feedline.plan.check import check
 from feedline.steps.batch.patches import packed_fields
 from feedline.steps.batch.step import PerView
+from feedline.steps.batch.text import Tokenize
 from feedline.util.arguments import several
 
 
@@ -43,3 +47,45 @@ def by_name(loader: Loader, batch: Any) -> dict[str, Any]:
         return value
 
     return {name: marked(value) for name, value in batch.items()}
+
+
+def batch_schema(loader: Loader, fields: dict[str, Any]) -> Schema:
+    stated = loader.pipeline.plans(loader.dataset).batch_schema
+    return stated.for_names([*stated, *fields])
+
+
+def is_padded(schema: Schema, name: str) -> bool:
+    field = schema[name]
+    return name == schema.valid_name or (isinstance(field, ObjectField) and not field.is_drawn)
+
+
+def varying_axes(loader: Loader, schema: Schema, name: str, rank: int, view: int = 0) -> list[int]:
+    """The axes of a field whose length may differ even among full batches."""
+    if is_padded(schema, name):
+        return [1]
+    if name == "pixel_mask":
+        return [1, 2]
+    if name == "pixel_values" and rank == 2:  # Patches end to end.
+        return [0]
+    if _may_be_tokens(loader, name) and rank == 2:
+        return [1]
+    if isinstance(field := schema[name], DenseField):
+        top = 2 if field.is_image and loader.arguments["layout"] == "NCHW" else 1
+        return [axis for axis, varies in enumerate(_sizes_vary(loader, view), top) if varies]
+    return []
+
+
+def _may_be_tokens(loader: Loader, name: str) -> bool:
+    """They are padded to the longest text of each batch, unless the tokenizer says otherwise."""
+    steps = loader.pipeline.steps
+    return name not in loader.dataset.schema and any(isinstance(own, Tokenize) for own in steps)
+
+
+def _sizes_vary(loader: Loader, view: int) -> list[bool]:
+    """For height and width. After a Python step, only batches of one are likely to differ."""
+    chain, buckets = loader.pipeline.plans(loader.dataset).chain, loader.arguments["buckets"]
+    if chain.collate or (buckets and buckets.sizes):
+        return [True, True]
+    ends = check(chain, loader.dataset.spec)
+    end = ends[view] if view < len(ends) else None
+    return [size is None for size in end.shape[:2]] if end else [loader.batch_size == 1] * 2

@@ -9,7 +9,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from feedline.adapters.batches import by_name, real_rows, require_loader
+from feedline.adapters.batches import batch_schema, by_name, real_rows, require_loader, varying_axes
 from feedline.errors import ArgumentError, OutOfRangeError
 from feedline.loader import Loader
 from feedline.steps.batch.step import PerView
@@ -56,6 +56,8 @@ class KerasDataset(keras.utils.PyDataset):  # type: ignore[misc]
         return map(self._arranged, self.loader)
 
     def __getitem__(self, index: int) -> Any:
+        if index == 1 and any(frame.f_code.co_name == "get_tf_dataset" for frame in callers()):
+            return self._arranged(self._of_other_sizes(self._look_up(0)))
         with self._lock:
             batch = self._next() if self._in_epoch or self._batches else self._look_up(index)
         return self._arranged(batch)
@@ -115,6 +117,21 @@ class KerasDataset(keras.utils.PyDataset):  # type: ignore[misc]
         twin = copy.copy(self.loader)
         twin.skip(index)
         return twin.peek()
+
+    def _of_other_sizes(self, batch: Any) -> dict[str, Any]:
+        """On TensorFlow, Keras fixes each size on which its first two batches agree."""
+        fields = by_name(self.loader, batch)
+        schema = batch_schema(self.loader, fields)
+
+        def grown(name: str, value: Any, view: int = 0) -> Any:
+            if isinstance(value, PerView):
+                return PerView(grown(name, one, view) for view, one in enumerate(value))
+            if not isinstance(value, np.ndarray):
+                return value
+            axes = varying_axes(self.loader, schema, name, value.ndim, view)
+            return np.pad(value, [(0, int(axis in axes)) for axis in range(value.ndim)])
+
+        return {name: grown(name, value) for name, value in fields.items()}
 
     def _arranged(self, batch: Any) -> tuple[Any, ...]:
         fields = by_name(self.loader, batch)

@@ -5,15 +5,13 @@ from typing import Any
 
 import tensorflow as tf
 
-from feedline.adapters.batches import by_name, require_loader
+from feedline.adapters.batches import batch_schema, by_name, is_padded, require_loader, varying_axes
 from feedline.errors import ArgumentError
-from feedline.fields.field import DenseField, ObjectField
+from feedline.fields.field import DenseField
 from feedline.fields.schema import Schema
 from feedline.handover.tensorflow import TensorFlowHandover
 from feedline.loader import Loader
-from feedline.plan.check import check
 from feedline.steps.batch.step import PerSample
-from feedline.steps.batch.text import Tokenize
 
 
 def as_dataset(loader: Loader) -> Any:
@@ -23,8 +21,7 @@ def as_dataset(loader: Loader) -> Any:
     """
     require_loader("as_dataset", loader, "numpy", "tensorflow")
     handover, first = TensorFlowHandover("NHWC", None), loader.peek()
-    stated = loader.pipeline.plans(loader.dataset).batch_schema
-    schema = handover.schema = stated.for_names([*stated, *by_name(loader, first)])
+    schema = handover.schema = batch_schema(loader, by_name(loader, first))
 
     def tensors(batch: Any) -> dict[str, Any]:
         named = by_name(loader, batch)
@@ -66,7 +63,7 @@ def _as_tensors(handover: TensorFlowHandover, name: str, value: Any) -> Any:
     column = handover.column(name, value)
     if tf.is_tensor(column):
         return column
-    if isinstance(handover.schema[name], DenseField) or _is_padded(handover.schema, name):
+    if isinstance(handover.schema[name], DenseField) or is_padded(handover.schema, name):
         return tuple(_as_tensors(handover, name, view) for view in column)
     raise ArgumentError(
         f'the rows of "{name}" form no tensor: they differ in shape or are no numbers or text. '
@@ -74,43 +71,10 @@ def _as_tensors(handover: TensorFlowHandover, name: str, value: Any) -> Any:
     )
 
 
-def _is_padded(schema: Schema, name: str) -> bool:
-    field = schema[name]
-    return name == schema.valid_name or (isinstance(field, ObjectField) and not field.is_drawn)
-
-
 def _specs(loader: Loader, schema: Schema, name: str, value: Any, view: int = 0) -> Any:
     if isinstance(value, tuple):
         return tuple(_specs(loader, schema, name, one, view) for view, one in enumerate(value))
-    shape = value.shape.as_list()
-    if loader.arguments["last"] == "keep":
-        shape[0] = None
-    if _is_padded(schema, name):
-        shape[1] = None
-    elif name == "pixel_mask":
-        shape[1:] = None, None
-    elif name == "pixel_values" and len(shape) == 2:  # Patches end to end.
-        shape[0] = None
-    elif _may_be_tokens(loader, name) and len(shape) == 2:
-        shape[1] = None
-    elif isinstance(field := schema[name], DenseField):
-        top = 2 if field.is_image and loader.arguments["layout"] == "NCHW" else 1
-        for axis, varies in enumerate(_sizes_vary(loader, view), top):
-            shape[axis] = None if varies else shape[axis]
+    varying = varying_axes(loader, schema, name, len(value.shape), view)
+    varying += [0] * (loader.arguments["last"] == "keep")
+    shape = [None if axis in varying else size for axis, size in enumerate(value.shape)]
     return tf.TensorSpec(shape, value.dtype)
-
-
-def _may_be_tokens(loader: Loader, name: str) -> bool:
-    """They are padded to the longest text of each batch, unless the tokenizer says otherwise."""
-    steps = loader.pipeline.steps
-    return name not in loader.dataset.schema and any(isinstance(own, Tokenize) for own in steps)
-
-
-def _sizes_vary(loader: Loader, view: int) -> list[bool]:
-    """For height and width. After a Python step, only batches of one are likely to differ."""
-    chain, buckets = loader.pipeline.plans(loader.dataset).chain, loader.arguments["buckets"]
-    if chain.collate or (buckets and buckets.sizes):
-        return [True, True]
-    ends = check(chain, loader.dataset.spec)
-    end = ends[view] if view < len(ends) else None
-    return [size is None for size in end.shape[:2]] if end else [loader.batch_size == 1] * 2
