@@ -190,6 +190,9 @@ def test_rows_that_start_with_a_slash(web, other, tmp_path):
     for start in ("/", "//", "../../"):
         row = f"{start}127.0.0.1:{other.server_port}/0.jpg"
         write(tmp_path / "lists/t.csv", f"file,label\n{row},a\n".encode())
+        # Like the folders of another machine, its start is left out.
+        assert fl.open(f"{web.url}/lists/t.csv").locate(0) == f"{web.url}/0.jpg"
+        write(tmp_path / "lists/t.csv", f"file,label\n{row.replace('0.jpg', 'x.jpg')},a\n".encode())
         with pytest.raises(NotFoundError, match="there is no file"):
             fl.open(f"{web.url}/lists/t.csv")
     assert not other.heard
