@@ -97,7 +97,8 @@ def open_source(survey: Survey) -> Source:
 
 def _are_roots(paths: tuple[str, ...]) -> bool:
     """Whether several were named, as VOC2007 and VOC2012 often are."""
-    return len(paths) > 1 and all(fs.is_dir(fs.join(path, "Annotations")) for path in paths)
+    has_boxes = (fs.is_dir(path) and fs.is_dir(fs.join(path, "Annotations")) for path in paths)
+    return len(paths) > 1 and all(has_boxes)
 
 
 def _xml_folders(survey: Survey) -> list[str]:
