@@ -15,7 +15,7 @@ AHEAD, BEHIND = "#2a6f97", "#c8553d"
 def draw(results: dict) -> Figure:
     """Bars start at 1x on a logarithmic axis, so that a win and a loss of one size look alike."""
     found = list(rows(results))
-    figure = Figure(figsize=(9, 0.9 + 0.27 * len(found)), layout="constrained")
+    figure = Figure(figsize=(11, 0.9 + 0.27 * len(found)), layout="constrained")
     axes = figure.subplots()
     for place, row in enumerate(found):
         peer = ranked(row.peers)[0]
