@@ -25,11 +25,11 @@ def run(*arguments):
 def files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for number, file in enumerate(jpegs(4)):
-        write(tmp_path / "photos" / f"{number}.jpg", file)
+        write(tmp_path / "holiday" / f"{number}.jpg", file)
     write(tmp_path / "mine.jpg", file)
-    write(tmp_path / "t.csv", b"file,label\nphotos/0.jpg,a\nphotos/1.jpg,b\n")
+    write(tmp_path / "t.csv", b"file,label\nholiday/0.jpg,a\nholiday/1.jpg,b\n")
     (tmp_path / "link.csv").symlink_to("t.csv")
-    (tmp_path / "alias").symlink_to("photos")
+    (tmp_path / "alias").symlink_to("holiday")
 
 
 def assert_refused(message, *arguments):
@@ -41,10 +41,10 @@ def assert_refused(message, *arguments):
 
 @pytest.mark.parametrize("option", REPORTS)
 def test_a_report_replaces_no_input_and_joins_no_dataset(option):
-    for target in ("t.csv", "link.csv", "photos/0.jpg", "photos"):
+    for target in ("t.csv", "link.csv", "holiday/0.jpg", "holiday"):
         assert_refused("is not a profile's", "profile", "t.csv", option, target)
-    for target in ("photos/report", "alias/new/report"):
-        assert_refused(f"lies in the dataset.*{option}", "profile", "photos", option, target)
+    for target in ("holiday/report", "alias/new/report"):
+        assert_refused(f"lies in the dataset.*{option}", "profile", "holiday", option, target)
 
 
 def test_a_report_replaces_an_earlier_one_unless_it_is_loaded():
@@ -64,18 +64,18 @@ def test_a_report_replaces_an_earlier_one_unless_it_is_loaded():
 
 
 def test_a_profile_may_try_its_stores_on_the_datasets_disk():
-    run("profile", "photos", *QUICK, "--shards", 1, "--directory", "photos")
-    assert len(os.listdir("photos")) == 4
+    run("profile", "holiday", *QUICK, "--shards", 1, "--directory", "holiday")
+    assert len(os.listdir("holiday")) == 4
 
 
-@pytest.mark.parametrize("data", ["photos", "alias", "photos/*.jpg", "t.csv"])
+@pytest.mark.parametrize("data", ["holiday", "alias", "holiday/*.jpg", "t.csv"])
 def test_a_sheet_joins_no_dataset(data):
-    for target in ("photos/0.jpg", "photos/new.png", "alias/new.png"):
+    for target in ("holiday/0.jpg", "holiday/new.png", "alias/new.png"):
         assert_refused("lies in the dataset.*--out", "preview", data, "--out", target)
 
 
 def test_a_sheet_does_not_go_to_a_working_folder_of_images(monkeypatch):
-    monkeypatch.chdir("photos")
+    monkeypatch.chdir("holiday")
     assert_refused("--out", "preview", ".")
     assert_refused("--out", "demo")
 
@@ -83,16 +83,16 @@ def test_a_sheet_does_not_go_to_a_working_folder_of_images(monkeypatch):
 @pytest.mark.parametrize("name", ["sheet.png", "sheet.jpg", "sheet.webp"])
 def test_a_sheet_replaces_only_a_sheet(name):
     for seed in range(2):
-        run("preview", "photos", "--out", name, "--seed", seed)
-    assert_refused("is not a contact sheet", "preview", "photos", "--out", "mine.jpg")
+        run("preview", "holiday", "--out", name, "--seed", seed)
+    assert_refused("is not a contact sheet", "preview", "holiday", "--out", "mine.jpg")
     assert_refused("is not a contact sheet", "demo", "--out", "t.csv")
 
 
 def test_prepare_adds_no_store_to_its_dataset_and_caps_skipping():
-    assert_refused("is not a store", "prepare", "photos", "--to", "photos")
-    write(Path("photos/4.jpg"), b"")
+    assert_refused("is not a store", "prepare", "holiday", "--to", "holiday")
+    write(Path("holiday/4.jpg"), b"")
     with pytest.raises(fl.SampleError, match="--max-errors 0"):
-        run("prepare", "photos", "--to", "store", "--on-error", "skip", "--max-errors", 0)
+        run("prepare", "holiday", "--to", "store", "--on-error", "skip", "--max-errors", 0)
 
 
 def write_splits():
@@ -108,7 +108,7 @@ def write_cifar():
 @pytest.mark.parametrize(
     ("path", "split", "to"),
     [
-        ("photos", None, "photos/store"),
+        ("holiday", None, "holiday/store"),
         ("ds/train", None, "ds/train/store"),
         ("ds", "train", "ds/train/stores/small"),
         ("ds", "train", "ds/val/store"),
