@@ -212,11 +212,12 @@ def test_signed_rows_are_refused_with_a_way_that_works(header, is_local, web, ot
         f"{other.url}/0.jpg?sig={TOKEN}",
         f"{other.url}/0.jpg".replace("//", f"//me:{TOKEN}@"),
     ):
-        write(tmp_path / "t.csv", f"{header}{url},a\n".encode())
+        # Beside the table, 0.jpg would be taken for the download.
+        write(tmp_path / "away/t.csv", f"{header}{url},a\n".encode())
         with pytest.raises(
             FormatError, match=r"0\.jpg' .* fl.open\(urls, label=labels\)"
         ) as caught:
-            fl.open(tmp_path / "t.csv" if is_local else f"{web.url}/t.csv")
+            fl.open(tmp_path / "away/t.csv" if is_local else f"{web.url}/away/t.csv")
         assert TOKEN not in str(caught.value)
         assert list(fl.open([url], label=["a"])) == [{"image": picture(0), "label": 0}]
 
