@@ -2,6 +2,7 @@ import itertools
 import multiprocessing
 import threading
 import time
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -19,10 +20,12 @@ from shard_data import (
 )
 
 import feedline as fl
+from feedline.engine.scheduler import Scheduler
 from feedline.errors import ClosedError
 from feedline.formats import fixed_records
 from feedline.io.clients.web import CONNECTIONS
 from feedline.io.remote import retries
+from feedline.io.remote.read_ahead import ReadAhead
 
 EPOCH_BYTES = SAMPLES * SAMPLE_BYTES
 ORDERS = {
@@ -126,6 +129,29 @@ def test_neighbours_share_a_request(open_shards, proxy):
 def test_blocks_are_read_whole_in_little_memory(open_shards, proxy, little_memory, options, most):
     batches_of(open_shards(), batch_size=4, **options)
     assert len(proxy.requests) <= most
+
+
+def test_blocks_are_read_whole_when_workers_run_far_ahead_of_the_loop(
+    open_shards, proxy, little_memory, monkeypatch
+):
+    def late_wait(scheduler, job):
+        if not waits:
+            settled(proxy)
+        waits.append(job)
+        return wait(scheduler, job)
+
+    wait, waits = Scheduler.wait, []
+    monkeypatch.setattr(Scheduler, "wait", late_wait)
+    batches_of(open_shards(), batch_size=4, shuffle=fl.BlockShuffle(10, 8), prefetch=40, threads=40)
+    assert len(proxy.requests) <= 16
+
+
+def test_a_sample_that_is_read_before_it_is_due_brings_its_neighbours(open_shards, proxy):
+    data, shard = open_shards(), np.arange(SAMPLES // SHARDS)
+    with closing(ReadAhead()) as ahead:
+        ahead.expect(data.needs(shard))
+        labels = [ahead.context().run(data.__getitem__, n)["label"] for n in shard.tolist()]
+    assert (labels, len(proxy.requests)) == (shard.tolist(), 1)
 
 
 def test_requests_overlap(open_shards, proxy):

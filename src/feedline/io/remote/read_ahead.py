@@ -9,7 +9,7 @@ saves requests.
 import contextvars
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
 from typing import TypeVar
@@ -63,7 +63,8 @@ class ReadAhead:
 
     @property
     def has_room(self) -> bool:
-        return self._expected - self._used < self.memory
+        """Workers move the window, so what follows must be known as far as they can move it."""
+        return self._expected - self._given < self.memory
 
     @property
     def gains_by_looking_further(self) -> bool:
@@ -102,13 +103,13 @@ class ReadAhead:
         claim.pieces.clear()
 
     def claim(self, ranges: Ranges) -> list[Piece | None]:
-        """For each range, its piece if that has been requested."""
-        found: list[Piece | None] = []
+        """For each range, its piece if it was expected. That has then been requested."""
         with self._lock:
-            for key in _keys(ranges):
-                piece = self._take(self._untaken[key][0]) if key in self._untaken else None
-                found.append(piece if piece and piece.arrival else None)
-            self._request_what_is_due()
+            found = [
+                self._take(self._untaken[key][0]) if key in self._untaken else None
+                for key in _keys(ranges)
+            ]
+            self._request_what_is_due({piece for piece in found if piece and not piece.arrival})
         return found
 
     def request(self, ranges: Ranges) -> list[Piece]:
@@ -157,17 +158,21 @@ class ReadAhead:
         self._used += max(piece.end - piece.start, LEAST_WEIGHT)
         return piece
 
-    def _request_what_is_due(self) -> None:
+    def _request_what_is_due(self, late: Collection[Piece] = ()) -> None:
+        """A worker already waits for the `late` pieces, wherever they lie."""
         lead, window_end = self.memory // 4, self._used + self.memory
         # It goes a step further than it must, so that it need not plan for every batch.
         step = lead // 4
         # Jobs pile up behind a slow one. Requests for those would end at the window's edge.
         due = min(self._given, self._used + lead) + lead
-        if not self._pending or self._requested > due - step:
+        if not self._pending or (self._requested > due - step and not late):
             return
         self._requested = due
         pending, columns = self._pending, np.concatenate(self._columns, axis=1)
         stays = np.array([not piece.taken for piece in pending])
+        if late:
+            urgent = np.array([piece in late for piece in pending])
+            stays[urgent], columns[-1, urgent] = True, -1
         rows = np.flatnonzero(stays & (columns[-1] < window_end))
         requests = []
         for run in _due_runs(columns[:, rows], self._requested):
