@@ -33,9 +33,9 @@ class Case(NamedTuple):
 
 
 PLAIN = {"feedline": ""}
-JPEG_PEERS = "torchvision-pil torchvision-tensor simplejpeg"
-ANY_FORMAT_PEERS = "torchvision-pil torchvision-png opencv"
-FASTEST_ON_PHOTOS = "simplejpeg grain tfdata torchvision-tensor"
+JPEG_PEERS = "torchvision-pil torchvision-tensor torchcodec simplejpeg"
+ANY_FORMAT_PEERS = "torchvision-pil torchvision-png torchcodec opencv"
+FASTEST_ON_PHOTOS = "simplejpeg grain tfdata torchvision-tensor torchcodec"
 
 CASES = {
     "W1": Case(

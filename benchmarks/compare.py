@@ -7,6 +7,7 @@ plot.py draws the plot of docs/reference/performance.md.
 
 import argparse
 import contextlib
+import functools
 import json
 import subprocess
 import sys
@@ -28,19 +29,25 @@ ENVIRONMENTS = {
     "dali": "dali",
     "ffcv": "ffcv",
 }
+#: What an environment gets beyond the packages of peers-setup.sh.
+ADDITIONS = {"torch": ["torchcodec==1.0.0"]}
 ROUNDS = 3
 
 
+@functools.cache
 def python_for(loader: str, folder: Path) -> Path:
     """A peer's environment is installed on first use."""
     if loader.startswith("feedline"):
         return Path(sys.executable)
     name = next((name for start, name in ENVIRONMENTS.items() if loader.startswith(start)), "light")
+    python = folder / name / "bin/python"
     if not (done := folder / name / "installed").exists():
         command = ["bash", SHARED / "bench/peers-setup.sh", folder, name]
         if subprocess.run(command, stdout=sys.stderr, check=False).returncode == 0:
             done.touch()
-    return folder / name / "bin/python"
+    for package in ADDITIONS.get(name, ()):
+        subprocess.run([python, "-m", "pip", "install", "--quiet", package], check=False)
+    return python
 
 
 def measure(case: Case, args: argparse.Namespace) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """Runs one loader on one workload until it gets SIGUSR1. `turns.py` starts and times it.
 
-The peers come from ../shared/bench/peers.py. This adds feedline, and three workloads:
+The peers come from ../shared/bench/peers.py. This adds feedline, TorchCodec and three workloads:
 
 - DeiT: a bicubic random crop, a flip, RandAugment, erasing, and MixUp or CutMix.
 - Python-2.5 and Python-7: W1 with a step that loops over pixels in Python for that many ms.
@@ -126,13 +126,16 @@ def feedline_batches(
     return iter(loader)
 
 
-def torchvision_batches(job: Job, steps: list, pil: bool):
-    """Workers send uint8, as in the tuned peers, and the consumer normalises."""
-    from torchvision import datasets, io
-    from torchvision.transforms import v2
+def torchvision_decode(path: str):
+    from torchvision import io
 
-    def decode(path: str):
-        return io.decode_image(path, io.ImageReadMode.RGB)
+    return io.decode_image(path, io.ImageReadMode.RGB)
+
+
+def torchvision_batches(job: Job, steps: list, pil: bool, decode=torchvision_decode):
+    """Workers send uint8, as in the tuned peers, and the consumer normalises."""
+    from torchvision import datasets
+    from torchvision.transforms import v2
 
     dataset = datasets.ImageFolder(
         job.root,
@@ -146,6 +149,15 @@ def torchvision_batches(job: Job, steps: list, pil: bool):
 def torchvision_png(job: Job):
     """torchvision-tensor, which reads only JPEGs, for any format."""
     return torchvision_batches(job, [peers.torch_transform(job, pil=False)], pil=False)
+
+
+@peers.peer("torchcodec", "W1 W2", "torch torchvision torchcodec")
+def torchcodec(job: Job):
+    """The same with TorchCodec's decoder, which succeeds torchvision's own."""
+    from torchcodec.decoders import decode_image
+
+    steps = [peers.torch_transform(job, pil=False)]
+    return torchvision_batches(job, steps, pil=False, decode=decode_image)
 
 
 @peers.peer("torchvision-files-pil", "W4", "torch torchvision pillow", pil=True)
