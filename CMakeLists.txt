@@ -45,7 +45,7 @@ endif()
 
 file(GLOB core_sources CONFIGURE_DEPENDS
   native/*.cpp native/jpeg/*.cpp native/kernels/*.cpp native/ops/*.cpp native/png/*.cpp
-  native/records/*.cpp)
+  native/records/*.cpp native/webp/*.cpp)
 file(GLOB binding_sources CONFIGURE_DEPENDS native/bindings/*.cpp)
 file(GLOB test_sources CONFIGURE_DEPENDS native/tests/*_test.cpp)
 

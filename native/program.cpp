@@ -125,6 +125,10 @@ std::optional<Image> load(const Input& input, Shape shape, Rect window, Scratch&
     const auto pixels = own_png_decoder().shown(*header, window);
     return pixels ? read(*pixels, window, scratch) : std::optional<Image>();
   }
+  if (const auto header = webp::parse_header(file)) {
+    const auto pixels = own_webp_decoder().decode(*header, window);
+    return pixels ? read(*pixels, window, scratch) : std::optional<Image>();
+  }
   const auto planes = own_decoder().decode({file, window, input.seek_index});
   if (!planes) return {};
   return Image{shape, window, planes->data, planes->row_stride, planes->plane_stride, {}};
@@ -204,6 +208,9 @@ std::optional<FileInfo> probe(std::span<const uint8_t> file) {
   if (const auto info = jpeg::probe(file)) {
     return FileInfo{{info->height, info->width, info->channels}, info->orientation};
   }
+  if (const auto header = webp::parse_header(file); header && !header->has_alpha) {
+    return FileInfo{{header->height, header->width, 3}, header->orientation};
+  }
   const auto header = png::parse_header(file);
   if (!header || !header->is_plain()) return {};
   return FileInfo{{header->height, header->width, header->shown_channels()}};
@@ -211,6 +218,11 @@ std::optional<FileInfo> probe(std::span<const uint8_t> file) {
 
 png::Decoder& own_png_decoder() {
   thread_local png::Decoder decoder;
+  return decoder;
+}
+
+webp::Decoder& own_webp_decoder() {
+  thread_local webp::Decoder decoder;
   return decoder;
 }
 
@@ -229,6 +241,7 @@ std::vector<int> execute(const Program& program, std::span<const Input> inputs) 
   }
   own_decoder().trim();
   own_png_decoder().trim();
+  own_webp_decoder().trim();
   simd::finish_streaming();
   scratch.trim();
   return declined;

@@ -9,6 +9,7 @@
 #include "array.h"
 #include "op.h"
 #include "png/decoder.h"
+#include "webp/decoder.h"
 
 namespace feedline {
 
@@ -31,7 +32,7 @@ struct Program {
 struct Mosaic;
 
 struct Input {
-  // A JPEG or PNG file, pixels, or several of those side by side.
+  // A JPEG, PNG or WebP file, pixels, or several of those side by side.
   using Image = std::variant<std::span<const uint8_t>, Array, const Mosaic*>;
 
   int sample;
@@ -60,7 +61,9 @@ struct FileInfo {
 // Reads the headers only. Empty for a file that the core does not decode.
 std::optional<FileInfo> probe(std::span<const uint8_t> file);
 
-png::Decoder& own_png_decoder();  // This thread's.
+// This thread's.
+png::Decoder& own_png_decoder();
+webp::Decoder& own_webp_decoder();
 
 // Returns the samples whose file a decoder declined; their outputs are untouched.
 std::vector<int> execute(const Program& program, std::span<const Input> inputs);

@@ -2,9 +2,11 @@
 // definition, and a window is that part of the whole image.
 #include <array>
 #include <cstdlib>
+#include <cstring>
 
 #include "fuzz/input.h"
 #include "png/decoder.h"
+#include "records/crc32.h"
 #include "tests/check.h"
 
 using namespace feedline;
@@ -18,6 +20,14 @@ bool repeat(png::Bytes stream, std::span<uint8_t> out) {
   for (size_t i = 0; i < out.size(); ++i) out[i] = stream[i % stream.size()];
   inflated.assign(out.begin(), out.end());
   return true;
+}
+
+// Changed bytes would otherwise never get past them.
+void mend_checksums(std::vector<uint8_t>& file, png::Bytes chunks) {
+  while (const std::optional<png::Chunk> chunk = png::next_chunk(chunks)) {
+    const uint32_t checksum = __builtin_bswap32(records::crc32(chunk->checked));
+    std::memcpy(&file[chunks.data() - file.data() - 4], &checksum, 4);
+  }
 }
 
 int predicted(int filter, int left, int above, int corner) {
@@ -44,10 +54,11 @@ void check_filters(const png::Header& header, const Array& values) {
 }  // namespace
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
-  png::use_inflater({repeat, [](png::Bytes) { return uint32_t{0}; }});
+  png::use_inflater(repeat);
   tests::Input input(data, size);
   const std::optional<png::Header> header = png::parse_header(input.file);
   if (!header || size_t(header->height) * header->width > 1 << 14) return 0;
+  mend_checksums(input.file, header->chunks);
   const Rect whole{0, 0, header->height, header->width};
   png::Decoder decoder, other;
   const std::optional<Array> values = decoder.stored(*header, whole);

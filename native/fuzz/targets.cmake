@@ -7,7 +7,8 @@ add_link_options(-fsanitize=fuzzer,address,undefined)
 include_directories(native)
 
 file(GLOB parsers CONFIGURE_DEPENDS
-  native/jpeg/*.cpp native/png/*.cpp native/records/*.cpp native/kernels/instances.cpp)
+  native/jpeg/*.cpp native/png/*.cpp native/records/*.cpp native/webp/*.cpp
+  native/kernels/instances.cpp)
 file(GLOB targets CONFIGURE_DEPENDS native/fuzz/*.cpp)
 
 # Tracing the comparisons of loops over bits and pixels costs much and guides nothing.

@@ -40,9 +40,9 @@ std::optional<uint32_t> from_xmp(Bytes xmp) {
 
 }  // namespace
 
-int orientation(const Header& header) {
-  std::optional<uint32_t> value = from_exif(header.exif);
-  if (!value) value = from_xmp(header.xmp);
+int orientation(Bytes exif, Bytes xmp) {
+  std::optional<uint32_t> value = from_exif(exif);
+  if (!value) value = from_xmp(xmp);
   return value >= 1u && value <= 8u ? *value : 1;
 }
 

@@ -2,12 +2,14 @@
 
 #include <cstring>
 
+#include "records/crc32.h"
+
 namespace feedline::png {
 namespace {
 
 constexpr size_t kMostInflation = 1032;  // Deflate takes two bits or more for 258 bytes.
 
-Inflater inflater{};
+Inflater inflate = nullptr;
 
 // Two bytes that name deflate without a dictionary.
 bool starts_as_zlib(Bytes stream) {
@@ -29,7 +31,7 @@ Array as_array(const Header& header, Rows rows, int bytes) {
 
 }  // namespace
 
-void use_inflater(Inflater given) { inflater = given; }
+void use_inflater(Inflater given) { inflate = given; }
 
 // Inflating stops before the stream's own checksum, so those of the chunks stand in for it.
 Bytes Decoder::deflate_stream(const Header& header) {
@@ -37,19 +39,19 @@ Bytes Decoder::deflate_stream(const Header& header) {
   uint8_t* end = start;
   Bytes rest = header.chunks;
   while (const std::optional<Chunk> chunk = next_chunk(rest)) {
-    if (inflater.crc32(chunk->checked) != chunk->checksum) return {};
+    if (records::crc32(chunk->checked) != chunk->checksum) return {};
     if (chunk->is("IDAT")) end = std::ranges::copy(chunk->content(), end).out;
   }
   return starts_as_zlib({start, end}) ? Bytes(start + 2, end) : Bytes();
 }
 
 std::optional<Array> Decoder::stored(const Header& header, Rect window) {
-  if (!inflater.inflate) return {};
+  if (!inflate) return {};
   const Bytes stream = deflate_stream(header);
   const size_t rows = window.bottom(), stride = 1 + header.bytes_of(header.width);
   if (stride * header.height > kMostInflation * stream.size()) return {};
   const Rows filtered{filtered_.reserve(rows * stride + kRowSlack), stride};
-  if (!inflater.inflate(stream, {filtered.data, rows * stride})) return {};
+  if (!inflate(stream, {filtered.data, rows * stride})) return {};
 
   const int pixel_bytes = header.bytes_of(1);
   const size_t room = size_t(header.width) * pixel_bytes + kRowSlack;

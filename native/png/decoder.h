@@ -9,14 +9,10 @@
 
 namespace feedline::png {
 
-// The core has no inflater of its own. Until it is given one, it declines every file.
-struct Inflater {
-  // Fills `out` from the start of a raw deflate stream. False if the stream is damaged or short.
-  bool (*inflate)(Bytes stream, std::span<uint8_t> out);
-  uint32_t (*crc32)(Bytes bytes);
-};
+// Fills `out` from the start of a raw deflate stream. False if the stream is damaged or short.
+using Inflater = bool (*)(Bytes stream, std::span<uint8_t> out);
 
-// Call it before any thread decodes.
+// Call it before any thread decodes. Until then, every file is declined.
 void use_inflater(Inflater inflater);
 
 // Holds the working memory of one thread. Results last until the next call, and have the size of

@@ -10,16 +10,16 @@ CHANNELS = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}
 FORMS = [(kind, depth) for kind in CHANNELS for depth in ((1, 2, 4, 8) if kind == 3 else (8, 16))]
 
 
-def chunk(name, body=b"", checksum=zlib.crc32):
-    return struct.pack(">I", len(body)) + name + body + struct.pack(">I", checksum(name + body))
+def chunk(name, body=b""):
+    return struct.pack(">I", len(body)) + name + body + struct.pack(">I", zlib.crc32(name + body))
 
 
-def png(height, width, form, *chunks, checksum=zlib.crc32):
+def png(height, width, form, *chunks):
     """Each chunk is a name and a content."""
     header = struct.pack(">IIBBBBB", width, height, form[1], form[0], 0, 0, 0)
     palette = [(b"PLTE", np.random.default_rng(0).bytes(3 * 200))] * (form[0] == 3)
     all_chunks = [(b"IHDR", header), *palette, *chunks, (b"IEND", b"")]
-    return b"\x89PNG\r\n\x1a\n" + b"".join(chunk(*own, checksum) for own in all_chunks)
+    return b"\x89PNG\r\n\x1a\n" + b"".join(chunk(*own) for own in all_chunks)
 
 
 def random_rows(height, width, form, most=256):

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 from native.make_jpegs import SAMPLINGS, draw, encode, random_jpeg
 from native.png_files import FORMS, png, random_rows
+from native.webp_files import exif_with, webp
 from PIL import Image
 from record_files import example, framed, nested, varint, write, write_tar
 
@@ -60,11 +61,20 @@ def tars(rng):
 
 
 def pngs(rng):
-    """As native/fuzz/png.cpp takes them: not deflated, and with zeros for checksums."""
+    """As native/fuzz/png.cpp takes them: not deflated."""
     for form in FORMS:
         rows = b"\x78\x01" + random_rows(6, 9, form, most=5).tobytes()
         chunks = [(b"tEXt", b"xmp\0"), (b"IDAT", rows[:9]), (b"IDAT", rows[9:])]
-        yield png(6, 9, form, *chunks, checksum=lambda _: 0)
+        yield png(6, 9, form, *chunks)
+
+
+def webps(rng):
+    pixels = rng.integers(0, 256, (5, 7, 4), np.uint8)
+    for lossless in (False, True):
+        for channels in (3, 4):
+            yield webp(pixels[..., :channels], lossless=lossless)
+        yield webp(pixels, lossless=lossless, exif=exif_with(6), icc_profile=b"odd")
+        yield webp(pixels[..., :3], lossless=lossless, xmp=b'<x tiff:Orientation="3"/>')
 
 
 def instances(rng):
@@ -81,6 +91,7 @@ SEEDS = {
     "polygons": polygons,
     "instances": instances,
     "png": pngs,
+    "webp": webps,
     "jpeg": jpegs,
     "seek_index": jpegs,
     "example": examples,

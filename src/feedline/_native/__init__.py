@@ -6,7 +6,7 @@ import importlib.util
 import os
 from typing import TYPE_CHECKING, Any
 
-from feedline._native.isal import lend_inflater
+from feedline._native.libraries import lend_libraries
 from feedline.errors import ArgumentError
 
 _LEVELS = ("avx2", "neon", "plain")
@@ -15,7 +15,7 @@ _LEVELS = ("avx2", "neon", "plain")
 @functools.cache
 def _load(level: str) -> Any:
     module = importlib.import_module(f"{__name__}._core_{level}")
-    lend_inflater(module)
+    lend_libraries(module)
     return module
 
 

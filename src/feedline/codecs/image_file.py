@@ -52,8 +52,9 @@ class ImageFile:
         if data.startswith(tiff.SIGNATURES):
             with _as_image_error():
                 self.tiff = tiff.Tiff(data)
-        #: Of a PNG that the core decodes.
+        #: Of a PNG or a WebP that the core decodes.
         self.png = png = _native.core.probe_png(data)
+        self._webp = webp = _native.core.probe_webp(data)
         if png and png.is_plain:  # Pillow takes longer to open a small file than to decode it.
             self.format, self.shape = "PNG", (png.height, png.width, png.shown_channels)
             self.mode = (
@@ -61,6 +62,10 @@ class ImageFile:
             )
             self._white = 255
             self.has_alpha = self.is_deep = False
+        elif webp:
+            self.format, self.mode = "WEBP", "RGBA" if webp.has_alpha else "RGB"
+            self.shape, self._white = (webp.height, webp.width, len(self.mode)), 255
+            self.has_alpha, self.is_deep = webp.has_alpha, False
         elif self.tiff and not self.tiff.pillow_reads_it:
             self.format, self.mode = "TIFF", f"{self.tiff.shape[2]} x {self.tiff.dtype}"
             self.shape, self.has_alpha = self.tiff.shape, self.tiff.has_alpha
@@ -85,6 +90,8 @@ class ImageFile:
         """The EXIF turn that the pixels of `raster()` need."""
         if self.tiff:
             return self.tiff.orientation
+        if self._webp:
+            return self._webp.orientation
         if self.png and not self.png.may_be_turned:  # To find a tag, Pillow decodes the pixels.
             return 1
         with self.pillow_image() as image:
@@ -97,6 +104,8 @@ class ImageFile:
         if self.tiff and not self.tiff.pillow_reads_it:
             with _as_image_error():
                 return self.tiff.raster(self._max_pixels)
+        if self._webp and (pixels := _native.core.decode_webp(self.data)) is not None:
+            return Raster(pixels, self.has_alpha)
         # A transparent colour adds a channel, which is left to Pillow.
         is_as_stored = self.png and self.png.shown_channels == self.shape[2]
         if is_as_stored and (pixels := _native.core.decode_png(self.data, True)) is not None:
@@ -130,11 +139,6 @@ class ImageFile:
             yield image
 
     def _pixels(self, image: Any) -> NDArray[Any]:
-        if self.format == "WEBP" and not image.is_animated:
-            # The same library as Pillow's, without the canvas and the copies of an animation.
-            from imagecodecs import webp_decode
-
-            return np.asarray(webp_decode(self.data, hasalpha=self.has_alpha))
         # Without a tile Pillow found no scan, and would take the empty array for the pixels.
         if (self.format, self.mode) == ("JPEG", "RGB") and image.tile:
             return load_in_place(image)

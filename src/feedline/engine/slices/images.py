@@ -68,7 +68,7 @@ class Program(NamedTuple):
         return self._replace(views=views) if views else None
 
     def run(self, groups: list[Group], count: int) -> list[int]:
-        """Gives the rows whose files the JPEG decoder declined."""
+        """Gives the rows whose files the core's decoders declined."""
         return _native.core.execute(self.native(), inputs_of(groups, count))
 
 

@@ -146,7 +146,7 @@ def _header(sample: RawSample) -> tuple[str, int, int, bool]:
     if not isinstance(image, bytes):
         return f"{image.dtype} pixels", image.shape[0], image.shape[1], True
     picture = ImageFile(image)
-    is_fast = bool(picture.png.is_plain if picture.png else _native.core.probe_jpeg(image))
+    is_fast = _native.core.programs_decode(image)
     return f"{picture.format} {picture.mode}", picture.height, picture.width, is_fast
 
 
