@@ -185,15 +185,11 @@ def test_geometry_is_not_recorded_past_a_function_that_moves_pixels_at_one_size(
 
 
 @pytest.mark.parametrize("tag", [1, 3, 6])
-def test_decoded_images_are_not_stored_where_the_annotations_frame_would_be_lost(tag, tmp_path):
+def test_a_store_of_decoded_images_keeps_the_annotations_frame(tag, tmp_path):
     exif = Image.Exif()
     exif[274] = tag
     file = encoded(noise(20, 30), "PNG", exif=exif)
     data, recipe = fl.from_arrays([file], boxes=[[[0, 0, 0.5, 0.5]]]), fl.recipes.detr(False, 16)
-    if tag > 1:
-        with pytest.raises(fl.FeedlineError, match="no steps"):
-            fl.prepare(data, recipe, to=tmp_path / "decoded", after="Decode")
-    steps = {} if tag > 1 else {"pipeline": recipe, "after": "Decode"}
-    store = fl.prepare(data, to=tmp_path / "store", **steps)
+    store = fl.prepare(data, recipe, to=tmp_path, after="Decode")
     found, expected = (fl.Loader(own, recipe, batch_size=1).peek() for own in (store, data))
     assert np.array_equal(found["transform"], expected["transform"])

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from feedline.data.fetched import Column, Fetched, kept
 from feedline.data.headers import HeaderIndex, Headers
+from feedline.data.origins import Origins
 from feedline.data.ragged import MultiHot, RaggedArray
 from feedline.data.shares import Shares
 from feedline.fields.schema import Kinds, is_usual
@@ -114,6 +115,10 @@ class Source(ABC):
     def is_turned(self, indices: Indices) -> NDArray[np.bool_]:
         """Which images are stored with their height and width swapped, as an EXIF tag says."""
         return self._headers(indices)[:, 2].astype(bool)
+
+    def origins(self, indices: Indices) -> Origins | None:
+        """What a store's steps did to these images. None where all are the originals."""
+        return None
 
     def image_starts(self, indices: Indices, count: int, arena: Arena) -> Read | None:
         """The first `count` bytes of the first few of these image files, if that saves reading.

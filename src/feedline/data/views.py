@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from feedline.data import shares
 from feedline.data.fetched import BOX_FRAME, Column, Fetched, Group, kept
+from feedline.data.origins import Origins, unmoved
 from feedline.data.picks import Picks, composed, listed
 from feedline.data.ragged import RaggedArray
 from feedline.data.source import Source, chain, dense, select, take
@@ -71,6 +72,9 @@ class View(Source):
 
     def is_turned(self, indices: Indices) -> NDArray[np.bool_]:
         return self.base.is_turned(self.in_base(indices))
+
+    def origins(self, indices: Indices) -> Origins | None:
+        return self.base.origins(self.in_base(indices))
 
 
 class Selection(View):
@@ -284,6 +288,15 @@ class Concatenation(Source):
         for part, rows, own in self._by_part(indices):
             turned[rows] = self.parts[part].is_turned(own)
         return turned
+
+    def origins(self, indices: Indices) -> Origins | None:
+        if not self.notes:  # No part is a store.
+            return None
+        origins = unmoved(len(indices))
+        for part, rows, own in self._by_part(indices):
+            if (found := self.parts[part].origins(own)) is not None:
+                origins[rows] = found
+        return origins
 
 
 def _needs_classes(source: Source, fields: tuple[str, ...] | None) -> bool:

@@ -120,10 +120,11 @@ class BatchBuilder:
         core_only: bool = False,
     ) -> tuple[Slice, SliceResult]:
         """Runs the steps on samples that were read. The caller runs the slice's `writes`."""
+        origins = self.data.source.origins
         if isinstance(fetched, Tiles):
-            mosaics = MosaicSlice(plans, arrays, slots, draws, self.name, core_only)
+            mosaics = MosaicSlice(plans, arrays, slots, draws, self.name, origins, core_only)
             return mosaics, mosaics.run_tiles(fetched)
-        work = Slice(plans, arrays, slots, draws, self.name, core_only)
+        work = Slice(plans, arrays, slots, draws, self.name, origins, core_only)
         return work, work.run(fetched)
 
     def fill(self, job: Job, slots: Ints) -> None:

@@ -131,12 +131,8 @@ class Record(TargetOp):
     def names(self) -> list[str]:
         return ["original_size", "transform", *["crop_top_left", "target_size"] * self.crop]
 
-    def fields(self, moves: Sequence[Move], original: Ints) -> dict[str, Any]:
-        """`original` has the height and width that the image counts as having had at first."""
-        corners = np.tile([[0.0, 0], [0, 1], [1, 0], [1, 1]], (len(original), 1, 1))
-        for move in moves:
-            corners = moved_points(corners, move)
-        size = np.column_stack(moves[-1].after[:2])
+    def fields(self, original: Ints, corners: Floats, size: Ints) -> dict[str, Any]:
+        """Images of the `original` sizes have their `corners`, in 0..1, in images of `size`."""
         corners = corners * size[:, None]
         matrix = _from_unit_square(corners[..., ::-1])
         matrix[..., :2] /= original[:, None, ::-1]

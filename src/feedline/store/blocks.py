@@ -17,9 +17,10 @@ from feedline.codecs import Conversion, Raster
 from feedline.codecs.in_memory import Image
 from feedline.codecs.tiff import as_tiff
 from feedline.data.dataset import Dataset
+from feedline.data.origins import unmoved
 from feedline.engine.slices.prefix import Prepared, run_prefix
 from feedline.engine.slices.slice import SHORT_SLICE
-from feedline.errors import ArgumentError, ImageError
+from feedline.errors import ImageError
 from feedline.fields.schema import Schema
 from feedline.formats.store.manifest import spec_to_json
 from feedline.io.arena import Indices, Stamps, thread_arena
@@ -54,6 +55,8 @@ class Block:
     checksum: list[int] = field(default_factory=list)
     layout: list[int] = field(default_factory=list)
     label: list[Any] = field(default_factory=list)
+    #: The records' `Origins`, in hexadecimal.
+    origins: str = ""
     #: These hold each different value once.
     layouts: list[dict[str, Any]] = field(default_factory=list)
     specs: list[dict[str, Any]] = field(default_factory=list)
@@ -83,8 +86,6 @@ class BlockEncoder:
     #: These two are decided by the whole pipeline, also by the steps that are not stored.
     depth: Depth
     conversion: Conversion
-    #: Whether the steps that are not stored have a RecordGeometry.
-    records_geometry: bool = False
 
     @cached_property
     def schema(self) -> Schema:
@@ -113,16 +114,10 @@ class BlockEncoder:
             if self.links
             else untouched(self.data, indices)
         ):
-            if self.records_geometry and prepared.annotated_otherwise:
-                raise ArgumentError(
-                    f"{names[min(prepared.annotated_otherwise)]} was annotated at another size or "
-                    "turn than it has once decoded, which RecordGeometry could not tell from a "
-                    "store. Store the files as they are, with prepare(data, to=...) and no steps."
-                )
             errors = dict(prepared.errors)
             for index, sample in sorted(prepared.samples.items()):
                 try:
-                    records.append(self._add(block, sample, names[index]))
+                    records.append(self._add(block, sample, names[index], prepared.origins[index]))
                 except ImageError as error:
                     errors[index] = str(error)
             block.errors += sorted(errors.items())
@@ -145,10 +140,12 @@ class BlockEncoder:
                 ahead = min(2 * threads + 2, max(_BYTES_AHEAD // (sum(block.length) + 1), 2))
                 yield block, records
 
-    def _add(self, block: Block, sample: Sample, name: str) -> bytes:
+    def _add(self, block: Block, sample: Sample, name: str, origin: Any) -> bytes:
         schema = self.schema.for_names(sample)
         if self.lossy:
-            sample = self.lossy(sample, schema, self.conversion)
+            sample, size = self.lossy(sample, schema, self.conversion)
+            if not origin["size"].any():
+                origin["size"] = size
         if not len(sample["image"]):
             raise ImageError("its image is empty")
         sample = _as_stored(sample, schema, after_steps=bool(self.links or self.lossy))
@@ -157,6 +154,7 @@ class BlockEncoder:
             raise ImageError(
                 f"it would take {len(framed):,} bytes, and the limit is {MAX_SAMPLE_BYTES:,}"
             )
+        block.origins += origin.tobytes().hex()
         block.length.append(len(framed))
         block.checksum.append(int.from_bytes(framed[-4:], "little"))
         block.layout.append(place_in(block.layouts, layout))
@@ -179,7 +177,10 @@ def untouched(data: Dataset, indices: Indices) -> Iterator[Prepared]:
             for row, image in fetched.copied_images().items()
         }
         errors = {int(indices[row]): cause for row, cause in fetched.errors.items()}
-        yield Prepared(samples, errors, data.spec)
+        taken = indices[: fetched.count]
+        origins = data.source.origins(taken)
+        origins = unmoved(len(taken)) if origins is None else origins
+        yield Prepared(samples, errors, data.spec, dict(zip(taken.tolist(), origins, strict=True)))
         indices = indices[fetched.count :]
 
 

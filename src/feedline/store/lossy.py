@@ -23,8 +23,13 @@ class Lossy:
     longest_side: int | None
     jpeg_quality: int
 
-    def __call__(self, sample: Sample, schema: Schema, conversion: Conversion) -> Sample:
-        """Raises ImageError for a bad sample. `conversion` is for an image that is still a file."""
+    def __call__(
+        self, sample: Sample, schema: Schema, conversion: Conversion
+    ) -> tuple[Sample, tuple[int, int]]:
+        """The new sample, and the height and width that its image had.
+
+        Raises ImageError for a bad sample. `conversion` is for an image that is still a file.
+        """
         from PIL import Image
 
         pixels, exif, orientation = sample["image"], Image.Exif(), 1
@@ -43,6 +48,10 @@ class Lossy:
         image, changed = Image.fromarray(pixels[..., 0] if channels == 1 else pixels), {}
         if self.longest_side and (longest := max(height, width)) > self.longest_side:
             size = [max(round(side * self.longest_side / longest), 1) for side in image.size]
+            if schema.targets and orientation in TRANSPOSED and height != width:
+                # Only its longer side tells whether targets were drawn on the upright image.
+                shorter = int(height < width)
+                size[shorter] = max(min(size[shorter], self.longest_side - 1), 1)
             changed = {
                 field.name: _resized(field, sample[field.name], image.size, size, orientation)
                 for field in schema.dense
@@ -54,7 +63,7 @@ class Lossy:
             raise ImageError(f"its {height}x{width} pixels do not fit a JPEG. Give longest_side")
         file = io.BytesIO()
         image.save(file, "JPEG", quality=self.jpeg_quality, exif=exif.tobytes() if exif else b"")
-        return sample | changed | {"image": file.getvalue()}
+        return sample | changed | {"image": file.getvalue()}, (height, width)
 
 
 def _has_upright_targets(picture: ImageFile, sample: Sample, schema: Schema) -> bool:

@@ -25,7 +25,6 @@ from feedline.plan.check import check, require_kinds
 from feedline.plan.depth import Depth
 from feedline.plan.planner import conversion_of
 from feedline.spec import Spec
-from feedline.steps.boxes import RecordGeometry
 from feedline.steps.step import Step
 from feedline.store.blocks import BlockEncoder
 from feedline.store.bucket_folder import BucketFolder
@@ -121,9 +120,7 @@ def prepare(
         "compression": compression,
         "shards": min(whole("shards", shards, 1, MAX_SHARDS), len(data)),
     }
-    records_geometry = any(isinstance(step, RecordGeometry) for step in chain.every_step())
-    links = arrange(offline).links
-    encoder = BlockEncoder(data, links, lossy, compression, depth, conversion, records_geometry)
+    encoder = BlockEncoder(data, arrange(offline).links, lossy, compression, depth, conversion)
     require_kinds(arrange(offline), data.schema)
     if longest_side:
         data.schema.refuse_doubtful("longest_side")

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from feedline.data.origins import ORIGIN
 from feedline.errors import SpecError
 from feedline.formats.store.manifest import (
     Arrays,
@@ -65,7 +66,8 @@ def summarise(shards: list[list[Block]], names: Texts) -> tuple[dict[str, Any], 
     lengths = [np.array([n for block in own for n in block.length], np.int64) for own in shards]
     offsets = np.concatenate([np.cumsum(own) - own for own in lengths])
     packed_names: Arrays = {"name": written.names.blob, "name_bounds": written.names.bounds}
-    index, account = pack_index({"offset": offsets} | written.columns | packed_names)
+    origins = _origins(blocks, len(offsets))
+    index, account = pack_index({"offset": offsets} | written.columns | packed_names | origins)
     errors = [error for block in blocks for error in block.errors]
     return {
         "samples": len(written.indices),
@@ -85,6 +87,19 @@ def list_fields(encoder: BlockEncoder) -> list[str]:
         return []
     fields = encoder.data.fetch(np.zeros(1, np.int64), Arena(0)).fields
     return [name for name, column in fields.items() if not isinstance(column, np.ndarray)]
+
+
+def _origins(blocks: list[Block], count: int) -> Arrays:
+    """Each different one once, and for each record its place among them."""
+    memory = bytearray().join(bytes.fromhex(block.origins) for block in blocks)
+    if len(origins := np.frombuffer(memory, ORIGIN)) != count:  # 0.1.0 wrote some of the blocks.
+        return {}
+    # What holds for one record holds for all, so that the first batch is refused, not a late one.
+    origins["cut"] = origins["cut"].any()
+    if np.isnan(origins["corners"]).any():
+        origins["corners"] = np.nan
+    table, places = np.unique(origins.view(ORIGIN.str), return_inverse=True)
+    return {"origins": table, "origin": places.astype(np.uint32)}
 
 
 def _shapes(blocks: list[Block]) -> dict[str, list[int] | None]:

@@ -197,9 +197,10 @@ class Call:
         )
 
     def _moves_pixels(self, step: Map, results: dict[int, Sample], after: Targets) -> bool:
-        """As far as can be told, and only where RecordGeometry needs to know."""
+        """As far as can be told, and only where RecordGeometry or a store needs to know."""
         later = self.step.rest.every_step()
-        if not (after.geometry.record or any(isinstance(own, RecordGeometry) for own in later)):
+        asks = (isinstance(s, RecordGeometry) or (isinstance(s, Map) and s.raw) for s in later)
+        if not (after.geometry.record or any(asks)):
             return False
         if step.is_transform and step.input == "sample":
             return True

@@ -4,7 +4,6 @@ The tiles go through the earlier steps in slices of their own, which only plan. 
 become part of the input of the canvas's program, so the core makes only what later steps read.
 """
 
-import functools
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ from numpy.typing import NDArray
 
 from feedline import _native
 from feedline.data.fetched import Column, Group, inputs_of
+from feedline.data.origins import Origins, unmoved
 from feedline.data.source import chain, take
 from feedline.engine.batches.arrays import UNEQUAL_FIELDS, BatchArrays, SliceResult
 from feedline.engine.costs import Costs
@@ -26,10 +26,9 @@ from feedline.engine.slices.objects import Objects
 from feedline.engine.slices.outputs import channels_of
 from feedline.engine.slices.slice import Slice
 from feedline.errors import SpecError
-from feedline.ops.objects import Move, moved_points
-from feedline.ops.op import Geometric, Sizes, visible
+from feedline.ops.op import Sizes, visible
 from feedline.steps.geometry.mosaic import ALONE, Mosaic
-from feedline.util.rng import Floats, Ints
+from feedline.util.rng import Ints
 
 
 class BadPartner(str):
@@ -73,7 +72,9 @@ class MosaicSlice(Slice):
             places["corner"] = np.where(tiles.indices[owners, 1] < 0, ALONE, corners)
             arrays = BatchArrays(tiles.indices[owners, corners], np.empty, False)
             rows, draws = np.arange(len(owners)), self.draws.copies(owners, corners)
-            work = Slice(part.plans, arrays, rows, draws, self.name, self.core_only, places)
+            work = Slice(
+                part.plans, arrays, rows, draws, self.name, self.origins, self.core_only, places
+            )
             pieces.append(_Piece(work, work.run(part.fetched), owners, corners))
         return pieces
 
@@ -109,16 +110,13 @@ class MosaicSlice(Slice):
             self._result.errors.setdefault(row, cause)
 
     def _make_canvases(self, pieces: list[_Piece]) -> None:
-        started, count, targets = time.perf_counter(), len(self.slots), pieces[0].work.tile_targets
-        if len({tuple(piece.work.tile_targets.schema) for piece in pieces}) > 1:
+        started, count, targets = time.perf_counter(), len(self.slots), pieces[0].work.last_targets
+        if len({tuple(piece.work.last_targets.schema) for piece in pieces}) > 1:
             raise SpecError(UNEQUAL_FIELDS)
         layers = [self._canvas_layer(pieces, n) for n in range(len(pieces[0].work.tile_layers))]
         objects = targets.objects and _joined_objects(pieces, count)
-        frames, moves = _first_tiles_geometry(pieces, layers[0].sizes)
-        is_bent = not all(move.op.keeps_lines for move in targets.geometry.moves)
-        lost_at = targets.geometry.lost_at or ("a spline warp" if is_bent else None)
-        geometry = targets.geometry._replace(moves=moves, lost_at=lost_at)
-        targets = targets._replace(dense={}, objects=objects, box_frames=frames, geometry=geometry)
+        geometry = targets.geometry._replace(moves=(), origins=_first_tiles_origins(pieces, count))
+        targets = targets._replace(dense={}, objects=objects, box_frames=None, geometry=geometry)
         sizes = layers[0].sizes
         if (scale := layers[0].scale) is not None:  # Steps draw for the smallest image.
             sizes = sizes._replace(height=sizes.height // scale, width=sizes.width // scale)
@@ -153,7 +151,7 @@ class MosaicSlice(Slice):
 
 def _joined_objects(pieces: list[_Piece], count: int) -> Objects:
     """The objects that show on each canvas, tile after tile."""
-    parts: list[Any] = [piece.work.tile_targets.objects for piece in pieces]
+    parts: list[Any] = [piece.work.last_targets.objects for piece in pieces]
     shown = [np.nonzero(visible(own.corners)) for own in parts]
     tiles = [
         (piece.corners[at], piece.owners[at]) for piece, (at, _) in zip(pieces, shown, strict=True)
@@ -177,30 +175,13 @@ def _joined_objects(pieces: list[_Piece], count: int) -> Objects:
     return Objects(first.first, boxes, counts, values, None, first.box_format, (), shares)
 
 
-@dataclass(frozen=True, eq=False)
-class _ToCorners(Geometric):
-    """Replaces all the ops that moved a tile, by where they took its four corners."""
-
-    places: Floats
-
-    def move_points(self, points: Floats, sizes: Sizes) -> Floats:
-        return self.places
-
-
-def _first_tiles_geometry(pieces: list[_Piece], canvases: Sizes) -> tuple[Ints, tuple[Move]]:
-    """For RecordGeometry: the stated size of each sample's own image, and how it moved."""
-    count = len(canvases.height)
-    frames, sizes = np.zeros((count, 2), np.int64), np.ones((2, count), np.int64)
-    places = np.zeros((count, 4, 2))
+def _first_tiles_origins(pieces: list[_Piece], count: int) -> Origins:
+    """For RecordGeometry: where each sample's own image lies on its canvas."""
+    origins = unmoved(count)
     for piece in pieces:
-        targets, is_first = piece.work.tile_targets, piece.corners == 0
-        rows, moves = piece.owners[is_first], targets.geometry.moves
-        points = np.tile([[0.0, 0], [0, 1], [1, 0], [1, 1]], (len(is_first), 1, 1))
-        places[rows] = functools.reduce(moved_points, moves, points)[is_first]
-        sizes[:, rows] = np.array(moves[0].before[:2])[:, is_first]
-        if targets.box_frames is not None:
-            frames[rows] = targets.box_frames[is_first]
-    return frames, (Move(_ToCorners(places), Sizes.of(*sizes), canvases),)
+        targets, is_first = piece.work.last_targets, piece.corners == 0
+        origins[piece.owners[is_first]] = targets.geometry.after_moves(targets.box_frames)[is_first]
+    return origins
 
 
 class Canvases(Images):

@@ -1,5 +1,6 @@
 """Runs the first steps of a pipeline on their own, for caches and stores."""
 
+import functools
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -7,9 +8,11 @@ import numpy as np
 
 from feedline.data.dataset import Dataset
 from feedline.data.fetched import BOX_FRAME
+from feedline.data.origins import Origins, unmoved
 from feedline.engine.bad_samples import sample_name
 from feedline.engine.batches.arrays import BatchArrays
 from feedline.engine.slices.slice import SHORT_SLICE, Slice
+from feedline.engine.slices.targets import Targets
 from feedline.fields.schema import MAIN
 from feedline.io.arena import Arena
 from feedline.plan.chain import Chain, Link
@@ -32,10 +35,10 @@ class Prepared(NamedTuple):
     errors: dict[int, str]
     #: The spec that the next step would have been given; None where that is unknown or varies.
     spec: Spec | None
+    #: By index, how each sample's image came from the original, as an ORIGIN.
+    origins: dict[int, Any]
     #: The indices of the samples whose image alone cannot stand in for them at later steps.
     not_by_image: Collection[int] = ()
-    #: Those of the samples whose annotations were made for another size or turn of the image.
-    annotated_otherwise: Sequence[int] = ()
 
 
 def run_prefix(
@@ -50,11 +53,12 @@ def run_prefix(
 
     last = Link(_Keep(keep, "sample"), str(len(links) + 1), ())
     plans = Plans(Chain((*links, last)), data.spec, data.schema, None, depth)
+    name = functools.partial(sample_name, data)
     while len(indices):
         fetched = data.fetch(indices[:SHORT_SLICE], arena)
         taken, indices = indices[: fetched.count], indices[fetched.count :]
         arrays, draws = BatchArrays(taken, np.empty, False), Draws.of_samples(0, 0, taken)
-        work = Slice(plans, arrays, np.arange(len(taken)), draws, lambda i: sample_name(data, i))
+        work = Slice(plans, arrays, np.arange(len(taken)), draws, name, data.source.origins)
         work.keeps_captions = True
         errors = {int(taken[row]): cause for row, cause in work.run(fetched).errors.items()}
         specs = {
@@ -70,10 +74,20 @@ def run_prefix(
         spec = specs.pop() if len(specs) == 1 else None
         if spec and len(plans.batch_schema.images) > 1:  # It has the size of the smallest.
             spec = spec.of_any_size()
-        otherwise = taken[list(work.turned_targets)].tolist()
-        for index, stated in zip(taken.tolist(), fetched.fields.get(BOX_FRAME, ()), strict=False):
-            size = np.shape(samples[index][MAIN.name])[:2] if index in samples else ()
-            if size and min(stated) > 0 and tuple(stated) != size:
-                otherwise.append(index)
-        yield Prepared(samples, errors, spec, taken[list(rows)].tolist(), otherwise)
+        for index, frame in zip(taken.tolist(), fetched.fields.get(BOX_FRAME, ()), strict=False):
+            if index in samples and isinstance(samples[index][MAIN.name], bytes):
+                samples[index][BOX_FRAME] = frame  # The Decode that is yet to come needs it.
+        origins = _origins(work.last_targets, len(taken)) if samples else ()
+        by_index = dict(zip(taken.tolist(), origins, strict=False))
+        yield Prepared(samples, errors, spec, by_index, taken[list(rows)].tolist())
         samples = {}
+
+
+def _origins(targets: Targets, count: int) -> Origins:
+    geometry, objects = targets.geometry, targets.objects
+    if not geometry.moves:  # Nothing has been decoded.
+        return unmoved(count) if geometry.origins is None else geometry.origins
+    origins = geometry.after_moves(targets.box_frames)
+    if objects and (shares := objects.shares()).ndim == 2:
+        origins["cut"] |= (shares < 1 - 1e-6).any(1)
+    return origins

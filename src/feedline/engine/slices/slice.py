@@ -10,6 +10,7 @@ import numpy as np
 from feedline.codecs import Conversion
 from feedline.codecs.raster import TRANSPOSED
 from feedline.data.fetched import Fetched, Group, one_image
+from feedline.data.origins import Origins
 from feedline.engine.batches.arrays import BatchArrays, SliceResult
 from feedline.engine.costs import Costs
 from feedline.engine.slices.calls import Call
@@ -17,7 +18,7 @@ from feedline.engine.slices.images import Images, Program, stored_file
 from feedline.engine.slices.layers import Layer, aligned, scaled_to_fit, spec_beside, trims
 from feedline.engine.slices.orientation import Orientation, turns
 from feedline.engine.slices.outputs import Outputs, shapes_of, widens_for_call
-from feedline.engine.slices.targets import Targets, Trail, read_targets
+from feedline.engine.slices.targets import Geometry, Targets, Trail, read_targets, require_known
 from feedline.errors import ImageError, SpecError
 from feedline.fields.field import DenseField
 from feedline.fields.schema import MAIN
@@ -48,6 +49,8 @@ class Slice:
     draws: Draws
     #: Names the sample of an index, for messages.
     name: Callable[[int], str]
+    #: As `Source.origins`.
+    origins: Callable[[Ints], Origins | None]
     #: Runs no program, but puts them in `writes`. Samples that would need Python count as bad.
     core_only: bool = False
     #: Where the samples are the tiles of mosaics, the parameters of that step for each.
@@ -62,15 +65,19 @@ class Slice:
     turned: set[int] = field(default_factory=set)
     converted: set[int] = field(default_factory=set)
     deep: set[int] = field(default_factory=set)
-    #: The rows whose targets were drawn on the stored pixels, and so were turned too.
-    turned_targets: set[int] = field(default_factory=set)
+    #: As the last Python step got them, or as tiles have them on the canvas.
+    last_targets: Targets = field(init=False)
 
     def run(self, fetched: Fetched) -> SliceResult:
         fields, errors = dict(fetched.fields), dict(fetched.errors)
         for text in () if self.keeps_captions else self.plans.schema.texts:
             fields[text.name] = text.drawn(fields[text.name], self.draws, errors)
         self._result = SliceResult(self.slots, fields, {}, {}, {}, errors, Costs())
-        self._run(self.plans.root, fetched.images, read_targets(self.plans.schema, fields, errors))
+        targets = read_targets(self.plans.schema, fields, errors)
+        if (origins := self.origins(self.arrays.indices[self.slots])) is not None:
+            require_known(origins, self.plans.chain)
+            targets = targets._replace(geometry=Geometry(origins=origins))
+        self._run(self.plans.root, fetched.images, targets)
         return self._result
 
     def write(self) -> None:
@@ -112,6 +119,7 @@ class Slice:
         layers = [self._layer(MAIN, images, segment, images.orientation)]
         if is_turned := len(layers[0].first_ops) and images.orientation.max() > 1:
             self.turned.update(np.flatnonzero(images.orientation > 1).tolist())
+            targets = targets._replace(geometry=targets.geometry.transposed(images.orientation))
         if images.to_convert:
             self.converted.update(images.to_convert)
             self.deep.update(row for row, image in images.to_convert.items() if image.is_deep)
@@ -153,7 +161,7 @@ class Slice:
     def _upright(self, targets: Targets, sizes: Sizes, orientation: Orientation) -> Targets:
         """Turns the objects that were drawn on the stored pixels. `sizes` are the upright ones."""
         tags = orientation.of_objects(targets.frames())
-        self.turned_targets.update(np.flatnonzero(tags > 1).tolist())
+        targets = targets._replace(geometry=targets.geometry.transposed(tags))
         height, width = np.where(np.isin(tags, TRANSPOSED), sizes[1::-1], sizes[:2])
         drawn_on = sizes._replace(height=height, width=width)
         return targets.through(turns(tags), drawn_on, self._result.errors)
@@ -241,7 +249,7 @@ class Slice:
         if views or len(errors) == len(self.slots):
             outputs = [None] * len(ends)
         elif segment.after_mosaic:
-            outputs, self.tile_layers, self.tile_targets = [None] * len(ends), ends, targets
+            outputs, self.tile_layers, self.last_targets = [None] * len(ends), ends, targets
         elif segment.call:
             channels = layers[0].images.channels
             self._hold_to_declared(segment.call.link, "input", segment.spec, after, channels)
@@ -286,7 +294,7 @@ class Slice:
 
     def _call(self, segment: Segment, images: dict[int, Any], targets: Targets) -> Call:
         assert segment.call
-        indices = self.arrays.indices[self.slots]
+        indices, self.last_targets = self.arrays.indices[self.slots], targets
         return Call(segment.call, images, targets, self._result, indices, self._name)
 
     def _call_after(self, layers: list[Layer], outputs: list[Any], targets: Targets) -> Call:

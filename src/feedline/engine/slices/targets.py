@@ -1,17 +1,30 @@
 """The fields that move with an image, in the forms in which a slice holds them."""
 
+import functools
 from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from feedline.codecs.raster import TRANSPOSED
 from feedline.data.fetched import BOX_FRAME, Column
+from feedline.data.origins import Origins, unmoved
 from feedline.engine.slices.objects import Objects
 from feedline.errors import ImageError, SpecError
 from feedline.fields.schema import Schema
-from feedline.ops.objects import BoxFormat, Move, Record, Sanitize, TargetOp, visible_shares
+from feedline.ops.objects import (
+    BoxFormat,
+    Move,
+    Record,
+    Sanitize,
+    TargetOp,
+    moved_points,
+    visible_shares,
+)
 from feedline.ops.op import Geometric, Op, Sizes, visible
+from feedline.plan.chain import Chain
+from feedline.steps.boxes import RecordGeometry, TargetStep
 from feedline.util.rng import Ints
 
 
@@ -20,24 +33,42 @@ class Geometry(NamedTuple):
 
     moves: tuple[Move, ...] = ()
     record: Record | None = None
-    #: A Python step that has moved pixels in a way that nobody knows.
+    #: A step that has moved pixels in a way that no matrix describes.
     lost_at: str | None = None
+    #: What had been done to the images before the first of the moves.
+    origins: Origins | None = None
+
+    def transposed(self, tags: Ints) -> "Geometry":
+        """For originals that count as having been turned as these EXIF tags say."""
+        if self.origins is None:
+            return self
+        origins, rows = self.origins.copy(), np.isin(tags, TRANSPOSED)
+        origins["size"][rows] = origins["size"][rows, ::-1]
+        return self._replace(origins=origins)
+
+    def after_moves(self, stated: Ints | None) -> Origins:
+        """`stated` has the sizes that annotations give for their images, or zeros."""
+        size = np.column_stack(self.moves[0].before[:2])
+        origins = unmoved(len(size)) if self.origins is None else self.origins.copy()
+        size = np.where(origins["size"] > 0, origins["size"], size)
+        if stated is not None:  # The image may have been shrunk since it was annotated.
+            fits = (stated > 0).all(1) & (np.diff(stated) * np.diff(size) >= 0)[:, 0]
+            size = np.where(fits[:, None], stated, size)
+        corners = functools.reduce(moved_points, self.moves, origins["corners"])
+        origins["size"], origins["corners"] = size, np.nan if self.lost_at else corners
+        return origins
 
     def fields(self, stated: Ints | None) -> dict[str, Column]:
-        """`stated` has the sizes that annotations give for their images, or zeros."""
         if self.record is None:
             return {}
-        if self.lost_at or not all(move.op.keeps_lines for move in self.moves):
+        if self.lost_at:
             raise SpecError(
-                f"RecordGeometry cannot tell how {self.lost_at or 'a spline warp'} moves pixels. "
+                f"RecordGeometry cannot tell how {self.lost_at} moves pixels. "
                 "Use steps that crop, pad, resize, flip or rotate. A function that changes only "
                 'colours needs no input="sample".'
             )
-        original = np.column_stack(self.moves[0].before[:2])
-        if stated is not None:  # The image may have been shrunk since it was annotated.
-            fits = (stated > 0).all(1) & (np.diff(stated) * np.diff(original) >= 0)[:, 0]
-            original = np.where(fits[:, None], stated, original)
-        return self.record.fields(self.moves, original)
+        origins, size = self.after_moves(stated), np.column_stack(self.moves[-1].after[:2])
+        return self.record.fields(origins["size"].astype(np.int64), origins["corners"], size)
 
 
 class Targets(NamedTuple):
@@ -80,7 +111,10 @@ class Targets(NamedTuple):
         if objects := self.objects:
             objects = objects.moved(moves, trail.sizes.boxes, trail.kept, errors)
             objects = objects._replace(box_format=box_format)
-        geometry = Geometry((*self.geometry.moves, *moves), record, self.geometry.lost_at)
+        earlier, _, lost_at, origins = self.geometry
+        if not all(move.op.keeps_lines for move in moves):
+            lost_at = lost_at or "a spline warp"
+        geometry = Geometry((*earlier, *moves), record, lost_at, origins)
         return self._replace(objects=objects, geometry=geometry, box_format=box_format)
 
 
@@ -125,6 +159,19 @@ class Trail:
         assert self.sizes.boxes is not None
         kept = visible(self.sizes.boxes) | ~np.reshape(op.when, (-1, 1))
         self.kept = kept if self.kept is None else kept & self.kept
+
+
+def require_known(origins: Origins, chain: Chain) -> None:
+    """Refuses a step that needs to know more about a store's steps than the store tells."""
+    is_lost, is_cut = np.isnan(origins["corners"]).any(), origins["cut"].any()
+    for step in chain.every_step() if is_lost or is_cut else ():
+        looks_back = isinstance(step, TargetStep) and step.looks_back
+        if looks_back and (is_lost if isinstance(step, RecordGeometry) else is_cut):
+            raise SpecError(
+                f"{step} must see how the pixels were moved, and the store does not tell that of "
+                "its own steps. Prepare a new store, in another folder, from the original data "
+                "and this whole pipeline."
+            )
 
 
 def read_targets(schema: Schema, columns: dict[str, Column], errors: dict[int, str]) -> Targets:

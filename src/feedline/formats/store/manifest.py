@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from feedline.data.origins import Origins, unmoved
 from feedline.errors import FormatError
 from feedline.io import fs
 from feedline.io.file_starts import read_index_file
@@ -24,6 +25,9 @@ MOVING = "moving_over"
 MAX_SHARDS = 99_999
 #: A step's name, and the first value of its mean.
 _SCALING_STEP = re.compile(r"\b(Normalize|Standardize|SubtractMean|Map)\((?:mean=)?\(?(-?[\d.]+)?")
+_UNMOVING_STEP = re.compile(
+    r"(Decode|Grayscale|Normalize|Rescale|Standardize|SubtractMean|ToDtype)\("
+)
 
 Manifest = dict[str, Any]
 #: The part of a manifest that says what `prepare` was asked for.
@@ -75,6 +79,18 @@ def stored_spec(manifest: Manifest) -> Spec:
         name, mean = steps[-1] if steps else ("Map", "")
         spec = spec | {"centred": name == "Standardize" or (name != "Map" and float(mean or 0) > 0)}
     return spec_from_json(spec)
+
+
+def first_origin(job: Job, has_targets: bool) -> Origins:
+    """The index of 0.1.0 has no origins. This gives one for all records, from the steps' texts."""
+    origin, steps = unmoved(1), [*job["source_notes"], *job["steps"]]
+    moving = [step for step in steps if not _UNMOVING_STEP.match(step)]
+    may_turn = "exif=" if is_of_first_release(job) else "Decode("
+    turns_targets = has_targets and any(may_turn in s and "exif=False" not in s for s in steps)
+    if moving or turns_targets or (job["lossy"] and job["lossy"]["longest_side"]):
+        origin["corners"] = np.nan
+    origin["cut"] = not all(step.startswith("Resize(") for step in moving)
+    return origin
 
 
 def damaged(folder: str, cause: str) -> FormatError:

@@ -7,6 +7,7 @@ import numpy as np
 
 from feedline import _native
 from feedline.data.fetched import Column, Fetched
+from feedline.data.origins import ORIGIN, Origins
 from feedline.data.source import Source
 from feedline.data.views import Concatenation, Selection, View
 from feedline.errors import FormatError
@@ -23,6 +24,7 @@ from feedline.formats.store.manifest import (
     Manifest,
     damaged,
     description,
+    first_origin,
     read_index,
     read_manifest,
     store_files,
@@ -113,6 +115,11 @@ class Store(View):
             if len(parts) == 1
             else Selection(Concatenation(parts), np.argsort(np.concatenate(records)))
         )
+        self._origins = (
+            index["origins"].view(ORIGIN)
+            if "origins" in index
+            else first_origin(manifest["job"], bool(Schema(self.fields, self.kinds).targets))
+        )
         self.image_name = manifest["job"].get("image_name")
         self.uneven = any(
             isinstance(field, features.StoredNumbers) and field.shape is None and not field.listed
@@ -128,6 +135,10 @@ class Store(View):
 
     def fetch(self, indices: Indices, arena: Arena) -> Fetched:
         return self.base.fetch(indices, arena)
+
+    def origins(self, indices: Indices) -> Origins:
+        places = self._index.get("origin")
+        return self._origins[0 * indices if places is None else places[indices]]
 
     def column(self, name: str) -> Column:
         if name == "label" and name in self._index:
