@@ -20,12 +20,45 @@ void with_type(Type type, F&& f) {
   type == Type::u8 ? f(uint8_t{}) : f(float{});
 }
 
+// Of a JPEG that was decoded at a reduced size, until it is resized. All zero for other images.
+struct Reduction {
+  uint16_t halvings : 2 = 0;
+  // How far the pixels on each edge reach past the picture, in pixels of the full size.
+  uint16_t top : 3 = 0, left : 3 = 0, bottom : 3 = 0, right : 3 = 0;
+};
+
 struct Shape {
   int height = 0, width = 0, channels = 0;
   Type type = Type::u8;
+  Reduction reduction = {};
 
   Rect whole() const { return {0, 0, height, width}; }
-  Shape as(Type other) const { return {height, width, channels, other}; }
+  Shape as(Type other) const { return {height, width, channels, other, reduction}; }
+
+  // Where the picture lies, in pixels of the full size. Without a reduction that is whole().
+  Rect picture() const {
+    const Reduction cut = reduction;
+    return {cut.top, cut.left, (height << cut.halvings) - cut.top - cut.bottom,
+            (width << cut.halvings) - cut.left - cut.right};
+  }
+
+  // The shape of the pixels that cover a part, which is measured as picture() is.
+  Shape covering(Rect part) const {
+    const int halvings = reduction.halvings;
+    const auto rest = [&](unsigned place) { return uint16_t(place & ((1 << halvings) - 1)); };
+    const uint16_t top = rest(part.top), left = rest(part.left);
+    const uint16_t bottom = rest(-(top + part.height)), right = rest(-(left + part.width));
+    return {(top + part.height + bottom) >> halvings,
+            (left + part.width + right) >> halvings,
+            channels,
+            type,
+            {reduction.halvings, top, left, bottom, right}};
+  }
+
+  // The same picture, halved this many times.
+  Shape reduced(int halvings) const {
+    return Shape{0, 0, channels, type, {uint16_t(halvings)}}.covering(whole());
+  }
 };
 
 struct Memory {

@@ -1,9 +1,11 @@
 // A primitive, with finished parameters for every sample of a slice.
 #pragma once
 
+#include <bit>
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -46,6 +48,13 @@ class Op {
   // The part of the input that the part `wanted` of the output depends on.
   virtual Rect needs(Shape in, Rect /*wanted*/, int /*sample*/) const { return in.whole(); }
 
+  // How often a JPEG may be halved while it is decoded, if it comes here as `in`. An op that gives
+  // more than zero must take a Shape with a reduction. Empty if it passes the reduction on.
+  virtual std::optional<int> most_halvings(Shape /*in*/, int /*sample*/) const { return 0; }
+
+  // Whether the user has allowed that for the ops after this one.
+  virtual bool allows_draft() const { return false; }
+
   // `in` holds exactly what needs() asked for and must not be changed, as other views may share
   // it. The result must hold at least `wanted`.
   virtual Image apply(const Image& in, Rect wanted, int sample, Scratch& scratch) const = 0;
@@ -74,6 +83,12 @@ class FusableOp : public Op {
     return pass.finish(shape(in.shape, sample), wanted, scratch);
   }
 };
+
+// The most halvings that leave at least as many rows and columns as `out` has.
+inline int halvings_between(Shape in, Shape out) {
+  const unsigned ratio = std::min(in.height / out.height, in.width / out.width);
+  return std::bit_width(ratio / 2);
+}
 
 using OpFactory = std::function<std::unique_ptr<Op>(Args&)>;
 

@@ -15,6 +15,8 @@ class Runner {
  public:
   explicit Runner(const Program& program) : program_(program) {}
 
+  const Program& program() const { return program_; }
+
   // Starts on a sample, and returns the part of its input that is read. By default all of the
   // result is made.
   Rect trace(int sample, Shape in, std::optional<Rect> part = {}) {
@@ -108,12 +110,31 @@ jpeg::Decoder& own_decoder() {
   return decoder;
 }
 
-// Empty for a file that no decoder takes.
-std::optional<Shape> stored_shape(const Input& input) {
+// How often a JPEG may be halved while it is decoded. In each view, the first op that does not pass
+// a reduction on decides.
+int most_halvings(const Program& program, int sample, Shape shape, bool allowed = false) {
+  for (const Instruction& instruction : program.instructions) {
+    if (!instruction.when.number(sample)) continue;
+    const Op& op = *instruction.op;
+    if (const auto most = op.most_halvings(shape, sample)) {
+      return allowed ? std::min(*most, jpeg::kMostHalvings) : 0;
+    }
+    allowed |= op.allows_draft();
+    shape = op.shape(shape, sample);
+  }
+  int most = program.views.empty() ? 0 : jpeg::kMostHalvings;
+  for (const Program& view : program.views) {
+    most = std::min(most, most_halvings(view, sample, shape, allowed));
+  }
+  return most;
+}
+
+// The shape in which an input enters a program. Empty for a file that no decoder takes.
+std::optional<Shape> loaded_shape(const Program& program, const Input& input) {
   if (const auto* pixels = std::get_if<Array>(&input.image)) return shape_of(*pixels);
   const auto info = probe(std::get<std::span<const uint8_t>>(input.image));
   if (!info) return {};
-  return info->shape;
+  return info->shape.reduced(info->is_jpeg ? most_halvings(program, input.sample, info->shape) : 0);
 }
 
 // A window of an input that has this shape. It lasts until the next call, and is empty if the
@@ -129,7 +150,8 @@ std::optional<Image> load(const Input& input, Shape shape, Rect window, Scratch&
     const auto pixels = own_webp_decoder().decode(*header, window);
     return pixels ? read(*pixels, window, scratch) : std::optional<Image>();
   }
-  const auto planes = own_decoder().decode({file, window, input.seek_index});
+  const auto planes =
+      own_decoder().decode({file, window, input.seek_index, shape.reduction.halvings});
   if (!planes) return {};
   return Image{shape, window, planes->data, planes->row_stride, planes->plane_stride, {}};
 }
@@ -166,7 +188,7 @@ bool run_mosaic(Runner& runner, int sample, const Mosaic& mosaic, Scratch& scrat
   std::vector<Shape> stored;
   std::vector<Rect> places;
   for (const auto& [program, input, top, left] : mosaic.tiles) {
-    const auto own = stored_shape(input);
+    const auto own = loaded_shape(*program, input);
     if (!own) return false;
     const Shape result = shape_after(*program, input.sample, stored.emplace_back(*own));
     places.push_back(result.whole().moved(top, left));
@@ -195,7 +217,7 @@ bool run_input(Runner& runner, const Input& input, Scratch& scratch) {
   if (const auto* mosaic = std::get_if<const Mosaic*>(&input.image)) {
     return run_mosaic(runner, input.sample, **mosaic, scratch);
   }
-  const std::optional<Shape> shape = stored_shape(input);
+  const std::optional<Shape> shape = loaded_shape(runner.program(), input);
   if (!shape) return false;
   std::optional<Image> image = load(input, *shape, runner.trace(input.sample, *shape), scratch);
   if (image) runner.run(std::move(*image), scratch);
@@ -206,7 +228,7 @@ bool run_input(Runner& runner, const Input& input, Scratch& scratch) {
 
 std::optional<FileInfo> probe(std::span<const uint8_t> file) {
   if (const auto info = jpeg::probe(file)) {
-    return FileInfo{{info->height, info->width, info->channels}, info->orientation};
+    return FileInfo{{info->height, info->width, info->channels}, info->orientation, true};
   }
   if (const auto header = webp::parse_header(file); header && !header->has_alpha) {
     return FileInfo{{header->height, header->width, 3}, header->orientation};

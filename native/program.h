@@ -56,6 +56,7 @@ struct Mosaic {
 struct FileInfo {
   Shape shape;
   int orientation = 1;  // The EXIF tag.
+  bool is_jpeg = false;
 };
 
 // Reads the headers only. Empty for a file that the core does not decode.

@@ -2,10 +2,12 @@
 
 #include <utility>
 
+#include "jpeg/eighth_reader.h"
 #include "jpeg/locator.h"
 #include "jpeg/orientation.h"
 #include "jpeg/progressive.h"
 #include "jpeg/reader.h"
+#include "jpeg/reduced_idct.h"
 #include "jpeg/seek_index.h"
 #include "jpeg/window_buffer.h"
 
@@ -22,49 +24,64 @@ struct Decoder::State {
   std::optional<Planes> decode(const Job& job) {
     const std::optional<Header> header = parse_header(job.file);
     if (!header || job.window.empty()) return {};
-    if (intersection(job.window, {0, 0, header->height, header->width}) != job.window) return {};
-    const Rect mcus = mcus_under(*header, job.window);
+    const Layout layout(*header, job.halvings);
+    if (intersection(job.window, layout.image) != job.window) return {};
+    const Rect mcus = layout.mcus_under(job.window);
     if (header->progressive) return draw_progressive(*header, job, mcus);
     prepare(*header);
     if (seek(*header, job.seek_index, mcus, stream, sought)) {
-      if (const auto planes = draw(*header, job.window, sought)) return planes;
+      if (const auto planes = draw(*header, job, sought)) return planes;
     }
-    return draw(*header, job.window, locate(*header, mcus, reader.longest_run()));
+    if (layout.luma_side == 1) return draw_eighth(*header, job, mcus);
+    return draw(*header, job, locate(*header, mcus, reader.longest_run()));
   }
 
   void prepare(const Header& header) {
     if (!codes.assign(header)) return;
     reader.prepare(codes);
-    locator_prepared = false;  // With a seek index its tables are never needed.
+    locator_prepared = eighth_prepared = false;  // With a seek index these are never needed.
   }
 
-  std::span<const Run> locate(const Header& header, Rect mcus, int longest) {
+  std::span<const Run> locate(const Header& header, Rect mcus, int longest,
+                              std::vector<Position>* starts = nullptr) {
     const int intervals = divide_up(header.mcus(), header.mcus_per_interval());
     if (!is_end_of_image(stream.load(header.scan, intervals))) return {};
     if (!std::exchange(locator_prepared, true)) locator.prepare(codes);
-    return locator.locate(header, stream, mcus, longest);
+    return locator.locate(header, stream, mcus, longest, starts);
   }
 
-  std::optional<Planes> draw(const Header& header, Rect window, std::span<const Run> runs) {
+  std::optional<Planes> draw(const Header& header, const Job& job, std::span<const Run> runs) {
     if (runs.empty()) return {};
     // Only now is it known that the file holds as many pixels as it claims.
-    WindowBuffer buffer = start_drawing(header, window);
+    WindowBuffer buffer = start_drawing(header, job);
     if (!decode_runs(runs, buffer)) return {};
     buffer.convert(runs.back().row + 1);
     return buffer.planes();
   }
 
+  std::optional<Planes> draw_eighth(const Header& header, const Job& job, Rect mcus) {
+    block_starts.clear();
+    const auto runs = locate(header, mcus, EighthReader::kLongestRun, &block_starts);
+    if (runs.empty()) return {};
+    if (!std::exchange(eighth_prepared, true)) eighth.prepare(codes);
+    WindowBuffer buffer = start_drawing(header, job);
+    const Position* starts = block_starts.data();
+    for (const Run& run : runs) {
+      eighth.draw(stream.data(), run, starts, steps, buffer);
+      starts += run.count * header.sampling.blocks();
+    }
+    buffer.convert(mcus.height);
+    return buffer.planes();
+  }
+
   std::optional<Planes> draw_progressive(const Header& header, const Job& job, Rect mcus) {
     if (!progressive.read(job.file, mcus, stream)) return {};
-    WindowBuffer buffer = start_drawing(header, job.window);
+    WindowBuffer buffer = start_drawing(header, job);
     for (int row = 0; row < mcus.height; ++row) {
       for (int i = 0; i < header.sampling.components; ++i) {
         const Coefficients& own = progressive.component(i);
-        const WindowBuffer::Plane& plane = buffer.component(i);
         for (int y = row * own.down; y < (row + 1) * own.down; ++y) {
-          if (!transform(own.row(y), own.window.width, steps[i], plane.row(8 * y), plane.stride)) {
-            return {};
-          }
+          if (!draw_blocks(own.row(y), own.window.width, buffer, i, y, 0)) return {};
         }
       }
       buffer.convert(row + 1);
@@ -72,11 +89,21 @@ struct Decoder::State {
     return buffer.planes();
   }
 
-  WindowBuffer start_drawing(const Header& header, Rect window) {
+  WindowBuffer start_drawing(const Header& header, const Job& job) {
     for (int i = 0; i < header.sampling.components; ++i) {
       steps[i] = spread_steps(header.components[i].quantisation);
     }
-    return WindowBuffer(header, window, pixels);
+    return WindowBuffer(Layout(header, job.halvings), job.window, pixels);
+  }
+
+  // Turns `count` blocks into samples, from this row and column of a component's blocks on.
+  bool draw_blocks(int16_t* pairs, int count, const WindowBuffer& buffer, int component, int y,
+                   int x) const {
+    const WindowBuffer::Plane& plane = buffer.component(component);
+    uint8_t* const samples = plane.block(y, x);
+    if (plane.side == 8) return transform(pairs, count, steps[component], samples, plane.stride);
+    transform_reduced(plane.side, pairs, count, steps[component], samples, plane.stride);
+    return true;
   }
 
   // How many MCUs of a run the reader takes in one go.
@@ -135,10 +162,9 @@ struct Decoder::State {
     int row = 0;
     for (int i = 0; i < sampling.components; ++i) {
       const int down = i ? 1 : sampling.down, across = i ? 1 : sampling.across;
-      const WindowBuffer::Plane& plane = buffer.component(i);
       for (int y = run.row * down; y < (run.row + 1) * down; ++y) {
-        sound &= transform(reader.row(lane, row++, count), count * across, steps[i],
-                           plane.row(8 * y) + 8 * run.column * across, plane.stride);
+        sound &= draw_blocks(reader.row(lane, row++, count), count * across, buffer, i, y,
+                             run.column * across);
       }
     }
     return sound;
@@ -150,14 +176,17 @@ struct Decoder::State {
     progressive.trim();
     pixels.trim();
     if (sought.capacity() > kKeptRuns) sought = std::vector<Run>();
+    if (block_starts.capacity() > kKeptStarts) block_starts = std::vector<Position>();
   }
 
   Bitstream stream;
   Codes codes;
   Locator locator;
-  bool locator_prepared = false;
+  bool locator_prepared = false, eighth_prepared = false;
   std::vector<Run> sought;
   Reader reader;
+  EighthReader eighth;
+  std::vector<Position> block_starts;
   ProgressiveReader progressive;
   std::array<BlockPair, kMaxComponents> steps;
   Scratch<uint8_t> pixels;

@@ -23,10 +23,13 @@ std::optional<Info> probe(std::span<const uint8_t> file);
 // Changes with the layout or meaning of a seek index's bytes.
 inline constexpr int kSeekIndexVersion = 1;
 
+inline constexpr int kMostHalvings = 3;
+
 struct Job {
   std::span<const uint8_t> file;
   Rect window;                               // Not empty, and inside the image.
   std::span<const uint8_t> seek_index = {};  // Ignored unless it suits the file.
+  int halvings = 0;  // Of the image's size, which rounds up. The window is of the reduced image.
 };
 
 // A decoded window: one grey plane, or red, green and blue. The receiver may overwrite the pixels,

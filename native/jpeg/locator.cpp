@@ -8,7 +8,6 @@ namespace {
 
 constexpr Position kOverlap = 1 << 11;
 constexpr Position kShortestWalk = 1 << 12, kLongestWalk = Skipper::kLongestWalk - kOverlap;
-constexpr size_t kKeptStarts = 1 << 21;
 
 // The most that an MCU can take, at 31 bits a coefficient.
 constexpr Position kLongestMcu = kMaxMcuBlocks * 64 * 31;
@@ -133,7 +132,7 @@ void Locator::add_dc(const uint8_t* data, int first, int last, Run& state) const
 }
 
 std::span<const Run> Locator::locate(const Header& header, const Bitstream& stream, Rect mcus,
-                                     int longest) {
+                                     int longest, std::vector<Position>* starts) {
   const int columns = header.mcu_columns(), period = header.mcus_per_interval();
   const size_t blocks = header.sampling.blocks();
   const int stop = (mcus.bottom() - 1) * columns + mcus.right();
@@ -160,6 +159,8 @@ std::span<const Run> Locator::locate(const Header& header, const Bitstream& stre
       state.row = row, state.column = column;
       state.count = std::min({longest, mcus.width - column, interval_end - mcu});
       runs_.push_back(state);
+      const auto own = starts_.begin() + first * blocks;
+      if (starts) starts->insert(starts->end(), own, own + state.count * blocks);
       summed = mcu;
     }
   }

@@ -14,7 +14,7 @@ struct Run {
   uint16_t lead;                            // MCUs to pass over before the first of them.
 };
 
-inline constexpr size_t kKeptRuns = 1 << 18;  // Room for more is given back after use.
+inline constexpr size_t kKeptRuns = 1 << 18, kKeptStarts = 1 << 21;  // More room is given back.
 
 class Locator {
  public:
@@ -22,9 +22,10 @@ class Locator {
   void prepare(const Codes& codes);
 
   // Covers a rectangle of MCUs, in the order of the file, with runs of at most `longest`. Empty if
-  // the data that leads there is damaged or ends early.
-  std::span<const Run> locate(const Header& header, const Bitstream& stream, Rect mcus,
-                              int longest);
+  // the data that leads there is damaged or ends early. `starts` gains the position of each of
+  // their blocks.
+  std::span<const Run> locate(const Header& header, const Bitstream& stream, Rect mcus, int longest,
+                              std::vector<Position>* starts);
   void trim();
 
  private:

@@ -14,61 +14,73 @@ ptrdiff_t stride_for(int width) { return (divide_up(width, kLine) | 1) * kLine; 
 
 }  // namespace
 
-Rect mcus_under(const Header& header, Rect window) {
-  const int down = header.sampling.down, across = header.sampling.across;
+Layout::Layout(const Header& header, int halvings)
+    : image{0, 0, divide_up(header.height, 1 << halvings), divide_up(header.width, 1 << halvings)},
+      components(header.sampling.components),
+      luma_side(8 >> halvings),
+      chroma_side(luma_side),
+      down(header.sampling.down),
+      across(header.sampling.across) {
+  // Reduced 4:2:0 chroma gets a larger transform instead of being doubled.
+  if (halvings > 0 && down == 2) chroma_side *= 2, down = across = 1;
+  smooth = luma_side > 1 && divide_up(image.width, across) > 2;
+}
+
+Rect Layout::mcus_under(Rect window) const {
   // Where chroma is doubled, a pixel also needs the sample of the pixel next to it.
   const Rect needed =
       intersection({window.top - (down - 1), window.left - (across - 1),
                     window.height + 2 * (down - 1), window.width + 2 * (across - 1)},
-                   {0, 0, header.height, header.width});
-  const int top = needed.top / (8 * down), left = needed.left / (8 * across);
-  return {top, left, divide_up(needed.bottom(), 8 * down) - top,
-          divide_up(needed.right(), 8 * across) - left};
+                   image);
+  const int height = chroma_side * down, width = chroma_side * across;
+  const int top = needed.top / height, left = needed.left / width;
+  return {top, left, divide_up(needed.bottom(), height) - top,
+          divide_up(needed.right(), width) - left};
 }
 
-WindowBuffer::WindowBuffer(const Header& header, Rect window, Scratch<uint8_t>& memory)
-    : sampling_(header.sampling), mcus_(mcus_under(header, window)) {
-  const int down = sampling_.down, across = sampling_.across;
-  const Rect all_chroma{0, 0, divide_up(header.height, down), divide_up(header.width, across)};
-  window_ = window.moved(-mcus_.top * 8 * down, -mcus_.left * 8 * across);
-  chroma_ = intersection(all_chroma.moved(-mcus_.top * 8, -mcus_.left * 8),
-                         {0, 0, mcus_.height * 8, mcus_.width * 8});
-  smooth_ = all_chroma.width > 2;  // libjpeg's rule.
+WindowBuffer::WindowBuffer(const Layout& layout, Rect window, Scratch<uint8_t>& memory)
+    : layout_(layout), mcus_(layout.mcus_under(window)) {
+  const int down = layout.down, across = layout.across, side = layout.chroma_side;
+  const Rect all_chroma{0, 0, divide_up(layout.image.height, down),
+                        divide_up(layout.image.width, across)};
+  window_ = window.moved(-mcus_.top * side * down, -mcus_.left * side * across);
+  chroma_ = intersection(all_chroma.moved(-mcus_.top * side, -mcus_.left * side),
+                         {0, 0, mcus_.height * side, mcus_.width * side});
   converted_ = window_.top;
 
-  const ptrdiff_t stride = stride_for(mcus_.width * 8 * across);
-  const ptrdiff_t chroma_stride = stride_for(mcus_.width * 8 + 2);
-  const size_t chroma_size = across == 1 ? 0 : chroma_stride * mcus_.height * 8 + kLine;
-  plane_stride_ = stride * mcus_.height * 8 * down + 5 * kLine;
-  uint8_t* next =
-      memory.reserve(2 * kLine + sampling_.components * plane_stride_ + 2 * chroma_size);
+  const ptrdiff_t stride = stride_for(mcus_.width * side * across);
+  const ptrdiff_t chroma_stride = stride_for(mcus_.width * side + 2);
+  const size_t chroma_size = across == 1 ? 0 : chroma_stride * mcus_.height * side + kLine;
+  plane_stride_ = stride * mcus_.height * side * down + 5 * kLine;
+  uint8_t* next = memory.reserve(2 * kLine + layout.components * plane_stride_ + 2 * chroma_size);
   next += kLine + -reinterpret_cast<uintptr_t>(next) % kLine;
-  for (int i = 0; i < sampling_.components; ++i, next += plane_stride_) {
-    output_[i] = components_[i] = {next, stride};
+  for (int i = 0; i < layout.components; ++i, next += plane_stride_) {
+    output_[i] = components_[i] = {next, stride, i ? side : layout.luma_side};
   }
   if (across == 1) return;
-  for (int i = 1; i < 3; ++i, next += chroma_size) components_[i] = {next, chroma_stride};
+  for (int i = 1; i < 3; ++i, next += chroma_size) components_[i] = {next, chroma_stride, side};
 }
 
 void WindowBuffer::upsample_row(int component, int y, uint8_t* out) const {
   const Plane& plane = components_[component];
-  const int own = y / sampling_.down;
+  const int own = y / layout_.down;
   uint8_t* const near = plane.row(own);
-  if (!smooth_) {
+  if (!layout_.smooth) {
     for (int x = 0; x < window_.right(); ++x) out[x] = near[x / 2];
     return;
   }
   uint8_t* const far =
-      sampling_.down == 1 ? nullptr
-                          : plane.row(std::clamp(y % 2 ? own + 1 : own - 1, 0, chroma_.height - 1));
+      layout_.down == 1 ? nullptr
+                        : plane.row(std::clamp(y % 2 ? own + 1 : own - 1, 0, chroma_.height - 1));
   upsample(near, far, window_.right(), out);
 }
 
 void WindowBuffer::convert(int mcu_rows) {
-  if (sampling_.components == 1) return;
-  if (sampling_.across == 2) {
+  if (layout_.components == 1) return;
+  const int rows = mcu_rows * layout_.chroma_side;
+  if (layout_.across == 2) {
     // The filter repeats the samples at the edges.
-    for (; edged_ < 8 * mcu_rows; ++edged_) {
+    for (; edged_ < rows; ++edged_) {
       for (int i = 1; i < 3; ++i) {
         uint8_t* const row = components_[i].row(edged_);
         row[-1] = row[0];
@@ -77,11 +89,10 @@ void WindowBuffer::convert(int mcu_rows) {
     }
   }
   // With doubled rows, the last one waits for the chroma below it.
-  const int ready =
-      mcu_rows * 8 * sampling_.down - (mcu_rows < mcus_.height ? sampling_.down - 1 : 0);
+  const int ready = rows * layout_.down - (mcu_rows < mcus_.height ? layout_.down - 1 : 0);
   for (; converted_ < std::min(ready, window_.bottom()); ++converted_) {
     uint8_t *const cb = output_[1].row(converted_), *const cr = output_[2].row(converted_);
-    if (sampling_.across == 2) {
+    if (layout_.across == 2) {
       upsample_row(1, converted_, cb);
       upsample_row(2, converted_, cr);
     }
@@ -91,7 +102,7 @@ void WindowBuffer::convert(int mcu_rows) {
 
 Planes WindowBuffer::planes() const {
   return {output_[0].row(window_.top) + window_.left, output_[0].stride, plane_stride_,
-          sampling_.components};
+          layout_.components};
 }
 
 }  // namespace feedline::jpeg

@@ -7,20 +7,33 @@
 
 namespace feedline::jpeg {
 
-// The MCUs that a window's pixels depend on.
-Rect mcus_under(const Header& header, Rect window);
+// What an image is made from once its size has been halved some times, by libjpeg's rules.
+struct Layout {
+  Layout(const Header& header, int halvings);
+
+  // The MCUs that a window's pixels depend on.
+  Rect mcus_under(Rect window) const;
+
+  Rect image;
+  int components;
+  int luma_side, chroma_side;  // The samples that a block gives in each direction.
+  int down, across;            // Pixels for each sample of chroma.
+  bool smooth;                 // Whether chroma is interpolated, or repeated.
+};
 
 class WindowBuffer {
  public:
   struct Plane {
     uint8_t* data;
     ptrdiff_t stride;
+    int side;  // Of a block.
 
     uint8_t* row(int y) const { return data + y * stride; }
+    uint8_t* block(int y, int x) const { return row(y * side) + x * side; }
   };
 
   // Takes its memory from `memory`.
-  WindowBuffer(const Header& header, Rect window, Scratch<uint8_t>& memory);
+  WindowBuffer(const Layout& layout, Rect window, Scratch<uint8_t>& memory);
 
   // Where the samples of a component go, from the corner of the first MCU on.
   const Plane& component(int index) const { return components_[index]; }
@@ -33,11 +46,10 @@ class WindowBuffer {
  private:
   void upsample_row(int component, int y, uint8_t* out) const;
 
-  Sampling sampling_;
+  Layout layout_;
   Rect mcus_;
   Rect window_;                // From the corner of the first MCU, as are all places here.
   Rect chroma_;                // The samples that are both decoded and inside the image.
-  bool smooth_;                // Whether chroma is interpolated, or repeated.
   int converted_, edged_ = 0;  // The next rows of the output and of chroma.
   ptrdiff_t plane_stride_;
   std::array<Plane, kMaxComponents> output_, components_;

@@ -31,7 +31,7 @@ class Kernel {
  public:
   explicit Kernel(const Axis& axis)
       : axis_(axis),
-        scale_(double(axis.in_size) / axis.out_size),
+        scale_((axis.in_size - axis.before - axis.after) / axis.out_size),
         stretch_(axis.antialias ? std::max(scale_, 1.0) : 1.0),
         shrink_(1 / stretch_),
         support_(axis.filter == Filter::area ? (scale_ + 1) / 2 : stretch_ * radius(axis.filter)) {}
@@ -39,7 +39,7 @@ class Kernel {
   double stretch() const { return stretch_; }
 
   Span unclipped(int output) const {
-    const double centre = (output + 0.5) * scale_;
+    const double centre = centre_of(output);
     return {int(std::floor(centre - support_ + 0.5)), int(std::floor(centre + support_ + 0.5))};
   }
 
@@ -51,10 +51,10 @@ class Kernel {
   double weight(int output, int input) const {
     if (axis_.filter == Filter::box) {
       // In Pillow's order of operations, whose rounding decides the pixels on the box's edge.
-      const double offset = (input - (output + 0.5) * scale_ + 0.5) * shrink_;
+      const double offset = (input - centre_of(output) + 0.5) * shrink_;
       return offset > -0.5 && offset <= 0.5;
     }
-    const double x = std::abs(input + 0.5 - (output + 0.5) * scale_) * shrink_;
+    const double x = std::abs(input + 0.5 - centre_of(output)) * shrink_;
     if (axis_.filter == Filter::lanczos) return lanczos(x);
     // The length that the input pixel shares with the output pixel.
     if (axis_.filter == Filter::area)
@@ -66,6 +66,8 @@ class Kernel {
   }
 
  private:
+  double centre_of(int output) const { return axis_.before + (output + 0.5) * scale_; }
+
   Axis axis_;
   double scale_, stretch_, shrink_, support_;
 };

@@ -23,6 +23,8 @@ struct Axis {
   int in_size, out_size;
   Filter filter;
   bool antialias;
+  // The shares of the first and the last input pixel that lie outside the picture. Not for nearest.
+  double before = 0, after = 0;
 };
 
 struct Span {

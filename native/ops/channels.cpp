@@ -12,7 +12,11 @@ class Channels : public PixelOp {
   explicit Channels(Args& args)
       : count_(args.take("count").integer(0)), opaque_(args.take("opaque").number(0)) {}
 
-  Shape shape(Shape in, int) const override { return {in.height, in.width, count_, in.type}; }
+  Shape shape(Shape in, int) const override {
+    return {in.height, in.width, count_, in.type, in.reduction};
+  }
+
+  std::optional<int> most_halvings(Shape, int) const override { return {}; }
 
   Image apply(const Image& in, Rect wanted, int sample, Scratch& scratch) const override {
     const bool grey = in.shape.channels < 3;

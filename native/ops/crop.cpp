@@ -24,24 +24,30 @@ class Crop : public Op {
         fill_(args.take("fill")),
         border_(border_named(args.text("border"))) {}
 
-  Shape shape(Shape in, int sample) const override {
-    return {height_.integer(sample), width_.integer(sample), in.channels, in.type};
+  Shape shape(Shape in, int sample) const override { return in.covering(kept(in, sample)); }
+
+  // The edge of padding would lie inside a reduced pixel.
+  std::optional<int> most_halvings(Shape in, int sample) const override {
+    const Rect window = kept(in, sample);
+    if (intersection(window, in.whole()) == window) return {};
+    return 0;
   }
 
   Rect needs(Shape in, Rect wanted, int sample) const override {
-    const Rect window = source(wanted, sample), inside = intersection(window, in.whole());
+    const Rect window = source(in, wanted, sample), inside = intersection(window, in.whole());
     if (inside != window && border_ != Border::constant) return in.whole();
     return inside.empty() ? Rect{0, 0, 1, 1} : inside;
   }
 
   // The op before has made just this window, so there is nothing left to do.
   bool joins(const Pass& pass, Shape in, Rect wanted, int sample) const override {
-    const Rect window = source(wanted, sample);
+    const Rect window = source(in, wanted, sample);
     return pass.pending() && intersection(window, in.whole()) == window;
   }
 
   Image apply(const Image& in, Rect wanted, int sample, Scratch& scratch) const override {
-    const Rect window = source(wanted, sample), inside = intersection(window, in.shape.whole());
+    const Rect window = source(in.shape, wanted, sample);
+    const Rect inside = intersection(window, in.shape.whole());
     Image out = inside == window ? in : scratch.image(in.shape, window);
     if (inside != window) {
       with_type(in.shape.type, [&]<class T>(T) {
@@ -54,8 +60,15 @@ class Crop : public Op {
   }
 
  private:
-  Rect source(Rect wanted, int sample) const {
-    return wanted.moved(top_.integer(sample), left_.integer(sample));
+  // Measured as in.picture() is.
+  Rect kept(Shape in, int sample) const {
+    return {top_.integer(sample) + in.reduction.top, left_.integer(sample) + in.reduction.left,
+            height_.integer(sample), width_.integer(sample)};
+  }
+
+  Rect source(Shape in, Rect wanted, int sample) const {
+    const Rect window = kept(in, sample);
+    return wanted.moved(window.top >> in.reduction.halvings, window.left >> in.reduction.halvings);
   }
 
   template <class T>

@@ -14,10 +14,17 @@ using namespace simd;
 
 // Where each output pixel lies in the input, along one axis.
 struct Ruler {
-  Ruler(int from, int to, bool legacy) : size(from), scale(float(from) / to), legacy(legacy) {}
+  // `picture` is measured as Shape::picture() is.
+  Ruler(int from, Span picture, int halvings, int to, bool legacy)
+      : size(from),
+        scale(float(picture.end - picture.start) / to),
+        legacy(legacy),
+        unit(1.0f / (1 << halvings)),
+        origin((picture.start + 0.5f) * unit - 0.5f) {}
 
   float position(int output) const {
-    return legacy ? float(output) * scale : (float(output) + 0.5f) * scale - 0.5f;
+    const float full = legacy ? float(output) * scale : (float(output) + 0.5f) * scale - 0.5f;
+    return origin + full * unit;
   }
   int before(int output) const { return int(std::floor(position(output))); }
   float fraction(int output) const { return position(output) - std::floor(position(output)); }
@@ -50,6 +57,7 @@ struct Ruler {
   int size;
   float scale;
   bool legacy;
+  float unit, origin;  // The size and place of the first full-size pixel: 1 and 0 unless reduced.
 };
 
 // Fills a row of `out` with the vectors that `make` gives for each x.
@@ -226,6 +234,10 @@ class Interpolate : public Op {
     return {y.start, x.start, y.end - y.start, x.end - x.start};
   }
 
+  std::optional<int> most_halvings(Shape in, int sample) const override {
+    return filter_ == Filter::nearest ? 0 : halvings_between(in, shape(in, sample));
+  }
+
   Image apply(const Image& in, Rect wanted, int sample, Scratch& scratch) const override {
     const Image out = scratch.image(shape(in.shape, sample), wanted);
     const Ruler y = rows(in.shape, sample), x = columns(in.shape, sample);
@@ -237,8 +249,15 @@ class Interpolate : public Op {
   }
 
  private:
-  Ruler rows(Shape in, int sample) const { return {in.height, height_.integer(sample), legacy_}; }
-  Ruler columns(Shape in, int sample) const { return {in.width, width_.integer(sample), legacy_}; }
+  Ruler rows(Shape in, int sample) const {
+    const Span picture{in.picture().top, in.picture().bottom()};
+    return {in.height, picture, in.reduction.halvings, height_.integer(sample), legacy_};
+  }
+
+  Ruler columns(Shape in, int sample) const {
+    const Span picture{in.picture().left, in.picture().right()};
+    return {in.width, picture, in.reduction.halvings, width_.integer(sample), legacy_};
+  }
 
   Column height_, width_;
   Filter filter_;

@@ -8,6 +8,14 @@ class Mirror : public FusableOp {
  public:
   explicit Mirror(Args&) {}
 
+  Shape shape(Shape in, int) const override {
+    const Reduction cut = in.reduction;
+    in.reduction.left = cut.right, in.reduction.right = cut.left;
+    return in;
+  }
+
+  std::optional<int> most_halvings(Shape, int) const override { return {}; }
+
   Rect needs(Shape in, Rect wanted, int) const override {
     return {wanted.top, in.width - wanted.right(), wanted.height, wanted.width};
   }
@@ -18,6 +26,14 @@ class Mirror : public FusableOp {
 class Flip : public Op {
  public:
   explicit Flip(Args&) {}
+
+  Shape shape(Shape in, int) const override {
+    const Reduction cut = in.reduction;
+    in.reduction.top = cut.bottom, in.reduction.bottom = cut.top;
+    return in;
+  }
+
+  std::optional<int> most_halvings(Shape, int) const override { return {}; }
 
   Rect needs(Shape in, Rect wanted, int) const override {
     return {in.height - wanted.bottom(), wanted.left, wanted.height, wanted.width};
@@ -36,7 +52,16 @@ class Transpose : public Op {
  public:
   explicit Transpose(Args&) {}
 
-  Shape shape(Shape in, int) const override { return {in.width, in.height, in.channels, in.type}; }
+  Shape shape(Shape in, int) const override {
+    const Reduction cut = in.reduction;
+    return {in.width,
+            in.height,
+            in.channels,
+            in.type,
+            {cut.halvings, cut.left, cut.top, cut.right, cut.bottom}};
+  }
+
+  std::optional<int> most_halvings(Shape, int) const override { return {}; }
 
   Rect needs(Shape, Rect wanted, int) const override {
     return {wanted.left, wanted.top, wanted.width, wanted.height};

@@ -18,12 +18,17 @@ class Resample : public FusableOp {
   }
 
   Rect needs(Shape in, Rect wanted, int sample) const override {
-    const auto along = [&](int from, int to, Span span) {
-      return from == to ? span : reach(axis(from, to), span);
+    const auto along = [](const Axis& axis, Span span) {
+      return axis.in_size == axis.out_size ? span : reach(axis, span);
     };
-    const Span rows = along(in.height, height_.integer(sample), {wanted.top, wanted.bottom()});
-    const Span columns = along(in.width, width_.integer(sample), {wanted.left, wanted.right()});
+    const Span rows = along(vertical(in, sample), {wanted.top, wanted.bottom()});
+    const Span columns = along(horizontal(in, sample), {wanted.left, wanted.right()});
     return {rows.start, columns.start, rows.end - rows.start, columns.end - columns.start};
+  }
+
+  // Nearest must give values that the image has, and no averages.
+  std::optional<int> most_halvings(Shape in, int sample) const override {
+    return filter_ == Filter::nearest ? 0 : halvings_between(in, shape(in, sample));
   }
 
   bool joins(const Pass& pass, Shape, Rect, int) const override { return !pass.pending(); }
@@ -31,7 +36,7 @@ class Resample : public FusableOp {
   void defer(Pass& pass, Rect wanted, int sample, Scratch& scratch) const override {
     const Shape in = pass.image.shape, out = shape(in, sample);
     const auto down = [&] {
-      pass.resizer.emplace(Taps(axis(in.height, out.height), {wanted.top, wanted.bottom()}));
+      pass.resizer.emplace(Taps(vertical(in, sample), {wanted.top, wanted.bottom()}));
     };
     const bool down_first = in.width != out.width && pillow_goes_down_first(in, out);
     if (down_first) {
@@ -40,7 +45,7 @@ class Resample : public FusableOp {
       pass = Pass(pass.finish(strip, strip.whole(), scratch));
     }
     if (in.width != out.width) {
-      const Taps taps(axis(in.width, out.width), {wanted.left, wanted.right()});
+      const Taps taps(horizontal(in, sample), {wanted.left, wanted.right()});
       pass.image = resize_across(pass.image, taps, scratch);
     }
     if (in.height != out.height && !down_first) return down();
@@ -55,7 +60,17 @@ class Resample : public FusableOp {
            in.height - out.height > std::max(2 * (in.width - out.width), 0);
   }
 
-  Axis axis(int from, int to) const { return {from, to, filter_, antialias_}; }
+  Axis vertical(Shape in, int sample) const {
+    const double unit = 1.0 / (1 << in.reduction.halvings);
+    return {in.height,  height_.integer(sample), filter_,
+            antialias_, in.reduction.top * unit, in.reduction.bottom * unit};
+  }
+
+  Axis horizontal(Shape in, int sample) const {
+    const double unit = 1.0 / (1 << in.reduction.halvings);
+    return {in.width,   width_.integer(sample),   filter_,
+            antialias_, in.reduction.left * unit, in.reduction.right * unit};
+  }
 
   Column height_, width_;
   Filter filter_;

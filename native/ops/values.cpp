@@ -14,6 +14,7 @@ class Linear : public FusableOp {
 
   Shape shape(Shape in, int) const override { return in.as(Type::f32); }
   Rect needs(Shape, Rect wanted, int) const override { return wanted; }
+  std::optional<int> most_halvings(Shape, int) const override { return {}; }
 
   void defer(Pass& pass, Rect, int sample, Scratch&) const override {
     for (int c = 0; c < pass.image.shape.channels; ++c) {

@@ -208,6 +208,8 @@ class Caching:
         ] + ([] if in_memory else [INDEXED])
         options = {name: option for name in strategies if (option := option_for(builder, name))}
         if not options:
+            if any(cut.separates_draft for cut in cuts(builder.plans.chain)):
+                return ONLINE, ["a draft Decode is kept only together with its resize"]
             return ONLINE, ["no result comes before the first random step or impure function"]
         trials = Trials(builder)
         measured = [trials.of(name, option.reader_over) for name, option in options.items()]

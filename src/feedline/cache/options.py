@@ -45,8 +45,8 @@ def option_for(builder: BatchBuilder, strategy: str) -> Option | None:
     if strategy not in allowed:
         raise ArgumentError(
             f"cache={strategy!r} would keep a result that is random, comes from a function not "
-            f"declared pure, or moves or changes other fields than the image. This loader can "
-            f"keep: {', '.join(allowed)}."
+            f"declared pure or from a draft Decode without its resize, or moves or changes other "
+            f"fields than the image. This loader can keep: {', '.join(allowed)}."
         )
     cut = allowed[strategy]
     spec = _spec_at(builder, cut)

@@ -5,6 +5,12 @@ from dataclasses import dataclass
 from feedline.ops.op import Op, Param
 
 
+class Draft(Op):
+    """Changes nothing, but lets the core decode a JPEG at a reduced size for a later resize."""
+
+    local = True
+
+
 @dataclass(frozen=True, eq=False)
 class Channels(Op):
     """To grey (1), RGB (3) or RGBA (4) from grey, RGB, or either with alpha."""

@@ -1,5 +1,7 @@
 """Where a chain can be cut into steps that run once and steps that run every epoch."""
 
+import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from feedline.fields.schema import Schema
@@ -8,6 +10,7 @@ from feedline.plan.check import stand_in, trial_ops
 from feedline.spec import Spec
 from feedline.steps.batch.step import BatchStep
 from feedline.steps.boxes import TargetStep
+from feedline.steps.decode import Decode
 from feedline.steps.python import Map
 from feedline.steps.step import Step
 from feedline.steps.views import Views
@@ -25,6 +28,31 @@ class Cut:
     def has_users_code(self) -> bool:
         kinds = (type(link.step) for link in self.once)
         return any(kind is Map or not kind.__module__.startswith("feedline.") for kind in kinds)
+
+    @property
+    def separates_draft(self) -> bool:
+        """Whether it lies between a draft Decode and the resize that decides its scale.
+
+        The image would be decoded at full size then, so the cut would change the batches.
+        """
+        for link in reversed(self.once):
+            if isinstance(link.step, Map):
+                return False
+            if is_draft(link.step):
+                return all(map(reaches_resize, self.rest.paths()))
+            if any(op.resizes and op.when is True for op in trial_ops(link.step)):
+                return False
+        return False
+
+
+def is_draft(step: Step) -> bool:
+    return isinstance(step, Decode) and step.draft
+
+
+def reaches_resize(links: Sequence[Link]) -> bool:
+    """Whether a resize comes before any Python step."""
+    native = itertools.takewhile(lambda link: not isinstance(link.step, Map), links)
+    return any(op.resizes for link in native for op in trial_ops(link.step))
 
 
 def repeatable(step: Step, chain: Chain) -> bool:
@@ -93,4 +121,4 @@ def cacheable(chain: Chain, spec: Spec, schema: Schema) -> list[Cut]:
             cheap and all(op.crops or (op.local and not op.for_mask()) for op in ops)
         )
         found.append(replace(cut, promising=bool(ops) and (result.dtype == "uint8" or not cheap)))
-    return found
+    return [cut for cut in found if not cut.separates_draft]

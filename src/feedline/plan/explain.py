@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from feedline.ops.op import Op
 from feedline.plan.check import stand_in, trial_ops
+from feedline.plan.cuts import is_draft
 from feedline.plan.planner import Plans, Segment
 
 
@@ -13,6 +14,12 @@ def explain(plans: Plans, segment: Segment, decodes: bool = False) -> list[str]:
     decodes = decodes or segment.start.is_encoded
     lines = [f"{link.label} -> {link.step.output(spec)}" for link, spec in segment.stages]
     ops = [(link.label, op) for link, spec in segment.stages for op in trial_ops(link.step, spec)]
+    lines += [
+        f"* {link.label} is approximate: a JPEG is decoded at 1/2, 1/4 or 1/8 of its size if "
+        "the next resize shrinks it that much, and only crops and flips come before that."
+        for link, spec in segment.stages
+        if is_draft(link.step) and spec.is_encoded
+    ]
     if segment.after_mosaic:
         lines.append("* The steps so far run on each of the mosaic's images.")
         decodes = decodes and all(op.local for _, op in ops)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from feedline.errors import ArgumentError
 from feedline.plan.chain import Chain, arrange
-from feedline.plan.cuts import looking_back, repeatable
+from feedline.plan.cuts import cuts, looking_back, repeatable
 from feedline.steps.boxes import TargetStep
 from feedline.steps.python import Map
 from feedline.steps.step import Step
@@ -29,8 +29,9 @@ def offline_count(steps: Sequence[Step], after: int | str | Step | None) -> int:
     """How many steps run once, if `after` is the last of them."""
     chain = arrange(tuple(steps))
     most = len(list(itertools.takewhile(lambda step: repeatable(step, chain), steps)))
+    allowed = [len(cut.once) for cut in cuts(chain)[: most + 1] if not cut.separates_draft]
     if after is None:
-        return most
+        return allowed[-1]
     if after and not steps:
         raise ArgumentError(f"after={after!r} names a step, but there is no pipeline. Give one.")
     named = isinstance(after, str | Step)
@@ -38,7 +39,12 @@ def offline_count(steps: Sequence[Step], after: int | str | Step | None) -> int:
     if count > most:
         raise ArgumentError(
             f"after={count} would store the result of step {most + 1} {steps[most]}, "
-            f"{_objection(steps[most], chain)} The last that can be stored is after={most}."
+            f"{_objection(steps[most], chain)} The last that can be stored is after={allowed[-1]}."
+        )
+    if count not in allowed:
+        raise ArgumentError(
+            f"after={count} would store Decode(draft=True) without the resize that decides its "
+            f"scale. Pass after={allowed[-1]}, or leave draft out."
         )
     return count
 

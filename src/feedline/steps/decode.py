@@ -5,8 +5,9 @@ from feedline.codecs import DEFAULT_MAX_PIXELS, Conversion
 from feedline.codecs.conversion import KEEP_THE_BANDS
 from feedline.errors import ArgumentError
 from feedline.ops.op import Op, Sizes
-from feedline.ops.values import Channels
+from feedline.ops.values import Channels, Draft
 from feedline.spec import Spec
+from feedline.steps.options import Flag
 from feedline.steps.step import Check, Params, Refusal, Step
 from feedline.util.arguments import number, one_of, several, whole
 
@@ -29,6 +30,8 @@ class Decode(Step):
         background: What shows through transparent pixels: a grey level or (red, green, blue) on
             0..255. None drops the alpha channel instead.
         white: The value of white in images of more than 8 bits, such as 4095.
+        draft: Decode a JPEG at 1/2, 1/4 or 1/8 of its size where the next resize shrinks it at
+            least that much. This is faster and approximate. Only pixel values change.
     """
 
     channels: Annotated[int | str, Check(one_of, (1, 3, 4, "all"))] = 3
@@ -36,6 +39,7 @@ class Decode(Step):
     max_pixels: Annotated[int, Check(whole, 1)] = DEFAULT_MAX_PIXELS
     background: Any = 255
     white: Annotated[float | None, Check(number, 1e-30)] = None
+    draft: Flag = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -64,6 +68,7 @@ class Decode(Step):
         return Spec([height, width, count], spec.dtype, spec.range or stated, centred=spec.centred)
 
     def lower(self, params: Params, sizes: Sizes, spec: Spec) -> list[Op]:
+        ops: list[Op] = [Draft()] if self.draft and spec.is_encoded else []
         if isinstance(self.channels, str) or spec.shape[2:] == (self.channels,):
-            return []
-        return [Channels(self.channels, (self.output(spec).range or (0, 1))[1])]
+            return ops
+        return [*ops, Channels(self.channels, (self.output(spec).range or (0, 1))[1])]

@@ -37,9 +37,11 @@ class Strategy:
 
 def splits(data: Dataset, chain: Chain, indexable: bool, can_cache: bool) -> list[Strategy]:
     """A result that no cache may hold, such as one with moved masks, goes to a store."""
-    longest = len(cacheable(chain, data.spec, data.schema)) - 1
+    longest = len(cacheable(chain, data.spec, data.schema)[-1].once)
     found = [Strategy(ONLINE, 0, ONLINE)]
     for cut in cuts(chain):
+        if cut.separates_draft:
+            continue
         steps = len(cut.once)
         name = split_name(steps, cut.once[-1].step) if steps else CONCATENATED
         split = Strategy(name, steps, after(min(steps, longest)))

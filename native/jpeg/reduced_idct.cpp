@@ -1,0 +1,95 @@
+#include "jpeg/reduced_idct.h"
+
+namespace feedline::jpeg {
+namespace {
+
+using simd::i16x16, simd::i32x8, simd::u16x16, simd::u32x8, simd::u64x4, simd::u8x32;
+using simd::zip_high, simd::zip_low;
+
+[[gnu::always_inline]] inline u32x8 weigh(i16x16 pairs, int16_t first, int16_t second) {
+  const auto weights = simd::splat<u32x8>(uint16_t(first) | uint32_t(uint16_t(second)) << 16);
+  return (u32x8)simd::dot_pairs(pairs, (i16x16)weights);
+}
+
+// Transposes 4x4 groups of 32 bits, in halves.
+[[gnu::always_inline]] inline void transpose(const i16x16* in, i16x16* out) {
+  const auto a = (u64x4)zip_low((u32x8)in[0], (u32x8)in[1]),
+             b = (u64x4)zip_low((u32x8)in[2], (u32x8)in[3]);
+  const auto c = (u64x4)zip_high((u32x8)in[0], (u32x8)in[1]),
+             d = (u64x4)zip_high((u32x8)in[2], (u32x8)in[3]);
+  out[0] = (i16x16)zip_low(a, b);
+  out[1] = (i16x16)zip_high(a, b);
+  out[2] = (i16x16)zip_low(c, d);
+  out[3] = (i16x16)zip_high(c, d);
+}
+
+// Eight transforms to kSide points, from the inputs (0, 4), (2, 6), (1, 3) and (5, 7). Each point
+// is the mean of two or four points of the full transform, in which some inputs cancel.
+template <int kSide>
+[[gnu::always_inline]] inline void transform_points(const i16x16* in, int shift, uint32_t level,
+                                                    i32x8* out) {
+  const uint32_t bias = (2 * level + 1) << (shift - 1);
+  const u32x8 mean = weigh(in[0], 16384, 0) * (4 / kSide) + bias;
+  const auto finish = [&](int point, u32x8 even, u32x8 odd) {
+    out[point] = (i32x8)(even + odd) >> shift;
+    out[kSide - 1 - point] = (i32x8)(even - odd) >> shift;
+  };
+  if constexpr (kSide == 2) {
+    finish(0, mean, weigh(in[2], 29692, -10426) + weigh(in[3], 6967, -5906));
+  } else {
+    const u32x8 even = weigh(in[1], 15137, -6270);
+    finish(0, mean + even, weigh(in[2], 20995, 7373) + weigh(in[3], -4926, -4176));
+    finish(1, mean - even, weigh(in[2], 8697, -17799) + weigh(in[3], 11893, -1730));
+  }
+}
+
+// Byte 16 x side + 4 x row + column of the result is that pixel of the left or right block.
+template <int kSide>
+[[gnu::always_inline]] inline u8x32 transform_pair(const int16_t* pair, const BlockPair& steps) {
+  constexpr int kColumnShift = kSide == 2 ? 13 : 12, kRowShift = kColumnShift + 7;
+  i32x8 between[2][4] = {}, columns[4] = {};
+  i16x16 in[4], rows[4];
+  for (int half = 0; half < 2; ++half) {
+    for (int i = 0, at = 64 * half; i < 4; ++i, at += 16) {
+      in[i] = (i16x16)(simd::load<u16x16>(pair + at) * simd::load<u16x16>(steps.values + at));
+    }
+    transform_points<kSide>(in, kColumnShift, 0, between[half]);
+  }
+  for (int y = 0; y < 4; ++y) rows[y] = simd::narrow(between[0][y], between[1][y]);
+  transpose(rows, in);
+  transform_points<kSide>(in, kRowShift, 128, columns);
+  constexpr uint8_t kByRows[16] = {0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
+  const u8x32 bytes =
+      simd::narrow(simd::narrow(columns[0], columns[1]), simd::narrow(columns[2], columns[3]));
+  return simd::pick(bytes, simd::load_twice(kByRows));
+}
+
+template <int kSide>
+void transform_row(int16_t* pair, int count, const BlockPair& steps, uint8_t* pixels,
+                   ptrdiff_t stride) {
+  for (int left = -(count % 2); left < count; left += 2, pair += BlockPair::kSize) {
+    uint8_t both[2][4][4];
+    if constexpr (kSide == 1) {
+      for (const int side : {0, 1}) {
+        both[side][0][0] = mean_of_block(pair[BlockPair::place(side, 0)], steps.values[0]);
+      }
+    } else {
+      simd::store(both, transform_pair<kSide>(pair, steps));
+    }
+    for (int y = 0; y < kSide; ++y) {
+      if (left >= 0) std::memcpy(pixels + y * stride + left * kSide, both[0][y], kSide);
+      std::memcpy(pixels + y * stride + (left + 1) * kSide, both[1][y], kSide);
+    }
+    for (int i = 0; i < BlockPair::kSize; i += 16) simd::store(pair + i, i16x16{});
+  }
+}
+
+}  // namespace
+
+void transform_reduced(int side, int16_t* pairs, int count, const BlockPair& steps, uint8_t* pixels,
+                       ptrdiff_t stride) {
+  const auto row = side == 4 ? transform_row<4> : side == 2 ? transform_row<2> : transform_row<1>;
+  row(pairs, count, steps, pixels, stride);
+}
+
+}  // namespace feedline::jpeg
