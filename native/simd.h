@@ -74,6 +74,21 @@ template <int kA0, int kA1, int kB0, int kB1>
 #endif
 }
 
+// a[2i] * b[2i] + a[2i + 1] * b[2i + 1], with the bytes of b signed. The sum must fit in 16 bits.
+[[gnu::always_inline]] inline i16x16 dot_bytes(u8x32 a, u8x32 b) {
+#if defined(__AVX2__)
+  return (i16x16)_mm256_maddubs_epi16((__m256i)a, (__m256i)b);
+#else
+  const i16x16 even = (i16x16)((u16x16)b << 8) >> 8, odd = (i16x16)b >> 8;
+  return (i16x16)((u16x16)a & 0xFF) * even + (i16x16)((u16x16)a >> 8) * odd;
+#endif
+}
+
+// Two bytes, repeated.
+inline u8x32 byte_pairs(int first, int second) {
+  return (u8x32)splat<u16x16>(uint8_t(first) | uint8_t(second) << 8);
+}
+
 // Rounds to the nearest bfloat16, ties to even.
 inline u16x8 to_bfloat16(f32x8 value) {
   const auto bits = (u32x8)value;

@@ -5,20 +5,19 @@
 namespace feedline::jpeg {
 namespace {
 
-using simd::i16x16, simd::u32x8, simd::u8x32;
+using namespace simd;
 
 struct Rgb {
   i16x16 red, green, blue;
 };
 
-// libjpeg's factors have 16 fractional bits. These have 15, and give the same for every input.
-[[gnu::always_inline]] inline Rgb convert(i16x16 y, i16x16 cb, i16x16 cr) {
-  const auto weights =
-      (i16x16)simd::splat<u32x8>(uint16_t(-11277) | uint32_t(uint16_t(-23401)) << 16);
-  const auto green = [&](i16x16 pairs) { return (simd::dot_pairs(pairs, weights) + 16384) >> 15; };
-  const i16x16 low = simd::zip_low(cb, cr), high = simd::zip_high(cb, cr);
-  return {y + cr + simd::scale(cr, 13173), y + simd::narrow(green(low), green(high)),
-          y + cb + simd::scale(cb, 25297)};
+// `chroma` has Cb and Cr in turn, as signed bytes. These factors are shorter than libjpeg's, and
+// give the same for every input.
+[[gnu::always_inline]] inline Rgb convert(i16x16 y, u8x32 chroma) {
+  const auto weigh = [&](int cb, int cr) { return dot_bytes(byte_pairs(cb, cr), chroma); };
+  // In units of 1/128. The factors take a byte each for their whole and fractional parts.
+  const i16x16 less_green = weigh(44, 91) + (weigh(13, 105) >> 8);
+  return {y + scale(weigh(0, 2), 22971), y - scale(less_green, 256), y + scale(weigh(2, 0), 29033)};
 }
 
 }  // namespace
@@ -26,29 +25,32 @@ struct Rgb {
 void upsample(const uint8_t* near, const uint8_t* far, int width, uint8_t* out) {
   const int16_t left_bias = far ? 8 : 4, right_bias = far ? 7 : 8;
   if (!far) far = near;
-  const auto column = [&](int x) {
-    const i16x16 own = simd::widen16(near + x);
-    return own + own + own + simd::widen16(far + x);
-  };
-  for (int x = 0; 2 * x < width; x += 16) {
-    const i16x16 centre = column(x) * 3;
-    const i16x16 left = (centre + column(x - 1) + left_bias) >> 4;
-    const i16x16 right = (centre + column(x + 1) + right_bias) >> 4;
-    simd::store(out + 2 * x, (simd::u16x16)left | (simd::u16x16)right << 8);
+  for (ptrdiff_t x = 0; 2 * x < width; x += 32) {
+    const auto doubled = [&](auto zip) {
+      const auto column = [&](ptrdiff_t at, int weight) {
+        return dot_bytes(zip(load<u8x32>(near + at), load<u8x32>(far + at)),
+                         byte_pairs(3 * weight, weight));
+      };
+      const i16x16 centre = column(x, 3);
+      const auto left = (u16x16)(centre + column(x - 1, 1) + left_bias),
+                 right = (u16x16)(centre + column(x + 1, 1) + right_bias);
+      return (u64x4)(left >> 4 | (right << 4 & 0xFF00));
+    };
+    const u64x4 low = doubled(zip_low), high = doubled(zip_high);
+    store(out + 2 * x, shuffle<0, 1, 4, 5>(low, high));
+    store(out + 2 * x + 32, shuffle<2, 3, 6, 7>(low, high));
   }
 }
 
 void to_rgb(uint8_t* y, uint8_t* cb, uint8_t* cr, int width) {
-  for (int x = 0; x < width; x += 32) {
-    const auto luma = simd::load<u8x32>(y + x), blue = simd::load<u8x32>(cb + x),
-               red = simd::load<u8x32>(cr + x);
-    const auto first = [](u8x32 bytes) { return (i16x16)simd::zip_low(bytes, u8x32{}); };
-    const auto second = [](u8x32 bytes) { return (i16x16)simd::zip_high(bytes, u8x32{}); };
-    const Rgb low = convert(first(luma), first(blue) - 128, first(red) - 128);
-    const Rgb high = convert(second(luma), second(blue) - 128, second(red) - 128);
-    simd::store(y + x, simd::narrow(low.red, high.red));
-    simd::store(cb + x, simd::narrow(low.green, high.green));
-    simd::store(cr + x, simd::narrow(low.blue, high.blue));
+  for (ptrdiff_t x = 0; x < width; x += 32) {
+    const u8x32 luma = load<u8x32>(y + x), blue = load<u8x32>(cb + x) ^ 0x80,
+                red = load<u8x32>(cr + x) ^ 0x80;
+    const Rgb low = convert((i16x16)zip_low(luma, u8x32{}), zip_low(blue, red));
+    const Rgb high = convert((i16x16)zip_high(luma, u8x32{}), zip_high(blue, red));
+    store(y + x, narrow(low.red, high.red));
+    store(cb + x, narrow(low.green, high.green));
+    store(cr + x, narrow(low.blue, high.blue));
   }
 }
 

@@ -1,5 +1,5 @@
 // Chroma upsampling and the conversion to RGB, with libjpeg's rounding. Rows are handled in whole
-// vectors, so up to 31 pixels more than asked for are read and written.
+// vectors, so up to 63 pixels more than asked for are read and written.
 #pragma once
 
 #include <cstdint>

@@ -46,7 +46,10 @@ inline void store(void* to, V value) {
 template <class V, class T>
 inline V splat(T value) {
   V lanes;
-  for (size_t i = 0; i < sizeof(V) / sizeof(lanes[0]); ++i) lanes[i] = value;
+  using Lane = std::remove_reference_t<decltype(lanes[0])>;
+  // From the loop, GCC sometimes inserts one lane at a time. Unlike adding, this keeps -0.0.
+  if constexpr (sizeof(V) <= kRegisterBytes) return Lane(value) - V{};
+  for (size_t i = 0; i < sizeof(V) / sizeof(Lane); ++i) lanes[i] = value;
   return lanes;
 }
 
