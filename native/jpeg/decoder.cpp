@@ -111,7 +111,7 @@ struct Decoder::State {
     return std::min<int>(run.lead ? run.lead : run.count, reader.longest_run());
   }
 
-  // Goes on after a failure, because transforming is what clears the reader.
+  // Goes on after a failure, because fetching its rows is what clears the reader.
   bool decode_runs(std::span<const Run> runs, WindowBuffer& buffer) {
     Run active[Reader::kLanes];  // What is left of each lane's run.
     auto next = runs.begin();

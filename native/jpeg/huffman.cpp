@@ -6,6 +6,7 @@ namespace feedline::jpeg {
 
 void Code::assign(Bytes table, bool raw) {
   count_ = 0;
+  fewest_bits_ = 32;
   int code = 0;
   for (uint8_t length = 1; length <= 16; ++length, code *= 2) {
     offsets_[length - 1] = int(count_) - code;
@@ -13,6 +14,7 @@ void Code::assign(Bytes table, bool raw) {
       const uint8_t zeros = byte >> 4, size = byte & 15;
       const bool ends_block = !raw && size == 0 && zeros != 15;
       symbols_[count_++] = {length, size, uint8_t(ends_block ? 0 : zeros + 1)};
+      if (!ends_block) fewest_bits_ = std::min(fewest_bits_, length + size);
       ++code;
     }
     limits_[length - 1] = code << (16 - length);

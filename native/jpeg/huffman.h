@@ -34,6 +34,8 @@ class Code {
   // In the order of their codes, which count up from zero.
   std::span<const Symbol> symbols() const { return {symbols_.data(), count_}; }
 
+  int fewest_bits() const { return fewest_bits_; }  // Of a symbol that does not end a block.
+
   // The symbol at the top of a word.
   Symbol match(uint64_t window) const {
     const uint16_t top = window >> 48;
@@ -47,6 +49,7 @@ class Code {
   std::array<int, 16> offsets_;  // For each length, a symbol's index minus its code.
   std::array<Symbol, 256> symbols_;
   size_t count_ = 0;
+  int fewest_bits_ = 0;
 };
 
 // The codes of an image. Components that use the same ones share a slot, and so their tables.

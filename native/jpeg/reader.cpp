@@ -1,32 +1,39 @@
 #include "jpeg/reader.h"
 
 #include "jpeg/unroll.h"
+#include "jpeg/zigzag.h"
 
 namespace feedline::jpeg {
 namespace {
 
 constexpr int kStepsPerLoad = 3, kMaxStepBits = 18;
 
-// A block may end at its 64th coefficient without saying so, and the next symbol then belongs to
-// another code. So the first of two symbols advances at most this far, and a table of single
-// symbols takes over near the end.
-constexpr int kReach = 4;
-
 // Every symbol advances, and takes at most 31 bits.
 static_assert(4 * 64 * Reader::kBlocks + 8 <= Bitstream::kPadding);
+
+// The first four of eight signed bytes, in 16 bits each. GCC needs this form to make it one step.
+uint64_t widen_four(const void* from) {
+  typedef int8_t Narrow __attribute__((vector_size(16)));
+  typedef uint64_t Words __attribute__((vector_size(16)));
+  const auto bytes = (Narrow)Words{simd::load<uint64_t>(from), 0};
+  simd::u16x8 wide;
+  for (int i = 0; i < 8; ++i) wide[i] = bytes[i];
+  return ((Words)wide)[0];
+}
 
 }  // namespace
 
 struct Reader::Builder {
   using Packed = uint64_t;  // Entries as numbers, so that an addition puts a symbol in front.
 
-  // `raw` is the symbol's code and value bits; only the code and the sign matter.
-  static Entry single(Symbol symbol, uint32_t raw) {
-    return {uint8_t(symbol.bits()),
-            0,
-            uint8_t(symbol.ends_block() ? 64 : symbol.advance),
-            int8_t(symbol.ends_block() ? -64 : -1),
-            0,
+  // `raw` is the symbol's code and value bits; only the code and the sign matter. The end of a
+  // block counts as a zero just after the table's `front` coefficients.
+  static Entry single(Symbol symbol, uint32_t raw, int front) {
+    const bool ends = symbol.ends_block();
+    return {{},
+            uint8_t(ends ? 63 : 0),
+            uint8_t(symbol.bits()),
+            uint8_t(ends ? front + 1 : symbol.advance),
             symbol.addend(raw)};
   }
 
@@ -36,52 +43,61 @@ struct Reader::Builder {
     for (int i = 0; i < count; i += 4) simd::store(table + i, four);
   }
 
-  // Puts a symbol in front of each entry of a narrower table.
-  void join(Symbol symbol, uint32_t raw, int rest, Entry* table) const {
-    using simd::u64x4;
-    const Entry alone = single(symbol, raw);
-    const Entry front{alone.bits, uint8_t(symbol.advance - 1), symbol.advance,
-                      0,          int16_t(alone.addend + raw), 0};
-    const auto fallback = simd::splat<u64x4>(std::bit_cast<Packed>(alone));
-    const auto prefix = simd::splat<u64x4>(Packed{raw} << 48);
-    for (int i = 0; i < 1 << rest; i += 4) {
-      const auto last = simd::load<u64x4>(singles + start(rest) + i);
-      const u64x4 bits = last & 0xFF;
-      const u64x4 joined = last + std::bit_cast<Packed>(front) - (prefix << bits);
-      const auto refused = (bits == 0) | ((simd::i64x4)bits > kMaxStepBits - symbol.bits());
-      simd::store(table + i, refused ? fallback : joined);
+  // Puts a symbol, with each of its values in turn, in front of the entries of a narrower table.
+  void join(Symbol symbol, uint32_t lowest, int rest, Entry* table) const {
+    using simd::u64x4, simd::i64x4;
+    constexpr Packed kFrontBytes = (1 << 8 * kFront) - 1;
+    const int shift = 8 * symbol.advance, values = 1 << symbol.size;
+    for (uint32_t raw = lowest; raw < lowest + values; ++raw, table += 1 << rest) {
+      const Entry alone = single(symbol, raw, kFront);
+      const auto fallback = simd::splat<u64x4>(std::bit_cast<Packed>(alone));
+      const Packed own = Packed{uint8_t(alone.addend + raw)} << (shift - 8) | Packed{alone.bits}
+                                                                                  << 32;
+      const auto prefix = simd::splat<u64x4>(Packed{raw} << 48);
+      for (int i = 0; i < 1 << rest; i += 4) {
+        const auto after = simd::load<u64x4>(narrower + start(rest) + i);
+        const u64x4 bits = after >> 32 & 0xFF, front = (after & kFrontBytes) << shift;
+        const u64x4 advance = ~after << 16 & Packed{symbol.advance} << 40;
+        const u64x4 joined = (after & ~kFrontBytes) + front + own + advance - (prefix << bits);
+        const auto refused = (bits == 0) | ((i64x4)bits > kMaxStepBits - symbol.bits()) |
+                             ((i64x4)front > int64_t{kFrontBytes});
+        simd::store(table + i, refused ? fallback : joined);
+      }
     }
   }
 
-  void build(const Code& code, int width, int reach, Entry* table) const {
+  void build(const Code& code, int width, int front, Entry* table) const {
     Entry* const end = table + (1 << width);
     Entry* const begin = table;
     for (const Symbol symbol : code.symbols()) {
       if (symbol.length > width) break;
       const int spare = width - symbol.length, count = 1 << spare, rest = spare - symbol.size;
       const uint32_t lowest = (table - begin) >> spare << symbol.size, values = 1 << symbol.size;
-      if (rest > 0 && !symbol.ends_block() && symbol.advance <= reach) {
-        for (uint32_t i = 0; i < values; ++i) join(symbol, lowest + i, rest, table + (i << rest));
+      if (rest > 0 && !symbol.ends_block() && symbol.advance <= front && symbol.size < 8) {
+        join(symbol, lowest, rest, table);
       } else if (symbol.size == 0) {
-        fill(table, count, single(symbol, lowest));
+        fill(table, count, single(symbol, lowest, front));
       } else if (spare == 0 || symbol.bits() > kMaxStepBits) {
         fill(table, count, {});
       } else {
-        fill(table, count / 2, single(symbol, lowest));
-        fill(table + count / 2, count / 2, single(symbol, lowest + values / 2));
+        fill(table, count / 2, single(symbol, lowest, front));
+        fill(table + count / 2, count / 2, single(symbol, lowest + values / 2, front));
       }
       table += count;
     }
     std::fill(table, end, Entry{});
   }
 
-  explicit Builder(const Code& ac) {
-    for (int width = 1; width < kWidth; ++width) build(ac, width, 0, singles + start(width));
+  explicit Builder(const Codes::Slot& slot) {
+    const int widest = std::max(kDcWidth - slot.dc.fewest_bits(), kWidth - slot.ac.fewest_bits());
+    for (int width = 1; width <= widest; ++width) {
+      build(slot.ac, width, kFront, narrower + start(width));
+    }
   }
 
   static constexpr int start(int width) { return (1 << width) + 4 * width; }
 
-  Entry singles[(1 << kWidth) + 4 * kWidth];  // The AC table for each narrower index.
+  Entry narrower[(1 << kWidth) + 4 * kWidth];  // The AC table for each narrower index.
 };
 
 namespace {
@@ -102,9 +118,9 @@ void Reader::prepare(const Codes& codes) {
   for (size_t i = 0; i < codes.slots().size(); ++i) {
     const Codes::Slot& slot = codes.slots()[i];
     const Tables<kDcWidth, kWidth, kLastWidth> tables(i * kSlotRoom);
-    const Builder builder(slot.ac);
-    builder.build(slot.dc, kDcWidth, kReach, &entries_[tables.dc.offset]);
-    builder.build(slot.ac, kWidth, kReach, &entries_[tables.ac.offset]);
+    const Builder builder(slot);
+    builder.build(slot.dc, kDcWidth, kFront, &entries_[tables.dc.offset]);
+    builder.build(slot.ac, kWidth, kFront, &entries_[tables.ac.offset]);
     builder.build(slot.ac, kLastWidth, 0, &entries_[tables.last.offset]);
   }
   std::array<int, kMaxMcuBlocks> slots{};
@@ -117,26 +133,18 @@ void Reader::prepare(const Codes& codes) {
 }
 
 void Reader::lay_out() {
-  const auto row_start = [&](int row) {
-    const int luma_rows = std::min(row, sampling_.down);
-    return longest_run() * (luma_rows * sampling_.across + row - luma_rows);
-  };
-  for (size_t row = 0; row < row_ends_.size(); ++row) row_ends_[row] = row_start(row + 1);
   for (int block = 0; block < kBlocks; ++block) {
-    const int mcu = block / sampling_.blocks(), part = block % sampling_.blocks();
-    const int component = sampling_.component_of(part), across = sampling_.across;
-    const int at = component ? row_start(sampling_.down + component - 1) + mcu
-                             : row_start(part / across) + mcu * across + part % across;
-    const Tables<kDcWidth, kWidth, kLastWidth> tables(slots_[part] * kSlotRoom);
-    const int first = at / 2 * BlockPair::kSize + BlockPair::place(at % 2, 0);
-    Step* const steps = &steps_[64 * block];
-    for (int k = 0; k < 64; ++k) steps[k] = {tables.ac, uint16_t(first + kPlaces[k])};
-    steps[0].table = tables.dc;
-    for (int k = 64 - kReach; k < 64; ++k) steps[k].table = tables.last;
+    const Tables<kDcWidth, kWidth, kLastWidth> tables(slots_[block % sampling_.blocks()] *
+                                                      kSlotRoom);
+    TableId* const ids = &tables_[64 * block + 63];
+    ids[0] = tables.dc;
+    // A block may end at its 64th coefficient without saying so, and the next symbol then belongs
+    // to another code. So a table of single symbols takes over near the end.
+    std::fill(ids + 1, ids + 64 - kFront, tables.ac);
+    std::fill(ids + 64 - kFront, ids + 64, tables.last);
   }
   // An empty table stops a lane at the end of its run, so the loop needs no other check.
-  std::fill(steps_.begin() + kEnd, steps_.end(),
-            Step{TableId::after(kMaxComponents * kSlotRoom, 1), kEnd});
+  std::fill(tables_.begin() + kEnd, tables_.end(), TableId::after(kMaxComponents * kSlotRoom, 1));
 }
 
 void Reader::start(int lane, Position position, int count) {
@@ -148,90 +156,120 @@ void Reader::move(int from, int to) {
   std::swap(values_[from], values_[to]);
 }
 
-int16_t* Reader::row(int lane, int row, int count) {
-  const int blocks = count * (row < sampling_.down ? sampling_.across : 1);
-  return &values_[lane][(row_ends_[row] - blocks) / 2 * BlockPair::kSize];
+int16_t* Reader::first_block(int lane, int count) {
+  return &values_[lane][kEnd + 1 - 64 * count * sampling_.blocks()];
+}
+
+[[gnu::flatten]] int16_t* Reader::row(int lane, int row, int count) {
+  const int mcu = 64 * sampling_.blocks(), across = row < sampling_.down ? sampling_.across : 1;
+  const int part =
+      row < sampling_.down ? row * across : sampling_.luma_blocks() + row - sampling_.down;
+  int16_t* left = first_block(lane, count) + 64 * part;
+  const int blocks = count * across, to_right = across == 2 ? 64 : mcu, to_next = 2 / across * mcu;
+  BlockPair* pair = row_;
+  if (blocks % 2) {
+    take_pair(left, left, *pair++);
+    left += mcu;
+  }
+  for (int i = 0; i < blocks / 2; ++i) {
+    take_pair(left + i * to_next, left + i * to_next + to_right, *pair++);
+  }
+  return row_[0].values;
 }
 
 void Reader::discard(int lane, int count) {
-  for (int i = 0; i < sampling_.down + sampling_.components - 1; ++i) {
-    std::fill(row(lane, i, count), row(lane, i, 0), 0);
-  }
+  std::fill(first_block(lane, count), first_block(lane, 0), 0);
 }
 
 std::array<uint16_t, kMaxComponents> Reader::add_dc(int lane, int count,
                                                     std::array<uint16_t, kMaxComponents> sums) {
-  int16_t* const values = values_[lane];
-  const Step* step = &steps_[kEnd - 64 * count * sampling_.blocks()];
+  int16_t* block = first_block(lane, count);
   const auto add = [&](uint16_t& sum) {
-    values[step->place] = sum += values[step->place];
-    step += 64;
+    *block = sum += *block;
+    block += 64;
   };
   for (int mcu = 0; mcu < count; ++mcu) {
-    for (int block = 0; block < sampling_.luma_blocks(); ++block) add(sums[0]);
+    for (int i = 0; i < sampling_.luma_blocks(); ++i) add(sums[0]);
     if (sampling_.components == 3) add(sums[1]), add(sums[2]);
   }
   return sums;
 }
 
 // Only a forged seek index leads to bits that are no code. They end the block.
-[[gnu::noinline]] Reader::Entry Reader::read_slowly(uint64_t window, size_t cursor) const {
-  const Symbol symbol = codes_->at(cursor / 64 % sampling_.blocks(), cursor % 64).match(window);
-  return symbol.length ? Builder::single(symbol, window >> (64 - symbol.bits()))
-                       : Builder::single({1, 0, 0}, window >> 63);
+void Reader::read_slowly(const uint8_t* data, int lane) {
+  auto& [position, cursor] = lanes_[lane];
+  const size_t next = cursor - 63;
+  const uint64_t window = peek(data, position);
+  const Symbol symbol = codes_->at(next / 64 % sampling_.blocks(), next % 64).match(window);
+  position += std::max(symbol.bits(), 1);
+  // The entry before may have left its `rest` here.
+  simd::store(&values_[lane][cursor + 1], uint64_t{0});
+  if (symbol.ends_block()) {
+    cursor = (cursor + 1) | 63;
+  } else {
+    const uint32_t raw = window >> (64 - symbol.bits());
+    values_[lane][cursor += symbol.advance] = symbol.addend(raw) + raw;
+  }
 }
 
+// Steps the lanes in turn until one meets an empty entry, and returns that one. Values go where the
+// cursor points, in the order of the file: stores whose place has to be looked up cost twice as
+// much.
 template <int kCount>
-int Reader::run(const uint8_t* data, int lanes) {
-  if constexpr (kCount > 1) {
-    if (lanes < kCount) return run<kCount - 1>(data, lanes);
-  }
+[[gnu::flatten, gnu::noinline]] int Reader::run(const uint8_t* data) {
   // A one below the bits of a window rises as they are taken, and so counts them.
   uint64_t window[kCount];
   size_t cursor[kCount];
+  const uint8_t* volatile bytes[kCount];  // Leaves the registers to the busier values.
   const auto reload = [&](auto i) {
-    volatile size_t& stored = lanes_[i].position;  // Leaves the registers to the busier values.
-    const size_t position = stored + std::countr_zero(window[i]);
-    stored = position;
-    window[i] = peek(data, position) | 1;
+    const size_t taken = unsigned(__builtin_ctzll(window[i]));
+    const uint8_t* const from = bytes[i] + taken / 8;
+    bytes[i] = from;
+    window[i] = (peek(from, 0) | 1) << taken % 8;
   };
-  const auto take = [&](auto i, const Entry& entry) {
-    const size_t bits = entry.bits;
+  int stopped = 0;
+  const auto step = [&](auto n) {
+    constexpr int i = n % kCount;
+    size_t index = tables_[cursor[i]].index(window[i]);
+    const auto entry = [&]() -> const Entry& {
+      asm("" : "+r"(index));  // Keeps GCC from spending three instructions on a shared address.
+      return entries_[index];
+    };
+    const size_t bits = entry().bits;
+    if (bits == 0) [[unlikely]]
+      return stopped = i, false;
+    // This also stores `rest`. The last value overwrites that, or else the next block's first step.
+    simd::store(&values_[i][cursor[i] + 1], widen_four(&entry()));
+    cursor[i] += entry().advance;
     const uint64_t before = window[i];
-    window[i] = before << bits % 64;
-    values_[i][steps_[cursor[i] + entry.first_zeros].place] = entry.first_value;
-    const size_t after = (cursor[i] + entry.advance) & entry.mask;
-    values_[i][steps_[after - 1].place] = entry.addend + (before >> -bits % 64);
-    cursor[i] = after;
-  };
-  const auto step = [&](auto i) {
-    const Entry& entry = entries_[steps_[cursor[i]].table.index(window[i])];
-    if (__builtin_expect(entry.bits != 0, 1)) {
-      take(i, entry);
-      return true;
-    }
-    if (cursor[i] >= kEnd) return false;
-    reload(i);
-    take(i, read_slowly(window[i], cursor[i]));
-    reload(i);
+    window[i] <<= bits % 64;
+    values_[i][cursor[i]] = entry().addend + (before >> -bits % 64);
+    cursor[i] |= entry().rest;
     return true;
   };
 
-  unroll<kCount>([&](auto i) { window[i] = 1, cursor[i] = lanes_[i].cursor; });
+  unroll<kCount>([&](auto i) {
+    bytes[i] = data + lanes_[i].position / 8;
+    window[i] = 1 << lanes_[i].position % 8, cursor[i] = lanes_[i].cursor;
+  });
   do {
     unroll<kCount>(reload);
-  } while (unroll_while<kStepsPerLoad * kCount>(
-      [&](auto n) { return step(std::integral_constant<int, n % kCount>{}); }));
-  int finished = 0;
+  } while (unroll_while<kStepsPerLoad * kCount>(step));
   unroll<kCount>([&](auto i) {
-    lanes_[i] = {lanes_[i].position + std::countr_zero(window[i]), cursor[i]};
-    if (cursor[i] >= kEnd) finished = i;
+    lanes_[i] = {8 * size_t(bytes[i] - data) + std::countr_zero(window[i]), cursor[i]};
   });
-  return finished;
+  return stopped;
 }
 
-[[gnu::flatten]] int Reader::read(const uint8_t* data, int lanes) {
-  return run<kLanes>(data, lanes);
+int Reader::read(const uint8_t* data, int lanes) {
+  while (true) {
+    int lane = 0;
+    unroll<kLanes>([&](auto i) {
+      if (lanes == i + 1) lane = run<i + 1>(data);
+    });
+    if (lanes_[lane].cursor >= kEnd) return lane;
+    read_slowly(data, lane);
+  }
 }
 
 }  // namespace feedline::jpeg

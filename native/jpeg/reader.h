@@ -1,4 +1,4 @@
-// Decodes the coefficients of several runs at once, straight into the order of the transform.
+// Decodes the coefficients of several runs at once.
 #pragma once
 
 #include "jpeg/bitstream.h"
@@ -26,7 +26,8 @@ class Reader {
   void move(int from, int to);
 
   // A row of blocks of a finished run of `count` MCUs, as `transform` takes it. Rows 0 up to
-  // `down` are luma; one for each other component follows. The caller must clear them.
+  // `down` are luma; one for each other component follows. Each must be fetched exactly once, which
+  // clears it in the lane, and lasts until the next call.
   int16_t* row(int lane, int row, int count);
 
   // Clears a finished run that is not wanted.
@@ -40,44 +41,42 @@ class Reader {
   size_t position(int lane) const { return lanes_[lane].position; }
 
  private:
-  // One or two symbols. The index shows all of the first, and the code and sign of the last, whose
-  // value is then the raw bits plus a constant.
+  static constexpr int kFront = 3;
+
+  // One to four symbols. The index shows all of those in front, and the code and sign of the last,
+  // whose value is then the raw bits plus a constant.
   struct Entry {
-    uint8_t bits;  // 0 when the slow way is needed.
-    uint8_t first_zeros;
+    int8_t front[kFront];  // The next coefficients, as far as they come before the last symbol.
+    uint8_t rest;          // 63 at the end of a block, to lead to its last coefficient; else 0.
+    uint8_t bits;          // 0 when the slow way is needed.
     uint8_t advance;
-    int8_t mask;  // Rounds down to the start of a block, after its end.
-    int16_t first_value;
     uint16_t addend;
   };
 
-  // For each cursor, which is 64 x block + coefficient.
-  struct Step {
-    TableId table;
-    uint16_t place;
-  };
-
+  // A cursor is 64 x block + coefficient, for the coefficient that was read last. Blocks count
+  // from one.
   struct Lane {
     size_t position, cursor;
   };
 
   struct Builder;
 
-  static constexpr int kEnd = 64 * kBlocks;  // Every run ends at this cursor.
+  static constexpr int kEnd = 64 * kBlocks + 63;  // Every run ends at this cursor.
   static constexpr int kDcWidth = 9, kWidth = 11, kLastWidth = 8;
   static constexpr int kSlotRoom =
       TableId::room(kDcWidth) + TableId::room(kWidth) + TableId::room(kLastWidth);
 
   void lay_out();
+  int16_t* first_block(int lane, int count);
 
-  Entry read_slowly(uint64_t window, size_t cursor) const;
+  void read_slowly(const uint8_t* data, int lane);
   template <int kCount>
-  int run(const uint8_t* data, int lanes);
+  int run(const uint8_t* data);
 
-  std::array<Step, kEnd + 64> steps_;
-  std::array<Entry, kMaxComponents * kSlotRoom + TableId::room(1)> entries_{};
-  alignas(64) int16_t values_[kLanes][kEnd + BlockPair::kSize] = {};
-  std::array<int, 4> row_ends_;  // In blocks.
+  std::array<TableId, kEnd + 65> tables_;  // For the symbol after each cursor.
+  alignas(64) std::array<Entry, kMaxComponents * kSlotRoom + TableId::room(1)> entries_{};
+  alignas(64) int16_t values_[kLanes][kEnd + 65] = {};  // In the order of the file.
+  BlockPair row_[kBlocks / 2];
   std::array<Lane, kLanes> lanes_;
   Sampling sampling_;
   std::array<int, kMaxMcuBlocks> slots_{};
