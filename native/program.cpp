@@ -147,7 +147,8 @@ std::optional<Image> load(const Input& input, Shape shape, Rect window, Scratch&
     return pixels ? read(*pixels, window, scratch) : std::optional<Image>();
   }
   if (const auto header = webp::parse_header(file)) {
-    const auto pixels = own_webp_decoder().decode(*header, window);
+    if (!header->frame.empty()) return own_webp_decoder().lossy(*header, window, scratch);
+    const auto pixels = own_webp_decoder().by_library(*header, window);
     return pixels ? read(*pixels, window, scratch) : std::optional<Image>();
   }
   const auto planes =

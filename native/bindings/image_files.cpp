@@ -55,7 +55,7 @@ std::optional<webp::Header> probe_webp(const nb::bytes& file) {
 }
 
 std::optional<Pixels> decode_webp(const nb::bytes& file) {
-  return whole_image(probe_webp(file), own_webp_decoder(), &webp::Decoder::decode);
+  return whole_image(probe_webp(file), own_webp_decoder(), &webp::Decoder::by_library);
 }
 
 }  // namespace

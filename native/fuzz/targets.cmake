@@ -8,7 +8,7 @@ include_directories(native)
 
 file(GLOB parsers CONFIGURE_DEPENDS
   native/jpeg/*.cpp native/png/*.cpp native/records/*.cpp native/webp/*.cpp
-  native/kernels/instances.cpp)
+  native/image.cpp native/kernels/instances.cpp)
 file(GLOB targets CONFIGURE_DEPENDS native/fuzz/*.cpp)
 
 # Tracing the comparisons of loops over bits and pixels costs much and guides nothing.

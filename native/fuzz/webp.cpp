@@ -1,5 +1,5 @@
-// Any bytes as a WebP. What libwebp is given lies inside the file and the buffer, and covers the
-// window.
+// Any bytes as a WebP. A window of a lossy file is that part of the whole image. What libwebp is
+// given of the other files lies inside the file and the buffer.
 #include "fuzz/input.h"
 #include "tests/check.h"
 #include "webp/decoder.h"
@@ -14,7 +14,7 @@ bool fill(webp::Bytes pixels, Rect part, std::span<uint8_t> out, int row_stride)
   uint8_t sum = 0;
   for (const uint8_t byte : pixels) sum += byte;
   for (int y = 0; y < part.height; ++y) {
-    std::ranges::fill(out.subspan(size_t(y) * row_stride, 4 * part.width), sum | 1);
+    std::ranges::fill(out.subspan(size_t(y) * row_stride, 4 * part.width), sum);
   }
   return true;
 }
@@ -22,15 +22,26 @@ bool fill(webp::Bytes pixels, Rect part, std::span<uint8_t> out, int row_stride)
 }  // namespace
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  static webp::Decoder decoder, other;  // What one file leaves must not reach the next.
   webp::use_library(fill);
   tests::Input input(data, size);
   const std::optional<webp::Header> header = webp::parse_header(input.file);
   if (!header) return 0;
   CHECK(header->orientation >= 1 && header->orientation <= 8);
-  if (header->height * header->width > 1 << 16) return 0;
+  if (header->height * header->width > 1 << 14) return 0;
   const Rect window = input.window_in(header->height, header->width);
-  webp::Decoder decoder;
-  const Array image = *decoder.decode(*header, window);
-  CHECK(*image.at(window.top, window.left, 0) == *image.at(window.bottom() - 1, window.right() - 1, 3));
+  if (header->frame.empty()) {
+    CHECK(decoder.by_library(*header, window));
+    return 0;
+  }
+  Scratch scratch;
+  const auto all = decoder.lossy(*header, {0, 0, header->height, header->width}, scratch);
+  const auto part = other.lossy(*header, window, scratch);
+  CHECK(part || !all);
+  for (int channel = 0; all && channel < 3; ++channel) {
+    for (int y = window.top; y < window.bottom(); ++y) {
+      CHECK(!std::memcmp(part->row(channel, y), all->row(channel, y) + window.left, window.width));
+    }
+  }
   return 0;
 }

@@ -17,12 +17,6 @@ bool starts_with(Bytes bytes, std::string_view start) {
       .starts_with(start);
 }
 
-uint32_t little_endian(Bytes bytes, size_t at, int size) {
-  uint32_t value = 0;
-  while (size--) value = value << 8 | bytes[at + size];
-  return value;
-}
-
 struct Chunk {
   Bytes whole, content;
 
@@ -46,7 +40,8 @@ std::optional<Header> stated_by(const Chunk& chunk) {
     const uint32_t bits = little_endian(data, 1, 4);
     return Header{int(bits >> 14 & 0x3FFF) + 1, int(bits & 0x3FFF) + 1, bool(bits >> 28 & 1)};
   }
-  if (chunk.is("VP8 ") && data.size() >= 10 && starts_with(data.subspan(3), "\x9D\x01\x2A")) {
+  if (chunk.is("VP8 ") && data.size() >= kFrameStart &&
+      starts_with(data.subspan(3), "\x9D\x01\x2A")) {
     const int width = little_endian(data, 6, 2) & 0x3FFF;
     const int height = little_endian(data, 8, 2) & 0x3FFF;
     if (width && height) return Header{height, width};
@@ -63,6 +58,7 @@ std::optional<Header> next_image(Bytes& rest) {
   std::optional<Header> header = chunk ? stated_by(*chunk) : std::nullopt;
   if (!header || (has_alpha_chunk && chunk->is("VP8L"))) return {};
   header->has_alpha |= has_alpha_chunk;
+  if (!has_alpha_chunk && chunk->is("VP8 ")) header->frame = chunk->content;
   header->pixels = start.first(start.size() - rest.size());
   return header;
 }

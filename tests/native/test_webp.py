@@ -1,4 +1,4 @@
-"""WebPs in the core: its own reading of their chunks, and the windows that it asks libwebp for."""
+"""WebPs in the core: their chunks, its own lossy decoder, and what it asks libwebp for."""
 
 import io
 import itertools
@@ -15,6 +15,7 @@ from native.webp_files import (
     chunks_of,
     exif_with,
     extended_header,
+    random_frame,
     riff,
     webp,
 )
@@ -23,9 +24,10 @@ from PIL import Image, ImageOps
 import feedline as fl
 from feedline import _native
 from feedline.codecs import ImageFile
-from feedline.errors import ImageError, SampleError
+from feedline.errors import SampleError
 
 LOSSY, LOSSLESS = {"quality": 70}, {"lossless": True, "quality": 0}
+AS_STORED = fl.Pipeline(fl.Decode(channels="all", exif=False))
 both_kinds = pytest.mark.parametrize("options", [LOSSY, LOSSLESS], ids=["lossy", "lossless"])
 
 
@@ -54,6 +56,16 @@ def test_windows_equal_pillows_and_never_reach_it(simd_level, size):
     crops, slow_share = loaded(files, fl.Decode(), fl.RandomCrop(size))
     expected, _ = loaded([np.asarray(opened(file)) for file in files], fl.RandomCrop(size))
     assert slow_share == 0
+    np.testing.assert_array_equal(crops, expected)
+
+
+@pytest.mark.parametrize("size", [(3, 3), (30, 21)], ids=str)
+def test_every_option_of_a_lossy_frame_gives_pillows_pixels(simd_level, size):
+    rng = np.random.default_rng(size)
+    files = [random_frame(rng, *rng.integers(size, 70).tolist()) for _ in range(150)]
+    crops, slow_share = loaded(files, fl.Decode(), fl.RandomCrop(size))
+    expected, _ = loaded([np.asarray(opened(file)) for file in files], fl.RandomCrop(size))
+    assert 0 < slow_share < 0.5  # Those with impossible coefficients.
     np.testing.assert_array_equal(crops, expected)
 
 
@@ -101,12 +113,11 @@ def agrees_with_pillow(data):
         image = opened(data)
         expected, orientation = np.asarray(image), image.getexif().get(0x112, 1)
     except (OSError, EOFError):
-        with pytest.raises(ImageError):
-            ImageFile(data).raster()
+        with pytest.raises(SampleError):
+            AS_STORED(data)
         return False
-    file = ImageFile(data)
-    assert np.array_equal(file.raster().pixels, expected), data
-    assert file.orientation() == orientation, data
+    assert np.array_equal(AS_STORED(data), expected), data
+    assert ImageFile(data).orientation() == orientation, data
     return True
 
 

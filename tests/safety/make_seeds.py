@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from native.make_jpegs import SAMPLINGS, draw, encode, random_jpeg
 from native.png_files import FORMS, png, random_rows
-from native.webp_files import exif_with, webp
+from native.webp_files import exif_with, random_frame, webp
 from PIL import Image
 from record_files import example, framed, nested, varint, write, write_tar
 
@@ -69,6 +69,8 @@ def pngs(rng):
 
 
 def webps(rng):
+    yield from (random_frame(rng, *rng.integers(1, 40, 2).tolist()) for _ in range(12))
+    yield from (webp(draw(rng, 50, 70, texture)) for texture in ("smooth", "photo", "patches"))
     pixels = rng.integers(0, 256, (5, 7, 4), np.uint8)
     for lossless in (False, True):
         for channels in (3, 4):

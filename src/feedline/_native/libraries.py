@@ -1,4 +1,4 @@
-"""Tells the core where ISA-L and libwebp are, so that it decodes PNGs and WebPs without the GIL.
+"""Tells the core where ISA-L and libwebp are, which it needs for PNGs and for some WebPs.
 
 The core calls their C functions through the extension modules of isal and Pillow. Neither package
 promises to export them, so pyproject.toml bounds both versions. Without them, Pillow decodes.
