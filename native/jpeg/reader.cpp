@@ -11,14 +11,15 @@ constexpr int kStepsPerLoad = 3, kMaxStepBits = 18;
 // Every symbol advances, and takes at most 31 bits.
 static_assert(4 * 64 * Reader::kBlocks + 8 <= Bitstream::kPadding);
 
-// The first four of eight signed bytes, in 16 bits each. GCC needs this form to make it one step.
-uint64_t widen_four(const void* from) {
-  typedef int8_t Narrow __attribute__((vector_size(16)));
-  typedef uint64_t Words __attribute__((vector_size(16)));
-  const auto bytes = (Narrow)Words{simd::load<uint64_t>(from), 0};
-  simd::u16x8 wide;
-  for (int i = 0; i < 8; ++i) wide[i] = bytes[i];
-  return ((Words)wide)[0];
+// Stores the first four of eight signed bytes in 16 bits each.
+void store_widened(int16_t* to, const void* from) {
+#if defined(__AVX2__)  // GCC takes several instructions for any portable form.
+  _mm_storeu_si64(to, _mm_cvtepi8_epi16(_mm_loadu_si64(from)));
+#else
+  typedef int8_t i8x8 __attribute__((vector_size(8)));
+  const auto wide = __builtin_convertvector(simd::load<i8x8>(from), simd::u16x8);
+  std::memcpy(to, &wide, 4 * sizeof *to);
+#endif
 }
 
 }  // namespace
@@ -239,7 +240,7 @@ template <int kCount>
     if (bits == 0) [[unlikely]]
       return stopped = i, false;
     // This also stores `rest`. The last value overwrites that, or else the next block's first step.
-    simd::store(&values_[i][cursor[i] + 1], widen_four(&entry()));
+    store_widened(&values_[i][cursor[i] + 1], &entry());
     cursor[i] += entry().advance;
     const uint64_t before = window[i];
     window[i] <<= bits % 64;

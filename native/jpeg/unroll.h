@@ -8,14 +8,15 @@ namespace feedline::jpeg {
 // Stops when `body` returns false, and says whether it never did.
 template <int kCount, class Body>
 [[gnu::always_inline]] inline bool unroll_while(Body body) {
-  return [&]<int... kIndex>(std::integer_sequence<int, kIndex...>) {
+  return [&]<int... kIndex>(std::integer_sequence<int, kIndex...>) __attribute__((always_inline)) {
     return (body(std::integral_constant<int, kIndex>{}) && ...);
   }(std::make_integer_sequence<int, kCount>{});
 }
 
 template <int kCount, class Body>
 [[gnu::always_inline]] inline void unroll(Body body) {
-  unroll_while<kCount>([&](auto index) { return body(index), true; });
+  unroll_while<kCount>([&](auto index)
+                           __attribute__((always_inline)) { return body(index), true; });
 }
 
 }  // namespace feedline::jpeg
