@@ -5,7 +5,7 @@ WITH_VENV := PATH="$(abspath $(BIN)):$$PATH"
 INPUTS := pyproject.toml CMakeLists.txt $(shell find native -name '*.cpp' -o -name '*.h')
 
 .PHONY: demo test test-native test-frameworks test-remote lint freeze bench accuracy clean
-.PHONY: test-portable test-install test-cluster test-threads test-floors test-gpu fuzz
+.PHONY: test-portable test-install test-cluster test-threads test-floors test-gpu test-avx512 fuzz
 
 # The demo compiles only this machine's SIMD level, unless all of them are installed already.
 demo: $(or $(wildcard $(VENV)/installed),$(VENV)/installed-for-demo)
@@ -33,12 +33,15 @@ test-floors: $(VENV)/extra-test-floors
 test-gpu:
 	$(or $(wildcard $(BIN)/python),$(PYTHON)) benchmarks/gpu_check.py
 
+# The builds with sanitizers have each SIMD level of this processor, or those in LEVELS="plain avx2".
+ONLY_LEVELS = -DFEEDLINE_LEVELS="$(LEVELS)"
+
 # The C++ tests, without Python, under AddressSanitizer and UBSan.
 test-native: $(VENV)/installed
 	mkdir -p build/native/jpegs
 	$(BIN)/python tests/native/make_jpegs.py build/native/jpegs
 	$(BIN)/cmake -S . -B build/native -G Ninja -DCMAKE_MAKE_PROGRAM=$(abspath $(BIN))/ninja \
-		-DFEEDLINE_NATIVE_TESTS=ON -DFEEDLINE_TEST_FILES=$(abspath build/native/jpegs)
+		-DFEEDLINE_NATIVE_TESTS=ON -DFEEDLINE_TEST_FILES=$(abspath build/native/jpegs) $(ONLY_LEVELS)
 	$(BIN)/cmake --build build/native
 	$(BIN)/ctest --test-dir build/native --output-on-failure --parallel 2
 
@@ -47,12 +50,13 @@ test-portable: $(VENV)/extra-test-portable
 	$(WITH_VENV) tests/native/compare_builds.sh $(BUILDS)
 	$(WITH_VENV) tests/native/compile_for_macos.sh
 
+# The avx512 level gives the plain level's bits, in an emulator. Needs emulate_avx512.sh's packages.
+test-avx512: $(VENV)/installed
+	$(WITH_VENV) tests/native/check_avx512.sh
+
 # Builds an sdist and a wheel, and tries each way of installing. It sees only what is committed.
 test-install: $(VENV)/extra-release
 	$(WITH_VENV) tests/release/check_installs.sh
-
-# LEVELS=avx2 builds the next two targets for that SIMD level only.
-ONLY_LEVELS = $(if $(LEVELS),-DFEEDLINE_LEVELS=$(LEVELS),-UFEEDLINE_LEVELS)
 
 # The core alone, and then under real loaders, with ThreadSanitizer. Needs GCC.
 test-threads: $(VENV)/extra-sanitize

@@ -1,6 +1,7 @@
 // Prints a digest of what each part of the core makes of seeded input: digests FOLDER_OF_JPEGS.
-// The lines must be the same for every level, compiler and processor. A further argument,
-// "truncate", rounds floats towards zero instead, to show that a last bit is noticed.
+// The lines must be the same for every level, compiler and processor. Further arguments keep only
+// the lines that contain one of them. The word "truncate" rounds floats towards zero instead,
+// to show that a last bit is noticed.
 #include <cfenv>
 #include <cmath>
 #include <filesystem>
@@ -28,11 +29,20 @@ constexpr std::pair<Dtype, const char*> kDtypes[] = {
     {Dtype::u8, "uint8"},    {Dtype::f16, "float16"}, {Dtype::bf16, "bfloat16"},
     {Dtype::f32, "float32"}, {Dtype::f64, "float64"}, {Dtype::i64, "int64"}};
 
+std::vector<std::string> wanted_words;
+
 // One line of the output. Each starts the generator anew, so a difference stays in its own line.
 class Line {
  public:
   explicit Line(std::string name) : name_(std::move(name)) { generator.seed(1); }
-  ~Line() { std::printf("%016llx %s\n", static_cast<unsigned long long>(hash_), name_.c_str()); }
+  ~Line() {
+    if (wanted()) std::printf("%016llx %s\n", (unsigned long long)hash_, name_.c_str());
+  }
+
+  bool wanted() const {
+    const auto is_in_name = [&](const std::string& word) { return name_.find(word) != name_.npos; };
+    return wanted_words.empty() || std::ranges::any_of(wanted_words, is_in_name);
+  }
 
   void add(uint64_t value) {
     hash_ = (hash_ ^ value) * 0x9E3779B97F4A7C15;
@@ -114,7 +124,7 @@ void digest_ops(Values values, const std::string& on) {
     const bool needs_floats = name == "Round" || name == "Saturate" || name == "ToBytes";
     if (needs_floats && values == Values::bytes) continue;
     Line line(name + on);
-    for (int round = 0; round < kRounds; ++round) {
+    for (int round = 0; round < kRounds && line.wanted(); ++round) {
       const int channels = round % 2 || name == "Saturate" ? 3 : between(1, 5);
       run(line, random_shape(values, channels), values, {name});
     }
@@ -127,11 +137,43 @@ void digest_outputs(Values values, const std::string& on) {
   for (const auto& [dtype, name] : kDtypes) {
     if (dtype == Dtype::u8 && values != Values::bytes) continue;
     Line line(std::string("writing ") + name + on);
-    for (int round = 0; round < kRounds; ++round) {
+    for (int round = 0; round < kRounds && line.wanted(); ++round) {
       const int channels = between(0, 1) ? 3 : between(1, 4);
       run(line, random_shape(values, channels), values,
           chains[round % (dtype == Dtype::u8 ? 2 : 3)], dtype);
     }
+  }
+}
+
+// Resized RGB as training batches hold it: normalised floats in whole cache lines, which are
+// streamed, with or without padding.
+void digest_batches() {
+  alignas(64) static uint8_t batch[288 * 288 * 3 * sizeof(float)];
+  Line line("streaming batches");
+  for (int round = 0; round < 2 * kRounds && line.wanted(); ++round) {
+    const bool padded = round % 16 == 0;
+    const Shape made{between(1, 12), 32 * between(1, 3), 3, Type::u8};
+    const auto scaled = [&](int size) { return 1 + size * between(4, round % 4 ? 24 : 99) / 8; };
+    const Shape shape{round % 5 ? scaled(made.height) : made.height, scaled(made.width), 3,
+                      Type::u8};
+    const Pixels in = random_pixels(shape, Values::bytes);
+    Program program;
+    for (const std::string name : {"Resample", "Mirror", "Linear"}) {
+      Args args = random_args(shape);
+      args.columns["height"] = {{double(made.height)}};
+      args.columns["width"] = {{double(made.width)}};
+      if (round % 3) args.texts["filter"] = "bilinear";
+      const double used = name != "Mirror" || between(0, 1);
+      program.instructions.push_back({op_factories().at(name)(args), Column{{used}}, true, true});
+    }
+    Pixels out(padded ? Shape{288, 288, 3} : made, Dtype::f32, between(0, 1));
+    out.array.data = batch;
+    program.outputs = {out.array};
+    program.streaming = true;
+    if (padded) program.padding = {1, 2, 3};
+    const Input input{0, in.array};
+    CHECK(execute(program, {&input, 1}).empty());
+    line.add({batch, out.bytes.size()}, Dtype::f32);
   }
 }
 
@@ -160,18 +202,19 @@ void digest_vectors() {
     for (int i = 0; i < 16; ++i) bits[i] = between(0, 1) ? generator() : kEnds[between(0, 6)];
     return bits;
   };
-  Line line("vector operations");
+  Line line("vector operations"), rounded("vector operations that give float16");
   for (int round = 0; round < 1 << 13; ++round) {
     const u16x16 a = random_bits(), b = random_bits();
     line.add_lanes(pick((u8x32)a, (u8x32)b & 0x8F));
     line.add_lanes(dot_pairs((i16x16)a, (i16x16)b));
+    line.add_lanes(add_dot_pairs((i32x8)(a ^ b), (i16x16)a, (i16x16)b));
     line.add_lanes(narrow((i32x8)a, (i32x8)b));
     line.add_lanes(narrow((i16x16)a, (i16x16)b));
     line.add_lanes(upper_halves((i32x8)a, (i32x8)b));
     line.add_lanes(magnitude((i16x16)a));
     line.add_lanes(scale((i16x16)a, std::max<int16_t>(b[0], -INT16_MAX)));
     line.add_lanes(to_ints((f32x8)a));
-    line.add_lanes(to_float16((f32x8)a), Dtype::f16);
+    rounded.add_lanes(to_float16((f32x8)a), Dtype::f16);
     line.add_lanes(to_bfloat16((f32x8)a), Dtype::bf16);
     line.add(top_bits((u8x32)a));
     u8x32 one_bit = {};
@@ -180,7 +223,7 @@ void digest_vectors() {
     // Every float16, and the ties between neighbouring ones.
     const f32x8 halves = from_float16(u16x8{0, 1, 2, 3, 4, 5, 6, 7} + uint16_t(8 * round));
     line.add_lanes(halves, Dtype::f32);
-    line.add_lanes(to_float16((f32x8)((u32x8)halves + 0x1000)), Dtype::f16);
+    rounded.add_lanes(to_float16((f32x8)((u32x8)halves + 0x1000)), Dtype::f16);
   }
 }
 
@@ -196,13 +239,16 @@ void digest_checksums() {
 }
 
 // Decodes the whole file and some windows of it. Returns how many were declined.
-int decode(Line& line, jpeg::Decoder& decoder, const File& file, const File& index) {
+int decode(Line& line, jpeg::Decoder& decoder, const File& file, const File& index,
+           int halvings = 0) {
   const jpeg::Info info = jpeg::probe(file).value();
-  std::vector<jpeg::Job> jobs{{file, {0, 0, info.height, info.width}, index}};
+  const int height = ((info.height - 1) >> halvings) + 1,
+            width = ((info.width - 1) >> halvings) + 1;
+  std::vector<jpeg::Job> jobs{{file, {0, 0, height, width}, index, halvings}};
   while (jobs.size() < 6) {
-    const int top = between(0, info.height - 1), left = between(0, info.width - 1);
+    const int top = between(0, height - 1), left = between(0, width - 1);
     jobs.push_back(
-        {file, {top, left, between(1, info.height - top), between(1, info.width - left)}, index});
+        {file, {top, left, between(1, height - top), between(1, width - left)}, index, halvings});
   }
   std::vector<File> pixels(jobs.size());
   for (size_t job = 0; job < jobs.size(); ++job) {
@@ -222,11 +268,15 @@ void digest_jpeg(const std::filesystem::path& path, jpeg::Decoder& decoder) {
   std::ifstream stream(path, std::ios::binary);
   File file(std::istreambuf_iterator<char>(stream), {});
   Line line(path.filename().string());
+  if (!line.wanted()) return;
   const File index = decoder.index(file, 1 << 20);
   CHECK(index.empty() == jpeg::parse_header(file)->progressive);
   line.add(index);
   CHECK(decode(line, decoder, file, {}) == 0);
   CHECK(decode(line, decoder, file, index) == 0);
+  for (int halvings = 1; halvings <= jpeg::kMostHalvings; ++halvings) {
+    decode(line, decoder, file, {}, halvings);
+  }
   // Every level must also leave the same damaged files to Pillow.
   for (int flips = 0; flips < 3; ++flips) {
     const int back = between(3, int(file.size()) / 2);
@@ -238,11 +288,14 @@ void digest_jpeg(const std::filesystem::path& path, jpeg::Decoder& decoder) {
 }  // namespace
 
 int main(int count, char** arguments) {
-  CHECK(count == 2 || (count == 3 && std::fesetround(FE_TOWARDZERO) == 0));
+  CHECK(count >= 2);
+  wanted_words.assign(arguments + 2, arguments + count);
+  if (std::erase(wanted_words, "truncate")) CHECK(std::fesetround(FE_TOWARDZERO) == 0);
   std::fprintf(stderr, "this processor's level: %s\n", simd::best_level());
   digest_vectors();
   digest_checksums();
   digest_mixing();
+  digest_batches();
   for (const auto& [values, name] : kValues) {
     digest_ops(values, std::string(" on ") + name);
     digest_outputs(values, std::string(" from ") + name);

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Builds the core with warnings as errors, for x86-64 and ARM and with GCC and Clang, and checks
-# that every SIMD level of every build gives the same bits. ARM code runs under qemu.
+# that every SIMD level of every build gives the same bits. ARM code runs under qemu. The
+# avx512 level is always built, but runs only if this processor has it: see check_avx512.sh.
 #
 # Usage: compare_builds.sh [BUILD...], on x86-64 Linux, with the project's python, cmake and ninja
 # on the PATH. The first build is the reference.
@@ -35,9 +36,12 @@ for build in ${@:-gcc clang gcc-arm clang-arm}; do
 
   for program in "build/$build"/digests_*; do
     output=$results/$build-${program##*_}
+    if [[ $program == *_avx512 ]] && ! grep --quiet "level: avx512" $results/$build-avx2.log; then
+      echo "$program: not run, as this processor lacks that level" && continue
+    fi
     $emulator "$program" $results/jpegs >"$output" 2>"$output.log" ||
       { cat "$output.log" && exit 1; }
-    grep --quiet "level: $best" "$output.log"
+    grep --quiet --extended-regexp "level: ($best|avx512)" "$output.log"
     diff "${reference:=$output}" "$output"
     echo "$program: the same $(wc -l <"$output") digests as $reference"
   done

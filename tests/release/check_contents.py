@@ -9,7 +9,7 @@ import tarfile
 import zipfile
 from pathlib import Path
 
-LEVELS = {"x86_64": {"plain", "avx2"}, "aarch64": {"plain", "neon"}}[platform.machine()]
+LEVELS = {"x86_64": {"plain", "avx2", "avx512"}, "aarch64": {"plain", "neon"}}[platform.machine()]
 
 
 def output(*command):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from feedline._native.libraries import lend_libraries
 from feedline.errors import ArgumentError
 
-_LEVELS = ("avx2", "neon", "plain")
+_LEVELS = ("avx512", "avx2", "neon", "plain")
 
 
 @functools.cache
@@ -24,7 +24,7 @@ def levels() -> list[str]:
     built = [name for name in _LEVELS if importlib.util.find_spec(f"{__name__}._core_{name}")]
     if built and "plain" not in built:  # `make demo` builds only this machine's level.
         return built
-    runnable = (_load("plain").best_level(), "plain")
+    runnable = _LEVELS[_LEVELS.index(_load("plain").best_level()) :]
     return [name for name in built if name in runnable]
 
 
