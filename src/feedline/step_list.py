@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 from feedline.codecs.in_memory import as_image
 from feedline.data.dataset import Dataset
 from feedline.errors import ArgumentError, SpecError
-from feedline.formats.discovery.opening import open as open_dataset
 from feedline.spec import Spec
 from feedline.steps.declared import Declared, Schema, allows, shapes_agree
 from feedline.steps.python import Map
@@ -109,6 +108,8 @@ def _source(entry: _Entry) -> Dataset:
     data = entry.op() if callable(entry.op) else entry.op
     if hasattr(data, "as_numpy_iterator"):  # What tf.data.Dataset.list_files gives.
         data = sorted(data.as_numpy_iterator())
+    from feedline.formats.discovery.opening import open as open_dataset
+
     source = data if isinstance(data, Dataset) else open_dataset(data)
     if not allows(declared := entry.declared.output["image"], source.spec):
         raise SpecError(f"{entry.declared.label} declares {declared}, but holds {source.spec}.")

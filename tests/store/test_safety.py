@@ -18,6 +18,7 @@ from storing import TRAIN, assert_same, batches, contents, image_folder
 import feedline as fl
 from feedline import _native
 from feedline.store import folder as store_folder
+from feedline.store.shard_writer import ShardWriter
 
 COUNT = 40
 # Notes each sample that it works on, and kills its own process at the one in $DIE_AT.
@@ -164,7 +165,7 @@ def test_a_stop_at_any_rename_or_deletion_is_safe(tmp_path, monkeypatch, change)
 @pytest.mark.parametrize("harm", ["records", "short", "log", "source", "kernels"])
 def test_resuming_trusts_nothing_that_has_changed(data, to, tmp_path, monkeypatch, harm):
     with monkeypatch.context() as patches, pytest.raises(Stopped):
-        stop_at(patches, fl.store.shard_writer.ShardWriter, "append", 3)
+        stop_at(patches, ShardWriter, "append", 3)
         if harm == "kernels":
             patches.setattr(_native, "KERNEL_VERSION", 0)
             patches.setattr(fl.Resize, "lower", lambda *_: [])

@@ -2,11 +2,8 @@
 
 import contextlib
 import math
-import multiprocessing
 import os
 from pathlib import Path
-
-import psutil
 
 from feedline.order import launchers
 from feedline.order.launchers import LocalRanks, allowed_cores
@@ -86,6 +83,10 @@ def _unstated_ranks(most: int) -> LocalRanks | None:
         return LocalRanks(most, cores)
     if strategies := instances(*_LIGHTNING_STRATEGIES):
         return LocalRanks(min(max(one.num_processes for one in strategies), most), None)
+    import multiprocessing
+
+    import psutil
+
     if parent := multiprocessing.parent_process():
         with contextlib.suppress(psutil.Error):
             # The last word tells them from multiprocessing's own helper processes.

@@ -6,8 +6,6 @@ import os
 import re
 from typing import NamedTuple
 
-import psutil
-
 # The variables for the rank, the world size and the ranks on this machine.
 TORCHRUN = ("RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE")
 _MPI = (
@@ -68,6 +66,8 @@ def stated_ranks(variable: str) -> LocalRanks | None:
 
 def launcher_cores(variable: str) -> int | None:
     """The cores of the process that set this variable. Wrapper scripts may lie between."""
+    import psutil
+
     process = os.getppid()
     with contextlib.suppress(psutil.Error):
         while variable in (ancestor := psutil.Process(process)).environ():
@@ -126,6 +126,8 @@ def _slurm_job() -> Job | None:
     # `srun --pty` gives task 0 a terminal, but an `srun` typed there passes its variable on.
     may_be_shell = "SLURM_PTY_PORT" in os.environ
     if task_id := number("SLURM_TASK_PID"):
+        import psutil
+
         with contextlib.suppress(psutil.Error, OSError):
             task = psutil.Process(task_id)
             may_be_shell = may_be_shell and task.terminal() is not None

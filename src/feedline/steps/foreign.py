@@ -66,7 +66,7 @@ def through_torchvision(transform: Any, sample: Sample, schema: Schema) -> Sampl
 
 
 def through_albumentations(
-    transform: Any, sample: Sample, schema: Schema, rng: np.random.Generator | None
+    transform: Any, sample: Sample, schema: Schema, rng: "np.random.Generator | None"
 ) -> Sample:
     transform = _own_copy(transform)
     if rng is not None:

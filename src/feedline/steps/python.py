@@ -102,7 +102,7 @@ class Map(Step):
             raise Refusal("uint8", "Pillow has no colour images of floats. Move it earlier.")
         return spec
 
-    def call(self, sample: Sample, schema: Schema, rng: np.random.Generator | None) -> Sample:
+    def call(self, sample: Sample, schema: Schema, rng: "np.random.Generator | None") -> Sample:
         """The fields that change, with the images and targets in the forms that datasets hold."""
         given = dict(sample)
         if is_from(self.fn, "albumentations"):
@@ -137,7 +137,7 @@ class Map(Step):
         schema = before.for_names(name for name in result if name not in gone) if gone else schema
         return schema.require_consistent(dict(self.kinds or ()))
 
-    def _on_each_image(self, images: Sample, rng: np.random.Generator | None) -> Sample:
+    def _on_each_image(self, images: Sample, rng: "np.random.Generator | None") -> Sample:
         if len(images) > 1 and is_from(self.fn, "torchvision"):
             raise ValueError(
                 'a torchvision transform would draw anew for each image. Use input="sample"'

@@ -168,6 +168,6 @@ class Draws:
         values: Floats = radius * np.cos(self.uniform(None, 2 * np.pi, count))
         return values
 
-    def generator(self, row: int) -> np.random.Generator:
+    def generator(self, row: int) -> "np.random.Generator":
         """A NumPy generator of one sample's own, for a user's function."""
         return np.random.default_rng(int(self._identities[row] ^ _salts(self._key, 0, 1)[0]))

@@ -12,7 +12,6 @@ from feedline.data.dataset import Dataset
 from feedline.data.source import Source
 from feedline.errors import ArgumentError, FeedlineError, NotFoundError, StorageError
 from feedline.fields.schema import Kinds, Schema, is_usual, stated_kinds
-from feedline.formats.columnar.hugging_face import open_dataset
 from feedline.formats.discovery.deciding import Candidate, decide, unknown_format
 from feedline.formats.discovery.listing import has_image_suffix, listing_once
 from feedline.formats.discovery.survey import Format, Proposal, Survey
@@ -70,6 +69,11 @@ FORMATS = {
     "stanford_cars": "known.stanford_cars",
     "stanford_dogs": "known.stanford_dogs",
 }
+#: Those that find nothing in a folder of nothing but images.
+_NEED_OTHER_FILES = frozenset(
+    {"store", "tfrecord", "tfds", "array_record", "webdataset", "parquet", "arrow", "arrays"}
+    | {"cifar", "mnist", "records", "img2dataset"}
+)
 
 
 def open(
@@ -116,6 +120,8 @@ def open(
     image = os.fspath(image) if isinstance(image, os.PathLike) else image
     given = dict(options, name=name, image=image, label=label, mask=mask, extra=extras or None)
     if is_from(path, "datasets"):
+        from feedline.formats.columnar.hugging_face import open_dataset
+
         return open_dataset(path, split, classes, stated, given)
     if path is None and name is not None:
         path = os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets"
@@ -244,11 +250,22 @@ def _candidates(survey: Survey, named: str | None) -> list[Candidate]:
     """The way to open the data, and after it the other ways."""
     if named is not None and named not in FORMATS:
         raise ArgumentError(f"format= is one of {some(FORMATS, 40)}, not {named!r}")
-    if found := decide(survey, {name: _module(name) for name in ([named] if named else FORMATS)}):
+    asked = [named] if named else list(FORMATS)
+    if not named and _has_only_images(survey):  # This spares their imports.
+        asked = [name for name in asked if name not in _NEED_OTHER_FILES]
+    if found := decide(survey, {name: _module(name) for name in asked}):
         return found
     if named is None:
         raise unknown_format(survey, list(FORMATS))
     return [Candidate(named, Proposal(f"format={named!r}", (), weak=True), survey)]
+
+
+def _has_only_images(survey: Survey) -> bool:
+    # A store at a URL must open without a listing.
+    if not (survey.folder and fs.is_local(survey.folder)) or survey.options or survey.files:
+        return False
+    folders = survey.outline.values()
+    return any(own.image_count for own in folders) and not any(own.files for own in folders)
 
 
 def _module(format: str) -> Format:

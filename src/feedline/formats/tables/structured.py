@@ -7,7 +7,6 @@ from typing import Any
 
 from feedline.data.classes import read_text
 from feedline.errors import FormatError
-from feedline.formats.columnar.row_groups import parquet_file
 from feedline.formats.discovery.listing import has_image_suffix
 from feedline.formats.discovery.splits import is_plain_split_name
 from feedline.io import fs
@@ -115,6 +114,8 @@ def _listed_row(key: str, item: Any) -> Any:
 
 
 def _parquet_rows(path: str, limit: int | None) -> tuple[list[Any], int]:
+    from feedline.formats.columnar.row_groups import parquet_file
+
     with parquet_file(path) as file:
         if any("binary" in str(column.type) for column in file.schema_arrow):
             raise FormatError(f"{path} holds the images themselves. Pass format='parquet'.")

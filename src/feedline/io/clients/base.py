@@ -1,6 +1,5 @@
 """What a client does, and the one for any fsspec file system. Others know more, and ask less."""
 
-import asyncio
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -8,7 +7,6 @@ from concurrent.futures import Future
 from typing import IO, Any, NamedTuple, TypeVar
 
 from feedline.io.remote.failures import Changed
-from feedline.io.remote.retries import Retrier
 
 T = TypeVar("T")
 
@@ -43,6 +41,8 @@ class Client(ABC):
     concurrency = 16
 
     def __init__(self) -> None:
+        from feedline.io.remote.retries import Retrier
+
         self.retrier = Retrier(self.concurrency)
 
     @abstractmethod
@@ -144,6 +144,8 @@ def require_same(entry: Entry, size: int | None, version: str | None) -> None:
 
 async def in_thread(work: Callable[[], T]) -> T:
     """Unlike `asyncio.to_thread`, a stuck call does not hold up the program's end."""
+    import asyncio
+
     future: Future[T] = Future()
 
     def run() -> None:

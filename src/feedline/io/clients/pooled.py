@@ -1,6 +1,5 @@
 """Storage whose connections serve one request at a time, and so are kept in a pool."""
 
-import asyncio
 import contextlib
 import posixpath
 import time
@@ -131,6 +130,8 @@ def _entry(url: str, status: Status) -> Entry:
 
 async def _settled(found: list[Status]) -> None:
     """Waits out the second of the last change, in which another would leave no trace."""
+    import asyncio
+
     now = time.time()
     times = [each.modified or 0 for each in found if not each.is_folder]
     last = max((modified for modified in times if modified <= now), default=0)

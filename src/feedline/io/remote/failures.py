@@ -1,6 +1,5 @@
 """Tells failures that pass from those that stay."""
 
-import email.utils
 import errno
 import re
 import time
@@ -68,6 +67,8 @@ def _seconds_until(stated: str) -> float:
     """Retry-After holds either a number of seconds or a date."""
     if stated.isdecimal():
         return int(stated)
+    import email.utils
+
     date = email.utils.parsedate_tz(stated)
     return max(email.utils.mktime_tz(date) - time.time(), 0) if date else 0
 

@@ -1,6 +1,5 @@
 """A handle on one fsspec file system, with retries, version checks and errors that hold no keys."""
 
-import asyncio
 import contextlib
 import itertools
 import os
@@ -10,7 +9,7 @@ import threading
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
 from concurrent.futures import Future
 from pathlib import Path
-from typing import IO, Any, TypeVar
+from typing import IO, TYPE_CHECKING, Any, TypeVar
 
 from feedline.errors import (
     ArgumentError,
@@ -34,6 +33,9 @@ from feedline.io.remote.credentials import (
 )
 from feedline.io.remote.traffic import count, outcome, traffic
 from feedline.util.forks import PerProcess, kept_in_children
+
+if TYPE_CHECKING:
+    import asyncio
 
 __all__ = ["Denied", "Entry", "NoFile", "Remote", "UnexpectedEncoding"]
 
@@ -161,6 +163,8 @@ class Remote:
 
     def start(self, work: Coroutine[Any, Any, T]) -> Future[T]:
         """Runs it on the event loop."""
+        import asyncio
+
         try:
             loop = self.connect()[1]
         except BaseException:
@@ -168,7 +172,7 @@ class Remote:
             raise
         return asyncio.run_coroutine_threadsafe(work, loop)
 
-    def connect(self) -> tuple[Client, asyncio.AbstractEventLoop]:
+    def connect(self) -> tuple[Client, "asyncio.AbstractEventLoop"]:
         """This process's client, and the loop that it runs on."""
         from fsspec.asyn import get_loop
 
@@ -198,6 +202,8 @@ class Remote:
 
     async def _each(self, work: Callable[[T], Awaitable[U]], items: Iterable[T]) -> list[U]:
         """A few tasks share the items, of which there may be millions."""
+        import asyncio
+
         todo, done = list(items), {}
         numbered = enumerate(todo)
 

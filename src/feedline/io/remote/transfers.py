@@ -1,15 +1,18 @@
 """What is under way: requests, each of which fills one or more pieces, and whole downloads."""
 
-import asyncio
 import contextlib
 import contextvars
 import threading
 from collections import deque
 from collections.abc import Hashable, Sequence
 from concurrent.futures import Future, InvalidStateError
+from typing import TYPE_CHECKING
 
 from feedline.io.remote.ranges import Download, Objects
 from feedline.io.remote.traffic import outcome
+
+if TYPE_CHECKING:
+    import asyncio
 
 _THREADS = 8
 
@@ -63,6 +66,8 @@ class Transfers:
             self._loop.call_soon_threadsafe(lambda: [task.cancel() for task in self._tasks])
 
     def _launch(self, requests: Sequence[list[Piece]], arrivals: list[Future[None]]) -> None:
+        import asyncio
+
         for pieces, arrival in zip(requests, arrivals, strict=True) if not self._closed else ():
             task = asyncio.ensure_future(self._transfer(pieces, arrival))
             self._tasks.add(task)

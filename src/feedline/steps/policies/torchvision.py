@@ -95,7 +95,7 @@ class AutoAugment(Policy):
         return with_amounts(*pick_pair(_TABLES[self.policy], rng), 10, rng, sizes)
 
 
-_UNIFORM = np.setdiff1d(list(Edit), [Edit.SolarizeAdd, Edit.GaussianBlur, Edit.Invert])
+_UNIFORM = np.array(sorted(set(Edit) - {Edit.SolarizeAdd, Edit.GaussianBlur, Edit.Invert}))
 _MAX_BINS = 10_000
 
 
