@@ -215,6 +215,12 @@ bool run_mosaic(Runner& runner, int sample, const Mosaic& mosaic, Scratch& scrat
 
 // False if a file was declined.
 bool run_input(Runner& runner, const Input& input, Scratch& scratch) {
+  if (input.reader) {
+    const size_t size = input.reader->record_size(input.number);
+    const Image record = scratch.image({1, int(size), 1});  // One row of bytes.
+    const auto image = input.reader->read(input.number, {record.data, size});
+    return image && run_input(runner, {input.sample, *image, input.seek_index}, scratch);
+  }
   if (const auto* mosaic = std::get_if<const Mosaic*>(&input.image)) {
     return run_mosaic(runner, input.sample, **mosaic, scratch);
   }

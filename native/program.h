@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <variant>
 #include <vector>
@@ -30,6 +31,7 @@ struct Program {
 };
 
 struct Mosaic;
+class ImageReader;
 
 struct Input {
   // A JPEG, PNG or WebP file, pixels, or several of those side by side.
@@ -38,6 +40,17 @@ struct Input {
   int sample;
   Image image;
   std::span<const uint8_t> seek_index = {};
+  // If there is one, it gives the image of this number, which is not in memory yet.
+  ImageReader* reader = nullptr;
+  int number = 0;
+};
+
+class ImageReader {
+ public:
+  virtual ~ImageReader() = default;
+  virtual size_t record_size(int number) const = 0;
+  // Reads the record that holds an image, and gives the image in it. Empty if it is declined.
+  virtual std::optional<Input::Image> read(int number, std::span<uint8_t> record) = 0;
 };
 
 // Images on a canvas, each after ops of its own. Only the parts that later ops read are made.

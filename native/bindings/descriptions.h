@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "bindings/buffers.h"
+#include "deferred.h"
 #include "program.h"
 
 namespace feedline {
@@ -49,6 +50,9 @@ class Inputs {
   Inputs(const Inputs&) = delete;
 
   void add_files(Vector rows, Vector buffer, Vector starts, Vector lengths);
+  // `places` has a `Place` for each. The next three are a `PathTable`.
+  void add_deferred(Vector rows, nanobind::handle places, nanobind::bytes root, Vector names,
+                    Vector bounds, bool is_encoded, bool is_checked, double quick_seconds);
   // For the files that were added last.
   void add_seek_indexes(Vector buffer, Vector starts, Vector lengths);
   void add_pixels(Vector rows, nanobind::handle images, Vector picks);
@@ -66,6 +70,7 @@ class Inputs {
   std::vector<std::span<const uint8_t>> spans(Vector buffer, Vector starts, Vector lengths);
 
   std::deque<Buffer> held_;
+  std::deque<DeferredImages> deferred_;
   std::vector<nanobind::object> tiles_;
   std::deque<Program> tile_programs_;
   std::map<int, Mosaic> mosaics_;

@@ -157,6 +157,28 @@ void Inputs::add_files(Vector row_array, Vector buffer, Vector starts, Vector le
   for (size_t i = 0; i < files.size(); ++i) all.push_back({int(rows.index(i, samples)), files[i]});
 }
 
+void Inputs::add_deferred(Vector row_array, nb::handle place_array, nb::bytes root, Vector names,
+                          Vector bounds, bool is_encoded, bool is_checked, double quick_seconds) {
+  const Buffer rows(row_array, 1);
+  const auto cells = held_.emplace_back(place_array, 2).packed<const int64_t>();
+  if (cells.size_bytes() != rows.size() * sizeof(Place)) {
+    throw std::invalid_argument("each image needs a place");
+  }
+  const auto text = [&](nb::handle bytes) {
+    const auto held = held_.emplace_back(bytes, 1).packed<const char>();
+    return std::string_view(held.data(), held.size());
+  };
+  const PathTable paths{text(root), text(names),
+                        held_.emplace_back(bounds, 1).packed<const int64_t>()};
+  const std::span places(reinterpret_cast<const Place*>(cells.data()), rows.size());
+  ImageReader& reader =
+      deferred_.emplace_back(paths, places, is_encoded, is_checked, quick_seconds);
+  all.reserve(all.size() + rows.size());
+  for (int i = 0; i < rows.size(); ++i) {
+    all.push_back({int(rows.index(i, samples)), {}, {}, &reader, i});
+  }
+}
+
 void Inputs::add_seek_indexes(Vector buffer, Vector starts, Vector lengths) {
   const auto indexes = spans(buffer, starts, lengths);
   if (indexes.size() > all.size()) throw std::invalid_argument("a seek index has no file");
@@ -226,6 +248,7 @@ void bind_program(nb::module_& module) {
   nb::class_<Inputs>(module, "Inputs")
       .def(nb::init<int>())
       .def("add_files", &Inputs::add_files)
+      .def("add_deferred", &Inputs::add_deferred)
       .def("add_seek_indexes", &Inputs::add_seek_indexes)
       .def("add_pixels", &Inputs::add_pixels)
       .def("add_packed_pixels", &Inputs::add_packed_pixels)

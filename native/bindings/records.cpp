@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "bindings/buffers.h"
+#include "deferred.h"
 #include "records/fields.h"
 #include "records/file_reader.h"
 #include "records/framing.h"
@@ -30,10 +31,13 @@ nb::object to_text(std::string_view text) {
   return nb::steal(PyUnicode_DecodeUTF8(text.data(), text.size(), "surrogateescape"));
 }
 
-nb::object to_array(std::vector<int64_t>&& values) {
-  auto* kept = new std::vector<int64_t>(std::move(values));
-  nb::capsule owner(kept, [](void* p) noexcept { delete static_cast<std::vector<int64_t>*>(p); });
-  return nb::cast(nb::ndarray<nb::numpy, int64_t>(kept->data(), {kept->size()}, owner));
+// A flat array of `Cell`s, which takes over the vector's memory.
+template <class Cell = int64_t, class T>
+nb::object to_array(std::vector<T>&& values) {
+  auto* kept = new std::vector<T>(std::move(values));
+  nb::capsule owner(kept, [](void* p) noexcept { delete static_cast<std::vector<T>*>(p); });
+  const size_t cells = kept->size() * sizeof(T) / sizeof(Cell);
+  return nb::cast(nb::ndarray<nb::numpy, Cell>(kept->data(), {cells}, owner));
 }
 
 nb::tuple to_python(const Survey& survey) {
@@ -154,7 +158,7 @@ nb::tuple table_to_python(Table table) {
 nb::tuple take(Input<uint8_t> buffer, Input<int64_t> starts, Input<int64_t> lengths, int framing,
                const Wanted& wanted) {
   const auto requests = to_requests(wanted);
-  Table table;
+  Table table(0);
   {
     nb::gil_scoped_release released;
     Window data({buffer.data(), buffer.size()});
@@ -164,6 +168,27 @@ nb::tuple take(Input<uint8_t> buffer, Input<int64_t> starts, Input<int64_t> leng
     table = tabulate(ranges_in(data.size(), starts, lengths), requests.size(), fill);
   }
   return table_to_python(std::move(table));
+}
+
+nb::object headers(nb::bytes root, Input<uint8_t> names, Input<int64_t> bounds,
+                   Input<int64_t> files, Input<int64_t> offsets, Input<int64_t> lengths,
+                   int framing, const Wanted& wanted, bool is_encoded, size_t room,
+                   double quick_seconds) {
+  const auto span = [](const Input<int64_t>& own) { return std::span(own.data(), own.size()); };
+  const PathTable paths{{root.c_str(), root.size()},
+                        {reinterpret_cast<const char*>(names.data()), names.size()},
+                        span(bounds)};
+  const Contents contents{to_requests(wanted), Framing(framing), is_encoded};
+  std::optional<Headers> found;
+  {
+    nb::gil_scoped_release released;
+    const ReadList reads{span(files), span(offsets), span(lengths)};
+    found = read_headers(paths, reads, contents, room, quick_seconds);
+  }
+  if (!found) return nb::none();
+  return nb::make_tuple(to_array(std::move(found->places)),
+                        to_array<uint8_t>(std::move(found->strings)),
+                        table_to_python(std::move(found->table)));
 }
 
 nb::tuple survey(Input<uint8_t> buffer, Input<int64_t> starts, Input<int64_t> lengths) {
@@ -195,6 +220,7 @@ void bind_records(nb::module_& module) {
   module.def("scan_stream", &scan_stream);
   module.def("list_tar", &list_stream);
   module.def("take_fields", &take);
+  module.def("read_headers", &headers);
   module.def("survey_examples", &survey);
   module.def("tar_members", &members);
 }

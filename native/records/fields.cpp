@@ -36,25 +36,27 @@ void Survey::add(const std::vector<Seen>& record) {
   }
 }
 
-Table tabulate(std::span<const Range> records, size_t columns,
-               const std::function<void(Range, std::vector<Column>&)>& fill) {
-  Table table{std::vector<Column>(columns), {}};
-  std::vector<size_t> kept(columns);
-  for (size_t row = 0; row < records.size(); ++row) {
-    for (size_t i = 0; i < columns; ++i) {
-      kept[i] = table.columns[i].values.size();
-      table.columns[i].counts.push_back(0);
-    }
-    try {
-      fill(records[row], table.columns);
-    } catch (const Damage& damage) {
-      table.errors[row] = damage.what();
-      for (size_t i = 0; i < columns; ++i) {
-        table.columns[i].values.resize(kept[i]);
-        table.columns[i].counts.back() = 0;
-      }
+void Table::add_row(const std::function<void(std::vector<Column>&)>& fill) {
+  for (size_t i = 0; i < columns.size(); ++i) {
+    kept_[i] = columns[i].values.size();
+    columns[i].counts.push_back(0);
+  }
+  try {
+    fill(columns);
+  } catch (const Damage& damage) {
+    errors[rows_] = damage.what();
+    for (size_t i = 0; i < columns.size(); ++i) {
+      columns[i].values.resize(kept_[i]);
+      columns[i].counts.back() = 0;
     }
   }
+  ++rows_;
+}
+
+Table tabulate(std::span<const Range> records, size_t columns,
+               const std::function<void(Range, std::vector<Column>&)>& fill) {
+  Table table(columns);
+  for (const Range record : records) table.add_row([&](auto& own) { fill(record, own); });
   return table;
 }
 

@@ -57,13 +57,22 @@ struct Column {
   std::vector<int64_t> counts, values;
 };
 
-struct Table {
+class Table {
+ public:
+  explicit Table(size_t width) : columns(width), kept_(width) {}
+
+  // `fill` appends values and sets the last counts, or throws Damage, which takes the values back.
+  void add_row(const std::function<void(std::vector<Column>&)>& fill);
+
   std::vector<Column> columns;  // One for each request.
   std::map<int64_t, std::string> errors;
+
+ private:
+  int64_t rows_ = 0;
+  std::vector<size_t> kept_;
 };
 
-// Calls `fill(record, columns)` for each row. It appends values and sets the last counts, or throws
-// Damage, which takes that row's values back.
+// A row for each record.
 Table tabulate(std::span<const Range> records, size_t columns,
                const std::function<void(Range, std::vector<Column>&)>& fill);
 

@@ -16,9 +16,7 @@
 namespace feedline {
 namespace {
 
-uint64_t stamp_of(const std::string& path) {
-  struct stat status;
-  if (stat(path.c_str(), &status) != 0) return 1;
+uint64_t stamp_of(const struct stat& status) {
 #if defined(__APPLE__)
   const timespec written = status.st_mtimespec, changed = status.st_ctimespec;
 #else
@@ -62,9 +60,14 @@ int64_t OpenFile::open(int64_t file) {
     // Without O_NONBLOCK, opening a named pipe would wait for ever.
     handle_ = ::open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   } while (handle_ < 0 && errno == EINTR);
+  return handle_ < 0 ? errno : look_again();
+}
+
+int64_t OpenFile::look_again() {
   struct stat status;
-  if (handle_ < 0 || fstat(handle_, &status) != 0) return errno;
+  if (fstat(handle_, &status) != 0) return errno;
   size_ = status.st_size;
+  stamp_ = stamp_of(status);
   return S_ISREG(status.st_mode) ? int64_t{0} : kNotAFile;
 }
 
@@ -92,7 +95,8 @@ void stamp_files(const PathTable& paths, std::span<const int64_t> files,
   make_requests(requests, [&] {
     return [&, path = std::string()](size_t i) mutable -> int64_t {
       paths.spell(distinct[i], path);
-      found[i] = stamp_of(path);
+      struct stat status;
+      found[i] = stat(path.c_str(), &status) == 0 ? stamp_of(status) : 1;
       return 0;
     };
   });
@@ -101,14 +105,19 @@ void stamp_files(const PathTable& paths, std::span<const int64_t> files,
   }
 }
 
+bool ReadList::is_whole() const {
+  if (offsets.empty() && lengths.empty()) return true;
+  if (offsets.size() == files.size() && lengths.size() == files.size()) return false;
+  throw std::invalid_argument("the columns of a read list differ in length");
+}
+
 size_t read_files(const PathTable& paths, const ReadList& reads, int64_t size_limit,
                   std::span<uint8_t> room, const ReadResults& results) {
   const size_t count = reads.files.size();
-  const bool whole = reads.offsets.empty() && reads.lengths.empty();
-  if ((!whole && (reads.offsets.size() != count || reads.lengths.size() != count)) ||
-      results.starts.size() != count || results.lengths.size() != count ||
+  const bool whole = reads.is_whole();
+  if (results.starts.size() != count || results.lengths.size() != count ||
       results.faults.size() != count) {
-    throw std::invalid_argument("the columns of a read list differ in length");
+    throw std::invalid_argument("each read needs a place for its results");
   }
 
   Requests requests(count);
@@ -120,7 +129,7 @@ size_t read_files(const PathTable& paths, const ReadList& reads, int64_t size_li
     results.starts[i] = 0;
     results.lengths[i] = length;
     if (fault) return 0;
-    if (offset < 0 || length < 0 || length > file.size() - offset) {
+    if (!file.holds(offset, length)) {
       fault = kCutShort;
     } else if (length > size_limit) {
       fault = kTooLarge;

@@ -25,6 +25,9 @@ struct ReadList {
   std::span<const int64_t> files;
   std::span<const int64_t> offsets;
   std::span<const int64_t> lengths;
+
+  // Throws if the columns differ in length.
+  bool is_whole() const;
 };
 
 // One entry for each read. A failed read keeps the length it asked for.
@@ -44,10 +47,16 @@ class OpenFile {
   OpenFile& operator=(const OpenFile&) = delete;
   ~OpenFile() { close(); }
 
+  // As of the opening, or of the last look_again().
   int64_t size() const { return size_; }
+  uint64_t stamp() const { return stamp_; }
+  bool holds(int64_t offset, int64_t length) const {
+    return offset >= 0 && length >= 0 && length <= size_ - offset;
+  }
 
-  // Both return 0 or a fault.
+  // Each returns 0 or a fault.
   int64_t switch_to(int64_t file);
+  int64_t look_again();
   int64_t read(int64_t offset, std::span<uint8_t> into) const;
 
  private:
@@ -57,6 +66,7 @@ class OpenFile {
   const PathTable& paths_;
   std::string path_;
   int64_t file_ = -1, size_ = 0, fault_ = 0;
+  uint64_t stamp_ = 0;
   int handle_ = -1;
 };
 

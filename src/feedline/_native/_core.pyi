@@ -26,6 +26,7 @@ def read_files(
 ) -> tuple[int, bool]: ...
 
 _Int64s = NDArray[np.int64]
+_Table = tuple[list[tuple[_Int64s, _Int64s]], dict[int, str]]
 _Survey = tuple[int, dict[str, tuple[int, int, int, int, int, bool]]]
 
 def starts_tfrecord(head: bytes, /) -> bool: ...
@@ -42,7 +43,21 @@ def take_fields(
     framing: int,
     wanted: list[tuple[bytes, int]],
     /,
-) -> tuple[list[tuple[_Int64s, _Int64s]], dict[int, str]]: ...
+) -> _Table: ...
+def read_headers(
+    root: bytes,
+    names: NDArray[np.uint8],
+    bounds: _Int64s,
+    files: _Int64s,
+    offsets: _Int64s,
+    lengths: _Int64s,
+    framing: int,
+    wanted: list[tuple[bytes, int]],
+    is_encoded: bool,
+    room: int,
+    quick_seconds: float,
+    /,
+) -> tuple[_Int64s, NDArray[np.uint8], _Table] | None: ...
 
 class Op:
     def __init__(
@@ -68,6 +83,18 @@ class Inputs:
     def __init__(self, samples: int, /) -> None: ...
     def add_files(
         self, rows: _Int64s, buffer: NDArray[np.uint8], starts: _Int64s, lengths: _Int64s, /
+    ) -> None: ...
+    def add_deferred(
+        self,
+        rows: _Int64s,
+        places: _Int64s,
+        root: bytes,
+        names: NDArray[np.uint8],
+        bounds: _Int64s,
+        is_encoded: bool,
+        is_checked: bool,
+        quick_seconds: float,
+        /,
     ) -> None: ...
     def add_seek_indexes(
         self, buffer: NDArray[np.uint8], starts: _Int64s, lengths: _Int64s, /

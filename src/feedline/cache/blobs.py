@@ -93,6 +93,12 @@ class Blobs:
         sealed: NDArray[np.bool_] = entries[:, 3] == _seals(entries, stamps)
         return sealed
 
+    def stamps(self, indices: Ints) -> Stamps:
+        """What these samples' entries were made from. Meaningless where there is no entry."""
+        entries = self._table[indices]
+        stamps: Stamps = entries[:, 3] - _seals(entries, np.zeros(len(indices), np.uint64))
+        return stamps
+
     def find(self, indices: Ints, stamps: Stamps) -> Found:
         entries = self._table[indices]
         rows = np.flatnonzero(entries[:, 3] == _seals(entries, stamps))

@@ -11,6 +11,7 @@ from feedline.data.dataset import Dataset
 from feedline.data.fetched import inputs_of, kept
 from feedline.engine.reader import Part, Reader
 from feedline.io.arena import Arena, Encoded, Indexed, Stamps
+from feedline.io.deferred import CHECKSUM, IMAGE_LENGTH, Deferred, IndexedDeferred
 from feedline.plan.planner import Plans
 from feedline.util.rng import Ints
 
@@ -33,10 +34,26 @@ class SeekIndexReader(Reader):
         for place, group in enumerate(groups):
             if isinstance(group, Encoded):
                 groups[place], hits[group.rows] = self._with_indexes(group, indices[group.rows])
+            elif isinstance(group, Deferred) and group.contents.is_encoded:
+                if not (indexed := self._with_known_indexes(group, indices[group.rows])):
+                    arena.defers = False  # An index is made from the whole file.
+                    return self.read(indices, arena)
+                groups[place], hits[group.rows] = indexed, indexed.seek_lengths > 0
         return [part._replace(fetched=replace(part.fetched, images=groups), hits=hits)]
 
     def require_intact(self) -> None:
         self._blobs.require_intact()
+
+    def _with_known_indexes(self, files: Deferred, indices: Ints) -> IndexedDeferred | None:
+        """The core checks each file against its index's stamp. None if an index must be made."""
+        lengths = files.places[:, IMAGE_LENGTH].astype(np.uint64)
+        sums = self._blobs.stamps(indices) & np.uint64(0xFFFFFFFF)
+        found = self._blobs.find(indices, lengths << np.uint64(32) | sums)
+        if len(found.rows) < len(indices) and not self._blobs.full:
+            return None
+        files.places[found.rows, CHECKSUM] = sums[found.rows]
+        seeks = found.buffer, *_places(found, len(indices))
+        return IndexedDeferred(files.rows, files.places, files.paths, files.contents, *seeks)
 
     def _with_indexes(self, files: Encoded, indices: Ints) -> tuple[Indexed, NDArray[np.bool_]]:
         """Also which of the indexes were there already."""

@@ -12,6 +12,7 @@ from feedline.codecs import Raster
 from feedline.codecs.in_memory import Image, copy_of
 from feedline.data.ragged import RaggedArray
 from feedline.io.arena import Encoded, Indexed, Indices
+from feedline.io.deferred import Deferred, IndexedDeferred
 from feedline.spec import Spec
 
 Column = NDArray[Any] | list[Any] | RaggedArray
@@ -57,7 +58,7 @@ class Unconverted:
     raster: Raster
 
 
-Group = Encoded | Pixels | PackedPixels | Unconverted
+Group = Encoded | Deferred | Pixels | PackedPixels | Unconverted
 
 
 def inputs_of(groups: list[Group], count: int) -> "_native.core.Inputs":
@@ -66,13 +67,15 @@ def inputs_of(groups: list[Group], count: int) -> "_native.core.Inputs":
     for group in groups:
         if isinstance(group, Encoded):
             inputs.add_files(group.rows, group.buffer, group.starts, group.lengths)
-            if isinstance(group, Indexed):
-                inputs.add_seek_indexes(group.seek_buffer, group.seek_starts, group.seek_lengths)
+        elif isinstance(group, Deferred):
+            group.add_to(inputs)
         elif isinstance(group, Pixels):
             inputs.add_pixels(group.rows, group.array, group.picks)
         elif isinstance(group, PackedPixels):
             is_float = group.dtype != "uint8"
             inputs.add_packed_pixels(group.rows, group.buffer, group.starts, group.shapes, is_float)
+        if isinstance(group, Indexed | IndexedDeferred):
+            inputs.add_seek_indexes(group.seek_buffer, group.seek_starts, group.seek_lengths)
     return inputs
 
 
@@ -119,7 +122,7 @@ def without(group: G, bad_rows: Collection[int]) -> G:
     return kept(group, ~np.isin(group.rows, list(bad_rows))) if bad_rows else group
 
 
-_FOR_EACH_ROW = ("starts", "lengths", "picks", "shapes", "seek_starts", "seek_lengths")
+_FOR_EACH_ROW = ("starts", "lengths", "picks", "shapes", "places", "seek_starts", "seek_lengths")
 
 
 @dataclass
@@ -136,6 +139,11 @@ class Fetched:
     images: list[Group]
     fields: dict[str, Column] = field(default_factory=dict)
     errors: dict[int, str] = field(default_factory=dict)
+
+    @property
+    def is_deferred(self) -> bool:
+        """Whether only headers were read of some rows. Their errors are then not final."""
+        return any(isinstance(group, Deferred) for group in self.images)
 
     def copied_images(self) -> dict[int, Image]:
         """Each good row's image as an object of its own. Too slow for a worker."""

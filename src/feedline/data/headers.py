@@ -16,6 +16,7 @@ from feedline.data.fetched import Group, PackedPixels, Pixels, Unconverted, inpu
 from feedline.errors import ImageError
 from feedline.io.arena import Arena, Encoded, Indices
 from feedline.io.cache.indexes import Index, cached_index
+from feedline.io.deferred import HEADER, Deferred
 from feedline.util.digest import digest
 from feedline.util.progress import progress
 
@@ -104,6 +105,8 @@ def headers_of(groups: list[Group], count: int) -> Headers:
             table.T[group.rows, :2] = group.array.shape[1:3]
         elif isinstance(group, PackedPixels):
             table.T[group.rows, :3] = group.shapes
+        elif isinstance(group, Deferred):
+            table.T[group.rows] = group.places[:, HEADER]
         elif isinstance(group, Unconverted):
             table.T[group.rows] = (*group.raster.shape[:2], 0, group.raster.orientation)
         else:

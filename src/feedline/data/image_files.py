@@ -6,7 +6,7 @@ from typing import Any, Protocol, cast
 
 import numpy as np
 
-from feedline.data.fetched import Column, Fetched, kept
+from feedline.data.fetched import Column, Fetched, without
 from feedline.data.ragged import MultiHot
 from feedline.data.source import Source, StoredColumn, select, take
 from feedline.errors import SampleError, StorageError
@@ -14,6 +14,7 @@ from feedline.fields.text import caption_in
 from feedline.io import fs
 from feedline.io.arena import Arena, Indices, Stamps
 from feedline.io.cache.indexes import Index, Watch, cached_index
+from feedline.io.deferred import Contents
 from feedline.io.file_reader import FileTable, Read
 from feedline.io.remote.ranges import Access, Need
 from feedline.util.digest import digest
@@ -73,7 +74,8 @@ class ImageFiles(Source):
         for name in self.others:  # They are copied out before the images take the arena.
             fields[name], own_causes = self._read_others(name, indices, arena)
             indices, causes = indices[: len(fields[name])], own_causes | causes
-        read = self.files.read_whole(indices, arena)
+        headers = self.files.read_headers(Contents(), indices) if arena.defers else None
+        read = headers or self.files.read_whole(indices, arena)
         data, errors, served = read.data, read.errors, indices[: read.count]
         if self.faults is not None:
             bad = np.flatnonzero(self.faults.bounds[served + 1] - self.faults.bounds[served])
@@ -81,10 +83,9 @@ class ImageFiles(Source):
         if self.others or causes:
             fields = {name: column[: read.count] for name, column in fields.items()}
             errors = {row: cause for row, cause in causes.items() if row < read.count} | errors
-            data = kept(data, ~np.isin(data.rows, list(errors)))
         for name, column in self.columns.items():
             fields[name] = take(column, served)
-        return Fetched(read.count, [data], fields, errors)
+        return Fetched(read.count, [without(data, errors)], fields, errors)
 
     def image_starts(self, indices: Indices, count: int, arena: Arena) -> Read | None:
         files = indices[:1024]

@@ -18,6 +18,7 @@ from feedline.data.source import Source, chain, dense, select, take
 from feedline.errors import ArgumentError
 from feedline.fields.schema import Schema
 from feedline.io.arena import Arena, Indices, Stamps
+from feedline.io.deferred import Deferred
 from feedline.io.remote.ranges import Access, Need
 from feedline.spec import ENCODED, Spec, common_spec
 from feedline.util.digest import digest
@@ -212,7 +213,7 @@ class Concatenation(Source):
         fields |= {name: self._in_common_form(name, fields[name]) for name in self.fields}
         return Fetched(
             count,
-            [group for group in images if len(group.rows)],
+            [group for group in images if len(group.rows) or isinstance(group, Deferred)],
             fields,
             {
                 int(rows[row]): cause

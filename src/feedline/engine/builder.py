@@ -4,7 +4,7 @@ import functools
 import itertools
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -64,15 +64,28 @@ class Job:
         return self.index_batches[0].size
 
 
-@dataclass
-class BatchBuilder:
+@dataclass(frozen=True)
+class BatchSettings:
+    """A loader's checked arguments, as far as they decide what a batch holds."""
+
     data: Dataset
+    #: Without the steps that the hand-over runs on a device.
     plans: Plans
     seed: int
     batch_size: int
     last: str
     channels_first: bool
     skip_errors: bool
+
+    def builder(self, pool: BufferPool, mixing: bool = True) -> "BatchBuilder":
+        settings = {own.name: getattr(self, own.name) for own in fields(BatchSettings)}
+        if (collate := self.plans.chain.collate) and collate.channels_first is not None:
+            settings["channels_first"] = collate.channels_first
+        return BatchBuilder(**settings, pool=pool, mixing=mixing)
+
+
+@dataclass(frozen=True)
+class BatchBuilder(BatchSettings):
     pool: BufferPool
     mixing: bool = True
     #: Instead of reading straight from the data.
@@ -80,12 +93,16 @@ class BatchBuilder:
     #: Keeps the memory that chunks are read into from one pass to the next.
     arenas: ArenaPool = field(default_factory=shared_arenas)
 
-    def __post_init__(self) -> None:
-        self.active_reader = self.reader or Reader(self.data, self.plans)
-        if (collate := self.plans.chain.collate) and collate.channels_first is not None:
-            self.channels_first = collate.channels_first
-        self.name = functools.partial(sample_name, self.data)
-        self._classes = len(self.data.classes or ()) or None
+    @functools.cached_property
+    def active_reader(self) -> Reader:
+        return self.reader or Reader(self.data, self.plans)
+
+    def name(self, index: int) -> str:
+        return sample_name(self.data, index)
+
+    @functools.cached_property
+    def _classes(self) -> int | None:
+        return len(self.data.classes or ()) or None
 
     def start(self, index_batches: list[IndexBatch]) -> Job:
         indices = np.concatenate([own.indices for own in index_batches])
@@ -127,9 +144,9 @@ class BatchBuilder:
         work = Slice(plans, arrays, slots, draws, self.name, origins, core_only)
         return work, work.run(fetched)
 
-    def fill(self, job: Job, slots: Ints) -> None:
-        """Reads and makes the samples in some of a job's slots, on this thread."""
-        self._fill(job, slots, job.draws.take(slots))
+    def fill(self, job: Job, slots: Ints) -> int:
+        """Reads and makes the samples in some slots, on this thread. Gives how many were cached."""
+        return self._fill(job, slots, job.draws.take(slots))[1]
 
     def finish(self, job: Job) -> list[FinishedBatch]:
         """Applies the policies for bad samples and short batches, once every slot is filled."""
@@ -225,7 +242,7 @@ class BatchBuilder:
             replaced.append(error)
             others = self._partners(job.index_batches[0], draws, len(replaced))
             job.sources[slot, cause.corner] = others[0, cause.corner - 1]
-            cause = self._fill(job, np.array([slot]), draws).errors.get(0, "")
+            cause = self._fill(job, np.array([slot]), draws)[0].errors.get(0, "")
         return (int(job.arrays.indices[slot]), cause) if cause else None, replaced
 
     def _mend(self, job: Job, bad: list[int]) -> list[int]:
@@ -279,9 +296,9 @@ class BatchBuilder:
             for name, value in whole.fields.items()
         }
 
-    def _fill(self, job: Job, slots: Ints, draws: Draws) -> SliceResult:
-        """Makes the samples in these slots, and gives the last result of them."""
-        arena, limit, done = thread_arena(), slice_limit(self.data, self.plans), 0
+    def _fill(self, job: Job, slots: Ints, draws: Draws) -> tuple[SliceResult, int]:
+        """Makes the samples in these slots. Gives the last result of them, and the cache's hits."""
+        arena, limit, done, hits = thread_arena(), slice_limit(self.data, self.plans), 0, 0
         while done < len(slots):
             started = time.perf_counter()
             parts = self.read(job.sources[slots[done:][:limit]], arena, job.size)
@@ -294,10 +311,11 @@ class BatchBuilder:
                 work.write()
                 job.arrays.results.append(result)
                 result.costs.add(fetch=seconds)
+                hits += 0 if part.hits is None else int(part.hits.sum())
             done += sum(len(part.rows) for part in parts)
         self.active_reader.require_intact()
         arena.trim()
-        return result
+        return result, hits
 
     def _substitute(self, job: Job, slot: int) -> None:
         """Puts a good sample in a slot, chosen by seed, epoch and the sample that it replaces."""
@@ -316,7 +334,7 @@ class BatchBuilder:
             job.arrays.indices[slot] = index[0]
             draws = Draws.of_samples(self.seed, epoch, index, _SUBSTITUTE_OCCURRENCE)
             job.sources[slot] = self._sources(job.index_batches[0], index, draws)[0]
-            cause = self._fill(job, np.array([slot]), draws).errors.get(0, "")
+            cause = self._fill(job, np.array([slot]), draws)[0].errors.get(0, "")
             error, _ = self._replace_partners(job, slot, draws, cause)
             if error is None:
                 return
@@ -328,7 +346,7 @@ class BatchBuilder:
 
 def make_one(data: Dataset, plans: Plans, seed: int, index: int, name: str) -> Batch:
     """A sample as a loader makes it in its first epoch, without the axis of the batch."""
-    builder = BatchBuilder(data, plans, seed, 1, "keep", False, False, BufferPool(1))
+    builder = BatchSettings(data, plans, seed, 1, "keep", False, False).builder(BufferPool(1))
     job = builder.start([IndexBatch(0, np.array([index]), None, Cursor(1))])
     builder.fill(job, np.arange(1))
     (finished,) = builder.finish(job)

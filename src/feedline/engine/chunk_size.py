@@ -1,4 +1,4 @@
-"""How large chunks are and how many are read at once, from what the last ones took."""
+"""How large chunks are, how many are read at once and how, from what the last ones took."""
 
 import functools
 import math
@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from feedline.data.dataset import Dataset
 from feedline.data.fetched import Group, PackedPixels, Pixels
 from feedline.data.ragged import RaggedArray
 from feedline.engine.chunks import Chunk
 from feedline.io.arena import Arena, Encoded
+from feedline.io.deferred import LENGTH, Deferred
 from feedline.order.cores import free_memory, local_ranks
 from feedline.plan.chain import Chain
 
@@ -25,10 +27,13 @@ _MOST_FULL_CHUNKS = 4
 # Unpacking counts as reading, and such work must be spread over the threads.
 _LONGEST_READ_SECONDS = 0.5
 _SMOOTHING = 0.7
+# For smaller samples, opening them twice costs more than holding them.
+_LEAST_DEFERRED_BYTES = 16 << 10
+_MOST_DECLINED = 256
 
 
 class ChunkSize:
-    def __init__(self, threads: int, batch_size: int, chain: Chain) -> None:
+    def __init__(self, threads: int, batch_size: int, chain: Chain, data: Dataset) -> None:
         self._threads = threads
         self._most_samples = min(_MOST_SAMPLES, max(_MOST_BATCHES * batch_size, 1))
         if chain.mosaic or chain.collate:
@@ -38,6 +43,13 @@ class ChunkSize:
         self.samples = 0
         #: How many chunks may be being read, or be waiting for their first job.
         self.ahead = threads
+        #: Whether the next chunk reads only the images' headers, where the storage is quick.
+        self.defers = False
+        # A deferred sample may have to be fetched a second time, apart from its neighbours.
+        self._may_defer = not (
+            chain.mosaic or chain.collate or data.runs_users_code or data.uneven or data.accesses
+        )
+        self._planned = self._declined = 0
         self._sample_bytes = 0.0
         self._reading = self._elapsed = 0.0
         self._last_read = time.perf_counter()
@@ -52,6 +64,11 @@ class ChunkSize:
         steps = math.ceil(1.2 * samples * self._sample_bytes / Arena.budget)
         return Arena.budget if steps <= 1 else self._most_bytes + Arena.budget
 
+    def count_declined(self, samples: int) -> None:
+        """Many show that deferring does not pay, as when only the headers are in the page cache."""
+        self._declined += samples
+        self._may_defer &= self._declined < max(_MOST_DECLINED, self._planned // 16)
+
     def learn(self, chunk: Chunk, arena: Arena) -> None:
         count, groups = chunk.count, [g for own in chunk.fetched for g in own.images]
         sample_bytes = sum(map(_image_bytes, groups)) / count if arena.is_used else 0
@@ -59,6 +76,10 @@ class ChunkSize:
             # A record may hold much more than its image, or else the next file is a huge one.
             sample_bytes = max(sample_bytes, min(arena.budget / count, 2 * self._sample_bytes))
         self._sample_bytes = sample_bytes
+        self._planned += count
+        unread = sum(int(g.places[:, LENGTH].sum()) for g in groups if isinstance(g, Deferred))
+        is_large = sample_bytes + unread / count >= _LEAST_DEFERRED_BYTES
+        self.defers = self._may_defer and chunk.is_native and is_large
         field_bytes = sum(map(_first_row_bytes, chunk.fetched[0].fields.values()))
 
         job_samples = len(chunk.works[0].span.job.draws)
@@ -92,6 +113,8 @@ def _most_chunk_bytes() -> int:
 
 
 def _image_bytes(group: Group) -> int:
+    if isinstance(group, Deferred):
+        return 0
     if isinstance(group, Encoded):
         return int(group.lengths.sum())
     if isinstance(group, PackedPixels):

@@ -66,11 +66,14 @@ class NativeRows(NamedTuple):
     result: SliceResult
     #: Instead of `layouts`, where the samples may differ in size.
     unequal: dict[tuple[str, int], UnequalArray]
+    #: As in `Part`.
+    hits: NDArray[np.bool_] | None
 
 
 class PythonSlice(NamedTuple):
     slots: Ints
-    fetched: Fetched | Tiles
+    #: None where it has to be read again, as the chunk has only the images' headers.
+    fetched: Fetched | Tiles | None
     plans: Plans
     lease: Lease
 
@@ -171,7 +174,7 @@ class Chunk:
         places = part.rows, len(spans[0].job.arrays.indices), templates
         bound = _native.core.BoundProgram(program.native(), images.inputs(), *places, self._lease)
         layouts = [(key, array.shape[1:], array.dtype) for key, array in arrays.arrays.items()]
-        return NativeRows(bound, layouts, result, arrays.unequal)
+        return NativeRows(bound, layouts, result, arrays.unequal, part.hits)
 
     def _add_native(self, native: NativeRows, part: Part | Mosaics, rows: Ints) -> None:
         builder, positions = self._builder, part.rows[rows]
@@ -211,8 +214,11 @@ class Chunk:
             for start in range(first, last, length)
         ]
         read, selections = part.fetched, [own for _, own in slices]
-        parts: Sequence[Fetched | Tiles]
-        parts = read.split(selections) if isinstance(read, Tiles) else split(read, selections)
+        parts: Sequence[Fetched | Tiles | None] = [None] * len(slices)
+        if isinstance(read, Tiles):
+            parts = read.split(selections)
+        elif not read.is_deferred:
+            parts = split(read, selections)
         for number, (work, own) in enumerate(slices):
             slots = part.rows[own] + (work.span.start - work.position)
             work.python.append(PythonSlice(slots, parts[number], part.plans, self._lease))

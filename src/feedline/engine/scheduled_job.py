@@ -7,11 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from feedline.engine.batches.arrays import SliceResult
 from feedline.engine.builder import BatchBuilder, FinishedBatch, Job
 from feedline.engine.chunks import NativeRows, PythonSlice, SpanWork
 from feedline.engine.costs import Costs
-from feedline.engine.slices.slice import Slice
 from feedline.engine.thread_pool import ThreadPool
 from feedline.errors import ClosedError
 from feedline.steps.batch.step import PerView
@@ -25,8 +23,8 @@ class ScheduledJob:
     def __init__(self, builder: BatchBuilder, job: Job, pool: ThreadPool) -> None:
         self.index_batches, self.slots = job.index_batches, len(job.arrays.indices)
         self._builder, self._job, self._pool = builder, job, pool
-        #: What the core has been given: a chunk's result, some of its rows, and their slots here.
-        self._native: list[tuple[SliceResult, Ints, Ints]] = []
+        #: What the core has been given: a chunk's program, some of its rows, and their slots here.
+        self._native: list[tuple[NativeRows, Ints, Ints]] = []
         #: `SpanWork.without_images`, and the arrays that its images go to.
         self._planned: list[FinishedBatch] | None = None
         self._images: list[Any] = []
@@ -34,6 +32,8 @@ class ScheduledJob:
         #: What was raised, by the slot at which it happened.
         self._failures: dict[int, BaseException] = {}
         self._finished_batches: list[FinishedBatch] = []
+        #: How many of its samples the core gave back.
+        self.declined = 0
         self._samples, self._id = len(job.draws), 0
         self._at_a_time = self._samples // (pool.size * _TURNS_FOR_EACH_THREAD) + 1
         #: Where the samples may differ in size, the batch gets its memory once all are planned.
@@ -61,7 +61,7 @@ class ScheduledJob:
         for own in work.python:  # They take longest, so they go first.
             self._pool.run(functools.partial(self._run_slice, own))
         for native, rows, slots in work.native:
-            self._native.append((native.result, rows, slots))
+            self._native.append((native, rows, slots))
             for key, array in native.unequal.items():
                 self._job.arrays.expect(key, array.form, slots, array.shapes[rows])
             self._once_planned(slots, functools.partial(self._run_native, native, work))
@@ -84,7 +84,7 @@ class ScheduledJob:
             finished[0].costs.add(**costs)
         finished[0].costs["execute"] += seconds
         # A worker may still refer to this object, and must not keep the batch from being reused.
-        self._finished_batches, self._images, self._planned = [], [], None
+        self._finished_batches, self._images, self._planned, self._native = [], [], None, []
         self._job.arrays.arrays.clear()
         self._job.arrays.unequal.clear()
         return finished
@@ -120,21 +120,23 @@ class ScheduledJob:
         self._pool.queue.add_rows(self._id, native.program, *rows, self._at_a_time, self._images)
 
     def _run_slice(self, own: PythonSlice) -> None:
+        if own.fetched is None:
+            return self._write(functools.partial(self._builder.fill, self._job, own.slots), own)
         arrays, draws = self._job.arrays, self._job.draws.take(own.slots)
         try:
             work, result = self._builder.plan(own.plans, own.fetched, arrays, own.slots, draws)
         except BaseException as error:
             return self._fail_to_plan(own.slots, error)
         arrays.results.append(result)
-        then = functools.partial(self._write, work, own)
+        then = functools.partial(self._write, work.write, own)
         self._once_planned(
             own.slots, functools.partial(self._pool.run, then) if work.writes else then
         )
 
-    def _write(self, work: Slice, own: PythonSlice) -> None:
+    def _write(self, write: Callable[[], object], own: PythonSlice) -> None:
         """`own` keeps the memory that the slice was read into."""
         try:
-            work.write()
+            write()
         except BaseException as error:
             return self._fail(own.slots, error)
         self._pool.queue.complete(self._id, len(own.slots))
@@ -157,7 +159,7 @@ class ScheduledJob:
         self._pool.queue.end_job(self._id)
 
     def _finished(self, declined: list[int]) -> list[FinishedBatch]:
-        """`declined` are slots whose JPEGs turned out not to be for the core after all."""
+        """`declined` are slots whose files turned out not to be for the core after all."""
         builder, job = self._builder, self._job
         if builder.active_reader.is_cache:
             builder.active_reader.require_intact()
@@ -165,13 +167,17 @@ class ScheduledJob:
             return self._with_images(self._planned)
         if self._planned:
             self._costs.append(self._planned[0].costs)
-        for result, rows, slots in self._native:
+        lost_hits = 0
+        for native, rows, slots in self._native:
             if declined:
-                rows, slots = rows[good := ~np.isin(slots, declined)], slots[good]
+                good = ~np.isin(slots, declined)
+                lost_hits += 0 if native.hits is None else int(native.hits[rows[~good]].sum())
+                rows, slots = rows[good], slots[good]
             if len(rows):
-                job.arrays.results.append(result.part(rows, slots))
+                job.arrays.results.append(native.result.part(rows, slots))
         if declined:
-            builder.fill(job, np.sort(declined))
+            self.declined = len(declined)
+            self._costs.append(Costs(cache_hits=builder.fill(job, np.sort(declined)) - lost_hits))
         return builder.finish(job)
 
     def _with_images(self, planned: list[FinishedBatch]) -> list[FinishedBatch]:

@@ -32,7 +32,7 @@ class Scheduler:
             self._remote = RemoteReader(builder.active_reader, block_window)
             builder = replace(builder, reader=self._remote)
         self._builder, self._slices, self.pool = builder, slices, ThreadPool(threads)
-        self._size = ChunkSize(threads, builder.batch_size, builder.plans.chain)
+        self._size = ChunkSize(threads, builder.batch_size, builder.plans.chain, builder.data)
         self._has_cache = builder.active_reader.is_cache
         self._submitted_jobs = self._unsubmitted_slots = 0
         self._claims: dict[ScheduledJob, Claim] = {}
@@ -86,7 +86,10 @@ class Scheduler:
     def wait(self, job: ScheduledJob) -> list[FinishedBatch] | None:
         """See `ScheduledJob.wait`."""
         if not self._remote:
-            return job.wait()
+            finished = job.wait()
+            if job.declined:
+                self._size.count_declined(job.declined)
+            return finished
         try:
             finished = job.wait()
         except Exception:
@@ -217,7 +220,14 @@ class Scheduler:
         samples = sum(span.length for span in spans)
         arena, lease = self._builder.arenas.lend(self._size.arena_bytes(samples))
         length = min(math.ceil(len(spans[0].job.draws) / self._slices), LONGEST_SLICE)
-        chunk = Chunk(self._builder, spans, arena, lease, length)
+        arena.defers = self._size.defers
+        try:
+            chunk = Chunk(self._builder, spans, arena, lease, length)
+        except Exception:
+            if not arena.defers:
+                raise
+            arena.defers = False  # A damaged record may be the cause, which its checksum will show.
+            chunk = Chunk(self._builder, spans, arena, lease, length)
         arena.trim()
         with self._lock:
             self._size.learn(chunk, arena)

@@ -9,31 +9,21 @@ from dataclasses import dataclass
 from typing import Any
 
 from feedline.cache.caching import Caching
-from feedline.data.dataset import Dataset
 from feedline.engine.batches.buffers import BufferPool
-from feedline.engine.builder import BatchBuilder
+from feedline.engine.builder import BatchSettings
 from feedline.errors import ClosedError
 from feedline.executors.schedule import JobLimits
 from feedline.handover.base import Batches, Handover
 from feedline.order.epochs import IndexBatch
 from feedline.plan.check import check, output_dtype
-from feedline.plan.planner import Plans
 from feedline.spec import Spec, numpy_dtype
 from feedline.steps.batch.collate import AsLists
 
 
 @dataclass(frozen=True)
-class RunConfig:
-    """A loader's checked arguments, as far as they concern the making of batches."""
+class RunConfig(BatchSettings):
+    """With the arguments that decide only how the work is spread."""
 
-    data: Dataset
-    #: Without the steps that the hand-over runs on a device.
-    plans: Plans
-    seed: int
-    batch_size: int
-    last: str
-    channels_first: bool
-    skip_errors: bool
     threads: int
     prefetch: int | None
     #: How many samples a shuffle of blocks mixes at a time; zero for any other order.
@@ -72,10 +62,6 @@ class RunConfig:
         read = value_count([self.data.spec])
         values = written and max(written, read or 0)
         return JobLimits.of(self.batch_size, threads, prefetch, values, large_inputs=read is None)
-
-    def builder(self, pool: BufferPool, mixing: bool = True) -> BatchBuilder:
-        policies = (self.seed, self.batch_size, self.last, self.channels_first, self.skip_errors)
-        return BatchBuilder(self.data, self.plans, *policies, pool, mixing)
 
 
 class Executor(ABC):

@@ -31,6 +31,8 @@ class Arena:
         self._parts: list[Arena] = []
         #: Whether anything was read into it since `reset`.
         self.is_used = False
+        #: Whether a source may leave images for the core to read. See io/deferred.py.
+        self.defers = False
 
     def reset(self, budget: int) -> None:
         """For another use, which may take less of the memory than the last."""
@@ -46,6 +48,8 @@ class Arena:
         share, self.is_used = self.budget // min(sources, 8), True
         kept = [part for part in self._parts[:count] if part.budget == share]
         self._parts = kept + [Arena(share) for _ in range(count - len(kept))]
+        for part in self._parts:
+            part.defers = self.defers
         return self._parts
 
     def room(self, size: int = 0) -> NDArray[np.uint8]:

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,7 @@ from feedline.io import fs
 from feedline.io.arena import Arena, Encoded, Indices, Stamps
 from feedline.io.cache.downloads import RangeCache
 from feedline.io.cache.folder import cache_folder_for
+from feedline.io.deferred import Contents, HeaderRead, Paths, read_headers
 from feedline.io.mounts import Mounted
 from feedline.io.remote.ranges import Access, Need, Ranges
 from feedline.io.remote.read_ahead import read_into
@@ -56,6 +57,8 @@ class FileTable:
 
     root: str
     names: Texts
+    #: Whether the names are those of files that the core can open.
+    is_local: ClassVar[bool] = True
 
     @staticmethod
     def under(root: str, names: Texts) -> "FileTable":
@@ -88,6 +91,21 @@ class FileTable:
         """Read parts of files that hold many samples, so a missing one is a storage failure."""
         return self._read(files, offsets, lengths, arena)
 
+    def read_headers(
+        self,
+        contents: Contents,
+        files: Indices,
+        offsets: Indices = _WHOLE,
+        lengths: Indices = _WHOLE,
+    ) -> HeaderRead | None:
+        """Of whole files or of ranges. None where the core cannot read them quickly later."""
+        if not self.is_local:
+            return None
+        found = read_headers(self._paths, (files, offsets, lengths), contents)
+        if found:
+            self.require_unchanged(files[: found.count])
+        return found
+
     @property
     def accesses(self) -> tuple[Access, ...]:
         return ()
@@ -103,7 +121,7 @@ class FileTable:
     def stamps(self, files: Indices) -> Stamps:
         """A hash of each file's size, times and inode, which is never zero."""
         stamps = np.empty(len(files), np.uint64)
-        _native.core.stamp_files(self._prefix, self.names.blob, self.names.bounds, files, stamps)
+        _native.core.stamp_files(*self._paths, files, stamps)
         return stamps
 
     def require_unchanged(self, files: Indices | None = None) -> None:
@@ -113,9 +131,13 @@ class FileTable:
     def _prefix(self) -> bytes:
         return os.fsencode(os.path.join(self.root, ""))
 
+    @property
+    def _paths(self) -> Paths:
+        return self._prefix, self.names.blob, self.names.bounds
+
     def _read(self, files: Indices, offsets: Indices, lengths: Indices, arena: Arena) -> Read:
         results = np.empty((3, len(files)), np.int64)
-        request = (self._prefix, self.names.blob, self.names.bounds, files, offsets, lengths)
+        request = (*self._paths, files, offsets, lengths)
         room = arena.room()
         while True:
             count, failed = _native.core.read_files(*request, MAX_SAMPLE_BYTES, room, results)
@@ -149,6 +171,8 @@ class FileTable:
 @dataclass(frozen=True, eq=False)
 class ObjectTable(FileTable):
     """Objects below the URL `root`, each in the version that was listed."""
+
+    is_local = False
 
     root: Url
     sizes: Indices

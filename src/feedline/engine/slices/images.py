@@ -23,6 +23,7 @@ from feedline.engine.batches.unequal import UnequalArray
 from feedline.engine.costs import Costs
 from feedline.errors import ImageError
 from feedline.io.arena import Encoded
+from feedline.io.deferred import HEADER, Deferred
 from feedline.ops.op import Op
 from feedline.util.rng import Ints
 
@@ -150,7 +151,10 @@ class Images:
         elif isinstance(group, Unconverted):
             self._probe_in_python(group.rows.tolist(), group.raster)
         else:
-            _native.core.probe(inputs_of([group], self._count), table)
+            if isinstance(group, Deferred):
+                table.T[group.rows] = group.places[:, HEADER]
+            else:
+                _native.core.probe(inputs_of([group], self._count), table)
             pixels = (self.height * self.width)[group.rows]
             left = (pixels == 0) | (pixels > self._conversion.max_pixels)
             self._probe_in_python(group.rows[left].tolist())

@@ -10,13 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline.data.classes import composed
+from feedline.data.fetched import Group
 from feedline.data.headers import headers_of
 from feedline.errors import NotFoundError
 from feedline.formats.annotations.splits import split_of
 from feedline.formats.discovery.listing import children, has_image_suffix
 from feedline.formats.discovery.outline import has_role
 from feedline.io import fs
-from feedline.io.arena import Encoded
 from feedline.io.cache.indexes import Watch
 from feedline.util.rng import Ints
 
@@ -24,7 +24,7 @@ _TRIED_NAMES, _TRIED_FOLDERS, _LEVELS_UP = 16, 64, 3
 _MASK_FOLDER = re.compile(r"mask|segment|label|annot|visual|depth", re.IGNORECASE)
 
 
-def header_sizes(files: Encoded) -> tuple[Ints, NDArray[np.bool_]]:
+def header_sizes(files: Group) -> tuple[Ints, NDArray[np.bool_]]:
     """Each file's stored height and width or zeros, and whether EXIF swaps them."""
     headers = headers_of([files], int(files.rows.max(initial=0)) + 1)[files.rows]
     return headers[:, :2].astype(np.int64), headers[:, 2] == 1

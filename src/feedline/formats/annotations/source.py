@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from feedline.data.fetched import BOX_FRAME, Column, Fetched, kept
+from feedline.data.fetched import BOX_FRAME, Column, Fetched, Group, kept
 from feedline.data.image_files import ImageFiles
 from feedline.data.ragged import RaggedArray
 from feedline.data.source import StoredColumn, take
@@ -14,7 +14,7 @@ from feedline.formats.annotations.options import check_options
 from feedline.formats.annotations.table import Annotations, stamp_of
 from feedline.formats.discovery.request import Request
 from feedline.io import fs
-from feedline.io.arena import Arena, Encoded, Indices, Stamps
+from feedline.io.arena import Arena, Indices, Stamps
 from feedline.io.cache.indexes import Index, Watch, cached_index
 from feedline.io.file_reader import FileTable
 from feedline.util.texts import TextLists, Texts
@@ -70,7 +70,6 @@ class AnnotatedImages(ImageFiles):
         fetched = super().fetch(indices, arena)
         if "boxes" in self.fields:
             (files,) = fetched.images
-            assert isinstance(files, Encoded)
             fetched.fields[BOX_FRAME] = self._frames[indices[: fetched.count]]
             if errors := self._other_sizes(files, indices):
                 fetched.images = [kept(files, ~np.isin(files.rows, list(errors)))]
@@ -95,7 +94,7 @@ class AnnotatedImages(ImageFiles):
     def fingerprint(self) -> str:
         return str(self._fingerprint)
 
-    def _other_sizes(self, files: Encoded, indices: Indices) -> dict[int, str]:
+    def _other_sizes(self, files: Group, indices: Indices) -> dict[int, str]:
         """By row, the images that do not have their stated size, stored or upright."""
         stated = self._frames[indices[files.rows]]
         if not (stated > 0).any():

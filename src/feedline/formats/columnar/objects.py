@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from feedline.data.fetched import BOX_FRAME, Column
+from feedline.data.fetched import BOX_FRAME, Column, Group
 from feedline.data.ragged import RaggedArray, run_indices
 from feedline.errors import ArgumentError
 from feedline.formats.annotations.boxes import BoxLayout, box_layout
@@ -18,7 +18,7 @@ from feedline.formats.columnar.table import Table, class_names_of, column_of
 from feedline.formats.discovery.request import Request
 from feedline.formats.records.columns import numbered
 from feedline.formats.records.shards import Shards
-from feedline.io.arena import Arena, Encoded, Indices
+from feedline.io.arena import Arena, Indices
 from feedline.util.digest import Digestible
 
 #: The images whose headers are read to tell the format of the boxes, if no column has their sizes.
@@ -39,9 +39,7 @@ class Objects(Digestible):
     def digested(self) -> Any:
         return [self.layout, *([own.counts, own.flat] for own in self.columns.values())]
 
-    def fields(
-        self, indices: Indices, images: Encoded, errors: dict[int, str]
-    ) -> dict[str, Column]:
+    def fields(self, indices: Indices, images: Group, errors: dict[int, str]) -> dict[str, Column]:
         """`errors` gains the rows that have a bad object."""
         rows = {name: column.take(indices) for name, column in self.columns.items()}
         stored, frames = rows["boxes"], self.sizes[indices]
@@ -188,7 +186,7 @@ def _feature(described: Any, key: str) -> Any:
     return described.get("feature", described).get(key) if isinstance(described, dict) else None
 
 
-def _measured(images: Encoded, count: int) -> Indices:
+def _measured(images: Group, count: int) -> Indices:
     sizes = np.zeros((count, 2), np.int64)
     sizes[images.rows] = header_sizes(images)[0]
     return sizes

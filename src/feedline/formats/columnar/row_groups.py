@@ -22,6 +22,7 @@ from feedline.io.arena import Arena, Indices
 from feedline.io.cache.copies import copy_folder, in_place, made_once, require_budget, require_space
 from feedline.io.cache.folder import cache_folder_for
 from feedline.io.cache.indexes import Index
+from feedline.io.deferred import Contents, HeaderRead
 from feedline.io.file_reader import FileTable, Read
 from feedline.io.pinned_files import pinned
 from feedline.io.remote.ranges import Access, Download, Need
@@ -106,10 +107,7 @@ class ParquetCells(Shards):
         self._space_checked = False
 
     def read(self, indices: Indices, arena: Arena) -> Read:
-        groups = self._group_bounds.searchsorted(indices, "right") - 1
-        for group in self._unmet(groups):
-            with waiting():
-                self._meet(group)
+        groups = self._met_groups(indices)
         files, offsets, lengths = self._places.take(indices, axis=1)
         read = self._readable.read_ranges(files, offsets, lengths, arena)
         self.files.require_unchanged(files[files < len(self.paths)])
@@ -121,6 +119,13 @@ class ParquetCells(Shards):
             for row, cause in read.errors.items()
         }
         return Read(read.count, read.data, causes)
+
+    def read_headers(self, indices: Indices, contents: Contents) -> HeaderRead | None:
+        self._met_groups(indices)
+        files, offsets, lengths = self._places.take(indices, axis=1)
+        found = self._readable.read_headers(contents, files, offsets, lengths)
+        self.files.require_unchanged(files[files < len(self.paths)])
+        return found
 
     @property
     def accesses(self) -> tuple[Access, ...]:
@@ -140,6 +145,14 @@ class ParquetCells(Shards):
 
     def fingerprint(self) -> str:
         return digest(super().fingerprint(), self._column)
+
+    def _met_groups(self, indices: Indices) -> Indices:
+        """Each sample's row group, once the places of its values are known."""
+        groups: Indices = self._group_bounds.searchsorted(indices, "right") - 1
+        for group in self._unmet(groups):
+            with waiting():
+                self._meet(group)
+        return groups
 
     def _unmet(self, groups: Indices) -> list[int]:
         return list(dict.fromkeys(groups[~self._known[groups]].tolist()))

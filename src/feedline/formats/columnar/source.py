@@ -14,7 +14,8 @@ from feedline.formats.columnar.table import Table
 from feedline.formats.records.fields import captions_at
 from feedline.formats.records.shards import Shards
 from feedline.formats.records.source import ShardSource
-from feedline.io.arena import Arena, Indices
+from feedline.io.arena import Arena, Encoded, Indices
+from feedline.io.deferred import Contents
 from feedline.io.remote.ranges import Need
 from feedline.util.digest import digest
 
@@ -41,10 +42,11 @@ class TableSource(ShardSource):
         self._cells = {name: own for name, own in columns.items() if isinstance(own, Shards)}
 
     def fetch(self, indices: Indices, arena: Arena) -> Fetched:
-        read = self.shards.read(indices, arena)
-        indices, data = indices[: read.count], read.data
-        errors = dict.fromkeys(data.rows[data.lengths == 0].tolist(), "its image is empty")
-        errors |= read.errors
+        headers = self.shards.read_headers(indices, Contents()) if arena.defers else None
+        read = headers or self.shards.read(indices, arena)
+        indices, data, errors = indices[: read.count], read.data, dict(read.errors)
+        if isinstance(data, Encoded):
+            errors |= dict.fromkeys(data.rows[data.lengths == 0].tolist(), "its image is empty")
         spare = arena.parts(1)[0]
         fields = {name: self._rows(name, indices, spare, errors) for name in self.columns}
         if self._objects:

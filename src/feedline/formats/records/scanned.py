@@ -15,6 +15,7 @@ from feedline.formats.records.values import Framing, Key, keys_of
 from feedline.io import fs
 from feedline.io.arena import Arena, Indices
 from feedline.io.cache.copies import local_copy, require_space_for_streams, unpack_stream
+from feedline.io.deferred import Contents, HeaderRead
 from feedline.io.file_reader import FileTable, Read
 from feedline.io.pinned_files import pinned_as
 from feedline.io.remote.ranges import Access, Need
@@ -76,6 +77,11 @@ class ScannedShards(Shards):
         if self._has_packed:  # Plain files may lie among the copies.
             self.files.require_unchanged(owners[~self._packed[owners]])
         return read
+
+    def read_headers(self, indices: Indices, contents: Contents) -> HeaderRead | None:
+        if self._has_packed:
+            return None
+        return self.files.read_headers(contents, *self._ranges(indices))
 
     @property
     def accesses(self) -> tuple[Access, ...]:

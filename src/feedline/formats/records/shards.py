@@ -11,6 +11,7 @@ from feedline.formats.records.values import Framing, Key, Kind, Taken, Wanted, k
 from feedline.io import fs
 from feedline.io.arena import Arena, Indices, Stamps
 from feedline.io.cache.indexes import Index, Watch, cached_index
+from feedline.io.deferred import Contents, HeaderRead
 from feedline.io.file_reader import FileTable, Read
 from feedline.io.remote.ranges import Access, Need
 from feedline.util.digest import digest
@@ -37,6 +38,10 @@ class Shards(ABC):
 
     def take(self, indices: Indices, arena: Arena, wanted: Sequence[Wanted]) -> Taken:
         return Taken(indices, self.read(indices, arena), self.framing, wanted)
+
+    def read_headers(self, indices: Indices, contents: Contents) -> HeaderRead | None:
+        """As `FileTable.read_headers`, where each record is one range of a file."""
+        return None
 
     def peek(self, wanted: Sequence[Wanted]) -> Taken:
         return self.take(np.arange(min(PEEKED, len(self))), Arena(), wanted)

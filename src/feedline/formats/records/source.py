@@ -25,10 +25,12 @@ from feedline.formats.records.columns import (
     plain_column,
     whole_column,
 )
-from feedline.formats.records.fields import Field, ImageField
+from feedline.formats.records.fields import EncodedImage, Field, ImageField, RawPixels
 from feedline.formats.records.shards import Shards
 from feedline.formats.records.stated_sizes import StatedSizes
+from feedline.formats.records.values import Framing, Taken, for_the_core
 from feedline.io.arena import Arena, Indices, Stamps
+from feedline.io.deferred import HEADER, Contents
 from feedline.io.remote.ranges import Access, Need
 from feedline.spec import ENCODED, Spec
 from feedline.util.digest import digest
@@ -134,15 +136,35 @@ class RecordSource(ShardSource):
 
     def fetch(self, indices: Indices, arena: Arena) -> Fetched:
         self._note(indices)
-        taken = self.shards.take(indices, arena, self._wanted)
+        contents = self._contents if arena.defers else None
+        if headers := contents and self.shards.read_headers(indices, contents):
+            taken = Taken.of_headers(indices, headers, self._wanted)
+        else:
+            taken = self.shards.take(indices, arena, self._wanted)
         # The image comes first, so that its fault is the one reported for a sample with several.
-        images = self.image.images(taken)
+        images: Group = self.image.images(taken)
+        if headers:
+            if isinstance(images, PackedPixels):
+                headers.data.places[:, HEADER] = np.insert(images.shapes, 3, 1, axis=1)
+            images = headers.data
         fields = {name: builder.build(taken) for name, builder in self.builders.items()}
         group = without(images, taken.errors)
         groups: list[Group] = [group]
         if self.spec.is_deep and isinstance(group, PackedPixels) and group.dtype != "uint8":
             groups = deep_images(group, self.spec)
         return Fetched(taken.count, groups, fields, taken.errors)
+
+    @cached_property
+    def _contents(self) -> Contents | None:
+        """For deferred reads, if the core takes the image as it is and no field needs it."""
+        image, framing = self.image, self.shards.framing
+        is_encoded = type(image) is EncodedImage
+        if not (is_encoded or (type(image) is RawPixels and image.dtype == "uint8")):
+            return None
+        if any(self._wanted[0] in field.wanted for field in self.builders.values()):
+            return None
+        is_checked = framing is Framing.TFRECORD
+        return Contents(for_the_core(self._wanted), int(framing), is_encoded, is_checked)
 
     def metadata(self) -> tuple[str, ...]:
         return self.others.names() if self.others else ()

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from feedline import _native
 from feedline.data.ragged import RaggedArray
 from feedline.io.arena import Indices
+from feedline.io.deferred import HeaderRead
 from feedline.io.file_reader import Read
 from feedline.util.wording import some
 
@@ -92,15 +93,21 @@ class Taken:
             self._starts, self._lengths = np.zeros((2, read.count), np.int64)
             self._starts[read.data.rows] = read.data.starts
             self._lengths[read.data.rows] = read.data.lengths
-        keys = [(os.fsencode(key), int(kind)) for key, kind in wanted]
         columns, self.errors = _native.core.take_fields(
-            self.buffer, self._starts, self._lengths, int(framing), keys
+            self.buffer, self._starts, self._lengths, int(framing), for_the_core(wanted)
         )
         self.errors.update(read.errors)
-        self._values = {
-            want: RaggedArray(counts, _typed(flat, want[1]))
-            for want, (counts, flat) in zip(wanted, columns, strict=True)
-        }
+        self._values = _by_key(wanted, columns)
+
+    @classmethod
+    def of_headers(cls, indices: Indices, read: HeaderRead, wanted: Sequence[Wanted]) -> "Taken":
+        """`buffer` lacks the images. Bad rows are read again later, which finds their causes."""
+        taken = cls.__new__(cls)
+        taken.count, taken.indices, taken.errors = read.count, indices[: read.count], read.errors
+        taken.buffer, taken._framing = read.strings, Framing.EXAMPLE
+        taken._starts = taken._lengths = np.zeros(read.count, np.int64)
+        taken._values = _by_key(wanted, read.columns)
+        return taken
 
     def __getitem__(self, wanted: Wanted) -> RaggedArray:
         """One key's values in each row. Bytes are given as (start, length) in `buffer`."""
@@ -140,6 +147,19 @@ class Taken:
 def lacks_field(key: str, members: Sequence[str], fields: Sequence[str]) -> str:
     wanted = " or ".join(map(repr, key.split(";")))
     return f"it has no field {wanted}: its members {some(members)} give the fields {some(fields)}"
+
+
+def for_the_core(wanted: Sequence[Wanted]) -> list[tuple[bytes, int]]:
+    return [(os.fsencode(key), int(kind)) for key, kind in wanted]
+
+
+def _by_key(
+    wanted: Sequence[Wanted], columns: list[tuple[Indices, Indices]]
+) -> dict[Wanted, RaggedArray]:
+    return {
+        want: RaggedArray(counts, _typed(flat, want[1]))
+        for want, (counts, flat) in zip(wanted, columns, strict=True)
+    }
 
 
 def _typed(flat: Indices, kind: Kind) -> NDArray[Any]:

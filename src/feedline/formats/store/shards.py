@@ -14,6 +14,7 @@ from feedline.formats.store.features import is_compressed
 from feedline.formats.store.manifest import MOVING, Arrays, Manifest, read_manifest, store_files
 from feedline.io import fs
 from feedline.io.arena import Arena, Indices
+from feedline.io.deferred import FOOTER, Contents, HeaderRead
 from feedline.io.file_reader import FileTable, Read
 from feedline.io.remote.ranges import Access, Need
 
@@ -48,6 +49,14 @@ class StoreShards(Shards):
                 raise
         self.paths, self.files = paths, FileTable.of(paths)
         return self.read(indices, arena)
+
+    def read_headers(self, indices: Indices, contents: Contents) -> HeaderRead | None:
+        if self._compression != "none":
+            return None
+        if found := self.files.read_headers(contents, *self._ranges(indices)):
+            records = self.records[indices[: found.count]]
+            found.data.places[:, FOOTER] = self._index["checksum"][records]
+        return found
 
     def require_unchanged(self) -> None:
         if fs.is_versioned(self._folder):

@@ -33,6 +33,8 @@ class Extents(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class MemberTable(FileTable):
+    is_local = False
+
     #: For each file, a `Member`.
     places: Indices
     #: For each file, which of `archives` holds it. A file outside any is its own archive.
