@@ -9,21 +9,35 @@ constexpr size_t kMaxBytes = (size_t{1} << 28) - 2 * Bitstream::kPadding;
 // One bit for each byte, set if it is 0xFF.
 uint64_t full_bytes(simd::u8x32 bytes) { return simd::top_bits(bytes & ~(bytes + 1)); }
 
+// From index 64 - n on, a mask of the bytes after the nth.
+constexpr auto kLater = [] {
+  std::array<uint8_t, 128> mask{};
+  std::fill(mask.begin() + 65, mask.end(), 0xFF);
+  return mask;
+}();
+
 // Copies data, dropping the zero after each 0xFF, until `from` is at a marker or at the last byte.
 void copy_to_marker(const uint8_t*& from, const uint8_t* end, uint8_t*& to) {
+  constexpr uint64_t kLast = uint64_t{1} << 63;
   const uint8_t* in = from;
   uint8_t* out = to;
-  // One turn handles up to the first 0xFF of 64 bytes, without a branch on whether there is one.
+  // One turn handles the first 0xFF of 64 bytes, without a branch on whether there is one.
   while (end - in > 65) {
-    const auto low = simd::load<simd::u8x32>(in), high = simd::load<simd::u8x32>(in + 32);
-    simd::store(out, low);
-    simd::store(out + 32, high);
-    const uint64_t found = full_bytes(low) | full_bytes(high) << 32;
+    using simd::u8x32, simd::load;
+    const uint64_t found = full_bytes(load<u8x32>(in)) | full_bytes(load<u8x32>(in + 32)) << 32;
     __builtin_prefetch(in + std::min<ptrdiff_t>(end - in, 2048));
-    const size_t plain = std::countr_zero(found), stuffed = found != 0;
+    const size_t plain = std::countr_zero(found | kLast), stuffed = found != 0;
     if (in[plain + 1] & -stuffed) break;
-    in += plain + 2 * stuffed;
-    out += plain + stuffed;
+    for (int i : {0, 32}) {
+      const auto later = load<u8x32>(&kLater[64 - plain + i]);
+      simd::store(out + i, (load<u8x32>(in + i) & ~later) | (load<u8x32>(in + i + 1) & later));
+    }
+    // A fixed step lets the next turn begin before this one has found anything.
+    if (__builtin_expect_with_probability(!(found & ((found - 1) | kLast)), true, 0.999)) {
+      in += 64, out += 64 - stuffed;
+    } else {
+      in += plain + 2, out += plain + 1;
+    }
   }
   while (end - in > 1 && (in[0] != 0xFF || in[1] == 0)) {
     *out++ = *in;

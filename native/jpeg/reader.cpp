@@ -26,43 +26,48 @@ void store_widened(int16_t* to, const void* from) {
 
 struct Reader::Builder {
   using Packed = uint64_t;  // Entries as numbers, so that an addition puts a symbol in front.
+  static constexpr int kRestAt = 8 * offsetof(Entry, rest), kBitsAt = 8 * offsetof(Entry, bits),
+                       kAdvanceAt = 8 * offsetof(Entry, advance),
+                       kAddendAt = 8 * offsetof(Entry, addend);
 
   // `raw` is the symbol's code and value bits; only the code and the sign matter. The end of a
   // block counts as a zero just after the table's `front` coefficients.
-  static Entry single(Symbol symbol, uint32_t raw, int front) {
-    const bool ends = symbol.ends_block();
-    return {{},
-            uint8_t(ends ? 63 : 0),
-            uint8_t(symbol.bits()),
-            uint8_t(ends ? front + 1 : symbol.advance),
-            symbol.addend(raw)};
+  static Packed single(Symbol symbol, uint32_t raw, int front) {
+    const Packed move = symbol.ends_block()
+                            ? Packed{63} << kRestAt | Packed(front + 1) << kAdvanceAt
+                            : Packed{symbol.advance} << kAdvanceAt;
+    return move | Packed(symbol.bits()) << kBitsAt | Packed{symbol.addend(raw)} << kAddendAt;
   }
 
   // Writes up to three entries too many.
-  static void fill(Entry* table, int count, Entry entry) {
-    const auto four = simd::splat<simd::u64x4>(std::bit_cast<Packed>(entry));
+  static void fill(Entry* table, int count, Packed entry) {
+    const simd::u64x4 four = simd::u64x4{} + entry;
     for (int i = 0; i < count; i += 4) simd::store(table + i, four);
   }
 
-  // Puts a symbol, with each of its values in turn, in front of the entries of a narrower table.
-  void join(Symbol symbol, uint32_t lowest, int rest, Entry* table) const {
-    using simd::u64x4, simd::i64x4;
+  // Puts a symbol in front of the entries of a narrower table, once for each of `count` values of
+  // one sign, from `raw` on. Writes up to two entries too many.
+  void join(Symbol symbol, uint32_t raw, int count, int rest, Entry* table) const {
+    using simd::u64x4;
     constexpr Packed kFrontBytes = (1 << 8 * kFront) - 1;
-    const int shift = 8 * symbol.advance, values = 1 << symbol.size;
-    for (uint32_t raw = lowest; raw < lowest + values; ++raw, table += 1 << rest) {
-      const Entry alone = single(symbol, raw, kFront);
-      const auto fallback = simd::splat<u64x4>(std::bit_cast<Packed>(alone));
-      const Packed own = Packed{uint8_t(alone.addend + raw)} << (shift - 8) | Packed{alone.bits}
-                                                                                  << 32;
-      const auto prefix = simd::splat<u64x4>(Packed{raw} << 48);
-      for (int i = 0; i < 1 << rest; i += 4) {
-        const auto after = simd::load<u64x4>(narrower + start(rest) + i);
-        const u64x4 bits = after >> 32 & 0xFF, front = (after & kFrontBytes) << shift;
-        const u64x4 advance = ~after << 16 & Packed{symbol.advance} << 40;
-        const u64x4 joined = (after & ~kFrontBytes) + front + own + advance - (prefix << bits);
-        const auto refused = (bits == 0) | ((i64x4)bits > kMaxStepBits - symbol.bits()) |
-                             ((i64x4)front > int64_t{kFrontBytes});
-        simd::store(table + i, refused ? fallback : joined);
+    const Packed alone = single(symbol, raw, kFront), own_bits = symbol.bits();
+    const int shift = 8 * symbol.advance;
+    const Packed one = Packed{1} << (shift - 8);  // In the place of the symbol's value.
+    const Packed own = uint8_t(symbol.addend(raw) + raw) * one | own_bits << kBitsAt;
+    for (int i = 0; i < 1 << rest; i += 4) {
+      const auto after = simd::load<u64x4>(narrower + start(rest) + i);
+      const u64x4 bits = after >> kBitsAt & 0xFF, front = (after & kFrontBytes) << shift;
+      // The end of a block keeps its advance.
+      const u64x4 advance = (~after >> kRestAt & Packed{symbol.advance}) << kAdvanceAt;
+      const u64x4 joined =
+          (after & ~kFrontBytes) + front + own + advance - (Packed{raw} << kAddendAt << bits);
+      // The top bit is set if it is empty, too long, or has too much in front.
+      const u64x4 spare = (bits - 1) | (kMaxStepBits - own_bits - bits) | (kFrontBytes - front);
+      const u64x4 fits = (spare >> 63) - 1;
+      const u64x4 to_next = (one - (Packed{1} << kAddendAt << bits)) & fits;
+      u64x4 entries = (joined & fits) | (alone & ~fits);
+      for (int value = 0; value < count; ++value, entries += to_next) {
+        simd::store(table + (value << rest) + i, entries);
       }
     }
   }
@@ -75,18 +80,20 @@ struct Reader::Builder {
       const int spare = width - symbol.length, count = 1 << spare, rest = spare - symbol.size;
       const uint32_t lowest = (table - begin) >> spare << symbol.size, values = 1 << symbol.size;
       if (rest > 0 && !symbol.ends_block() && symbol.advance <= front && symbol.size < 8) {
-        join(symbol, lowest, rest, table);
+        const int half = values / 2;
+        if (half) join(symbol, lowest, half, rest, table);
+        join(symbol, lowest + half, values - half, rest, table + (half << rest));
       } else if (symbol.size == 0) {
         fill(table, count, single(symbol, lowest, front));
       } else if (spare == 0 || symbol.bits() > kMaxStepBits) {
-        fill(table, count, {});
+        fill(table, count, 0);
       } else {
         fill(table, count / 2, single(symbol, lowest, front));
         fill(table + count / 2, count / 2, single(symbol, lowest + values / 2, front));
       }
       table += count;
     }
-    std::fill(table, end, Entry{});
+    fill(table, end - table, 0);
   }
 
   explicit Builder(const Codes::Slot& slot) {
@@ -199,9 +206,9 @@ std::array<uint16_t, kMaxComponents> Reader::add_dc(int lane, int count,
 // Only a forged seek index leads to bits that are no code. They end the block.
 void Reader::read_slowly(const uint8_t* data, int lane) {
   auto& [position, cursor] = lanes_[lane];
-  const size_t next = cursor - 63;
+  const Codes::Slot& slot = codes_->slots()[tables_[cursor].offset / kSlotRoom];
   const uint64_t window = peek(data, position);
-  const Symbol symbol = codes_->at(next / 64 % sampling_.blocks(), next % 64).match(window);
+  const Symbol symbol = (cursor % 64 == 63 ? slot.dc : slot.ac).match(window);
   position += std::max(symbol.bits(), 1);
   // The entry before may have left its `rest` here.
   simd::store(&values_[lane][cursor + 1], uint64_t{0});

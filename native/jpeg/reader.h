@@ -9,7 +9,7 @@ namespace feedline::jpeg {
 
 class Reader {
  public:
-  static constexpr int kLanes = 4;
+  static constexpr int kLanes = 5;
   static constexpr int kBlocks = 48;  // Of a run, at most: an even number of MCUs of any sampling.
 
   // `codes` must last until the next call.
@@ -62,7 +62,7 @@ class Reader {
   struct Builder;
 
   static constexpr int kEnd = 64 * kBlocks + 63;  // Every run ends at this cursor.
-  static constexpr int kDcWidth = 9, kWidth = 11, kLastWidth = 8;
+  static constexpr int kDcWidth = 10, kWidth = 12, kLastWidth = 8;
   static constexpr int kSlotRoom =
       TableId::room(kDcWidth) + TableId::room(kWidth) + TableId::room(kLastWidth);
 

@@ -23,8 +23,9 @@ uint16_t pack(Symbol symbol) {
 // Builds a table by putting each symbol in front of the AC table for the bits that it leaves.
 class Builder {
  public:
+  // `widest` is the most bits that a first symbol may leave.
   Builder(const Code& ac, int widest, int reach) : reach_(reach) {
-    for (int width = 1; reach > 0 && width < widest; ++width) {
+    for (int width = 1; width <= widest; ++width) {
       uint16_t* table = narrower_ + start(width);
       build(ac, width, table);
       // A short table repeats to fill a vector.
@@ -81,11 +82,13 @@ void Skipper::prepare(const Codes& codes) {
     return id;
   };
   for (Tables* own = tables; const Codes::Slot& slot : codes.slots()) {
-    const Builder early(slot.ac, kWidth, kReach);
+    const int fewest = slot.ac.fewest_bits();
+    const Builder early(slot.ac, std::max(kWidth - fewest, kDcWidth - slot.dc.fewest_bits()),
+                        kReach);
     own->dc = add(early, slot.dc, kDcWidth);
     own->ac = add(early, slot.ac, kWidth);
-    own->late = add(Builder(slot.ac, kLateWidth, kLateReach), slot.ac, kLateWidth);
-    own++->last = add(Builder(slot.ac, kLastWidth, kLastReach), slot.ac, kLastWidth);
+    own->late = add(Builder(slot.ac, kLateWidth - fewest, kLateReach), slot.ac, kLateWidth);
+    own++->last = add(Builder(slot.ac, 0, kLastReach), slot.ac, kLastWidth);
   }
 
   const TableId empty = TableId::after(kMaxComponents * kSlotRoom, 1);
