@@ -1,5 +1,5 @@
-// Any bytes as a JPEG. If the whole image decodes, each window is that part of it, whatever the
-// decoder met before.
+// Any bytes as a JPEG, at any scale. If the whole image decodes, each window is that part of it,
+// whatever the decoder met before.
 #include "fuzz/input.h"
 #include "tests/check.h"
 #include "tests/decoding.h"
@@ -16,10 +16,13 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   CHECK(info->orientation >= 1 && info->orientation <= 8);
 
   jpeg::Decoder decoder;
-  const Rect window = input.window_in(info->height, info->width);
-  const std::optional<Decoded> part = decode(decoder, file, window);
-  const std::optional<Decoded> all = decode(decoder, file, whole(*info));
+  // Half of the inputs are decoded at full size.
+  const int halvings = std::max(input.byte() % 6 - 2, 0);
+  const jpeg::Info size = reduced(*info, halvings);
+  const auto pixels = [&](Rect window) { return decode(decoder, file, window, {}, halvings); };
+  const Rect window = input.window_in(size.height, size.width);
+  const std::optional<Decoded> part = pixels(window), all = pixels(whole(size));
   // A failure leaves nothing behind that changes the next result.
-  CHECK(all ? part == crop(*all, *info, window) : part == decode(decoder, file, window));
+  CHECK(all ? part == crop(*all, size, window) : part == pixels(window));
   return 0;
 }

@@ -31,9 +31,15 @@ inline std::vector<File> files_in(const char* folder) {
 
 inline Rect whole(const jpeg::Info& info) { return {0, 0, info.height, info.width}; }
 
+inline jpeg::Info reduced(jpeg::Info info, int halvings) {
+  info.height = jpeg::divide_up(info.height, 1 << halvings);
+  info.width = jpeg::divide_up(info.width, 1 << halvings);
+  return info;
+}
+
 inline std::optional<Decoded> decode(jpeg::Decoder& decoder, const File& file, Rect window,
-                                     const File& index = {}) {
-  const std::optional<jpeg::Planes> planes = decoder.decode({file, window, index});
+                                     const File& index = {}, int halvings = 0) {
+  const std::optional<jpeg::Planes> planes = decoder.decode({file, window, index, halvings});
   if (!planes) return {};
   std::optional<Decoded> pixels = Decoded();
   for (int channel = 0; channel < planes->channels; ++channel) {

@@ -11,7 +11,7 @@ namespace {
 using namespace feedline;
 using namespace feedline::tests;
 
-constexpr int kWindows = 6, kMutations = 100, kForgeries = 30;
+constexpr int kWindows = 6, kMutations = 100, kReducedMutations = 10, kForgeries = 30;
 
 std::mt19937 random_bits(1);
 
@@ -23,19 +23,20 @@ Rect random_window(const jpeg::Info& info) {
 }
 
 // Says whether the whole file was taken.
-bool check_windows(jpeg::Decoder& decoder, const File& file, int count) {
-  const std::optional<jpeg::Info> info = jpeg::probe(file);
-  if (!info) return false;
-  const std::optional<Decoded> all = decode(decoder, file, whole(*info));
+bool check_windows(jpeg::Decoder& decoder, const File& file, int count, int halvings) {
+  const std::optional<jpeg::Info> stored = jpeg::probe(file);
+  if (!stored) return false;
+  const jpeg::Info info = reduced(*stored, halvings);
+  const std::optional<Decoded> all = decode(decoder, file, whole(info), {}, halvings);
   const File index = decoder.index(file, kAnySize);
   if (all) CHECK(index.empty() == jpeg::parse_header(file)->progressive);
   for (int i = 0; i < count; ++i) {
-    const Rect window = random_window(*info);
+    const Rect window = random_window(info);
     // A fresh decoder has no memory to spare, so the sanitiser sees its bounds.
     jpeg::Decoder fresh;
-    const std::optional<Decoded> part = decode(i % 2 ? decoder : fresh, file, window);
-    if (all) CHECK(part == crop(*all, *info, window));
-    CHECK(decode(decoder, file, window, index) == part);
+    const std::optional<Decoded> part = decode(i % 2 ? decoder : fresh, file, window, {}, halvings);
+    if (all) CHECK(part == crop(*all, info, window));
+    CHECK(decode(decoder, file, window, index, halvings) == part);
   }
   return all.has_value();
 }
@@ -95,6 +96,8 @@ int check_index(jpeg::Decoder& decoder, const File& file) {
     CHECK(decode(decoder, file, window, i % 2 ? index : damaged) == crop(all, info, window));
     jpeg::Decoder fresh;
     decode(fresh, file, whole(info), forged);
+    const int halvings = 1 + i % jpeg::kMostHalvings;
+    if (i < 6) decode(decoder, file, random_window(reduced(info, halvings)), forged, halvings);
   }
   return used;
 }
@@ -133,8 +136,13 @@ int main(int count, char** arguments) {
   jpeg::Decoder decoder;
   size_t taken = 0, forgeries_used = 0;
   for (const File& file : files) {
-    CHECK(check_windows(decoder, file, kWindows));
-    for (int i = 0; i < kMutations; ++i) taken += check_windows(decoder, mutate(file), 1);
+    for (int halvings = 0; halvings <= jpeg::kMostHalvings; ++halvings) {
+      CHECK(check_windows(decoder, file, kWindows, halvings));
+      for (int i = 0; i < (halvings ? kReducedMutations : kMutations); ++i) {
+        const bool is_taken = check_windows(decoder, mutate(file), 1, halvings);
+        taken += is_taken && halvings == 0;
+      }
+    }
     if (jpeg::parse_header(file)->progressive) continue;
     forgeries_used += check_index(decoder, file);
     check_index_of_other_bits(decoder, file);

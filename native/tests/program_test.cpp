@@ -3,6 +3,7 @@
 #include "program.h"
 
 #include "tests/check.h"
+#include "tests/decoding.h"
 #include "tests/random_ops.h"
 
 using namespace feedline;
@@ -130,9 +131,44 @@ void check_mosaic() {
   CHECK(found.bytes == expected.bytes);
 }
 
+// A JPEG of reduced size, through crops and turns into a resize of which only a part is kept.
+void check_draft(const File& file) {
+  const char* const between_them[] = {"Crop", "Crop", "Mirror", "Flip", "Transpose", "Linear"};
+  std::vector<std::string> names = {"Draft"};
+  for (int count = between(0, 4); count > 0; --count) names.push_back(between_them[between(0, 5)]);
+  names.insert(names.end(), {between(0, 2) ? "Resample" : "Interpolate", "Crop"});
+
+  Shape shape = probe(file)->shape;
+  Program programs[2];
+  for (const std::string& name : names) {
+    Args args = random_args(shape);
+    const int factor = between(1, 12);
+    const auto choose = [&](const char* start, const char* length, int size) {
+      const int from = between(0, size / 3);
+      args.columns[start] = {{double(from)}};
+      args.columns[length] = {{double(name == "Crop" ? between((size - from + 1) / 2, size - from)
+                                                     : std::max(size / factor, 1))}};
+    };
+    choose("top", "height", shape.height);
+    choose("left", "width", shape.width);
+    for (Program& program : programs) program.instructions.push_back(windowed(name, args));
+    programs[0].instructions.back().windowed = programs[0].instructions.back().fused = false;
+    shape = programs[0].instructions.back().op->shape(shape, 0);
+  }
+  const Pixels expected(shape, Dtype::f32, false), found(shape, Dtype::f32, false);
+  run_into(programs[0], {0, std::span(file)}, expected);
+  run_into(programs[1], {0, std::span(file)}, found);
+  CHECK(found.bytes == expected.bytes);
+}
+
 }  // namespace
 
-int main() {
+// Takes the same folder of JPEGs as jpeg_test.
+int main(int count, char** arguments) {
+  CHECK(count == 2);
+  for (const File& file : files_in(arguments[1])) {
+    for (int trial = 0; trial < 5; ++trial) check_draft(file);
+  }
   for (int chain = 0; chain < 2000; ++chain) check_one_chain();
   for (int trial = 0; trial < 200; ++trial) {
     check_padding();
