@@ -1,12 +1,58 @@
 #include "jpeg/eighth_reader.h"
 
 #include "jpeg/reduced_idct.h"
+#include "jpeg/unroll.h"
 
 namespace feedline::jpeg {
+namespace {
+
+constexpr int kStepsPerLoad = 3, kMaxStepBits = 19;
+
+// As kPlaces. Symbols from a block's end on go to a coefficient that the 2x2 transform ignores.
+constexpr auto kPlacesPastEnd = [] {
+  constexpr int kIgnored = 39;
+  static_assert(kZigzag[kIgnored] == 4 * 8 + 4);
+  std::array<uint16_t, 64 + 64 * kStepsPerLoad> places{};
+  for (size_t k = 0; k < places.size(); ++k) places[k] = kPlaces[k < 64 ? k : kIgnored];
+  return places;
+}();
+
+}  // namespace
+
+// Takes up to kStepsPerLoad symbols from a position on.
+class EighthReader::Cursor {
+ public:
+  Cursor(const uint8_t* data, size_t position)
+      : position(position), data_(data), window_(peek(data, position)) {}
+
+  // Gives the symbol's value.
+  [[gnu::always_inline]] uint16_t take(const Table& table, size_t& coefficient) {
+    const Entry& entry = table.entries[window_ >> (64 - kWidth)];
+    if (__builtin_expect(entry.bits != 0, 1)) return take(entry, coefficient);
+    window_ = peek(data_, position);
+    const uint16_t value = take(entry_of(table.code->match(window_), window_), coefficient);
+    window_ = peek(data_, position);
+    return value;
+  }
+
+  size_t position;
+
+ private:
+  [[gnu::always_inline]] uint16_t take(const Entry& entry, size_t& coefficient) {
+    const size_t bits = entry.bits;
+    const uint16_t value = entry.addend + (window_ >> -bits % 64);
+    window_ <<= bits;
+    position += bits;
+    coefficient += entry.advance;
+    return value;
+  }
+
+  const uint8_t* data_;
+  uint64_t window_;
+};
 
 EighthReader::Entry EighthReader::entry_of(Symbol symbol, uint64_t window) {
-  // The end of a block puts a zero in the next place.
-  return {uint8_t(symbol.bits()), uint8_t(symbol.ends_block() ? 65 : symbol.advance),
+  return {uint8_t(symbol.bits()), uint8_t(symbol.ends_block() ? 64 : symbol.advance),
           symbol.addend(window >> -symbol.bits() % 64u)};
 }
 
@@ -17,15 +63,11 @@ void EighthReader::Table::assign(const Code& source) {
     if (symbol.length >= kWidth) break;  // The index must show the value's sign too.
     const size_t half = 1 << (kWidth - symbol.length - 1);
     for (int sign = 0; sign < 2; ++sign, index += half) {
-      std::fill_n(&entries[index], half, entry_of(symbol, uint64_t{index} << (64 - kWidth)));
+      const Entry entry = entry_of(symbol, uint64_t{index} << (64 - kWidth));
+      std::fill_n(&entries[index], half, entry.bits <= kMaxStepBits ? entry : Entry{});
     }
   }
   std::fill(entries.begin() + index, entries.end(), Entry{});
-}
-
-inline EighthReader::Entry EighthReader::Table::match(uint64_t window) const {
-  const Entry entry = entries[window >> (64 - kWidth)];
-  return __builtin_expect(entry.bits != 0, 1) ? entry : entry_of(code->match(window), window);
 }
 
 void EighthReader::prepare(const Codes& codes) {
@@ -36,17 +78,19 @@ void EighthReader::prepare(const Codes& codes) {
   }
 }
 
-// Each round takes one symbol from every unfinished block. No look-up then waits for the one
-// before, and no branch depends on where a block ends.
+// Each round takes a few symbols from every unfinished block. The look-ups of many blocks then
+// overlap, and no branch depends on where a block ends.
 void EighthReader::read_ac(const uint8_t* data, const Table& table, int count) {
   for (Block* end = blocks_.data() + count; end != blocks_.data();) {
     Block* kept = blocks_.data();
     for (const Block block : std::span(blocks_.data(), end)) {
-      const uint64_t window = peek(data, block.position);
-      const Entry entry = table.match(window);
-      const uint16_t last = block.last + entry.advance;
-      values_[block.values + kPlaces[last % 64]] = entry.addend + (window >> -entry.bits % 64u);
-      *kept = {block.position + entry.bits, block.values, last};
+      Cursor cursor(data, block.position);
+      size_t last = block.last;
+      unroll<kStepsPerLoad>([&](auto) {
+        const uint16_t value = cursor.take(table, last);
+        block.values[kPlacesPastEnd[last]] = value;
+      });
+      *kept = {Position(cursor.position), uint32_t(last), block.values};
       kept += last < 63;
     }
     end = kept;
@@ -65,30 +109,37 @@ void EighthReader::draw(const uint8_t* data, const Run& run, const Position* sta
     const int16_t step = steps[i].values[0];
     uint16_t dc = run.dc[i];
     const auto add_dc = [&, &table = dc_[slot]](Position start) {
-      const uint64_t window = peek(data, start);
-      const Entry entry = table.match(window);
-      dc += entry.addend + (window >> -entry.bits % 64u);
-      return start + entry.bits;
+      Cursor cursor(data, start);
+      size_t coefficient = 0;
+      dc += cursor.take(table, coefficient);
+      return Position(cursor.position);
     };
-    for (int mcu = 0; mcu < count; ++mcu) {
-      const Position* start = starts + mcu * blocks + first;
-      if (plane.side == 2) {
-        const int at = mcu + count % 2;
-        const uint16_t place = at / 2 * BlockPair::kSize + at % 2 * BlockPair::place(1, 0);
-        blocks_[mcu] = {add_dc(*start), place, 0};
-        values_[place] = dc;
-        continue;
+    const Position* start = starts + first;
+    const auto draw_means = [&]<int kDown, int kAcross>() {
+      for (int mcu = 0; mcu < count; ++mcu, start += blocks) {
+        unroll<kDown * kAcross>([&](auto n) {
+          add_dc(start[n]);
+          corner[n / kAcross * plane.stride + mcu * kAcross + n % kAcross] =
+              mean_of_block(dc, step);
+        });
       }
-      for (int y = 0; y < down; ++y) {
-        for (int x = 0; x < across; ++x) {
-          add_dc(*start++);
-          corner[y * plane.stride + mcu * across + x] = mean_of_block(dc, step);
-        }
-      }
-    }
+    };
     if (plane.side == 2) {
+      for (int mcu = 0; mcu < count; ++mcu, start += blocks) {
+        const int at = mcu + count % 2;
+        int16_t* const values =
+            &values_[at / 2 * BlockPair::kSize + at % 2 * BlockPair::place(1, 0)];
+        blocks_[mcu] = {add_dc(*start), 0, values};
+        values[0] = dc;
+      }
       read_ac(data, ac_[slot], count);
       transform_reduced(2, values_, count, steps[i], corner, plane.stride);
+    } else if (down == 2) {
+      draw_means.operator()<2, 2>();
+    } else if (across == 2) {
+      draw_means.operator()<1, 2>();
+    } else {
+      draw_means.operator()<1, 1>();
     }
   }
 }

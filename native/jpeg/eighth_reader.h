@@ -24,13 +24,12 @@ class EighthReader {
 
   struct Entry {
     uint8_t bits;     // 0 when the slow way is needed.
-    uint8_t advance;  // Past the 64th coefficient at the end of a block.
+    uint8_t advance;  // 64 at the end of a block.
     uint16_t addend;
   };
 
   struct Table {
     void assign(const Code& source);
-    Entry match(uint64_t window) const;
 
     const Code* code;
     std::array<Entry, 1 << kWidth> entries;
@@ -39,9 +38,11 @@ class EighthReader {
   // A block that has symbols left.
   struct Block {
     Position position;
-    uint16_t values;  // Where its coefficients go.
-    uint16_t last;    // The last of them that was read.
+    uint32_t last;  // The coefficient that was read last.
+    int16_t* values;
   };
+
+  class Cursor;
 
   static Entry entry_of(Symbol symbol, uint64_t window);
   void read_ac(const uint8_t* data, const Table& table, int count);
