@@ -18,11 +18,11 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   jpeg::Decoder decoder;
   // Half of the inputs are decoded at full size.
   const int halvings = std::max(input.byte() % 6 - 2, 0);
-  const jpeg::Info size = reduced(*info, halvings);
+  const jpeg::Info scaled = reduced(*info, halvings);
   const auto pixels = [&](Rect window) { return decode(decoder, file, window, {}, halvings); };
-  const Rect window = input.window_in(size.height, size.width);
-  const std::optional<Decoded> part = pixels(window), all = pixels(whole(size));
+  const Rect window = input.window_in(scaled.height, scaled.width);
+  const std::optional<Decoded> part = pixels(window), all = pixels(whole(scaled));
   // A failure leaves nothing behind that changes the next result.
-  CHECK(all ? part == crop(*all, size, window) : part == pixels(window));
+  CHECK(all ? part == crop(*all, scaled, window) : part == pixels(window));
   return 0;
 }
