@@ -73,8 +73,9 @@ for kind, title, rivals, batch, patience in [
     ("png", "PNGs", ANY_FORMAT_PEERS, 16, 1),
 ]:
     for workload in ("W1", "W2"):
+        ours = PLAIN | ({"feedline-draft": ", `draft=True`"} if kind == "camera" else {})
         CASES[f"{workload}-{kind}"] = Case(
-            f"{workload}, {title}", workload, PLAIN, rivals, kind, batch, patience
+            f"{workload}, {title}", workload, ours, rivals, kind, batch, patience
         )
 for kind, title in [("webp", "WebPs"), ("mix", "a mix of web formats")]:
     CASES[f"W1-{kind}"] = Case(f"W1, {title}", "W1", PLAIN, ANY_FORMAT_PEERS, kind, 16)

@@ -51,11 +51,11 @@ def python_step(workload: str):
     return salt_and_pepper
 
 
-def feedline_pipeline(workload: str):
+def feedline_pipeline(workload: str, draft: bool = False):
     import feedline as fl
 
     if workload in ("W1", "W2"):
-        return fl.recipes.imagenet(train=workload == "W1")
+        return fl.recipes.imagenet(train=workload == "W1", draft=draft)
     if workload == "W4":
         return fl.recipes.cifar10(train=True)
     if workload == "W5":
@@ -92,6 +92,7 @@ def feedline_pipeline(workload: str):
 @peers.peer("feedline", "W1 W2 W3 W4 DeiT Python-2.5 Python-7", "feedline")
 @peers.peer("feedline-processes", "Python-2.5 Python-7", "feedline", executor="processes")
 @peers.peer("feedline-index", "W1", "feedline", cache="index")
+@peers.peer("feedline-draft", "W1 W2", "feedline", draft=True)
 @peers.peer("feedline-256", "W1", "feedline", stored_side=256)
 @peers.peer("feedline-auto", "W5", "feedline", cache="auto")
 @peers.peer("feedline-files", "W4", "feedline", files=True)
@@ -102,6 +103,7 @@ def feedline_batches(
     stored_side: int | None = None,
     files: bool = False,
     executor: str = "threads",
+    draft: bool = False,
 ):
     import feedline as fl
 
@@ -112,7 +114,7 @@ def feedline_batches(
         data = fl.prepare(data, shrink, to=job.cache / f"feedline-{stored_side}")
     loader = fl.Loader(
         data,
-        feedline_pipeline(job.workload),
+        feedline_pipeline(job.workload, draft),
         batch_size=job.batch,
         threads=job.threads,
         shuffle=True,

@@ -6,8 +6,8 @@ import io
 
 import numpy as np
 import pytest
-from PIL import Image, ImageOps
 from pictures import encoded, from_pil, photo
+from PIL import Image, ImageOps
 
 import feedline as fl
 from feedline.errors import ArgumentError
@@ -107,7 +107,9 @@ def test_the_resize_takes_the_exact_window_at_the_largest_reduction(filter):
         assert distance(found, expected).max() <= 2
 
         shifted = [window[0], window[1] + 1, window[2], window[3] - 1]
-        assert distance(found, pillow_resized(file, factor, shifted, size, FILTERS[filter])).max() > 2
+        assert (
+            distance(found, pillow_resized(file, factor, shifted, size, FILTERS[filter])).max() > 2
+        )
         size[1 - trial % 2] += 1
         found = drafted(file, crop(window), fl.Resize(size, filter))
         expected = pillow_resized(file, factor // 2, window, size, FILTERS[filter])
@@ -169,7 +171,9 @@ def test_it_has_no_effect_on_other_images():
 def test_the_view_that_needs_most_pixels_decides():
     views = fl.Views([[fl.Resize((20, 20))], [fl.Resize((80, 80))]])
     for view in drafted(jpeg(), views):
-        assert distance(view, pillow_resized(jpeg(), 4, (0, 0, 331, 413), view.shape[:2])).max() <= 1
+        assert (
+            distance(view, pillow_resized(jpeg(), 4, (0, 0, 331, 413), view.shape[:2])).max() <= 1
+        )
     views = fl.Views([[fl.Resize((20, 20))], [fl.CenterCrop(20)]])
     assert all(map(np.array_equal, drafted(jpeg(), views), exact(jpeg(), views)))
 

@@ -1,4 +1,4 @@
-"""Ready pipelines, each built from public steps. Each passes `exif` on to its Decode."""
+"""Ready pipelines, each built from public steps. They pass `exif` and `draft` on to Decode."""
 
 import lazy_loader
 

@@ -19,6 +19,7 @@ def imagenet(
     resize_size: int | None = None,
     interpolation: Any = "bilinear",
     exif: bool | str = "auto",
+    draft: bool = False,
 ) -> Pipeline:
     """A random resized crop and a flip for training; a resize and a centre crop for evaluation.
 
@@ -30,7 +31,9 @@ def imagenet(
     else:
         shorter = shorter_side(size, resize_size)
         geometry = [Resize(shorter, interpolation), CenterCrop(size)]
-    return Pipeline(Decode(exif=exif), geometry, Normalize(IMAGENET_MEAN, IMAGENET_STD))
+    return Pipeline(
+        Decode(exif=exif, draft=draft), geometry, Normalize(IMAGENET_MEAN, IMAGENET_STD)
+    )
 
 
 def shorter_side(size: int, resize_size: int | None) -> int:

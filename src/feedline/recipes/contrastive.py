@@ -32,6 +32,7 @@ def simclr(
     strength: float = 1.0,
     blur: float = 0.5,
     exif: bool | str = "auto",
+    draft: bool = False,
 ) -> Pipeline:
     """A list of views, each cropped, flipped, jittered, greyed and blurred on its own.
 
@@ -39,7 +40,7 @@ def simclr(
     the side; the paper uses 0.5 and 0 on CIFAR-10. Evaluation is one centre crop, as in `imagenet`.
     """
     if not train:
-        return imagenet(False, size, exif=exif)
+        return imagenet(False, size, exif=exif, draft=draft)
     spread = 0.8 * number("strength", strength, 0, 2.5)
     view = [
         RandomResizedCrop(size),
@@ -48,7 +49,9 @@ def simclr(
         RandomGrayscale(0.2),
         RandomApply([GaussianBlur(side("size", size) // 10 | 1)], probability("blur", blur)),
     ]
-    return Pipeline(Decode(exif=exif), Views(views, view), Normalize(IMAGENET_MEAN, IMAGENET_STD))
+    return Pipeline(
+        Decode(exif=exif, draft=draft), Views(views, view), Normalize(IMAGENET_MEAN, IMAGENET_STD)
+    )
 
 
 _TYPES = ("simclr", "stacked_randaugment", "randaugment", "autoaugment", "identity")
@@ -63,6 +66,7 @@ def dino(
     scale: tuple[float, float] = (0.4, 1.0),
     local_scale: tuple[float, float] = (0.05, 0.4),
     exif: bool | str = "auto",
+    draft: bool = False,
 ) -> Pipeline:
     """A list of two large views and `local_crops` small ones, from one decode.
 
@@ -83,7 +87,7 @@ def dino(
     large = [view(size, scale, 1), [*view(size, scale, 0.1), RandomSolarize(128, 0.2)]]
     count = whole("local_crops", local_crops, 0, MAX_VIEWS - 2)
     views = Views([*large, *[view(local_size, local_scale, 0.5)] * count])
-    return Pipeline(Decode(exif=exif), views, Normalize(IMAGENET_MEAN, IMAGENET_STD))
+    return Pipeline(Decode(exif=exif, draft=draft), views, Normalize(IMAGENET_MEAN, IMAGENET_STD))
 
 
 def supcon(
@@ -104,6 +108,7 @@ def supcon(
     apply_whitening: bool = True,
     dtype: Any = "float32",
     exif: bool | str = "auto",
+    draft: bool = False,
 ) -> Pipeline:
     """Independent views on -1..1, stacked on the channel axis. The options have SupCon's names.
 
@@ -150,7 +155,7 @@ def supcon(
     method = one_of("eval_crop_method", _name(eval_crop_method), plain)
     first = drawn if train else [plain[method], Rescale(-1, 1), whiten]
     stacked = Views([first, *[drawn] * (views - 1)], stack="channels")
-    return Pipeline(Decode(exif=exif), stacked, to_dtype(dtype))
+    return Pipeline(Decode(exif=exif, draft=draft), stacked, to_dtype(dtype))
 
 
 def _name(choice: Any) -> str:

@@ -30,7 +30,12 @@ _MEAN_COLOUR = (123, 117, 104)
 
 
 def detr(
-    train: bool = True, size: int = 800, *, max_size: int | None = None, exif: bool | str = "auto"
+    train: bool = True,
+    size: int = 800,
+    *,
+    max_size: int | None = None,
+    exif: bool | str = "auto",
+    draft: bool = False,
 ) -> Pipeline:
     """DETR's: normalised and padded, with the geometry recorded and normalised cxcywh boxes.
 
@@ -54,7 +59,7 @@ def detr(
             SanitizeBoundingBoxes(0, 0),
         ]
     return Pipeline(
-        Decode(exif=exif),
+        Decode(exif=exif, draft=draft),
         geometry,
         RecordGeometry(),
         ConvertBoundingBoxFormat("cxcywh", normalized=True),
@@ -70,6 +75,7 @@ def multiscale(
     multiple: int = 1,
     as_lists: bool = False,
     exif: bool | str = "auto",
+    draft: bool = False,
 ) -> Pipeline:
     """torchvision's: a shorter side drawn from `min_size`, and a flip. Boxes are xyxy in pixels.
 
@@ -78,7 +84,7 @@ def multiscale(
     """
     geometry = [RandomShortestSize(min_size, max_size), RandomHorizontalFlip()]
     padding = [] if as_lists else [PadToLargest(multiple)]
-    return Pipeline(Decode(exif=exif), geometry, _ending(as_lists), padding)
+    return Pipeline(Decode(exif=exif, draft=draft), geometry, _ending(as_lists), padding)
 
 
 def large_scale_jitter(
@@ -87,13 +93,16 @@ def large_scale_jitter(
     scale_range: tuple[float, float] = (0.1, 2.0),
     as_lists: bool = False,
     exif: bool | str = "auto",
+    draft: bool = False,
 ) -> Pipeline:
     """torchvision's: a strong change of scale, a crop or padding to a square, and a flip.
 
     Images are normalised, and boxes are xyxy in pixels. `as_lists` is as in `multiscale`.
     """
     geometry = [ScaleJitter(side("size", size), scale_range), FixedSizeCrop(size, _MEAN_COLOUR)]
-    return Pipeline(Decode(exif=exif), geometry, RandomHorizontalFlip(), _ending(as_lists))
+    return Pipeline(
+        Decode(exif=exif, draft=draft), geometry, RandomHorizontalFlip(), _ending(as_lists)
+    )
 
 
 def ssd(size: int = 300, *, as_lists: bool = False, exif: bool | str = "auto") -> Pipeline:
@@ -125,6 +134,7 @@ def yolo(
     mosaic_until: int | None = None,
     flip: float = 0.5,
     exif: bool | str = "auto",
+    draft: bool = False,
 ) -> Pipeline:
     """ultralytics' default sample: uint8 squares, with normalised cxcywh boxes.
 
@@ -146,7 +156,9 @@ def yolo(
             RandomHSV(),
             RandomHorizontalFlip(probability("flip", flip)),
         ]
-    return Pipeline(Decode(exif=exif), steps, ConvertBoundingBoxFormat("cxcywh", normalized=True))
+    return Pipeline(
+        Decode(exif=exif, draft=draft), steps, ConvertBoundingBoxFormat("cxcywh", normalized=True)
+    )
 
 
 def segmentation(
@@ -156,6 +168,7 @@ def segmentation(
     base_size: int | None = None,
     ignore_index: int = 255,
     exif: bool | str = "auto",
+    draft: bool = False,
 ) -> Pipeline:
     """torchvision's semantic segmentation. Where a mask is padded, it holds `ignore_index`.
 
@@ -166,7 +179,9 @@ def segmentation(
     base = side("size", size) if base_size is None else side("base_size", base_size)
     fill, normalize = {"mask": ignore_index}, Normalize(IMAGENET_MEAN, IMAGENET_STD)
     if not train:
-        return Pipeline(Decode(exif=exif), Resize(base), normalize, PadToLargest(fill=fill))
+        return Pipeline(
+            Decode(exif=exif, draft=draft), Resize(base), normalize, PadToLargest(fill=fill)
+        )
     resize = RandomResize(max(base // 2, 1), 2 * base + 1)
     geometry = [resize, RandomHorizontalFlip(), FixedSizeCrop(size, fill)]
-    return Pipeline(Decode(exif=exif), geometry, normalize)
+    return Pipeline(Decode(exif=exif, draft=draft), geometry, normalize)

@@ -20,19 +20,27 @@ CLIP_MEAN = (0.48145466, 0.4578275, 0.40821073)
 CLIP_STD = (0.26862954, 0.26130258, 0.27577711)
 
 
-def clip(train: bool = True, size: int = 224, *, exif: bool | str = "auto") -> Pipeline:
+def clip(
+    train: bool = True, size: int = 224, *, exif: bool | str = "auto", draft: bool = False
+) -> Pipeline:
     """OpenCLIP's: a bicubic crop of 90% of the area or more, and no flip; or a centre crop."""
     geometry: list[Step] = [Resize(side("size", size), "bicubic"), CenterCrop(size)]
     if train:
         geometry = [RandomResizedCrop(size, (0.9, 1.0), interpolation="bicubic")]
-    return Pipeline(Decode(exif=exif), geometry, Normalize(CLIP_MEAN, CLIP_STD))
+    return Pipeline(Decode(exif=exif, draft=draft), geometry, Normalize(CLIP_MEAN, CLIP_STD))
 
 
 def siglip(
-    size: int = 224, *, interpolation: Any = "bicubic", exif: bool | str = "auto"
+    size: int = 224,
+    *,
+    interpolation: Any = "bicubic",
+    exif: bool | str = "auto",
+    draft: bool = False,
 ) -> Pipeline:
     """Stretch to a square, on -1..1, as transformers and OpenCLIP do for SigLIP."""
-    return Pipeline(Decode(exif=exif), Resize((size, size), interpolation), Rescale(-1, 1))
+    return Pipeline(
+        Decode(exif=exif, draft=draft), Resize((size, size), interpolation), Rescale(-1, 1)
+    )
 
 
 def text_to_image(
@@ -42,6 +50,7 @@ def text_to_image(
     flip: bool = False,
     interpolation: Any = "lanczos",
     exif: bool | str = "auto",
+    draft: bool = False,
 ) -> Pipeline:
     """diffusers' training input: the shorter side to `size` and a square crop, on -1..1.
 
@@ -49,7 +58,7 @@ def text_to_image(
     `original_size`, `crop_top_left` and `target_size`, by which SDXL is conditioned.
     """
     return Pipeline(
-        Decode(exif=exif),
+        Decode(exif=exif, draft=draft),
         Resize(side("size", size), interpolation),
         [RandomHorizontalFlip()] if flip else [],
         CenterCrop(size) if center_crop else RandomCrop(size),
@@ -58,10 +67,12 @@ def text_to_image(
     )
 
 
-def dit(size: int = 256, *, flip: bool = True, exif: bool | str = "auto") -> Pipeline:
+def dit(
+    size: int = 256, *, flip: bool = True, exif: bool | str = "auto", draft: bool = False
+) -> Pipeline:
     """ADM's centre crop, which halves a large image before its bicubic resize; a flip; -1..1."""
     return Pipeline(
-        Decode(exif=exif),
+        Decode(exif=exif, draft=draft),
         ResizeToFit(side("size", size), True, "bicubic", halving=True),
         CenterCrop(size, rounding="down"),
         [RandomHorizontalFlip()] if flip else [],

@@ -46,6 +46,7 @@ def resnet(
     dtype: Any = "float32",
     one_hot: bool | int = False,
     exif: bool | str = "auto",
+    draft: bool = False,
 ) -> Pipeline:
     """A box-guided crop and a flip, or a centre crop; then the channel means come off 0..255.
 
@@ -61,7 +62,11 @@ def resnet(
         geometry = [Resize(shorter, convention="tf1"), CenterCrop(size, rounding="down")]
     labels = [OneHot(1000 if one_hot is True else one_hot)] if one_hot else []
     return Pipeline(
-        Decode(exif=exif), geometry, SubtractMean(_CHANNEL_MEANS), to_dtype(dtype), labels
+        Decode(exif=exif, draft=draft),
+        geometry,
+        SubtractMean(_CHANNEL_MEANS),
+        to_dtype(dtype),
+        labels,
     )
 
 
@@ -84,6 +89,7 @@ def inception(
     brightness: float = 32 / 255,
     normalize: str | None = "symmetric",
     exif: bool | str = "auto",
+    draft: bool = False,
 ) -> Pipeline:
     """A box-guided crop, a flip and colour distortion, or the central 87.5%; then a resize.
 
@@ -106,14 +112,18 @@ def inception(
     if augment and train:
         steps = [RandomDistortedCrop(), RandomHorizontalFlip()]
         steps += [ToDtype("float32"), distort] if distort else []
-    return Pipeline(Decode(exif=exif), steps, _finish(size, normalize))
+    return Pipeline(Decode(exif=exif, draft=draft), steps, _finish(size, normalize))
 
 
 def inception_voc(
-    size: Any = 300, *, normalize: str | None = "centred", exif: bool | str = "auto"
+    size: Any = 300,
+    *,
+    normalize: str | None = "centred",
+    exif: bool | str = "auto",
+    draft: bool = False,
 ) -> Pipeline:
     """The VOC variants, which only resize and normalise. Boxes and masks follow the image."""
-    return inception(False, size, augment=False, normalize=normalize, exif=exif)
+    return inception(False, size, augment=False, normalize=normalize, exif=exif, draft=draft)
 
 
 def _finish(size: Any, normalize: str | None) -> list[Step]:
@@ -125,7 +135,12 @@ def _finish(size: Any, normalize: str | None) -> list[Step]:
 
 
 def saccader(
-    train: bool = True, size: int = 224, *, crop: bool = True, exif: bool | str = "auto"
+    train: bool = True,
+    size: int = 224,
+    *,
+    crop: bool = True,
+    exif: bool | str = "auto",
+    draft: bool = False,
 ) -> Pipeline:
     """A random or centred crop, an unclipped legacy bicubic resize and ImageNet's normalisation.
 
@@ -140,13 +155,17 @@ def saccader(
     else:
         margin = size // 10 if crop else 0
         geometry = [CenterFraction(size / (size + margin), square=True), resize]
-    return Pipeline(Decode(exif=exif), geometry, Normalize(IMAGENET_MEAN, IMAGENET_STD))
+    return Pipeline(
+        Decode(exif=exif, draft=draft), geometry, Normalize(IMAGENET_MEAN, IMAGENET_STD)
+    )
 
 
-def presto(size: int = 224, *, resize_size: int = 256, exif: bool | str = "auto") -> Pipeline:
+def presto(
+    size: int = 224, *, resize_size: int = 256, exif: bool | str = "auto", draft: bool = False
+) -> Pipeline:
     """Decode, shorter side to `resize_size` as uint8, values to -1..1, and a random crop."""
     # TensorFlow's rule makes some shorter sides one pixel less than asked.
     if side("resize_size", resize_size) <= side("size", size):
         raise ArgumentError(f"resize_size must be above size, not {resize_size} for {size}")
     resize = Resize(resize_size, convention="tf", dtype="uint8")
-    return Pipeline(Decode(exif=exif), resize, Rescale(-1, 1), RandomCrop(size))
+    return Pipeline(Decode(exif=exif, draft=draft), resize, Rescale(-1, 1), RandomCrop(size))

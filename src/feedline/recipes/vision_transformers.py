@@ -24,6 +24,7 @@ def deit(
     cutmix: float = 1.0,
     label_smoothing: float = 0.1,
     exif: bool | str = "auto",
+    draft: bool = False,
 ) -> Pipeline:
     """A bicubic crop, a flip, RandAugment, erasing with noise, and MixUp or CutMix on each batch.
 
@@ -33,7 +34,12 @@ def deit(
     """
     if not train:
         return imagenet(
-            False, size, resize_size=int(size / 0.875), interpolation="bicubic", exif=exif
+            False,
+            size,
+            resize_size=int(size / 0.875),
+            interpolation="bicubic",
+            exif=exif,
+            draft=draft,
         )
     mixes = [
         mix(alpha, num_classes, label_smoothing=label_smoothing)
@@ -43,7 +49,7 @@ def deit(
     smoothing = [OneHot(num_classes, label_smoothing)] if label_smoothing else []
     mean_colour = tuple(round(255 * mean) for mean in IMAGENET_MEAN)
     return Pipeline(
-        Decode(exif=exif),
+        Decode(exif=exif, draft=draft),
         RandomResizedCrop(size, interpolation="bicubic"),
         RandomHorizontalFlip(),
         RandAugment(rand_augment, interpolation="bicubic", fill=mean_colour),
