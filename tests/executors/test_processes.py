@@ -150,7 +150,9 @@ def test_an_exception_arrives_in_its_place_with_its_cause():
     assert next(batches)["index"].tolist() == [0, 1, 2, 3, 4]
     with pytest.raises(StepError, match="sample 7") as raised:
         next(batches)
-    assert type(cause := raised.value.__cause__) is Mine and "in fail" in cause.__notes__[0]
+    assert (
+        type(cause := raised.value.__cause__) is Mine and 'raise Mine("no")' in cause.__notes__[0]
+    )
 
 
 @pytest.mark.parametrize("fate", ["exited with code 3", "killed by signal SIGKILL"])
@@ -210,3 +212,16 @@ def test_no_worker_outlives_its_script(tmp_path, end):
             parent.kill()
         assert have_ended([worker, parent.pid])
         assert parent.stderr.read().count("Traceback") == (end == "ctrl-c")
+
+
+def test_workers_outlast_a_signal_that_the_script_handles():
+    def step(sample):
+        os.kill(os.getpid(), signal.SIGTERM)
+        return {"blocked": len(signal.pthread_sigmask(signal.SIG_BLOCK, []))}
+
+    before = signal.signal(signal.SIGTERM, lambda *_: None)
+    try:
+        with in_processes(numbered(5), [fl.Map(step, input="sample")]) as loader:
+            assert loader.peek()["blocked"].tolist() == [0] * 5
+    finally:
+        signal.signal(signal.SIGTERM, before)

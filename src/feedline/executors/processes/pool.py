@@ -26,10 +26,9 @@ from feedline.order.epochs import IndexBatch
 from feedline.util.forks import Process, this_process
 
 # A new interpreter: a fork is not safe once CUDA or threads have started, and multiprocessing's
-# "spawn" runs the user's script again. Ctrl-C reaches the workers too, but is the loader's affair.
+# "spawn" runs the user's script again.
 _PROGRAM = """\
-import json, signal, sys
-signal.signal(signal.SIGINT, signal.SIG_IGN)
+import json, sys
 (sys.path[:], arguments), sys.argv[:] = json.loads(sys.argv[1]), sys.argv[2:]
 from feedline.executors.processes.worker import main
 main(*arguments)
@@ -45,6 +44,7 @@ _THREAD_LIMITS = (
     "OPENCV_FOR_THREADS_NUM",
     "RAYON_NUM_THREADS",
 )
+_SENT_TO_JOBS = signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2
 _CHECK_SECONDS, _END_SECONDS = 1.0, 10.0
 
 Result = Future[list[FinishedBatch] | Failure]
@@ -160,6 +160,10 @@ class _Worker:
 
 
 def _start(channel: int, files: list[int]) -> "subprocess.Popen[bytes]":
+    # Ctrl-C, or a scheduler's warning to save a checkpoint, reaches the workers too, but is the
+    # script's affair. They inherit this thread's mask, so none arrives before they can ignore it.
+    handled = [own for own in _SENT_TO_JOBS if callable(signal.getsignal(own))]
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT, *handled])
     context = json.dumps([sys.path, [os.getpid(), channel, files[0]]], default=str)
     return subprocess.Popen(
         [sys.executable, "-Pu", "-X", "faulthandler", "-c", _PROGRAM, context, *sys.argv],

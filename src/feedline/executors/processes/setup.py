@@ -5,9 +5,11 @@ Large arrays lie in it as they are, so the workers share one copy of a dataset i
 
 import io
 import itertools
+import marshal
 import mmap
 import pickle
 from collections.abc import Sequence
+from types import CodeType
 from typing import IO, Any, NamedTuple, TypeGuard
 
 import cloudpickle
@@ -64,9 +66,11 @@ class Setup(NamedTuple):
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """For what would otherwise be copied for each worker."""
+    """Mostly for what would otherwise be copied for each worker."""
 
     def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, CodeType):  # cloudpickle drops the file name, which tracebacks need.
+            return marshal.loads, (marshal.dumps(value),)
         if isinstance(value, np.memmap) and isinstance(value.base, mmap.mmap):
             if value.filename and value.mode != "c":
                 layout = value.offset, value.shape, "F" if np.isfortran(value) else "C"

@@ -24,6 +24,7 @@ _PARENT_CHECK_SECONDS = 0.5
 
 def main(parent: int, channel_descriptor: int, setup_descriptor: int) -> None:
     _end_with(parent)
+    _ignore_blocked_signals()
     channel = socket.socket(fileno=channel_descriptor)
     channel.setblocking(True)
     channel.set_inheritable(False)
@@ -60,6 +61,14 @@ def _opened(setup_descriptor: int) -> tuple[JobRunner, SharedPool]:
 
 def _failure_of(error: BaseException) -> Failure:
     return Failure.of(error, f"In worker process {os.getpid()}", cloudpickle.dumps)
+
+
+def _ignore_blocked_signals() -> None:
+    """With a handler, since programs that a step runs would inherit a mask or SIG_IGN."""
+    for number in signal.pthread_sigmask(signal.SIG_BLOCK, []):
+        signal.signal(number, lambda *_: None)
+        signal.siginterrupt(number, False)
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
 
 
 def _end_with(parent: int) -> None:
