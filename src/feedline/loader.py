@@ -324,7 +324,12 @@ class Loader:
         """Counts and times since the loader was made, with advice on whether it keeps up."""
         executor, remote = self._executor, bool(self.dataset.accesses)
         own = summarise(
-            self._costs, self._bad.skipped, executor.threads, remote, executor.shares_gil
+            self._costs,
+            self._bad.skipped,
+            executor.threads,
+            remote,
+            executor.shares_gil,
+            self.dataset.runs_users_code,
         )
         return own | executor.stats()
 

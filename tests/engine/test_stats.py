@@ -35,6 +35,16 @@ def test_waiting_and_stages_show_who_is_slow():
     assert 'executor="processes"' in slow_step["advice"]
 
 
+def test_a_slow_getitem_is_named_with_the_executor_that_helps():
+    costs = Costs(wait=10, away=10, fetch=9)
+    for executor, is_advised in ("threads", True), ("processes", False):
+        data = fl.from_sequence([photo(8, 8)])
+        loader = fl.Loader(data, batch_size=1, executor=executor)
+        loader._costs = costs
+        advice = loader.stats()["advice"]
+        assert "__getitem__" in advice and ('executor="processes"' in advice) == is_advised
+
+
 def test_the_share_off_the_fast_path_is_counted():
     files = [*jpegs(6), encoded(photo(20, 20), "BMP"), encoded(photo(20, 20), keep_rgb=True)]
     stats = stats_of(fl.Loader(fl.from_arrays(files), SMALL, batch_size=3))

@@ -16,8 +16,12 @@ def summarise(
     threads: int,
     remote: bool = False,
     shares_gil: bool = True,
+    reads_in_python: bool = False,
 ) -> dict[str, Any]:
-    """`costs` holds the workers' stages and the consumer's "wait", "start" and "away" seconds."""
+    """`costs` holds the workers' stages and the consumer's "wait", "start" and "away" seconds.
+
+    `reads_in_python` says whether reading the data calls the user's `__getitem__`.
+    """
     stages = {stage: float(costs[stage]) for stage in _STAGES}
     stages["execute"] = max(stages["execute"] - stages["pillow"], 0.0)  # One runs inside the other.
     wait_share = _share(costs["wait"], costs["wait"] + costs["away"])
@@ -31,7 +35,9 @@ def summarise(
         "wait_share": wait_share,
         "stage_seconds": stages,
         "slow_path_share": _share(costs["pillow_samples"], costs["samples"]),
-        "advice": _advice(costs, stages, wait_share, threads, shares_gil),
+        "advice": _advice(
+            costs, wait_share, _cause(costs, stages, threads, shares_gil, reads_in_python)
+        ),
     } | ({"storage": _storage(costs)} if remote else {})
 
 
@@ -49,9 +55,7 @@ def _share(part: float, total: float) -> float:
     return min(part / total, 1.0) if total else 0.0
 
 
-def _advice(
-    costs: Costs, stages: dict[str, float], wait_share: float, threads: int, shares_gil: bool
-) -> str:
+def _advice(costs: Costs, wait_share: float, cause: str) -> str:
     if not costs["away"]:
         return "Too few batches have been used to tell whether the loader keeps up."
     waited = f"your loop waited for it {wait_share:.0%} of the time"
@@ -62,11 +66,12 @@ def _advice(
             f"The loader keeps up once a pass is under way, but {waited} for first batches, "
             "which longer passes (epochs=) would spare."
         )
-    cause = _cause(costs, stages, threads, shares_gil)
     return f"The loader is a bottleneck, as {waited}: {cause}."
 
 
-def _cause(costs: Costs, stages: dict[str, float], threads: int, shares_gil: bool) -> str:
+def _cause(
+    costs: Costs, stages: dict[str, float], threads: int, shares_gil: bool, reads_in_python: bool
+) -> str:
     slow = costs["pillow_samples"]
     # Where Pillow decodes, it is also what makes reading headers slow.
     pillow = stages["pillow"] + stages["probe"] * _share(slow, costs["samples"])
@@ -87,15 +92,23 @@ def _cause(costs: Costs, stages: dict[str, float], threads: int, shares_gil: boo
     about_python = "so give it more cores"
     if shares_gil:
         about_python = 'and only one thread at a time runs Python, so pass executor="processes"'
+    about_reading = (
+        f"your dataset's __getitem__ takes longest, {about_python}, with more threads if it waits "
+        "for storage"
+        if reads_in_python
+        else "reading the data takes longest, so try more threads, faster storage or, on a "
+        'spinning disk, shuffle="blocks"'
+    )
     causes = {
-        "reading the data takes longest, so try more threads, faster storage or, on a spinning "
-        'disk, shuffle="blocks"': stages["fetch"] - costs["storage_wait"],
+        about_reading: stages["fetch"] - costs["storage_wait"],
         about_storage: costs["storage_wait"],
         about_pillow: pillow,
         f"your Map functions take longest, {about_python}, or use built-in steps where they "
         "exist": stages["python"],
         "the steps over whole batches take longest, so run them on the accelerator or add "
-        "threads": stages["batch_steps"],
+        "threads" + ', with executor="processes" if they are Python code' * shares_gil: stages[
+            "batch_steps"
+        ],
         "Python's work for each batch takes longest, so use larger batches": stages["draw"],
         f"decoding and transforming take longest, so give it more cores and threads (it has "
         f"{threads}) or store smaller images": stages["execute"],
