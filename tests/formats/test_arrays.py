@@ -16,7 +16,7 @@ from record_files import picture, write
 
 import feedline as fl
 from feedline.errors import ArgumentError, FormatError, SampleError, SplitError, StorageError
-from feedline.formats.arrays import named
+from feedline.formats.arrays import hdf5, named
 
 
 def smooth(count, height=12, width=12, channels=3):
@@ -478,6 +478,22 @@ def test_damage_gives_only_our_errors(tmp_path, name):
             list(fl.open(write(tmp_path / str(number) / name, damaged)))
         except fl.FeedlineError:
             continue
+
+
+@pytest.mark.parametrize("fate", ["hangs", "crashes"])
+def test_damage_that_the_hdf5_library_does_not_survive(tmp_path, monkeypatch, fate):
+    monkeypatch.setattr(hdf5, "_TRIAL_SECONDS", 0.2)
+    for number in range(3):
+        save_hdf5(tmp_path / f"{number}.h5", {"x": RGB, "y": [b"a"] * 5})
+    content = bytearray((tmp_path / "1.h5").read_bytes())
+    if fate == "hangs":  # The first object in the heap of strings becomes free space of no size.
+        start = content.index(b"GCOL") + 16
+        content[start : start + 16] = bytes(16)
+    else:  # The strings' type becomes a variable-length one that is neither string nor sequence.
+        content[content.index(b"\x19\x01\x00\x00\x10") + 1] = 0x0F
+    write(tmp_path / "1.h5", content)
+    with pytest.raises(FormatError, match=rf"1\.h5 is damaged.*library {fate}"):
+        fl.open(tmp_path)
 
 
 def test_a_damaged_chunk_is_one_bad_sample(tmp_path):

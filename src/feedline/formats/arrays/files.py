@@ -25,6 +25,7 @@ _READERS: dict[bytes, Callable[[str], list[Named]]] = {
     hdf5.MAGIC: hdf5.arrays_in_hdf5,
     hdf5.MATLAB_MAGIC: partial(hdf5.arrays_in_hdf5, is_matlab=True),
 }
+_HDF5 = _READERS[hdf5.MAGIC], _READERS[hdf5.MATLAB_MAGIC]
 
 
 def array_files(files: Sequence[str]) -> list[str]:
@@ -55,25 +56,37 @@ def dataset_words(context: frozenset[str]) -> frozenset[str]:
     return frozenset(word for word in context if not word.isdigit())
 
 
-def arrays_in(file: str) -> list[Named]:
-    head = first_bytes(file, 16)
-    if head.startswith(b"\x1f\x8b") and file.endswith(".gz"):
-        plain = _listed(file, unpack_stream(file))
-        return [replace(one, file=file, opener=partial(_in_copy, file, one.key)) for one in plain]
-    return _listed(file, file)
+def arrays_in(files: Sequence[str]) -> list[list[Named]]:
+    """Those of each file."""
+    contents = {file: unpack_stream(file) if _is_gzipped(file) else file for file in files}
+    readers = {file: _reader(file, content) for file, content in contents.items()}
+    hdf5.require_parsable({file: contents[file] for file in files if readers[file] in _HDF5})
+    return [
+        [
+            one
+            if content == file
+            else replace(one, file=file, opener=partial(_in_copy, file, one.key))
+            for one in readers[file](content)
+        ]
+        for file, content in contents.items()
+    ]
 
 
-def _listed(file: str, content: str) -> list[Named]:
+def _is_gzipped(file: str) -> bool:
+    return file.endswith(".gz") and first_bytes(file, 16).startswith(b"\x1f\x8b")
+
+
+def _reader(file: str, content: str) -> Callable[[str], list[Named]]:
     head = first_bytes(content, 16)
     for magic, read in _READERS.items():
         if head.startswith(magic):
-            return read(content)
+            return read
     # A block of the writer's own may come before HDF5's signature.
     start = first_bytes(content, 8192)
     if any(start.startswith(hdf5.MAGIC, offset) for offset in (512, 1024, 2048, 4096)):
-        return hdf5.arrays_in_hdf5(content)
+        return hdf5.arrays_in_hdf5
     if not _BINARY.search(file):
-        return pixel_tables.arrays_in_table(content)
+        return pixel_tables.arrays_in_table
     raise FormatError(
         f"{file} does not begin as a {os.path.splitext(file)[1]} file does, but with {head!r}. "
         "Download or write it again. If it is of a kind that feedline does not read, load it "
@@ -83,4 +96,5 @@ def _listed(file: str, content: str) -> list[Named]:
 
 def _in_copy(file: str, key: str) -> Any:
     """Another machine unpacks a copy of its own."""
-    return next(one for one in _listed(file, unpack_stream(file)) if one.key == key).opener()
+    content = unpack_stream(file)
+    return next(one for one in _reader(file, content)(content) if one.key == key).opener()

@@ -1,7 +1,12 @@
 """HDF5 files, and MATLAB's of version 7.3, which are the same with the axes reversed."""
 
 import contextlib
+import json
 import math
+import os
+import signal
+import subprocess
+import sys
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -11,11 +16,40 @@ import numpy as np
 from feedline.data.stored_array import hdf5_array, hdf5_file
 from feedline.errors import FeedlineError, FormatError
 from feedline.formats.arrays.named import Named, damaged, unpacked, unread_labels
+from feedline.formats.records.shards import index_of_files
+from feedline.io.cache.copies import local_copy
+from feedline.io.cache.indexes import Index
 from feedline.io.file_reader import MAX_SAMPLE_BYTES, size_fault
 
 MAGIC, MATLAB_MAGIC = b"\x89HDF\r\n\x1a\n", b"MATLAB 7.3"
 _MOST_OBJECTS = 10_000
 _PIECE = 1 << 24
+_TRIAL_SECONDS = 3.0
+
+
+def require_parsable(files: dict[str, str]) -> None:
+    """Damaged tables can crash or hang the HDF5 library, so another process reads them first.
+
+    `files` gives each file's unpacked content. Damage that raises an error is left to the caller.
+    """
+
+    def try_them() -> Index:
+        script = os.path.join(os.path.dirname(__file__), "hdf5_trial.py")
+        task = json.dumps(
+            [sys.path, list(map(local_copy, files.values())), _TRIAL_SECONDS], default=str
+        )
+        run = subprocess.run(
+            [sys.executable, "-P", script], input=task.encode(), capture_output=True
+        )
+        if run.returncode < 0 and run.stdout:
+            fate = "hangs" if run.returncode == -signal.SIGVTALRM else "crashes"
+            raise damaged(
+                list(files)[run.stdout.count(b"\n") - 1], f"the HDF5 library {fate} on it"
+            )
+        return Index()
+
+    if files:
+        index_of_files("hdf5-1", list(files), None, try_them)
 
 
 def arrays_in_hdf5(path: str, is_matlab: bool = False) -> list[Named]:

@@ -38,7 +38,7 @@ class Found:
 
     def __init__(self, request: Request, files: list[str]) -> None:
         self.request, self.options, self._files = request, request.options, files
-        self.arrays = self._checked([array for file in files for array in arrays_in(file)])
+        self.arrays = self._checked([array for own in arrays_in(files) for array in own])
         self.listing = f"The arrays are {', '.join(map(str, self.arrays[:40])) or 'none'}."
 
     def pools(self) -> Iterator[list[Named]]:
@@ -53,7 +53,7 @@ class Found:
         files = dict.fromkeys(other for file in self._files for other in relatives(file))
         wanted = [f for f in files if f not in self._files and split_of(stem_of(f)) in splits]
         # A file with several arrays has images of its own.
-        return self._checked([own[0] for own in map(arrays_in, wanted) if len(own) == 1])
+        return self._checked([own[0] for own in arrays_in(wanted) if len(own) == 1])
 
     @cached_property
     def images(self) -> list[Named]:

@@ -56,7 +56,8 @@ def _are_previews(survey: Survey, files: list[str]) -> bool:
     if sum(folder.image_count for folder in survey.outline.values()) > _MOST_PREVIEWS:
         return False
     with contextlib.suppress(FeedlineError):
-        arrays = (one for file in files[:8] if not file.endswith(".gz") for one in arrays_in(file))
+        plain = ([file] for file in files[:8] if not file.endswith(".gz"))
+        arrays = (one for (own,) in map(arrays_in, plain) for one in own)
         return any(one.role == "image" and len(one.shape) > 2 for one in arrays)
     return False
 
