@@ -13,6 +13,7 @@ from feedline.data.source import Source
 from feedline.errors import ArgumentError, DataWarning, SampleError
 from feedline.formats.records import stated_sizes
 from feedline.formats.records.scanned import ScannedShards
+from feedline.io.file_reader import FileTable
 
 CAPTIONS = ["a café by the sea", "", "two dogs on a beach", "un 猫 sur le toit"]
 
@@ -209,6 +210,23 @@ def test_a_column_of_tars_is_read_once_and_without_the_images(tmp_path, monkeypa
         assert data.column("similarity").tolist() == [0.4, 0.1, 0.2, 0.8, 0.5, 0.7]
     assert len(reads) == (0 if beside == "parquet" else 6)
     assert all(content.startswith(b"{") for content in reads)
+
+
+def test_a_column_of_long_tfrecords_is_read_from_their_ends(tmp_path, monkeypatch):
+    image, note = picture(0).ljust(200_000, b"\0"), "x" * 90_000
+    samples = [
+        {"before": "a", "image": image, "after": 0.5},
+        {"image": picture(1), "after": 1.5, "before": "b"},
+        {"before": "c" * 9000, "image": image, "after": 2.5},  # These two are read whole.
+        {"note": note, "before": "d", "after": 3.5, "image": image},
+        *({"after": 4.5, "before": "e", "image": image} for _ in range(4)),
+    ]
+    data, lengths = fl.open(write_tfrecord(tmp_path / "a.tfrecord", samples), label=False), []
+    read = FileTable.read_ranges
+    monkeypatch.setattr(FileTable, "read_ranges", lambda *a: lengths.extend(a[3]) or read(*a))
+    assert data.column("after").tolist() == [sample["after"] for sample in samples]
+    assert 500_000 < sum(lengths) < 600_000
+    assert data.column("before") == [sample["before"] for sample in samples]
 
 
 @pytest.mark.parametrize("output", ["webdataset", "parquet"])

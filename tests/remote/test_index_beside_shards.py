@@ -5,7 +5,7 @@ import shutil
 import pytest
 from numbered import contents
 from record_files import write_tar
-from shard_data import batches_of, loader_of, padded
+from shard_data import batches_of, bytes_asked, loader_of, padded
 
 import feedline as fl
 from feedline.errors import StorageError
@@ -53,3 +53,15 @@ def test_a_web_server_serves_an_index_but_takes_none(web, tmp_path, monkeypatch)
     expected = list(fl.build_index(tmp_path / "shards"))
     monkeypatch.setattr("feedline.formats.records.index.places.scan_shards", None)
     assert list(fl.open(url)) == expected
+
+
+def test_a_column_of_tars_is_read_without_their_large_images(s3, proxy, prefix, tmp_path):
+    image = padded(0).ljust(200_000, b"\0")
+    pairs = ([(f"{n}.jpg", image), (f"{n}.json", f'{{"score": {n / 4}}}')] for n in range(24))
+    members = [member for n, pair in enumerate(pairs) for member in pair[:: (-1) ** n]]
+    s3.put(write_tar(tmp_path / "0.tar", members), f"{prefix}/0.tar")
+    data = fl.open(prefix, storage_options=proxy.options, label=False)
+    assert data.source.metadata() == ("score",)
+    proxy.reset()
+    assert data.column("score").tolist() == [n / 4 for n in range(24)]
+    assert 0 < bytes_asked(proxy) < 24 * 20_000 and len(proxy.requests) <= 25

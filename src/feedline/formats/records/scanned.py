@@ -10,8 +10,9 @@ from feedline.errors import FormatError
 from feedline.formats.records.index.places import index_of
 from feedline.formats.records.index.scanning import ranges_in
 from feedline.formats.records.index.shard_index import RecordNames
+from feedline.formats.records.record_ends import take_from_ends
 from feedline.formats.records.shards import Shards
-from feedline.formats.records.values import Framing, Key, keys_of
+from feedline.formats.records.values import Framing, Key, Kind, Taken, Wanted, keys_of
 from feedline.io import fs
 from feedline.io.arena import Arena, Indices
 from feedline.io.cache.copies import local_copy, require_space_for_streams, unpack_stream
@@ -82,6 +83,17 @@ class ScannedShards(Shards):
         if self._has_packed:
             return None
         return self.files.read_headers(contents, *self._ranges(indices))
+
+    def for_column(self, wanted: Sequence[Wanted]) -> Callable[[Indices, Arena], Taken]:
+        names = {name for key, _ in wanted for name in key.split(";")}
+        others = [n for n, key in self._survey.items() if key.kind is Kind.BYTES and n not in names]
+
+        def take(indices: Indices, arena: Arena) -> Taken:
+            ranges, files = self._ranges(indices), self._readable
+            taken = take_from_ends(files, ranges, indices, self.framing, wanted, others, arena)
+            return taken or self.take(indices, arena, wanted)
+
+        return take
 
     @property
     def accesses(self) -> tuple[Access, ...]:

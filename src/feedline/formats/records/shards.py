@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -46,9 +47,9 @@ class Shards(ABC):
     def peek(self, wanted: Sequence[Wanted]) -> Taken:
         return self.take(np.arange(min(PEEKED, len(self))), Arena(), wanted)
 
-    def for_column(self, wanted: Sequence[Wanted]) -> "Shards":
-        """The same records, from which as little else as possible is read."""
-        return self
+    def for_column(self, wanted: Sequence[Wanted]) -> Callable[[Indices, Arena], Taken]:
+        """Like `take`, but reads as little else as possible, and so may check no checksum."""
+        return partial(self.take, wanted=wanted)
 
     def first_strings(self, key: str) -> list[bytes]:
         taken = self.peek([(key, Kind.BYTES)])

@@ -6,6 +6,7 @@ Such a sample is no single range of its file, so each of its members is indexed 
 import copy
 import re
 from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -32,12 +33,12 @@ class TarShards(ScannedShards):
     def __init__(self, paths: Sequence[str], check: Callable[[list[str]], None]) -> None:
         super().__init__(paths, Framing.TAR, check=check)
 
-    def for_column(self, wanted: Sequence[Wanted]) -> Shards:
-        if self.accesses:  # To find the members in an object, all of it must be read.
-            return self
-        apart = RegroupedShards(self.paths, [field for field in self.survey() if "." in field])
-        # Damage can make the two disagree.
-        return apart.for_column(wanted) if digest(apart.names) == digest(self.names) else self
+    def for_column(self, wanted: Sequence[Wanted]) -> Callable[[Indices, Arena], Taken]:
+        if not self.accesses:  # To find the members in an object, all of it must be read.
+            apart = RegroupedShards(self.paths, [field for field in self.survey() if "." in field])
+            if digest(apart.names) == digest(self.names):  # Damage can make the two disagree.
+                return apart.for_column(wanted)
+        return super().for_column(wanted)
 
 
 class RegroupedShards(Shards):
@@ -66,14 +67,14 @@ class RegroupedShards(Shards):
     def take(self, indices: Indices, arena: Arena, wanted: Sequence[Wanted]) -> Taken:
         return _TakenMembers(self, indices, self.read(indices, arena), wanted)
 
-    def for_column(self, wanted: Sequence[Wanted]) -> Shards:
+    def for_column(self, wanted: Sequence[Wanted]) -> Callable[[Indices, Arena], Taken]:
         fields = {field for key, _ in wanted for field in key.split(";")}
         numbers = [number for number, field in enumerate(self.fields) if field in fields]
         kept = np.isin(self.field_numbers[self.samples.flat], numbers)
         counts = np.bincount(self.samples.owners[kept], minlength=len(self))
         lean = copy.copy(self)
         lean.samples = RaggedArray(counts, self.samples.flat[kept])
-        return lean
+        return partial(lean.take, wanted=wanted)
 
     def survey(self) -> dict[str, Key]:
         return {field: Key(Kind.BYTES, 1, False, None) for field in sorted(self.fields) if field}
