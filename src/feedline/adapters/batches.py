@@ -9,7 +9,7 @@ from feedline.errors import ArgumentError
 from feedline.fields.field import DenseField, ObjectField
 from feedline.fields.schema import Schema
 from feedline.loader import Loader
-from feedline.plan.check import check
+from feedline.plan.planner import Plans
 from feedline.steps.batch.patches import packed_fields
 from feedline.steps.batch.step import PerView
 from feedline.steps.batch.text import Tokenize
@@ -22,6 +22,10 @@ def require_loader(adapter: str, loader: Any, *frameworks: str) -> Loader:
     if loader.arguments["framework"] not in frameworks:
         raise ArgumentError(f'{adapter} takes a Loader with framework="{frameworks[0]}"')
     return loader
+
+
+def plans_of(loader: Loader) -> Plans:
+    return loader._executor.config.plans
 
 
 def real_rows(batch: dict[str, Any]) -> dict[str, Any]:
@@ -38,7 +42,7 @@ def by_name(loader: Loader, batch: Any) -> dict[str, Any]:
     """A batch as a dict, also where `fields` made it a tuple, with its lists of views marked."""
     if not isinstance(batch, dict):
         batch = dict(zip(several(loader.arguments["fields"]), batch, strict=True))
-    views = len(loader._executor.config.plans.chain.views)
+    views = len(plans_of(loader).chain.views)
 
     def marked(value: Any) -> Any:
         if views and type(value) is list and len(value) == views:
@@ -50,7 +54,7 @@ def by_name(loader: Loader, batch: Any) -> dict[str, Any]:
 
 
 def batch_schema(loader: Loader, fields: dict[str, Any]) -> Schema:
-    stated = loader.pipeline.plans(loader.dataset).batch_schema
+    stated = plans_of(loader).batch_schema
     return stated.for_names([*stated, *fields])
 
 
@@ -83,9 +87,8 @@ def _may_be_tokens(loader: Loader, name: str) -> bool:
 
 def _sizes_vary(loader: Loader, view: int) -> list[bool]:
     """For height and width. After a Python step, only batches of one are likely to differ."""
-    chain, buckets = loader.pipeline.plans(loader.dataset).chain, loader.arguments["buckets"]
-    if chain.collate or (buckets and buckets.sizes):
+    buckets, ends = loader.arguments["buckets"], loader._executor.config.ends
+    if plans_of(loader).chain.collate or (buckets and buckets.sizes):
         return [True, True]
-    ends = check(chain, loader.dataset.spec)
     end = ends[view] if view < len(ends) else None
     return [size is None for size in end.shape[:2]] if end else [loader.batch_size == 1] * 2

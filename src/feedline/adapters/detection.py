@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from feedline.adapters.batches import plans_of
 from feedline.fields.per_object import CLASS_NAMES
 from feedline.fields.schema import Schema
 from feedline.loader import Loader
@@ -27,7 +28,7 @@ class DetectionLabels:
 
     @classmethod
     def of(cls, loader: Loader) -> "DetectionLabels":
-        plans = loader._executor.config.plans
+        plans = plans_of(loader)
         steps = (
             s for s in reversed(plans.chain.every_step()) if isinstance(s, ConvertBoundingBoxFormat)
         )
