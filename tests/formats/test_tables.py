@@ -6,6 +6,7 @@ from image_folders import labels, picture, write
 
 import feedline as fl
 from feedline.errors import DataWarning
+from feedline.formats.tables.text import read_table
 
 NAMES = ["img/b.jpg", "img/a 1.jpg", "img/é.jpg"]
 CLEAN = "path,label\nimg/b.jpg,dog\nimg/a 1.jpg,cat\nimg/é.jpg,dog\n"
@@ -270,3 +271,27 @@ def test_incomplete_rows_can_be_skipped(table, tmp_path):
 def test_an_edit_of_the_same_length_is_seen(table):
     assert labels(table(with_labels("label", "1", "2", "3"))) == [1, 2, 3]
     assert labels(table(with_labels("label", "3", "2", "1"))) == [3, 2, 1]
+
+
+@pytest.mark.parametrize("copy", ["labels (1).csv", "train.csv", "annotations/labels.csv"])
+@pytest.mark.parametrize("is_link", [False, True])
+def test_a_copy_of_a_table_is_no_other_way_to_read_the_data(table, tmp_path, copy, is_link):
+    table(CLEAN, "labels.csv")
+    (path := tmp_path / copy).parent.mkdir(exist_ok=True)
+    path.symlink_to(tmp_path / "labels.csv") if is_link else path.write_text(CLEAN)
+    for arguments in {}, {"table": copy}:
+        assert labels(fl.open(tmp_path, **arguments)) == [1, 0, 1]
+    path.unlink()
+    path.write_text(CLEAN.replace("cat", "cow"))
+    with pytest.raises(fl.FeedlineError, match="several ways"):
+        fl.open(tmp_path)
+
+
+def test_a_table_is_read_in_pieces(tmp_path, monkeypatch):
+    monkeypatch.setattr("feedline.data.classes._PIECE", 100)
+    monkeypatch.setattr("feedline.formats.tables.text._CELLS_AT_ONCE", 5)
+    captions = [f"café {n}\nand, the next line" for n in range(30)]
+    rows = "".join(f'{n}.jpg,"{own}" \r\n' for n, own in enumerate(captions))
+    (path := tmp_path / "a.csv").write_bytes(f"path,caption\r\n{rows}".encode())
+    found = read_table(str(path), ["path"], {})
+    assert found.cells("caption") == captions and list(found.lines) == list(range(2, 62, 2))

@@ -4,7 +4,7 @@ import io
 import os
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from feedline.errors import ArgumentError, FormatError
 from feedline.io import fs
@@ -15,25 +15,32 @@ ClassesArgument = str | os.PathLike[str] | Iterable[str | int] | Mapping[str, in
 
 _WHOLE_NUMBER = re.compile(r"-?[0-9]{1,100}")
 HEADING = re.compile(r"(class|label|category|name)(e?s|[ _]?names?)?|categories", re.IGNORECASE)
+_PIECE = 1 << 20
 
 
-def read_text(
+def read_text(path: str) -> str:
+    return "".join(text_pieces(path))
+
+
+def text_pieces(
     path: str, encoding: str | None = None, other_way: str = "", errors: str = "strict"
-) -> str:
-    """`other_way` is a remedy for a wrong encoding, besides saving the file again."""
+) -> Iterator[str]:
+    """Whole lines. `other_way` is a remedy for a wrong encoding, besides saving the file again."""
     try:
-        text = io.TextIOWrapper(
-            io.BytesIO(fs.read_bytes(path)), encoding or "utf-8-sig", errors
-        ).read()
+        with (
+            fs.open_file(path, blocks_ahead=4) as file,
+            io.TextIOWrapper(file, encoding or "utf-8-sig", errors) as text,
+        ):
+            while piece := text.read(_PIECE) + text.readline():
+                if "\0" in piece:
+                    raise UnicodeError
+                yield piece
     except LookupError:
         raise ArgumentError(f"there is no text encoding {encoding!r}") from None
     except UnicodeError:
-        text = "\0"
-    if "\0" in text:
         raise FormatError(
             f"{path} is not {encoding or 'UTF-8'} text. Save it with the UTF-8 encoding{other_way}."
-        )
-    return text
+        ) from None
 
 
 def read_names(path: str) -> tuple[str, ...]:

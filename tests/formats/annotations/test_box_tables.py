@@ -185,3 +185,15 @@ def test_broken_lines_of_metadata(tmp_path):
     assert (
         "line 1: it has 2 boxes and 1 classes" in found[0] and "line 3: it is not JSON" in found[2]
     )
+
+
+def test_boxes_are_checked_in_parts_and_a_copy_of_the_table_is_ignored(tmp_path, monkeypatch):
+    monkeypatch.setattr("feedline.formats.annotations.table._BOXES_AT_ONCE", 2)
+    write_images(tmp_path)
+    rows = "a.jpg,dog,8,4,40,20\n" * 2 + "b.jpg,dog,0,0,20,10\nc.jpg,dog,50,4,40,20\n"
+    write(tmp_path / "boxes.csv", f"image,label,x1,y1,x2,y2\n{rows}")
+    (tmp_path / "link.csv").symlink_to("boxes.csv")
+    data = fl.open(tmp_path, extra=["x2"])
+    assert data[1]["boxes"].tolist() == [[0, 0, 0.25, 0.25]] and data[1]["x2"].tolist() == [20]
+    with pytest.raises(fl.SampleError, match=r"line 5: the box .* is inverted"):
+        data[2]

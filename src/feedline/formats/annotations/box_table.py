@@ -136,13 +136,16 @@ def _read(path: str, others: list[str], split: str | None, annotations: Annotati
         table, others = rows_of_split(table, split), [*others, path]
     titles, implied = _box_columns(table, options)
     numbers, has_box = _numbers(table, titles)
+    # Their cells take as much memory as all the others.
+    table = table.without(set(map(plain, titles)) - set(map(plain, options.get("extra", ()))))
     images = _set_images(table, titles, numbers, annotations)
     crowd = _first(table, _CROWD_TITLES)
     is_crowd = (
         np.isin(table.cells(crowd), ("1", "True", "true", "TRUE")) if crowd else has_box & False
     )
     is_kept = has_box & (~is_crowd | options.get("crowd", False))
-    table, images, numbers = table.select(is_kept.tolist()), images[is_kept], numbers[is_kept]
+    table = table.select(is_kept.tolist())
+    images, numbers = images[is_kept], numbers[is_kept]
 
     usual = "xywh" if implied == "xywh?" else None
     format = options.get("box_format", None if usual else implied)
@@ -224,7 +227,7 @@ def _floats(table: Table, title: str) -> Floats:
     cells = table.cells(title)
     if table.decimal == ",":
         cells = [cell.replace(",", ".") for cell in cells]
-    return np.array([float(cell) if _NUMBER.fullmatch(cell) else np.nan for cell in cells])
+    return np.fromiter((float(c) if _NUMBER.fullmatch(c) else np.nan for c in cells), np.float64)
 
 
 def _extra(table: Table, title: str) -> Any:

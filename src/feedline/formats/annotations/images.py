@@ -4,7 +4,6 @@ import itertools
 import os
 import re
 from collections.abc import Iterator, Sequence
-from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -47,12 +46,14 @@ class ImageFinder:
 
     def __init__(self, watch: Watch) -> None:
         self._watch = watch
-        self._listing = cache(self._list)
+        self._listings: dict[tuple[str, str], tuple[str, dict[str, str]]] = {}
 
     def find(self, folder: str, name: str) -> str | None:
         """`name` is relative to `folder`. It may lack its suffix."""
         inner, _, file = name.rpartition("/")
-        folder, files = self._listing(folder, inner)
+        if (folder, inner) not in self._listings:
+            self._listings[folder, inner] = self._list(folder, inner)
+        folder, files = self._listings[folder, inner]
         if found := files.get(composed(file)) or files.get(composed(file).lower()):
             return fs.join(folder, found)
         # A web server may list nothing.
@@ -85,7 +86,9 @@ class ImageFinder:
         # Of "a.jpg" and "a.png", the second is more likely a mask.
         files = {composed(name.rpartition(".")[0]): name for name in reversed(names)}
         files |= {composed(name): name for name in names}
-        return folder, {key.lower(): name for key, name in files.items()} | files
+        return folder, {
+            key.lower(): name for key, name in files.items() if key.lower() != key
+        } | files
 
 
 def _place(names: list[str], near: str, given: str | None, by_listing: bool) -> tuple[str, int]:

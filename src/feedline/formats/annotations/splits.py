@@ -60,12 +60,18 @@ def file_of_split(
         files = of_split(survey, files, partial(name_of, survey))
     elif survey.split != (own := name_of(survey, files[0])):
         refuse_split(survey.where if own else fs.parent(files[0]), survey.split)
-    if len(files) > 1:
+    if not all(_is_copy(other, files[0]) for other in files[1:]):
         raise FormatError(
             f"{survey.where} has several annotation files: {some(files)}. Open one by its name. "
             "To join two that have the same classes, write fl.open(first) + fl.open(second)."
         )
     return files[0]
+
+
+def _is_copy(path: str, original: str) -> bool:
+    """In another folder, the same names may lead to other images."""
+    is_alike = fs.parent(path) == fs.parent(original) and fs.size(path) == fs.size(original)
+    return is_alike and fs.read_bytes(path) == fs.read_bytes(original)
 
 
 def other_splits(path: str) -> list[str]:

@@ -31,7 +31,7 @@ ObjectColumn = NDArray[Any] | RaggedArray
 
 #: `classes` has an entry for every number up to the largest.
 LARGEST_CLASS = 1_000_000
-_CAUSES_SHOWN, _LARGEST_SIDE, _MASKS_AT_ONCE = 20, 1 << 30, 1024
+_CAUSES_SHOWN, _LARGEST_SIDE, _MASKS_AT_ONCE, _BOXES_AT_ONCE = 20, 1 << 30, 1024, 1 << 14
 
 
 class Annotations:
@@ -115,10 +115,15 @@ class Annotations:
         self, where: str, images: Ints, numbers: Floats, format: Any, usual: str | None
     ) -> tuple[NDArray[np.float32], dict[int, str]]:
         """See `box_layout` and `BoxLayout.boxes`."""
-        sizes = self.sizes[images]
-        is_sized = sizes[:, 0] > 0
-        layout = box_layout(where, numbers[is_sized], sizes[is_sized], format, usual)
-        return layout.boxes(numbers, sizes)
+        rows = np.flatnonzero((self.sizes[:, 0] > 0)[images])
+        rows = rows[:: len(rows) // _BOXES_AT_ONCE + 1]
+        layout = box_layout(where, numbers[rows], self.sizes[images[rows]], format, usual)
+        boxes, causes = np.empty(numbers.shape, np.float32), dict[int, str]()
+        for start in range(0, len(boxes), _BOXES_AT_ONCE):  # Checking takes 200 bytes a box.
+            part = slice(start, start + _BOXES_AT_ONCE)
+            boxes[part], own = layout.boxes(numbers[part], self.sizes[images[part]])
+            causes |= {start + row: cause for row, cause in own.items()}
+        return boxes, causes
 
     def areas(self, images: Ints, boxes: NDArray[Any], stated: Any = np.nan) -> NDArray[np.float32]:
         """In pixels. A box's own, where the annotations state none."""

@@ -145,7 +145,14 @@ class _Planner:
         # A table that may not hold the labels gives way to a list over class folders.
         if listed and listed.folders:
             tables = [seen for seen in tables if seen.is_sure or seen.gives != ["label"]]
-        found = [self._of_table(seen, tables, listed, folders) for seen in tables]
+        # A copy of a table, or a link to it, is no other way to read the data.
+        made: dict[tuple[Any, ...], Reading] = {}
+        for seen in tables:
+            one = self._of_table(seen, tables, listed, folders)
+            is_named = "table" in self.survey.options
+            key = seen.content if seen.content and not is_named else one.name
+            made.setdefault((key, one.weak, one.split, one.listed, *one.folders), one)
+        found = list(made.values())
         if not found and listed:
             split = wanted if listed.has_split_column else None
             return [self._reading(listed, self._has_masks(), split=split)]

@@ -26,6 +26,7 @@ from feedline.formats.tables.reader import TableReader
 from feedline.formats.tables.text import Table, has_image_name, plain, sample_table
 from feedline.io import fs
 from feedline.io.cache.indexes import Index, Watch, cached_index
+from feedline.util.digest import digest
 
 _TABLE = (
     r"(?!.*(submission|prediction|readme|licen[cs]e|requirements))(?!\d+\.parquet).*"
@@ -66,6 +67,8 @@ class TableSummary:
     #: Tables that have the label for its ids.
     joined: list[str] = field(default_factory=list)
     has_boxes: bool = False
+    #: Equal for tables that have the same bytes and lead to the same images. Empty if none can.
+    content: str = ""
 
 
 def table_summaries(survey: Survey) -> list[TableSummary]:
@@ -79,7 +82,7 @@ def table_summaries(survey: Survey) -> list[TableSummary]:
 
     options = [pair for pair in survey.options_key if pair[0] != "table"]
     key = [survey.paths[0], survey.split, options, survey.dense, paths, survey.images_in]
-    return [TableSummary(**own) for own in cached_index("tables-3", key, build).facts["tables"]]
+    return [TableSummary(**own) for own in cached_index("tables-4", key, build).facts["tables"]]
 
 
 def _candidates(survey: Survey) -> list[str]:
@@ -108,6 +111,7 @@ class _Summariser:
             for path in paths
             if (own := sample_table(path, self.reader.expected, self.survey.options))
         ]
+        sizes = [fs.size(table.path) for table, _ in samples]
         done: set[str] = set()
         for table, rows in samples:
             if table.path in done or not (family := self._family(table.path)):
@@ -117,7 +121,11 @@ class _Summariser:
                 table = self.reader.with_label_apart(table)
                 if template := self._template(table):
                     others = [other for other, _ in samples if other is not table]
-                    yield self._summary(table, template, rows * len(family), family, others)
+                    summary = self._summary(table, template, rows * len(family), family, others)
+                    if len(family) == 1 and sizes.count(fs.size(table.path)) > 1:
+                        images = self.reader.finder.find(table.spaced(400), template)
+                        summary.content = digest(fs.read_bytes(table.path), images, summary.joined)
+                    yield summary
             except StorageError:
                 raise
             except FeedlineError:  # Its names are in doubt, which opening it will explain.

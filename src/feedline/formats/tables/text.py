@@ -4,14 +4,15 @@ import csv
 import io
 import os
 import re
+from array import array
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import chain, compress, islice
 from typing import Any
 
-from feedline.data.classes import read_text
+from feedline.data.classes import text_pieces
 from feedline.errors import ArgumentError, FeedlineError, FormatError, StorageError
 from feedline.formats.discovery.listing import has_image_suffix
 from feedline.formats.tables import structured
@@ -19,7 +20,7 @@ from feedline.io import fs
 from feedline.io.file_starts import first_bytes
 from feedline.util.wording import some
 
-_SAMPLED_ROWS = 100
+_SAMPLED_ROWS, _CELLS_AT_ONCE = 100, 1 << 16
 _PIECES, _PIECE_BYTES = 4, 1 << 14
 
 
@@ -39,7 +40,7 @@ class Table:
     path: str
     header: list[str]
     #: The line on which each row starts.
-    lines: list[int]
+    lines: Sequence[int]
     columns: list[list[str]]
     #: The decimal mark, where the user or the separator settles it.
     decimal: str | None = None
@@ -83,7 +84,14 @@ class Table:
     def select(self, kept: list[bool]) -> "Table":
         columns = [list(compress(column, kept)) for column in self.columns]
         files = {key: list(compress(paths, kept)) for key, paths in self.files.items()}
-        return replace(self, lines=list(compress(self.lines, kept)), columns=columns, files=files)
+        return replace(
+            self, lines=array("q", compress(self.lines, kept)), columns=columns, files=files
+        )
+
+    def without(self, plain_titles: Collection[str]) -> "Table":
+        kept = [plain(title) not in plain_titles for title in self.header]
+        header, columns = compress(self.header, kept), compress(self.columns, kept)
+        return replace(self, header=list(header), columns=list(columns))
 
     def spaced(self, count: int) -> "Table":
         """About so many rows, from all over."""
@@ -126,8 +134,8 @@ def read_table(
     if path.lower().endswith(structured.SUFFIXES):
         return Table.of_records(path, structured.read_records(path))
     other_way = ', or pass encoding="cp1252" or "utf-16"'
-    text = read_text(path, options.get("encoding"), other_way, errors)
-    return _parsed(path, text, expected, options, strict=True, is_needed=is_needed)
+    pieces = text_pieces(path, options.get("encoding"), other_way, errors)
+    return _parsed(path, pieces, expected, options, strict=True, is_needed=is_needed)
 
 
 def sample_table(
@@ -151,7 +159,7 @@ def sample_table(
             table = Table.of_records(path, [own for own in records if not isinstance(own[1], str)])
         else:
             text = data.replace(b"\0", b"").decode("utf-8-sig", "ignore").replace("\r", "\n")
-            table = _parsed(path, text, expected, options, strict=False)
+            table = _parsed(path, iter([text]), expected, options, strict=False)
         return table, round(len(table.lines) / share)
     except StorageError:
         raise
@@ -172,18 +180,20 @@ def _pieces(path: str) -> tuple[bytes, float]:
 
 def _parsed(
     path: str,
-    text: str,
+    pieces: Iterator[str],
     expected: Collection[str],
     options: Mapping[str, Any],
     strict: bool,
     is_needed: Callable[[str], bool] | None = None,
 ) -> Table:
+    text = next(pieces, "")
     if stated := re.match(r'"?sep=(.)"?[,;\t]*$', text[:80].partition("\n")[0].strip("\r ")):
         text = text[text.find("\n") :]
     if re.match(r"\S+\.jpg#0\t", text):  # Flickr's lists number each image's captions.
-        text = re.sub(r"#\d+\t", "\t", text)
+        pieces = (re.sub(r"#\d+\t", "\t", piece) for piece in chain([text], pieces))
+        text = next(pieces)
     separator = options.get("sep") or (stated[1] if stated else _separator(path, text))
-    rows = _rows(path, text, separator, strict)
+    rows = _rows(path, chain([text], pieces), separator, strict)
     head = list(islice(rows, _SAMPLED_ROWS))
     header, start = _header([cells for _, cells in head], set(map(plain, expected)), _is_list(path))
     if separator == " " and {len(cells) for _, cells in head[start:]} == {len(header) + 1}:
@@ -193,9 +203,9 @@ def _parsed(
         header, head = ["1", "2"], [(line, _rest_joined(cells)) for line, cells in head]
         rows = ((line, _rest_joined(cells)) for line, cells in rows)
 
-    lines, body, width = [], list[str](), len(header)
+    lines, body, width = array("q"), list[str](), len(header)
     kept = [not is_needed or is_needed(title) for title in header]
-    shared = cache(str)
+    shared, columns = cache(str), [list[str]() for _ in range(sum(kept))]
     # Joining files repeats the header. In a file without one, "1,2" is a row like any other.
     repeated = None if header == [str(n + 1) for n in range(width)] else header
     for line, cells in chain(head[start:], rows):
@@ -209,12 +219,21 @@ def _parsed(
         if (cells := (cells + [""] * width)[:width]) != repeated:
             lines.append(line)
             body += map(shared, compress(cells, kept)) if is_needed else cells
+            if len(body) > _CELLS_AT_ONCE:
+                _move_to(columns, body)
+    _move_to(columns, body)
     if not lines:
         raise FormatError(f"{path} has no rows of data")
     # Spreadsheets use semicolons just where the comma is the decimal mark.
     decimal = options.get("decimal", "," if separator == ";" else None)
-    header = list(compress(header, kept))
-    return Table(path, header, lines, [body[n :: len(header)] for n in range(len(header))], decimal)
+    return Table(path, list(compress(header, kept)), lines, columns, decimal)
+
+
+def _move_to(columns: list[list[str]], cells: list[str]) -> None:
+    """`cells` are whole rows, end to end."""
+    for place, column in enumerate(columns):
+        column += cells[place :: len(columns)]
+    cells.clear()
 
 
 def _rest_joined(cells: list[str]) -> list[str]:
@@ -225,13 +244,15 @@ def _is_list(path: str) -> bool:
     return path.lower().endswith((".txt", ".lst"))
 
 
-def _rows(path: str, text: str, separator: str, strict: bool) -> Iterator[tuple[int, list[str]]]:
+def _rows(
+    path: str, pieces: Iterable[str], separator: str, strict: bool
+) -> Iterator[tuple[int, list[str]]]:
     """Each row that holds something other than a comment, and the line on which it starts."""
     if separator == " ":
-        reader: Iterator[list[str]] = map(_split_at_spaces, _lines(text))
+        reader: Iterator[list[str]] = map(_split_at_spaces, _lines(pieces))
     else:
         # A strict reader notices an open quote, but also objects to spaces after a closed one.
-        file = _lines(re.sub(f'(?m)" +(?={re.escape(separator)}|$)', '"', text))
+        file = _lines(re.sub(f'(?m)" +(?={re.escape(separator)}|$)', '"', own) for own in pieces)
         reader = csv.reader(file, delimiter=separator, skipinitialspace=True, strict=strict)
     line = 1
     try:
@@ -246,13 +267,8 @@ def _rows(path: str, text: str, separator: str, strict: bool) -> Iterator[tuple[
         raise FormatError(f"{path}, line {line:,}: {cause}") from None
 
 
-def _lines(text: str) -> Iterator[str]:
-    """A StringIO of the whole text would take four bytes for each character."""
-    start = 0
-    while start < len(text):
-        end = text.find("\n", start + _PIECE_BYTES) + 1 or len(text)
-        yield from io.StringIO(text[start:end])
-        start = end
+def _lines(pieces: Iterable[str]) -> Iterator[str]:
+    return chain.from_iterable(map(io.StringIO, pieces))
 
 
 def _split_at_spaces(line: str) -> list[str]:
@@ -268,7 +284,7 @@ def _separator(path: str, text: str) -> str:
 
     def score(separator: str) -> tuple[int, int, int]:
         """The rows that it splits, those with a file name, and those of the usual width."""
-        rows = list(islice(_rows(path, text[: 1 << 16], separator, False), _SAMPLED_ROWS))
+        rows = list(islice(_rows(path, [text[: 1 << 16]], separator, False), _SAMPLED_ROWS))
         split = [cells for _, cells in rows if len(cells) > 1]
         names = sum(map(has_image_name, split))
         if separator == " ":  # Titles and class names hold spaces too.
