@@ -4,6 +4,7 @@
 #include <stdexcept>
 
 #include "jpeg/decoder.h"
+#include "kernels/alpha.h"
 #include "kernels/read.h"
 #include "simd.h"
 
@@ -132,8 +133,9 @@ int most_halvings(const Program& program, int sample, Shape shape, bool allowed 
 // The shape in which an input enters a program. Empty for a file that no decoder takes.
 std::optional<Shape> loaded_shape(const Program& program, const Input& input) {
   if (const auto* pixels = std::get_if<Array>(&input.image)) return shape_of(*pixels);
-  const auto info = probe(std::get<std::span<const uint8_t>>(input.image));
+  auto info = probe(std::get<std::span<const uint8_t>>(input.image));
   if (!info) return {};
+  if (info->shape.channels % 2 == 0) --info->shape.channels;  // Its alpha is blended.
   return info->shape.reduced(info->is_jpeg ? most_halvings(program, input.sample, info->shape) : 0);
 }
 
@@ -144,12 +146,12 @@ std::optional<Image> load(const Input& input, Shape shape, Rect window, Scratch&
   const auto file = std::get<std::span<const uint8_t>>(input.image);
   if (const auto header = png::parse_header(file)) {
     const auto pixels = own_png_decoder().shown(*header, window);
-    return pixels ? read(*pixels, window, scratch) : std::optional<Image>();
+    return pixels ? read(on_white(*pixels, window), window, scratch) : std::optional<Image>();
   }
   if (const auto header = webp::parse_header(file)) {
     if (!header->frame.empty()) return own_webp_decoder().lossy(*header, window, scratch);
     const auto pixels = own_webp_decoder().by_library(*header, window);
-    return pixels ? read(*pixels, window, scratch) : std::optional<Image>();
+    return pixels ? read(on_white(*pixels, window), window, scratch) : std::optional<Image>();
   }
   const auto planes =
       own_decoder().decode({file, window, input.seek_index, shape.reduction.halvings});
@@ -237,8 +239,8 @@ std::optional<FileInfo> probe(std::span<const uint8_t> file) {
   if (const auto info = jpeg::probe(file)) {
     return FileInfo{{info->height, info->width, info->channels}, info->orientation, true};
   }
-  if (const auto header = webp::parse_header(file); header && !header->has_alpha) {
-    return FileInfo{{header->height, header->width, 3}, header->orientation};
+  if (const auto header = webp::parse_header(file)) {
+    return FileInfo{{header->height, header->width, header->channels()}, header->orientation};
   }
   const auto header = png::parse_header(file);
   if (!header || !header->is_plain()) return {};

@@ -67,7 +67,7 @@ struct Mosaic {
 };
 
 struct FileInfo {
-  Shape shape;
+  Shape shape;  // Of two or four channels the last is alpha, which a program blends on white.
   int orientation = 1;  // The EXIF tag.
   bool is_jpeg = false;
 };

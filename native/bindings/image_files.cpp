@@ -1,4 +1,4 @@
-// Headers and whole images of the files that Python converts itself, such as those with alpha.
+// Headers and whole images of the files that Python converts itself, such as masks.
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/optional.h>
 
@@ -66,14 +66,13 @@ void bind_image_files(nb::module_& module) {
       .def_ro("width", &png::Header::width)
       .def_ro("depth", &png::Header::depth)
       .def_ro("channels", &png::Header::channels)
-      .def_ro("has_transparency", &png::Header::has_transparency)
       .def_ro("may_be_turned", &png::Header::may_be_turned)
       .def_prop_ro("shown_channels", &png::Header::shown_channels)
       .def_prop_ro("is_plain", &png::Header::is_plain);
   nb::class_<webp::Header>(module, "WebpHeader")
       .def_ro("height", &webp::Header::height)
       .def_ro("width", &webp::Header::width)
-      .def_ro("has_alpha", &webp::Header::has_alpha)
+      .def_prop_ro("shown_channels", &webp::Header::channels)
       .def_ro("orientation", &webp::Header::orientation);
   module.def("probe_png", &probe_png);
   module.def("decode_png", &decode_png);

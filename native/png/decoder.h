@@ -22,7 +22,7 @@ class Decoder {
   // The stored values. Indices get a byte each, and 16 bits stay two bytes, the higher one first.
   std::optional<Array> stored(const Header& header, Rect window);
 
-  // For a plain file: grey, or red, green and blue.
+  // For a plain file: grey, or red, green and blue, and then any alpha.
   std::optional<Array> shown(const Header& header, Rect window);
 
   void trim();

@@ -51,7 +51,6 @@ std::optional<Header> parse_header(Bytes file) {
   if (type == kIndexed ? depth == 0 || 8 % depth != 0 : depth != 8 && depth != 16) return {};
 
   Header header{int(height), int(width), depth, kChannels[type]};
-  header.has_transparency = header.channels % 2 == 0;
   enum { kBefore, kInside, kAfter } pixels = kBefore;
   while ((chunk = next_chunk(rest)) && !chunk->is("IEND")) {
     if (chunk->is("IDAT")) {
@@ -65,7 +64,7 @@ std::optional<Header> parse_header(Bytes file) {
       if (pixels != kBefore || size % 3 != 0 || size > 3 * 256) return {};
       header.palette = chunk->content();
     }
-    header.has_transparency |= chunk->is("tRNS");
+    header.has_transparent_colours |= chunk->is("tRNS");
     header.may_be_turned |= may_state_a_turn(*chunk);
   }
   if (!chunk || pixels == kBefore || (type == kIndexed && header.palette.empty())) return {};

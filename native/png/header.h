@@ -15,12 +15,12 @@ struct Header {
   int depth = 0;       // Bits to a value.
   int channels = 0;    // As stored, with any alpha. An index into the palette is one.
   Bytes palette = {};  // Red, green and blue for each index; empty unless the pixels are indices.
-  bool has_transparency = false;
-  bool may_be_turned = false;  // Whether it has EXIF or XMP data.
-  Bytes chunks = {};           // From the first one up to the end marker.
+  bool has_transparent_colours = false;  // Named in a chunk, as opposed to a channel of alpha.
+  bool may_be_turned = false;            // Whether it has EXIF or XMP data.
+  Bytes chunks = {};                     // From the first one up to the end marker.
 
-  // Whether a viewer shows just its colours, which have 8 bits.
-  bool is_plain() const { return depth <= 8 && !has_transparency && !may_be_turned; }
+  // Whether a viewer shows just its stored values or their palette colours, which have 8 bits.
+  bool is_plain() const { return depth <= 8 && !has_transparent_colours && !may_be_turned; }
   int shown_channels() const { return palette.empty() ? channels : 3; }
   size_t bytes_of(size_t pixels) const { return (pixels * channels * depth + 7) / 8; }
 };

@@ -25,6 +25,14 @@ int macroblocks_for(int end, int length) {
   return std::min((end / 2 + 3) / 8 + 1, (length + 15) / 16);
 }
 
+// libwebp takes a part's edges for the image's when it upsamples U and V, so the outermost pixels
+// of a part may be wrong. It also gets some files' alpha wrong unless the part starts at the top.
+Rect with_margin(Rect window, const Header& header) {
+  const int left = (window.left - 1) & ~1;
+  return intersection({0, left, window.bottom() + 1, window.right() + 1 - left},
+                      {0, 0, header.height, header.width});
+}
+
 }  // namespace
 
 void use_library(Library given) { library = given; }
@@ -70,8 +78,9 @@ std::optional<Image> Decoder::lossy(const Header& header, Rect window, Scratch& 
 }
 
 std::optional<Array> Decoder::by_library(const Header& header, Rect window) {
-  const int top = window.top & ~1, left = window.left & ~1, stride = 4 * header.width;
-  const size_t size = size_t(window.bottom()) * stride;
+  const Rect part = with_margin(window, header);
+  const int stride = 4 * header.width;
+  const size_t size = size_t(part.bottom()) * stride;
   const Array image{pixels_.reserve(size),
                     Dtype::u8,
                     header.height,
@@ -80,8 +89,7 @@ std::optional<Array> Decoder::by_library(const Header& header, Rect window) {
                     stride,
                     4,
                     1};
-  const Rect part{top, left, window.bottom() - top, window.right() - left};
-  const std::span out(image.at(top, left, 0), image.data + size);
+  const std::span out(image.at(part.top, part.left, 0), image.data + size);
   if (!library || !library(header.pixels, part, out, stride)) return {};
   return image;
 }

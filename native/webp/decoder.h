@@ -23,8 +23,7 @@ class Decoder {
   std::optional<Image> lossy(const Header& header, Rect window, Scratch& scratch);
 
   // Red, green, blue and any alpha. The result lasts until the next call, and has the size of the
-  // whole image, but only the window is filled. Unless the file is lossless, that must be all of
-  // it.
+  // whole image, but only the window is filled.
   std::optional<Array> by_library(const Header& header, Rect window);
 
   void trim() { pixels_.trim(), smoothing_.trim(); }

@@ -21,6 +21,12 @@ def pillow(data):
     return np.asarray(Image.open(io.BytesIO(data)))
 
 
+def on_white(data):
+    image = Image.open(io.BytesIO(data)).convert("RGBA")
+    white = Image.new("RGBA", image.size, "white")
+    return np.asarray(Image.alpha_composite(white, image).convert("RGB"))
+
+
 def pixels_chunk(rows):
     return b"IDAT", zlib.compress(bytes(rows))
 
@@ -42,16 +48,23 @@ def test_every_filter_gives_the_stored_values(simd_level, form, most):
         np.testing.assert_array_equal(stored, np.atleast_3d(expected))
 
 
-@pytest.mark.parametrize("form", [(0, 8), RGB, (3, 1), (3, 2), (3, 4), (3, 8)], ids=str)
+@pytest.mark.parametrize("form", [form for form in FORMS if form[1] <= 8], ids=str)
 def test_crops_equal_pillows_and_never_reach_it(simd_level, form):
     data = png(45, 70, form, pixels_chunk(random_rows(45, 70, form)))
-    expected = np.asarray(Image.open(io.BytesIO(data)).convert("RGB"))
+    expected = on_white(data)
     for size in [(1, 2), (15, 6), (31, 40), (45, 70)]:
         pipeline = fl.Pipeline(fl.Decode(), fl.CenterCrop(size))
         with fl.Loader(fl.from_sequence([data]), pipeline, batch_size=1) as loader:
             [batch] = loader
             assert loader.stats()["slow_path_share"] == 0
         np.testing.assert_array_equal(batch["image"][0], fl.Pipeline(fl.CenterCrop(size))(expected))
+
+
+@pytest.mark.parametrize("channels", [2, 4])
+def test_every_level_is_blended_with_every_alpha_as_in_pillow(simd_level, channels):
+    level, alpha = np.indices((256, 256), np.uint8)
+    data = imagecodecs.png_encode(np.dstack([level] * (channels - 1) + [alpha]))
+    np.testing.assert_array_equal(fl.Pipeline(fl.Decode())(data), on_white(data))
 
 
 def test_damage_is_noticed_although_inflating_stops_at_the_crop():

@@ -35,6 +35,11 @@ def opened(data):
     return Image.open(io.BytesIO(data))
 
 
+def on_grey(image, level):
+    background = Image.new("RGBA", image.size, (level,) * 3)
+    return np.asarray(Image.alpha_composite(background, image.convert("RGBA")).convert("RGB"))
+
+
 def noise(height, width, channels=3):
     return np.random.default_rng(0).integers(0, 256, (height, width, channels), np.uint8)
 
@@ -52,9 +57,11 @@ def test_windows_equal_pillows_and_never_reach_it(simd_level, size):
     for texture, spare in itertools.product(TEXTURES, (1, 3, 60)):
         pixels = draw(rng, *(side + int(rng.integers(spare)) for side in size), texture)
         files += [webp(pixels, quality=int(rng.integers(101))), webp(pixels, **LOSSLESS)]
+        with_alpha = np.dstack([pixels, np.roll(pixels[..., 0], 1, 1)])
+        files += [webp(with_alpha, method=int(rng.integers(5))), webp(with_alpha, **LOSSLESS)]
     files *= 8  # Each copy gets another window.
     crops, slow_share = loaded(files, fl.Decode(), fl.RandomCrop(size))
-    expected, _ = loaded([np.asarray(opened(file)) for file in files], fl.RandomCrop(size))
+    expected, _ = loaded([on_grey(opened(file), 255) for file in files], fl.RandomCrop(size))
     assert slow_share == 0
     np.testing.assert_array_equal(crops, expected)
 
@@ -81,9 +88,8 @@ def test_alpha_is_blended_dropped_or_kept(options):
     data = webp(noise(21, 35, 4), **options)
     image = opened(data)
     np.testing.assert_array_equal(_native.core.decode_webp(data), image)
-    blended = Image.alpha_composite(Image.new("RGBA", image.size, (9, 9, 9)), image)
     for decode, expected in [
-        (fl.Decode(background=9), blended.convert("RGB")),
+        (fl.Decode(background=9), on_grey(image, 9)),
         (fl.Decode(background=None), image.convert("RGB")),
         (fl.Decode(channels=4), image),
     ]:

@@ -171,14 +171,13 @@ class PngHeader:
     depth: int
     channels: int
     shown_channels: int
-    has_transparency: bool
     may_be_turned: bool
     is_plain: bool
 
 class WebpHeader:
     height: int
     width: int
-    has_alpha: bool
+    shown_channels: int
     orientation: int
 
 def use_libraries(isal: str, webp: str, /) -> None: ...

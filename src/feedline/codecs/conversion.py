@@ -37,6 +37,11 @@ class Conversion:
     #: 0.9999, so images of more than 8 bits are made grey here to keep white exact.
     to_grey: bool = False
 
+    @property
+    def blends_on_white(self) -> bool:
+        """Whether alpha is treated in the one way that the core's programs know."""
+        return self.background == (255,) and not self._keeps_alpha
+
     def gives_floats(self, image: Header) -> bool:
         return self.keeps_depth and image.is_deep
 

@@ -29,6 +29,7 @@ _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "JPEG200
 # TGA has no signature, so it is tried only where the palette flag and the image type fit.
 _TGA_START = re.compile(rb".(\0[\x02\x03\x0a\x0b]|\x01[\x01\x09])", re.DOTALL)
 _HEIF_START = re.compile(rb"....ftyp(hei[cxms]|hev[cx])", re.DOTALL)
+_MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 _PNG_COLOUR_TYPE, _PNG_GREY_WITH_ALPHA = 25, 4
 # Encoders write about ten. Each costs a pass over the whole image, however short it is.
 _MAX_JPEG_SCANS = 1000
@@ -55,17 +56,12 @@ class ImageFile:
         #: Of a PNG or a WebP that the core decodes.
         self.png = png = _native.core.probe_png(data)
         self._webp = webp = _native.core.probe_webp(data)
-        if png and png.is_plain:  # Pillow takes longer to open a small file than to decode it.
-            self.format, self.shape = "PNG", (png.height, png.width, png.shown_channels)
-            self.mode = (
-                "P" if png.channels != png.shown_channels else "RGB" if png.channels == 3 else "L"
-            )
-            self._white = 255
-            self.has_alpha = self.is_deep = False
-        elif webp:
-            self.format, self.mode = "WEBP", "RGBA" if webp.has_alpha else "RGB"
-            self.shape, self._white = (webp.height, webp.width, len(self.mode)), 255
-            self.has_alpha, self.is_deep = webp.has_alpha, False
+        # Pillow takes longer to open a small file than the core takes to decode it.
+        if plain := webp or (png and png.is_plain and png):
+            self.format, bands = "WEBP" if webp else "PNG", plain.shown_channels
+            self.mode = "P" if png and png.channels != bands else _MODES[bands]
+            self.shape, self._white = (plain.height, plain.width, bands), 255
+            self.has_alpha, self.is_deep = bands % 2 == 0, False
         elif self.tiff and not self.tiff.pillow_reads_it:
             self.format, self.mode = "TIFF", f"{self.tiff.shape[2]} x {self.tiff.dtype}"
             self.shape, self.has_alpha = self.tiff.shape, self.tiff.has_alpha

@@ -157,6 +157,11 @@ class Images:
                 _native.core.probe(inputs_of([group], self._count), table)
             pixels = (self.height * self.width)[group.rows]
             left = (pixels == 0) | (pixels > self._conversion.max_pixels)
+            has_alpha = self.channels[group.rows] % 2 == 0
+            if self._conversion.blends_on_white:
+                self.channels[group.rows[has_alpha & ~left]] -= 1
+            else:
+                left |= has_alpha
             self._probe_in_python(group.rows[left].tolist())
 
     def _probe_in_python(self, rows: list[int], raster: Raster | None = None) -> None:
