@@ -5,6 +5,7 @@ import json
 import shlex
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 import typer
@@ -126,3 +127,11 @@ def test_a_build_of_one_simd_level_is_used(monkeypatch):
     best = _native.levels()[0]
     monkeypatch.setattr("importlib.util.find_spec", lambda name: name.endswith(best) or None)
     assert _native.levels() == [best]
+
+
+@pytest.mark.parametrize("runnable", [["avx512", "avx2", "plain"], ["avx2", "plain"], ["plain"]])
+def test_a_processor_gets_its_best_simd_level_and_those_below(monkeypatch, runnable):
+    plain = SimpleNamespace(best_level=lambda: runnable[0])
+    monkeypatch.setattr("importlib.util.find_spec", lambda name: "neon" not in name or None)
+    monkeypatch.setattr(_native, "_load", {"plain": plain}.__getitem__)
+    assert _native.levels() == runnable

@@ -22,12 +22,14 @@ REPORTED = 66  # The sanitizer's exit status.
 
 def load_core(folder):
     """Ahead of feedline, which then finds these modules loaded."""
-    for path in Path(folder).glob("_core_*.so"):
+    for path in sorted(Path(folder).glob("_core_*.so")):
         name = f"feedline._native.{path.name.partition('.')[0]}"
         sys.modules[name] = importlib.util.module_from_spec(
             importlib.util.spec_from_file_location(name, path)
         )
         sys.modules[name].__spec__.loader.exec_module(sys.modules[name])
+        # The installed feedline may have a higher level, which the sanitizer would not see.
+        os.environ.setdefault("FEEDLINE_SIMD", name.rpartition("_")[2])
 
 
 def at_once(*functions):
