@@ -55,6 +55,15 @@ class Op {
   // Whether the user has allowed that for the ops after this one.
   virtual bool allows_draft() const { return false; }
 
+  // Whether each row of `wanted` comes from one row of needs(), in the same order. The op may then
+  // be applied to a band of rows at a time.
+  virtual bool keeps_rows(Shape /*in*/, Rect /*wanted*/, int /*sample*/) const { return false; }
+
+  // For an op that begins by resizing each row. It skips that for an input of its output's width.
+  virtual std::optional<Taps> taps_across(Shape /*in*/, Rect /*wanted*/, int /*sample*/) const {
+    return {};
+  }
+
   // `in` holds exactly what needs() asked for and must not be changed, as other views may share
   // it. The result must hold at least `wanted`.
   virtual Image apply(const Image& in, Rect wanted, int sample, Scratch& scratch) const = 0;

@@ -11,6 +11,14 @@
 namespace feedline {
 namespace {
 
+// A JPEG's window of more pixels than this would leave the cache before it is resized.
+constexpr int64_t kMostUnbanded = 1 << 20;
+
+jpeg::Decoder& own_decoder() {
+  thread_local jpeg::Decoder decoder;
+  return decoder;
+}
+
 // One sample's way through a program: which part of each op's output is wanted.
 class Runner {
  public:
@@ -34,6 +42,63 @@ class Runner {
     run(program_, std::move(image), scratch);
   }
 
+  // A resize that can take its rows as a decoder makes them.
+  struct EarlyResize {
+    size_t position, place;  // Among the instructions, and among those that run.
+    Shape in;
+    Taps taps;
+  };
+
+  std::optional<EarlyResize> early_resize(Shape shape) const {
+    for (size_t position = 0, place = 0; position < program_.instructions.size(); ++position) {
+      const Instruction& instruction = program_.instructions[position];
+      if (!instruction.when.number(sample_)) continue;
+      if (!instruction.windowed) break;
+      const Op& op = *instruction.op;
+      if (auto taps = op.taps_across(shape, wanted_[place], sample_)) {
+        return EarlyResize{position, place, shape, std::move(*taps)};
+      }
+      if (!op.keeps_rows(shape, wanted_[place++], sample_)) break;
+      shape = op.shape(shape, sample_);
+    }
+    return {};
+  }
+
+  // As decoding and then `run`, but each band of rows is resized across while it is in the cache.
+  // False if the file was declined.
+  bool run_in_bands(const jpeg::Job& job, Shape shape, const EarlyResize& resize,
+                    Scratch& scratch) {
+    const Op& resizer = *program_.instructions[resize.position].op;
+    Shape narrow = resize.in;
+    narrow.width = resizer.shape(resize.in, sample_).width;
+    narrow.reduction.left = narrow.reduction.right = 0;
+    const Image all = scratch.image(narrow, resizer.needs(narrow, wanted_[resize.place], sample_));
+
+    const auto receive = [&](const jpeg::Planes& rows, int top, int height) {
+      const auto part_of = [&](Rect whole) {
+        return Rect{whole.top + top, whole.left, height, whole.width};
+      };
+      Image band{shape, part_of(job.window), rows.data, rows.row_stride, rows.plane_stride, {}};
+      const Rect* wanted = wanted_.data();
+      for (const Instruction& instruction :
+           std::span(program_.instructions).first(resize.position)) {
+        if (!instruction.when.number(sample_)) continue;
+        band = instruction.op->apply(band, part_of(*wanted++), sample_, scratch);
+      }
+      band = resize_across(band, resize.taps, scratch);
+      for (int c = 0; c < narrow.channels; ++c) {
+        for (int y = 0; y < height; ++y) {
+          std::copy_n(band.row(c, y), all.region.width, all.row(c, all.region.top + top + y));
+        }
+      }
+    };
+    if (!own_decoder().decode_in_bands(job, receive)) return false;
+    next_ = resize.place;
+    out_ = nullptr;
+    run(program_, all, scratch, resize.position);
+    return true;
+  }
+
  private:
   // Shapes flow down the recursion, and the wanted parts flow back up.
   Rect trace(const Program& program, size_t position, Shape in) {
@@ -55,7 +120,7 @@ class Runner {
     return instruction.windowed ? needed : in.whole();
   }
 
-  void run(const Program& program, Image image, Scratch& scratch) {
+  void run(const Program& program, Image image, Scratch& scratch, size_t position = 0) {
     Shape shape = image.shape;
     Rect region = image.region;
     Pass pass(std::move(image));
@@ -65,7 +130,7 @@ class Runner {
       pass.image.shape = shape;
       pass.image.region = region;
     };
-    for (const Instruction& instruction : program.instructions) {
+    for (const Instruction& instruction : std::span(program.instructions).subspan(position)) {
       if (!instruction.when.number(sample_)) continue;
       const Op& op = *instruction.op;
       const Rect wanted = wanted_[next_++], needed = op.needs(shape, wanted, sample_);
@@ -105,11 +170,6 @@ class Runner {
   std::vector<Rect> wanted_;  // For each op that runs, in running order.
   size_t next_ = 0;
 };
-
-jpeg::Decoder& own_decoder() {
-  thread_local jpeg::Decoder decoder;
-  return decoder;
-}
 
 // How often a JPEG may be halved while it is decoded. In each view, the first op that does not pass
 // a reduction on decides.
@@ -228,7 +288,15 @@ bool run_input(Runner& runner, const Input& input, Scratch& scratch) {
   }
   const std::optional<Shape> shape = loaded_shape(runner.program(), input);
   if (!shape) return false;
-  std::optional<Image> image = load(input, *shape, runner.trace(input.sample, *shape), scratch);
+  const Rect window = runner.trace(input.sample, *shape);
+  const auto* file = std::get_if<std::span<const uint8_t>>(&input.image);
+  if (file && int64_t{window.height} * window.width > kMostUnbanded && jpeg::probe(*file)) {
+    if (const auto resize = runner.early_resize(*shape)) {
+      const jpeg::Job job{*file, window, input.seek_index, shape->reduction.halvings};
+      return runner.run_in_bands(job, *shape, *resize, scratch);
+    }
+  }
+  std::optional<Image> image = load(input, *shape, window, scratch);
   if (image) runner.run(std::move(*image), scratch);
   return image.has_value();
 }

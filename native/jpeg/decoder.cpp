@@ -54,8 +54,13 @@ struct Decoder::State {
     if (runs.empty()) return {};
     // Only now is it known that the file holds as many pixels as it claims.
     WindowBuffer buffer = start_drawing(header, job);
-    if (!decode_runs(runs, buffer)) return {};
-    buffer.convert(runs.back().row + 1);
+    while (!runs.empty()) {
+      const int end = buffer.band_end();
+      const size_t count = std::ranges::lower_bound(runs, end, {}, &Run::row) - runs.begin();
+      if (!decode_runs(runs.first(count), buffer)) return {};
+      buffer.convert(end);
+      runs = runs.subspan(count);
+    }
     return buffer.planes();
   }
 
@@ -67,6 +72,7 @@ struct Decoder::State {
     WindowBuffer buffer = start_drawing(header, job);
     const Position* starts = block_starts.data();
     for (const Run& run : runs) {
+      if (run.row == buffer.band_end()) buffer.convert(run.row);
       eighth.draw(stream.data(), run, starts, steps, buffer);
       starts += run.count * header.sampling.blocks();
     }
@@ -93,7 +99,7 @@ struct Decoder::State {
     for (int i = 0; i < header.sampling.components; ++i) {
       steps[i] = spread_steps(header.components[i].quantisation);
     }
-    return WindowBuffer(Layout(header, job.halvings), job.window, pixels);
+    return WindowBuffer(Layout(header, job.halvings), job.window, pixels, receiver);
   }
 
   // Turns `count` blocks into samples, from this row and column of a component's blocks on.
@@ -179,6 +185,7 @@ struct Decoder::State {
     if (block_starts.capacity() > kKeptStarts) block_starts = std::vector<Position>();
   }
 
+  const BandReceiver* receiver = nullptr;
   Bitstream stream;
   Codes codes;
   Locator locator;
@@ -197,7 +204,15 @@ Decoder::Decoder() : state_(new State) {}
 
 Decoder::~Decoder() = default;
 
-std::optional<Planes> Decoder::decode(const Job& job) { return state_->decode(job); }
+std::optional<Planes> Decoder::decode(const Job& job) {
+  state_->receiver = nullptr;
+  return state_->decode(job);
+}
+
+bool Decoder::decode_in_bands(const Job& job, const BandReceiver& receiver) {
+  state_->receiver = &receiver;
+  return state_->decode(job).has_value();
+}
 
 void Decoder::trim() { state_->trim(); }
 

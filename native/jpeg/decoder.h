@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -40,6 +41,9 @@ struct Planes {
   int channels;
 };
 
+// Takes `height` rows of a window, from its row `top` on. They last until it returns.
+using BandReceiver = std::function<void(const Planes& rows, int top, int height)>;
+
 // Holds the working memory of one thread.
 class Decoder {
  public:
@@ -48,6 +52,10 @@ class Decoder {
 
   // The pixels last until the next call. Empty when the file held something unexpected.
   std::optional<Planes> decode(const Job& job);
+
+  // Hands the window over a few rows at a time, so that a large one never leaves the cache. Rows
+  // may come twice, and then the later ones count. False when the file held something unexpected.
+  bool decode_in_bands(const Job& job, const BandReceiver& receiver);
 
   // Gives back what an unusually large image took.
   void trim();

@@ -7,6 +7,7 @@ namespace feedline::jpeg {
 namespace {
 
 constexpr int kLine = 64;  // Of the cache.
+constexpr int kBand = 4;   // Rows of MCUs. With a seek index, each is the work of one lane.
 static_assert(simd::kSlack <= kLine);
 
 // An odd number of cache lines, so that the rows of a block spread over the cache's sets.
@@ -38,27 +39,32 @@ Rect Layout::mcus_under(Rect window) const {
           divide_up(needed.right(), width) - left};
 }
 
-WindowBuffer::WindowBuffer(const Layout& layout, Rect window, Scratch<uint8_t>& memory)
-    : layout_(layout), mcus_(layout.mcus_under(window)) {
+WindowBuffer::WindowBuffer(const Layout& layout, Rect window, Scratch<uint8_t>& memory,
+                           const BandReceiver* receiver)
+    : layout_(layout), mcus_(layout.mcus_under(window)), receiver_(receiver) {
   const int down = layout.down, across = layout.across, side = layout.chroma_side;
   const Rect all_chroma{0, 0, divide_up(layout.image.height, down),
                         divide_up(layout.image.width, across)};
   window_ = window.moved(-mcus_.top * side * down, -mcus_.left * side * across);
   chroma_ = intersection(all_chroma.moved(-mcus_.top * side, -mcus_.left * side),
                          {0, 0, mcus_.height * side, mcus_.width * side});
-  converted_ = window_.top;
+  converted_ = handed_over_ = window_.top;
+  band_end_ = receiver ? std::min(kBand, mcus_.height) : mcus_.height;
+  const int spare = receiver ? 1 : 0;  // A row before each plane, for the last of the band before.
 
   const ptrdiff_t stride = stride_for(mcus_.width * side * across);
   const ptrdiff_t chroma_stride = stride_for(mcus_.width * side + 2);
-  const size_t chroma_size = across == 1 ? 0 : chroma_stride * mcus_.height * side + kLine;
-  plane_stride_ = stride * mcus_.height * side * down + 5 * kLine;
+  const size_t chroma_size = across == 1 ? 0 : chroma_stride * (spare + band_end_ * side) + kLine;
+  plane_stride_ = stride * (spare + band_end_ * side * down) + 5 * kLine;
   uint8_t* next = memory.reserve(2 * kLine + layout.components * plane_stride_ + 2 * chroma_size);
   next += kLine + -reinterpret_cast<uintptr_t>(next) % kLine;
   for (int i = 0; i < layout.components; ++i, next += plane_stride_) {
-    output_[i] = components_[i] = {next, stride, i ? side : layout.luma_side};
+    output_[i] = components_[i] = {next + spare * stride, stride, i ? side : layout.luma_side};
   }
   if (across == 1) return;
-  for (int i = 1; i < 3; ++i, next += chroma_size) components_[i] = {next, chroma_stride, side};
+  for (int i = 1; i < 3; ++i, next += chroma_size) {
+    components_[i] = {next + spare * chroma_stride, chroma_stride, side};
+  }
 }
 
 void WindowBuffer::upsample_row(int component, int y, uint8_t* out) const {
@@ -76,7 +82,6 @@ void WindowBuffer::upsample_row(int component, int y, uint8_t* out) const {
 }
 
 void WindowBuffer::convert(int mcu_rows) {
-  if (layout_.components == 1) return;
   const int rows = mcu_rows * layout_.chroma_side;
   if (layout_.across == 2) {
     // The filter repeats the samples at the edges.
@@ -90,7 +95,33 @@ void WindowBuffer::convert(int mcu_rows) {
   }
   // With doubled rows, the last one waits for the chroma below it.
   const int ready = rows * layout_.down - (mcu_rows < mcus_.height ? layout_.down - 1 : 0);
-  for (; converted_ < std::min(ready, window_.bottom()); ++converted_) {
+  convert_rows(std::min(ready, window_.bottom()));
+  if (!receiver_ || mcu_rows < band_end_) return;
+  if (converted_ > handed_over_) {
+    (*receiver_)(planes(), handed_over_ - window_.top, converted_ - handed_over_);
+  }
+  handed_over_ = converted_;
+  if (band_end_ < mcus_.height) start_next_band();
+}
+
+void WindowBuffer::start_next_band() {
+  band_end_ = std::min(band_end_ + kBand, mcus_.height);
+  for (int i = 0; i < layout_.components; ++i) {
+    Plane& plane = components_[i];
+    const int rows = kBand * layout_.chroma_side;
+    const int height = i ? rows : rows * layout_.down;
+    // Chroma has a repeated sample before each row.
+    const int edge = i && layout_.across == 2;
+    std::memcpy(plane.data - plane.stride - edge, plane.data + (height - 1) * plane.stride - edge,
+                plane.stride);
+    plane.top += height;
+    output_[i].top += rows * layout_.down;
+  }
+}
+
+void WindowBuffer::convert_rows(int end) {
+  if (layout_.components == 1) converted_ = std::max(converted_, end);
+  for (; converted_ < end; ++converted_) {
     uint8_t *const cb = output_[1].row(converted_), *const cr = output_[2].row(converted_);
     if (layout_.across == 2) {
       upsample_row(1, converted_, cb);
@@ -101,7 +132,7 @@ void WindowBuffer::convert(int mcu_rows) {
 }
 
 Planes WindowBuffer::planes() const {
-  return {output_[0].row(window_.top) + window_.left, output_[0].stride, plane_stride_,
+  return {output_[0].row(handed_over_) + window_.left, output_[0].stride, plane_stride_,
           layout_.components};
 }
 

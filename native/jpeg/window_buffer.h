@@ -26,14 +26,20 @@ class WindowBuffer {
   struct Plane {
     uint8_t* data;
     ptrdiff_t stride;
-    int side;  // Of a block.
+    int side;     // Of a block.
+    int top = 0;  // The row at `data`.
 
-    uint8_t* row(int y) const { return data + y * stride; }
+    uint8_t* row(int y) const { return data + (y - top) * stride; }
     uint8_t* block(int y, int x) const { return row(y * side) + x * side; }
   };
 
-  // Takes its memory from `memory`.
-  WindowBuffer(const Layout& layout, Rect window, Scratch<uint8_t>& memory);
+  // Takes its memory from `memory`. With a receiver, it holds only one band of rows at a time.
+  WindowBuffer(const Layout& layout, Rect window, Scratch<uint8_t>& memory,
+               const BandReceiver* receiver);
+
+  // There is room for the rows of MCUs before this one. `convert` makes more once they are
+  // complete.
+  int band_end() const { return band_end_; }
 
   // Where the samples of a component go, from the corner of the first MCU on.
   const Plane& component(int index) const { return components_[index]; }
@@ -41,9 +47,12 @@ class WindowBuffer {
   // Converts what it can, now that this many rows of MCUs are complete.
   void convert(int mcu_rows);
 
+  // From the first row that has not been handed over.
   Planes planes() const;
 
  private:
+  void convert_rows(int ready);
+  void start_next_band();
   void upsample_row(int component, int y, uint8_t* out) const;
 
   Layout layout_;
@@ -51,6 +60,8 @@ class WindowBuffer {
   Rect window_;                // From the corner of the first MCU, as are all places here.
   Rect chroma_;                // The samples that are both decoded and inside the image.
   int converted_, edged_ = 0;  // The next rows of the output and of chroma.
+  const BandReceiver* receiver_;
+  int band_end_, handed_over_;
   ptrdiff_t plane_stride_;
   std::array<Plane, kMaxComponents> output_, components_;
 };

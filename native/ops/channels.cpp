@@ -17,6 +17,7 @@ class Channels : public PixelOp {
   }
 
   std::optional<int> most_halvings(Shape, int) const override { return {}; }
+  bool keeps_rows(Shape, Rect, int) const override { return true; }
 
   Image apply(const Image& in, Rect wanted, int sample, Scratch& scratch) const override {
     const bool grey = in.shape.channels < 3;

@@ -39,10 +39,14 @@ class Crop : public Op {
     return inside.empty() ? Rect{0, 0, 1, 1} : inside;
   }
 
+  bool keeps_rows(Shape in, Rect wanted, int sample) const override {
+    const Rect window = source(in, wanted, sample);
+    return intersection(window, in.whole()) == window;
+  }
+
   // The op before has made just this window, so there is nothing left to do.
   bool joins(const Pass& pass, Shape in, Rect wanted, int sample) const override {
-    const Rect window = source(in, wanted, sample);
-    return pass.pending() && intersection(window, in.whole()) == window;
+    return pass.pending() && keeps_rows(in, wanted, sample);
   }
 
   Image apply(const Image& in, Rect wanted, int sample, Scratch& scratch) const override {

@@ -9,6 +9,7 @@ class Draft : public PixelOp {
   explicit Draft(Args&) {}
 
   std::optional<int> most_halvings(Shape, int) const override { return {}; }
+  bool keeps_rows(Shape, Rect, int) const override { return true; }
   bool allows_draft() const override { return true; }
 
   Image apply(const Image& in, Rect, int, Scratch&) const override { return in; }

@@ -31,6 +31,12 @@ class Resample : public FusableOp {
     return filter_ == Filter::nearest ? 0 : halvings_between(in, shape(in, sample));
   }
 
+  std::optional<Taps> taps_across(Shape in, Rect wanted, int sample) const override {
+    const Shape out = shape(in, sample);
+    if (in.width == out.width || pillow_goes_down_first(in, out)) return {};
+    return Taps(horizontal(in, sample), {wanted.left, wanted.right()});
+  }
+
   bool joins(const Pass& pass, Shape, Rect, int) const override { return !pass.pending(); }
 
   void defer(Pass& pass, Rect wanted, int sample, Scratch& scratch) const override {

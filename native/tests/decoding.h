@@ -37,6 +37,11 @@ inline jpeg::Info reduced(jpeg::Info info, int halvings) {
   return info;
 }
 
+// So that the sanitiser checks the promised slack.
+inline void touch_slack(const volatile uint8_t* row, int width) {
+  [[maybe_unused]] const int ends = row[-simd::kSlack] + row[width + simd::kSlack - 1];
+}
+
 inline std::optional<Decoded> decode(jpeg::Decoder& decoder, const File& file, Rect window,
                                      const File& index = {}, int halvings = 0) {
   const std::optional<jpeg::Planes> planes = decoder.decode({file, window, index, halvings});
@@ -46,13 +51,26 @@ inline std::optional<Decoded> decode(jpeg::Decoder& decoder, const File& file, R
     for (int y = 0; y < window.height; ++y) {
       const uint8_t* row = planes->data + channel * planes->plane_stride + y * planes->row_stride;
       pixels->insert(pixels->end(), row, row + window.width);
-      // The sanitiser checks the promised slack.
-      const volatile uint8_t* slack = row;
-      [[maybe_unused]] const int ends =
-          slack[-simd::kSlack] + slack[window.width + simd::kSlack - 1];
+      touch_slack(row, window.width);
     }
   }
   return pixels;
+}
+
+inline std::optional<Decoded> decode_in_bands(jpeg::Decoder& decoder, const jpeg::Job& job) {
+  const size_t height = job.window.height, width = job.window.width;
+  Decoded pixels;
+  const auto receive = [&](const jpeg::Planes& rows, int top, int count) {
+    pixels.resize(rows.channels * height * width);
+    for (int channel = 0; channel < rows.channels; ++channel) {
+      for (int y = 0; y < count; ++y) {
+        const uint8_t* row = rows.data + channel * rows.plane_stride + y * rows.row_stride;
+        std::copy_n(row, width, &pixels[(channel * height + top + y) * width]);
+        touch_slack(row, width);
+      }
+    }
+  };
+  return decoder.decode_in_bands(job, receive) ? std::optional(pixels) : std::nullopt;
 }
 
 inline Decoded crop(const Decoded& all, const jpeg::Info& info, Rect window) {
