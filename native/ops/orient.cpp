@@ -1,5 +1,8 @@
 // The three ops from which every flip and quarter turn is made.
+#include <array>
+
 #include "op.h"
+#include "simd.h"
 
 namespace feedline {
 namespace {
@@ -48,6 +51,40 @@ class Flip : public Op {
   }
 };
 
+// Both make some columns of one channel of `out`, counted from the left of its region.
+void transpose_floats(const Image in, int c, Span columns, const Image out) {
+  for (int y = 0; y < out.region.height; ++y) {
+    float* to = out.row<float>(c, out.region.top + y);
+    for (int x = columns.start; x < columns.end; ++x)
+      to[x] = in.row<float>(c, in.region.top + x)[y];
+  }
+}
+
+// Takes 16 rows of 32 pixels at a time. Four rounds of interleaving transpose each half.
+void transpose_bytes(const Image in, int c, Span columns, const Image out) {
+  const int height = out.region.height;
+  for (int y = 0; y < height; y += 32) {
+    for (int x = columns.start; x < columns.end; x += 16) {
+      std::array<simd::u8x32, 16> rows;
+      for (int i = 0; i < 16; ++i) {
+        const int row = in.region.top + std::min(x + i, columns.end - 1);
+        rows[i] = simd::load<simd::u8x32>(in.row(c, row) + y);
+      }
+      for (int round = 0; round < 4; ++round) {
+        const auto before = rows;
+        for (int i = 0; i < 8; ++i) {
+          rows[2 * i] = simd::zip_low(before[i], before[i + 8]);
+          rows[2 * i + 1] = simd::zip_high(before[i], before[i + 8]);
+        }
+      }
+      for (int i = 0; i < std::min(32, height - y); ++i) {
+        const auto half = simd::half<simd::u8x16>(rows[i % 16], i / 16);
+        simd::store(out.row(c, out.region.top + y + i) + x, half);
+      }
+    }
+  }
+}
+
 class Transpose : public Op {
  public:
   explicit Transpose(Args&) {}
@@ -69,18 +106,13 @@ class Transpose : public Op {
 
   Image apply(const Image& in, Rect wanted, int sample, Scratch& scratch) const override {
     const Image out = scratch.image(shape(in.shape, sample), wanted);
-    with_type(in.shape.type, [&]<class T>(T) {
-      for (int c = 0; c < in.shape.channels; ++c) {
-        // In bands, so that the rows being read stay in cache.
-        for (int band = 0; band < wanted.width; band += 64) {
-          const int end = std::min(band + 64, wanted.width);
-          for (int y = 0; y < wanted.height; ++y) {
-            T* to = out.row<T>(c, wanted.top + y);
-            for (int x = band; x < end; ++x) to[x] = in.row<T>(c, wanted.left + x)[y];
-          }
-        }
+    for (int c = 0; c < in.shape.channels; ++c) {
+      // In bands, so that the rows being read stay in cache.
+      for (int band = 0; band < wanted.width; band += 64) {
+        const Span columns{band, std::min(band + 64, wanted.width)};
+        (in.shape.type == Type::u8 ? transpose_bytes : transpose_floats)(in, c, columns, out);
       }
-    });
+    }
     return out;
   }
 };
