@@ -18,9 +18,11 @@ constexpr int kMostSlowHeaders = 4, kMostSlowImages = 16;
 constexpr int64_t kLongestRecord = 1 << 30;
 constexpr double kQuickSecondsAByte = 1e-9;
 
-// Most headers end in the first bytes. EXIF data or a colour profile can make one much longer.
+// Most JPEGs' headers end in the first bytes, but EXIF data or a colour profile can make one much
+// longer. Other formats are probed whole, as a tag may follow their pixels.
 FileInfo probe_start(Window& record, Range image) {
-  for (uint64_t count = 2 << 10;; count *= 4) {
+  const bool is_jpeg = image.size() && record.view(image.begin, 1)[0] == 0xFF;
+  for (uint64_t count = is_jpeg ? 2 << 10 : image.size();; count *= 4) {
     const Bytes start = record.view(image.begin, std::min(count, image.size()));
     if (const auto info = probe(start)) return *info;
     if (count >= image.size()) throw Damage("the core does not decode it");
