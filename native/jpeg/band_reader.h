@@ -1,216 +1,119 @@
-// Reads what one scan of a progressive file holds for a block.
+// Reads what one scan of a progressive file holds for some blocks.
 #pragma once
 
 #include "jpeg/bitstream.h"
 #include "jpeg/huffman.h"
-#include "jpeg/idct.h"
 
 namespace feedline::jpeg {
 
-// Holds the next bits in a register, so that a look-up does not wait for a load.
+// A set of a block's coefficients, in the order of the file from the top bit down.
+using Mask = uint64_t;
+
+// Holds the next 16 bits or more in a register. They are loaded from the position before the last
+// step, so that a look-up does not wait for a load.
 class Bits {
  public:
-  Bits(const uint8_t* data, size_t first_byte) : data_(data), next_(first_byte) {}
+  static constexpr size_t kLongestStep = 57 - 16;
 
-  // At least 56 bits, the first of them at the top.
-  uint64_t peek() {
-    window_ |= __builtin_bswap64(simd::load<uint64_t>(data_ + next_)) >> count_;
-    next_ += (63 - count_) / 8;
-    count_ |= 56;
-    return window_;
+  Bits(const uint8_t* data, size_t position)
+      : data_(data), position_(position), window_(peek(data, position)) {}
+
+  uint64_t window() const { return window_; }
+  size_t position() const { return position_; }
+
+  // Both return the bits that they pass at the top of a word, with later ones below.
+  uint64_t step(size_t count) {
+    const uint64_t passed = peek(data_, position_);
+    window_ = passed << count, position_ += count;
+    return passed;
   }
-
-  // These take only what `peek` has shown.
-  void skip(unsigned count) { window_ <<= count, count_ -= count; }
-  uint64_t take(unsigned count) {
-    const uint64_t taken = window_ >> 1 >> (63 - count);
-    skip(count);
-    return taken;
+  uint64_t long_step(size_t count) {  // Of up to 64 bits.
+    if (count <= kLongestStep) [[likely]]
+      return step(count);
+    const uint64_t passed = peek(data_, position_) | peek(data_, position_ + 32) >> 32;
+    *this = Bits(data_, position_ + count);
+    return passed;
   }
-
-  // Puts up to 63 bits below those of `before`.
-  uint64_t append(uint64_t before, unsigned count) {
-    if (count > count_) [[unlikely]] {
-      const unsigned half = count / 2;
-      peek();
-      before = before << half | take(half);
-      count -= half;
-      peek();
-    }
-    return before << count | take(count);
-  }
-
-  size_t position() const { return 8 * next_ - count_; }
 
  private:
   const uint8_t* data_;
-  size_t next_;
-  uint64_t window_ = 0;
-  unsigned count_ = 0;
+  size_t position_;
+  uint64_t window_;
 };
 
 class ScanCode {
  public:
+  // One word, which comes in one load.
   struct Entry {
-    uint8_t bits;  // Of the code and the value; 0 for bits that are no code.
-    uint8_t size, zeros;
-    bool ends_band;  // Of this block and of 2^zeros - 1 or more further ones.
+    uint32_t word;
+
+    size_t zeros() const { return word & 255; }
+    size_t bits() const { return word >> 8 & 255; }  // Of the code and the value; 0 for no code.
+    size_t size() const { return word >> 16 & 255; }
+    bool ends_band() const { return word >> 31; }  // Of this block and 2^zeros - 1 or more others.
   };
 
-  void assign(Bytes table) {
-    code_.assign(table, true);
-    auto next = entries_.begin();
-    for (const Symbol symbol : code_.symbols()) {
-      if (symbol.length > kWidth) break;
-      next = std::fill_n(next, 1 << (kWidth - symbol.length), entry_of(symbol));
-    }
-    std::fill(next, entries_.end(), Entry{});
-  }
+  void assign(Bytes table);
 
   Entry match(uint64_t window) const {
     const Entry entry = entries_[window >> (64 - kWidth)];
-    if (entry.bits == 0) [[unlikely]]
-      return entry_of(code_.match(window));
-    return entry;
+    if (entry.word != 0) [[likely]]
+      return entry;
+    return entry_of(code_.match(window));
   }
 
  private:
-  static constexpr int kWidth = 9;
+  static constexpr int kWidth = 10;
 
   static Entry entry_of(Symbol symbol) {
-    const uint8_t zeros = symbol.length ? symbol.advance - 1 : 0;
-    return {uint8_t(symbol.bits()), symbol.size, zeros, symbol.size == 0 && zeros != 15};
+    const uint32_t zeros = symbol.length ? symbol.advance - 1 : 0;
+    const uint32_t ends_band = symbol.size == 0 && zeros != 15;
+    return {zeros | symbol.bits() << 8 | symbol.size << 16 | ends_band << 31};
   }
 
-  Code code_;
   std::array<Entry, 1 << kWidth> entries_;
+  Code code_;
 };
 
-// Lasts for one restart interval. Each method reads a block, into `values` unless that is null, and
-// is false where the data is unsound. A block takes at most 64 x 32 bits.
+// Lasts for one restart interval. Its methods are false where the data is unsound. They write each
+// block's 64 `values` in the order of the file, unless that is null.
 class BandReader {
  public:
-  BandReader(const Band& band, Bits bits)
-      : bits_(bits),
-        first_(band.first),
-        last_(band.last),
-        bit_(band.bit),
-        band_(~uint64_t{0} << band.first & ~uint64_t{0} >> (63 - band.last)) {}
+  BandReader(const Band& band, Bits bits, size_t end) : band_(band), bits_(bits), end_(end) {}
 
-  size_t position() const { return bits_.position(); }
-
+  // These read one block.
   bool start_dc(const ScanCode& code, int component, int16_t* values) {
-    const ScanCode::Entry entry = code.match(bits_.peek());
-    const int value = (dc_[component] += take_value(entry)) * (1 << bit_);
+    const ScanCode::Entry entry = code.match(bits_.window());
+    const int value =
+        (dc_[component] += value_of(entry, bits_.step(entry.bits()))) * (1 << band_.bit);
     if (values) values[0] = value;
-    return entry.bits != 0 && value == int16_t(value);
+    return entry.bits() != 0 && value == int16_t(value) && bits_.position() <= end_;
   }
-
   bool refine_dc(int16_t* values) {
-    bits_.peek();
-    const int value = bits_.take(1) << bit_;
+    const int value = bits_.step(1) >> 63 << band_.bit;
     if (values) values[0] |= value;
-    return true;
+    return bits_.position() <= end_;
   }
 
-  bool start_ac(const ScanCode& code, uint64_t& nonzero, int16_t* values) {
-    if (ended_ > 0) return --ended_, true;
-    uint64_t found = 0;
-    for (unsigned k = first_; k <= last_; ++k) {
-      const ScanCode::Entry entry = code.match(bits_.peek());
-      if (entry.ends_band) {
-        if (!end_band(entry)) return false;
-        break;
-      }
-      // A value that passed 16 bits could turn into zero.
-      if ((k += entry.zeros) > last_ || entry.size + bit_ > 14) return false;
-      const int value = take_value(entry);
-      found |= uint64_t{entry.size != 0} << k;
-      if (values) values[kPlaces[k]] = value * (1 << bit_);
-    }
-    nonzero |= found;
-    return true;
-  }
-
-  // A symbol skips zeros and starts a value. Each older value that it passes then has one bit.
-  bool refine_ac(const ScanCode& code, uint64_t& nonzero, int16_t* values) {
-    const uint64_t older = nonzero & band_;
-    uint64_t corrections = 0;
-    unsigned passed = 0;
-    if (ended_ > 0) {
-      --ended_;
-    } else {
-      uint8_t zeros[64 + 8];
-      const unsigned count = list_bits(~older & band_, zeros);
-      for (unsigned next = 0, k = first_; k <= last_; ++next, ++k) {
-        const ScanCode::Entry entry = code.match(bits_.peek());
-        if (entry.ends_band) {
-          if (!end_band(entry)) return false;
-          break;
-        }
-        if ((next += entry.zeros) >= count || entry.size > 1) return false;
-        const int sign = (2 * int(bits_.take(entry.bits) & 1) - 1) * entry.size;
-        const unsigned between = zeros[next] - k - entry.zeros;
-        corrections = bits_.append(corrections, between);
-        passed += between;
-        k = zeros[next];
-        nonzero |= uint64_t{entry.size} << k;
-        if (values) values[kPlaces[k]] = sign * (1 << bit_);
-      }
-    }
-    const unsigned total = std::popcount(older);
-    bits_.peek();
-    corrections = bits_.append(corrections, total - passed);
-    if (values && corrections) correct(values, older, corrections << (64 - total));
-    return true;
-  }
+  // Reads a block for each mask of its coefficients that are not zero, and adds to those.
+  bool read_ac(const ScanCode& code, std::span<Mask> blocks, int16_t* values);
 
  private:
-  // The places of the set bits of each byte, one to a byte.
-  static constexpr auto kBitPlaces = [] {
-    std::array<uint64_t, 256> lists{};
-    for (int byte = 0; byte < 256; ++byte) {
-      for (int bit = 7; bit >= 0; --bit) {
-        if (byte >> bit & 1) lists[byte] = lists[byte] << 8 | bit;
-      }
-    }
-    return lists;
-  }();
-
-  // Writes up to eight bytes too many.
-  static unsigned list_bits(uint64_t bits, uint8_t* places) {
-    unsigned count = 0;
-    for (uint64_t i = 0; i < 8; ++i, bits >>= 8) {
-      simd::store(places + count, kBitPlaces[bits & 255] + i * 0x0808080808080808);
-      count += std::popcount(uint8_t(bits));
-    }
-    return count;
-  }
-
-  // Moves values away from zero. The first one's bit is at the top of `corrections`.
-  void correct(int16_t* values, uint64_t older, uint64_t corrections) const {
-    for (; corrections; older &= older - 1, corrections <<= 1) {
-      int16_t& value = values[kPlaces[std::countr_zero(older)]];
-      value += (value >> 15 | 1) * int(corrections >> 63 << bit_);
-    }
-  }
-
   // A value whose first bit is zero is negative.
-  int take_value(ScanCode::Entry entry) {
-    const int mask = (1 << entry.size) - 1, raw = bits_.take(entry.bits) & mask;
+  static int value_of(ScanCode::Entry entry, uint64_t passed) {
+    const int mask = (1 << entry.size()) - 1, raw = passed >> -entry.bits() % 64u & mask;
     return raw - (mask & -(2 * raw <= mask));
   }
 
-  bool end_band(ScanCode::Entry entry) {
-    bits_.skip(entry.bits);
-    ended_ = (1 << entry.zeros) - 1 + bits_.take(entry.zeros);
-    return entry.bits != 0;
-  }
+  template <bool kKeeps>
+  bool start_ac(const ScanCode& code, std::span<Mask> blocks, int16_t* values);
+  template <bool kKeeps>
+  bool refine_ac(const ScanCode& code, std::span<Mask> blocks, int16_t* values);
 
+  Band band_;
   Bits bits_;
-  unsigned first_, last_, bit_;
-  uint64_t band_;
-  unsigned ended_ = 0;  // Further blocks that start no value.
+  size_t end_;
+  size_t ended_ = 0;  // Further blocks that start no value.
   std::array<int, kMaxComponents> dc_{};
 };
 

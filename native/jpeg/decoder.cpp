@@ -87,7 +87,7 @@ struct Decoder::State {
       for (int i = 0; i < header.sampling.components; ++i) {
         const Coefficients& own = progressive.component(i);
         for (int y = row * own.down; y < (row + 1) * own.down; ++y) {
-          if (!draw_blocks(own.row(y), own.window.width, buffer, i, y, 0)) return {};
+          if (!draw_blocks(own.finish_row(y), own.window.width, buffer, i, y, 0)) return {};
         }
       }
       buffer.convert(row + 1);

@@ -1,6 +1,7 @@
 #include "jpeg/progressive.h"
 
 #include "jpeg/band_reader.h"
+#include "jpeg/zigzag.h"
 
 namespace feedline::jpeg {
 namespace {
@@ -42,7 +43,8 @@ struct Grid {
   int rows, columns, wanted_rows;
 };
 
-// Calls `read(reader, row, column)` for each MCU, and gives the rest of the file or nothing.
+// Calls `read(reader, row, begin, end)` for the columns that each restart interval has in each row,
+// and gives the rest of the file or nothing.
 template <class Read>
 [[gnu::noinline, gnu::flatten]] Bytes read_mcus(const Header& header, Grid grid, Bitstream& stream,
                                                 Read read) {
@@ -50,19 +52,27 @@ template <class Read>
   const int each = header.restart_interval ? header.restart_interval : all;
   const Bytes rest = stream.load(header.scan, divide_up(all, each));
   if (rest.empty()) return {};
-  int row = 0, column = 0;
   for (int first = 0, interval = 0; first < wanted; first += each, ++interval) {
-    BandReader reader(header.band, Bits(stream.data(), stream.begin(interval) / 8));
-    const size_t end = stream.end(interval);
-    for (int left = std::min(each, wanted - first); left > 0; --left) {
-      if (!read(reader, row, column) || reader.position() > end) return {};
-      if (++column == grid.columns) column = 0, ++row;
+    BandReader reader(header.band, Bits(stream.data(), stream.begin(interval)),
+                      stream.end(interval));
+    for (int mcu = first, stop = std::min(first + each, wanted); mcu < stop;) {
+      const int begin = mcu % grid.columns, count = std::min(grid.columns - begin, stop - mcu);
+      if (!read(reader, mcu / grid.columns, begin, begin + count)) return {};
+      mcu += count;
     }
   }
   return rest;
 }
 
 }  // namespace
+
+[[gnu::flatten]] int16_t* Coefficients::finish_row(int y) const {
+  const size_t size = pairs_across() * BlockPair::kSize;
+  int16_t* const row = values + y * size;
+  for (int16_t* pair = row; pair < row + size; pair += BlockPair::kSize)
+    reorder(pair, pair + 64, pair);
+  return row;
+}
 
 bool ProgressiveReader::read(Bytes file, Rect mcus, Bitstream& stream) {
   Parser parser;
@@ -104,7 +114,7 @@ void ProgressiveReader::lay_out(const Header& header, Rect mcus) {
   std::memset(next_pair, 0, pairs * sizeof *next_pair);
   std::memset(next_block, 0, blocks * sizeof *next_block);
   for (Coefficients& own : components) {
-    own.pairs = next_pair, own.nonzero = next_block;
+    own.values = next_pair->values, own.nonzero = next_block;
     next_pair += pairs_of(own), next_block += blocks_of(own);
   }
 }
@@ -121,17 +131,16 @@ Bytes ProgressiveReader::read_scan(const Header& header, Rect mcus, Bitstream& s
 
   if (band.first > 0) {
     codes[0].assign(header.components[index].ac);
-    const auto read_blocks = [&](auto read) {
-      return read_mcus(header, grid, stream, [&codes, own, read](BandReader& reader, int y, int x) {
-        uint64_t& nonzero = own.nonzero[size_t(y) * own.columns + x];
-        // Two calls, so that the one outside the window is compiled without the values.
-        if (int16_t* const values = own.block(y, x)) return read(reader, codes[0], nonzero, values);
-        return read(reader, codes[0], nonzero, nullptr);
-      });
-    };
-    if (band.refines)
-      return read_blocks([](auto& reader, auto&&... all) { return reader.refine_ac(all...); });
-    return read_blocks([](auto& reader, auto&&... all) { return reader.start_ac(all...); });
+    return read_mcus(header, grid, stream, [&](BandReader& reader, int y, int begin, int end) {
+      const auto read = [&](int from, int to) {
+        const std::span blocks(own.nonzero + size_t(y) * own.columns + from, to - from);
+        return reader.read_ac(codes[0], blocks, own.block(y, from));
+      };
+      if (y < own.window.top) return read(begin, end);
+      const int left = std::clamp(own.window.left, begin, end);
+      const int right = std::clamp(own.window.right(), begin, end);
+      return read(begin, left) && read(left, right) && read(right, end);
+    });
   }
 
   struct Block {
@@ -147,13 +156,17 @@ Bytes ProgressiveReader::read_scan(const Header& header, Rect mcus, Bitstream& s
     for (int k = 0; k < down * across; ++k)
       blocks[count++] = {i, down, across, k / across, k % across};
   }
-  return read_mcus(header, grid, stream, [&](BandReader& reader, int row, int column) {
-    return std::ranges::all_of(std::span(blocks).first(count), [&](const Block& block) {
-      const int i = block.component;
-      int16_t* const values =
-          components_[i].block(row * block.down + block.y, column * block.across + block.x);
-      return band.refines ? reader.refine_dc(values) : reader.start_dc(codes[i], i, values);
-    });
+  return read_mcus(header, grid, stream, [&](BandReader& reader, int row, int begin, int end) {
+    for (int column = begin; column < end; ++column) {
+      for (const Block& block : std::span(blocks).first(count)) {
+        const int i = block.component;
+        int16_t* const values =
+            components_[i].block(row * block.down + block.y, column * block.across + block.x);
+        if (!(band.refines ? reader.refine_dc(values) : reader.start_dc(codes[i], i, values)))
+          return false;
+      }
+    }
+    return true;
   });
 }
 

@@ -12,22 +12,22 @@ struct Coefficients {
   int down, across;   // Blocks to an MCU.
   int rows, columns;  // The blocks that hold pixels, which are those of a scan of it alone.
   Rect window;        // The blocks whose values are kept.
-  BlockPair* pairs;
+  int16_t* values;
   // A bit for each coefficient that is not zero, for every block down to the window's last row.
   // That is all that a later scan needs to know in order to pass over a block.
   uint64_t* nonzero;
 
   int pairs_across() const { return divide_up(window.width, 2); }
 
-  // A row of the window, as `transform` takes it.
-  int16_t* row(int y) const { return pairs[size_t(y) * pairs_across()].values; }
+  // Puts a row of the window into the order that `transform` takes. That may be done only once.
+  int16_t* finish_row(int y) const;
 
-  // Null outside the window.
+  // Its values in the order of the file, which the next block's follow. Null outside the window.
   int16_t* block(int y, int x) const {
     if (unsigned(y - window.top) >= unsigned(window.height)) return nullptr;
     if (unsigned(x - window.left) >= unsigned(window.width)) return nullptr;
-    const unsigned place = x - window.left + window.width % 2;
-    return row(y - window.top) + place / 2 * BlockPair::kSize + place % 2 * BlockPair::place(1, 0);
+    return values + size_t(y - window.top) * pairs_across() * BlockPair::kSize +
+           64 * (x - window.left + window.width % 2);
   }
 };
 

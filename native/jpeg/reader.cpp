@@ -175,12 +175,18 @@ int16_t* Reader::first_block(int lane, int count) {
   int16_t* left = first_block(lane, count) + 64 * part;
   const int blocks = count * across, to_right = across == 2 ? 64 : mcu, to_next = 2 / across * mcu;
   BlockPair* pair = row_;
+  const auto take_pair = [&](int16_t* first, int16_t* second) {
+    reorder(first, second, pair++->values);
+    for (int k = 0; k < 64; k += 16) {
+      simd::store(first + k, simd::u16x16{}), simd::store(second + k, simd::u16x16{});
+    }
+  };
   if (blocks % 2) {
-    take_pair(left, left, *pair++);
+    take_pair(left, left);
     left += mcu;
   }
   for (int i = 0; i < blocks / 2; ++i) {
-    take_pair(left + i * to_next, left + i * to_next + to_right, *pair++);
+    take_pair(left + i * to_next, left + i * to_next + to_right);
   }
   return row_[0].values;
 }
@@ -239,10 +245,8 @@ template <int kCount>
   const auto step = [&](auto n) {
     constexpr int i = n % kCount;
     size_t index = tables_[cursor[i]].index(window[i]);
-    const auto entry = [&]() -> const Entry& {
-      asm("" : "+r"(index));  // Keeps GCC from spending three instructions on a shared address.
-      return entries_[index];
-    };
+    // Without `opaque`, GCC spends three instructions on an address for all fields.
+    const auto entry = [&]() -> const Entry& { return entries_[index = opaque(index)]; };
     const size_t bits = entry().bits;
     if (bits == 0) [[unlikely]]
       return stopped = i, false;

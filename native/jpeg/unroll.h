@@ -1,10 +1,18 @@
-// Loops whose index is a constant in each turn, so that arrays of lanes can live in registers.
+// Steers the compiler in the loops over bits.
 #pragma once
 
+#include <cstddef>
 #include <utility>
 
 namespace feedline::jpeg {
 
+// Hides where a value came from, so that the compiler uses it just as it is.
+[[gnu::always_inline]] inline size_t opaque(size_t value) {
+  asm("" : "+r"(value));
+  return value;
+}
+
+// A loop whose index is a constant in each turn, so that arrays of lanes can live in registers.
 // Stops when `body` returns false, and says whether it never did.
 template <int kCount, class Body>
 [[gnu::always_inline]] inline bool unroll_while(Body body) {

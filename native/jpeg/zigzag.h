@@ -58,18 +58,16 @@ inline std::array<u16x16, 8> move_up(const std::array<u16x16, 8>& from) {
 
 }  // namespace zigzag
 
-// Also clears the two blocks, which may be the same.
-inline void take_pair(int16_t* left, int16_t* right, BlockPair& pair) {
+// Writes a BlockPair's values, among which the blocks may lie.
+inline void reorder(const int16_t* left, const int16_t* right, int16_t* pair) {
   using namespace zigzag;
   std::array<u16x16, 8> rows;
   unroll<8>([&](auto i) { rows[i] = diagonals<i>(left, right); });
   rows = move_up<1>(move_up<2>(move_up<4>(rows)));
   unroll<4>([&](auto i) {
     const u16x16 first = rows[kColumns[2 * i]], second = rows[kColumns[2 * i + 1]];
-    simd::store(pair.values + 16 * i, simd::zip_low(first, second));
-    simd::store(pair.values + 64 + 16 * i, simd::zip_high(first, second));
-    simd::store(left + 16 * i, u16x16{});
-    simd::store(right + 16 * i, u16x16{});
+    simd::store(pair + 16 * i, simd::zip_low(first, second));
+    simd::store(pair + 64 + 16 * i, simd::zip_high(first, second));
   });
 }
 
