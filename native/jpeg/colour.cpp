@@ -1,3 +1,8 @@
+// Ordering the instructions before registers are given out lets more of them run at once.
+#if !defined(__clang__)
+#pragma GCC optimize("schedule-insns", "sched-pressure")
+#endif
+
 #include "jpeg/colour.h"
 
 #include "simd.h"

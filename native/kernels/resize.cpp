@@ -1,6 +1,7 @@
 #include "kernels/resize.h"
 
 #include <array>
+#include <span>
 
 #include "simd.h"
 
@@ -18,9 +19,75 @@ int spread(const Taps& taps, int group) {
   return most;
 }
 
+using Rows = std::array<uint8_t*, 4>;
+
+// Four rows go together, to share the loads of shuffles and weights. The last row may repeat.
+template <class Make>
+[[gnu::always_inline]] inline void in_fours(const Image& in, const Image& out, Make make) {
+  for (int c = 0; c < in.shape.channels; ++c) {
+    for (int y = 0; y < in.region.height; y += 4) {
+      Rows from, to;
+      for (int r = 0; r < 4; ++r) {
+        const int row = std::min(y + r, in.region.height - 1);
+        from[r] = in.row(c, in.region.top + row);
+        to[r] = out.row(c, row);
+      }
+      make(from, to);
+    }
+  }
+}
+
+// For split weights. Each eight outputs find a pair of taps in one window of 16 bytes.
+template <int kPairs>
+void across_split(const Image& in, const Taps& taps, std::span<const SplitGroup> groups,
+                  const Image& out) {
+  struct Sixteen {
+    u8x32 picks;
+    SplitWeights<kPairs> weights;
+    int low, high;
+  };
+  // Two of them make 32 outputs. Narrowing works in halves, so they take the groups in turn.
+  std::vector<Sixteen> sixteens((taps.size() + 31) / 32 * 2);
+  for (size_t i = 0; i < sixteens.size(); ++i) {
+    const size_t low = std::min(i / 2 * 4 + i % 2, groups.size() - 1);
+    const size_t high = std::min(low + 2, groups.size() - 1);
+    const auto offsets = [&](size_t group) {
+      return __builtin_convertvector(load<i32x8>(&taps.first[8 * group]) - taps.first[8 * group],
+                                     u16x8);
+    };
+    Sixteen& own = sixteens[i];
+    own.low = taps.first[8 * low];
+    own.high = taps.first[8 * high];
+    const u16x8 both[] = {offsets(low), offsets(high)};
+    own.picks = (u8x32)((u16x16)load_halves(both, both + 1) * 0x101 + 0x100);
+    for (int pair = 0; pair < kPairs; ++pair) {
+      own.weights.minus_coarse[pair] =
+          load_halves(groups[low].minus_coarse[pair], groups[high].minus_coarse[pair]);
+      own.weights.fine[pair] = load_halves(groups[low].fine[pair], groups[high].fine[pair]);
+    }
+  }
+
+  in_fours(in, out, [&](const Rows& from, const Rows& to) __attribute__((always_inline)) {
+    const Sixteen* next = sixteens.data();
+    for (ptrdiff_t x = 0, width = taps.size(); x < width; x += 32, next += 2) {
+      const auto make = [&](const Sixteen& own) __attribute__((always_inline)) {
+        std::array<i16x16, 4> made;
+        for (int r = 0; r < 4; ++r) {
+          made[r] = own.weights.apply([&](int pair) {
+            const uint8_t* const row = from[r] + 2 * pair;
+            return pick(load_halves(row + own.low, row + own.high), own.picks);
+          });
+        }
+        return made;
+      };
+      const auto left = make(next[0]), right = make(next[1]);
+      for (int r = 0; r < 4; ++r) store(to[r] + x, narrow(left[r], right[r]));
+    }
+  });
+}
+
 // For reductions up to about 4.6. A window is 16 bytes for each four outputs, or for each eight if
 // kShared. It holds kPairs pairs of their taps, and one shuffle lines up a pair of eight outputs.
-// Four rows go together, to share the loads of shuffles and weights.
 template <int kPairs, bool kShared>
 void across_by_shuffle(const Image& in, const Taps& taps, const Image& out) {
   struct Group {
@@ -31,108 +98,109 @@ void across_by_shuffle(const Image& in, const Taps& taps, const Image& out) {
   std::vector<Group> groups((taps.size() + 15) / 16 * 2);
   std::vector<int32_t> weights(groups.size() * pairs * 8);
   for (size_t g = 0; g < groups.size(); ++g) {
-    const auto output = [&](int lane) { return std::min<int>(8 * g + lane, taps.size() - 1); };
-    Group& group = groups[g];
-    group.low = taps.first[output(0)];
-    group.high = taps.first[output(kShared ? 0 : 4)];
-    for (int lane = 0; lane < 8; ++lane) {
-      const uint32_t offset = taps.first[output(lane)] - (lane < 4 ? group.low : group.high);
-      store<uint32_t>(group.picks + 4 * lane, offset * 0x10001 + 0x80018000);  // Widened bytes.
-      for (int pair = 0; pair < taps.pairs(); ++pair) {
-        weights[(g * pairs + pair) * 8 + lane] = load<int32_t>(taps.fixed(output(lane)) + 2 * pair);
-      }
-    }
+    const int output = 8 * std::min<int>(g, taps.groups() - 1);
+    const int low = groups[g].low = taps.first[output];
+    const int high = groups[g].high = taps.first[output + (kShared ? 0 : 4)];
+    const i32x8 offsets =
+        load<i32x8>(&taps.first[output]) - i32x8{low, low, low, low, high, high, high, high};
+    store(groups[g].picks, (u32x8)offsets * 0x10001 + 0x80018000);  // Widened bytes.
+    std::copy_n(taps.fixed(output), 8 * taps.pairs(), &weights[g * pairs * 8]);
   }
 
   const int bits = kShared ? Taps::kUsualBits : taps.fraction_bits;
   const i32x8 half = splat<i32x8>(1 << (bits - 1));
-  for (int c = 0; c < in.shape.channels; ++c) {
-    for (int y = 0; y < in.region.height; y += 4) {
-      const uint8_t* from[4];
-      uint8_t* to[4];
-      for (int r = 0; r < 4; ++r) {
-        const int row = std::min(y + r, in.region.height - 1);
-        from[r] = in.row(c, in.region.top + row);
-        to[r] = out.row(c, row);
-      }
-      const int32_t* weight = weights.data();
-      const auto eight = [&](const Group& group) __attribute__((always_inline)) {
-        std::array<i32x8, 4> sums = {half, half, half, half};
-        const auto add = [&](ptrdiff_t low, ptrdiff_t high) __attribute__((always_inline)) {
-          for (int r = 0; r < 4; ++r) {
-            const u8x32 window =
-                kShared ? load_twice(from[r] + low) : load_halves(from[r] + low, from[r] + high);
-            for (int pair = 0; pair < kPairs; ++pair) {
-              const u8x32 pixels = pick(window, load<u8x32>(group.picks) + uint8_t(2 * pair));
-              sums[r] += dot_pairs((i16x16)pixels, load<i16x16>(weight + 8 * pair));
-            }
+  in_fours(in, out, [&](const Rows& from, const Rows& to) __attribute__((always_inline)) {
+    const int32_t* weight = weights.data();
+    const auto eight = [&](const Group& group) __attribute__((always_inline)) {
+      std::array<i32x8, 4> sums = {half, half, half, half};
+      const auto add = [&](ptrdiff_t low, ptrdiff_t high) __attribute__((always_inline)) {
+        for (int r = 0; r < 4; ++r) {
+          const u8x32 window =
+              kShared ? load_twice(from[r] + low) : load_halves(from[r] + low, from[r] + high);
+          for (int pair = 0; pair < kPairs; ++pair) {
+            const u8x32 pixels = pick(window, load<u8x32>(group.picks) + uint8_t(2 * pair));
+            sums[r] += dot_pairs((i16x16)pixels, load<i16x16>(weight + 8 * pair));
           }
-          weight += 8 * kPairs;
-        };
-        add(group.low, group.high);
-        for (int tap = 2 * kPairs; !kShared && tap < 2 * pairs; tap += 2 * kPairs) {
-          add(group.low + tap, group.high + tap);
         }
-        for (i32x8& sum : sums) sum >>= bits;
-        return sums;
+        weight += 8 * kPairs;
       };
-      const Group* group = groups.data();
-      for (ptrdiff_t x = 0, width = taps.size(); x < width; x += 16, group += 2) {
-        const auto left = eight(group[0]), right = eight(group[1]);
-        for (int r = 0; r < 4; r += 2) {
-          store_halves(to[r] + x, to[r + 1] + x,
-                       to_bytes(left[r], right[r], left[r + 1], right[r + 1]));
-        }
+      add(group.low, group.high);
+      for (int tap = 2 * kPairs; !kShared && tap < 2 * pairs; tap += 2 * kPairs) {
+        add(group.low + tap, group.high + tap);
+      }
+      for (i32x8& sum : sums) sum >>= bits;
+      return sums;
+    };
+    const Group* group = groups.data();
+    for (ptrdiff_t x = 0, width = taps.size(); x < width; x += 16, group += 2) {
+      const auto left = eight(group[0]), right = eight(group[1]);
+      for (int r = 0; r < 4; r += 2) {
+        store_halves(to[r] + x, to[r + 1] + x,
+                     to_bytes(left[r], right[r], left[r + 1], right[r + 1]));
       }
     }
-  }
+  });
 }
 
-// Lane i of the result is the sum of the lanes of parts[i].
-i32x8 totals(const i32x8 (&parts)[8]) {
-  const auto fold = [](i32x8 a, i32x8 b) {
-    return shuffle<0, 2, 8, 10, 4, 6, 12, 14>(a, b) + shuffle<1, 3, 9, 11, 5, 7, 13, 15>(a, b);
-  };
-  const i32x8 low = fold(fold(parts[0], parts[1]), fold(parts[2], parts[3]));
-  const i32x8 high = fold(fold(parts[4], parts[5]), fold(parts[6], parts[7]));
-  return shuffle<0, 1, 2, 3, 8, 9, 10, 11>(low, high) +
-         shuffle<4, 5, 6, 7, 12, 13, 14, 15>(low, high);
+// Adds neighbouring lanes: those of a and then those of b, in halves.
+[[gnu::always_inline]] inline u32x8 fold(u32x8 a, u32x8 b) {
+  return two_of_each<0, 2, 0, 2>(a, b) + two_of_each<1, 3, 1, 3>(a, b);
 }
 
-// For stronger reductions, where one output's taps fill a vector.
+// For stronger reductions, where one output's taps fill kVectors vectors, or any number if that is
+// zero.
+template <int kVectors>
 void across_by_dot(const Image& in, const Taps& taps, const Image& out) {
-  const int outputs = (taps.size() + 7) / 8 * 8, padded = (taps.count + 15) / 16 * 16;
-  std::vector<int> first = taps.first;
-  first.resize(outputs);
-  std::vector<int16_t> weights(size_t(outputs) * padded);
-  for (int i = 0; i < taps.size(); ++i) {
-    std::copy_n(taps.fixed(i), taps.count, &weights[size_t(i) * padded]);
-  }
-  for (int c = 0; c < in.shape.channels; ++c) {
-    for (int y = 0; y < in.region.height; ++y) {
-      const uint8_t* from = in.row(c, in.region.top + y);
-      for (int x = 0; x < outputs; x += 8) {
-        i32x8 parts[8] = {};
-        for (int tap = 0; tap < padded; tap += 16) {
-          for (int i = 0; i < 8; ++i) {
-            parts[i] += dot_pairs(widen16(from + first[x + i] + tap),
-                                  load<i16x16>(&weights[size_t(x + i) * padded + tap]));
-          }
-        }
-        const i32x8 sum = (totals(parts) + (1 << (taps.fraction_bits - 1))) >> taps.fraction_bits;
-        store<uint64_t>(out.row(c, y) + x, ((u64x4)to_bytes(sum, sum, sum, sum))[0]);
-      }
+  const ptrdiff_t outputs = 8 * taps.groups();
+  const ptrdiff_t padded = 16 * (kVectors ? kVectors : (taps.count + 15) / 16);
+  std::vector<int16_t> weights(outputs * padded);
+  for (int i = 0; i < outputs; ++i) {
+    for (ptrdiff_t pair = 0; pair < taps.pairs(); ++pair) {
+      store(&weights[i * padded + 2 * pair], taps.fixed(i)[8 * pair]);
     }
   }
+  const int bits = taps.fraction_bits;
+  const int* const first = taps.first.data();
+  const ptrdiff_t ahead = 4 * in.row_stride;
+  in_fours(in, out, [&](const Rows& from, const Rows& to) __attribute__((always_inline)) {
+    // The four rows of an output, with a part of each sum in each half.
+    const auto column = [&](ptrdiff_t x, int fetched) __attribute__((always_inline)) {
+      const ptrdiff_t start = first[x];
+      // A large window has left the cache since it was decoded.
+      __builtin_prefetch(reinterpret_cast<const void*>(
+          reinterpret_cast<uintptr_t>(from[fetched] + start) + ahead));
+      u32x8 sums[4] = {};
+      for (ptrdiff_t tap = 0; tap < padded; tap += 16) {
+        const auto weight = load<i16x16>(&weights[x * padded + tap]);
+        for (int r = 0; r < 4; ++r)
+          sums[r] += (u32x8)dot_pairs(widen16(from[r] + start + tap), weight);
+      }
+      return (u64x4)fold(fold(sums[0], sums[1]), fold(sums[2], sums[3]));
+    };
+    for (ptrdiff_t x = 0; x < outputs; x += 8) {
+      const auto two = [&](int i) __attribute__((always_inline)) {
+        const u64x4 a = column(x + i, 2 * i % 4), b = column(x + i + 4, (2 * i + 1) % 4);
+        const i32x8 sums = (i32x8)shuffle<0, 1, 6, 7>(a, b) + (i32x8)shuffle<2, 3, 4, 5>(a, b);
+        return (sums + (1 << (bits - 1))) >> bits;
+      };
+      // Each half has four outputs of four rows, which are then sorted by row.
+      const i16x16 left = narrow(two(0), two(1)), right = narrow(two(2), two(3));
+      constexpr u8x16 kByRow = {0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
+      const auto fours = (u32x8)pick(narrow(left, right), joined<u8x32>(kByRow, kByRow));
+      const auto rows = (u64x4)shuffle<0, 4, 1, 5, 2, 6, 3, 7>(fours, fours);
+      for (int r = 0; r < 4; ++r) store<uint64_t>(to[r] + x, rows[r]);
+    }
+  });
 }
 
 void across_floats(const Image& in, const Taps& taps, const Image& out) {
   for (int c = 0; c < in.shape.channels; ++c) {
     for (int y = 0; y < in.region.height; ++y) {
-      const float *from = in.row<float>(c, in.region.top + y), *weight = taps.weights.data();
+      const float* from = in.row<float>(c, in.region.top + y);
       for (int x = 0; x < taps.size(); ++x) {
+        const float *inputs = from + taps.first[x], *weights = taps.weights(x);
         float sum = 0;
-        for (int tap = 0; tap < taps.count; ++tap) sum += from[taps.first[x] + tap] * *weight++;
+        for (ptrdiff_t tap = 0; tap < taps.count; ++tap) sum += inputs[tap] * weights[8 * tap];
         out.row<float>(c, y)[x] = sum;
       }
     }
@@ -142,16 +210,22 @@ void across_floats(const Image& in, const Taps& taps, const Image& out) {
 void across_bytes(const Image& in, const Taps& taps, const Image& out) {
   const auto pairs_in_window = [&](int outputs) { return (16 - spread(taps, outputs)) / 2; };
   const int pairs = taps.pairs();
-  if (pairs <= std::min(pairs_in_window(8), 3) && taps.fraction_bits == Taps::kUsualBits) {
-    return pairs == 1   ? across_by_shuffle<1, true>(in, taps, out)
-           : pairs == 2 ? across_by_shuffle<2, true>(in, taps, out)
-                        : across_by_shuffle<3, true>(in, taps, out);
+  const int shared = pairs_in_window(8);
+  if (const auto groups = shared > 0 ? split(taps) : std::vector<SplitGroup>(); !groups.empty()) {
+    return pairs == 1 ? across_split<1>(in, taps, groups, out)
+                      : across_split<2>(in, taps, groups, out);
+  }
+  if (std::max(pairs, 2) <= std::min(shared, 3) && taps.fraction_bits == Taps::kUsualBits) {
+    return pairs == 3 ? across_by_shuffle<3, true>(in, taps, out)
+                      : across_by_shuffle<2, true>(in, taps, out);
   }
   const int room = std::min(pairs_in_window(4), pairs);
   if (room >= 3 && pairs != 4) return across_by_shuffle<3, false>(in, taps, out);
   if (room >= 2) return across_by_shuffle<2, false>(in, taps, out);
   if (room >= 1) return across_by_shuffle<1, false>(in, taps, out);
-  across_by_dot(in, taps, out);
+  if (taps.count <= 16) return across_by_dot<1>(in, taps, out);
+  if (taps.count <= 32) return across_by_dot<2>(in, taps, out);
+  across_by_dot<0>(in, taps, out);
 }
 
 }  // namespace
@@ -175,11 +249,13 @@ void RowResizer::make_row(const Image& in, int channel, int row, uint8_t* to) co
     });
   }
   const uint8_t* top = in.row(channel, in.region.top + taps_.first[row]);
-  const float* weights = &taps_.weights[size_t(row) * count];
+  const float* weights = taps_.weights(row);
   const ptrdiff_t stride = in.row_stride;
   for (int x = 0; x < 4 * width; x += 32) {
     f32x8 sum = {};
-    for (int tap = 0; tap < count; ++tap) sum += load<f32x8>(top + tap * stride + x) * weights[tap];
+    for (ptrdiff_t tap = 0; tap < count; ++tap) {
+      sum += load<f32x8>(top + tap * stride + x) * weights[8 * tap];
+    }
     store(to + x, sum);
   }
 }

@@ -15,6 +15,11 @@ using namespace simd;
                  10, 9, 8, 7, 6, 5, 4, 3, 2, 1, 0>(v, v);
 }
 
+[[gnu::always_inline]] inline u8x32 reversed_halves(u8x32 v) {
+  constexpr u8x16 kBackwards = {15, 14, 13, 12, 11, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1, 0};
+  return pick(v, joined<u8x32>(kBackwards, kBackwards));
+}
+
 void reverse(const uint8_t* from, int count, uint8_t* to) {
   for (int x = 0; x < count; x += 32) store(to + x, reversed(load<u8x32>(from + count - 32 - x)));
 }
@@ -222,43 +227,57 @@ class Writer {
 
   void stream_rgb() const {
     const Image& in = pass_.image;
-    if (pass_.resizer) {
-      return pass_.resizer->with_byte_rows(in, [&](auto rows) { stream_rgb(rows); });
-    }
-    stream_rgb([&](int y) {
+    const auto from = [&](auto rows) {
+      out_.planar() ? stream_rgb<true>(rows) : stream_rgb<false>(rows);
+    };
+    if (pass_.resizer) return pass_.resizer->with_byte_rows(in, from);
+    from([&](int y) {
       return [row = in.row(0, in.region.top + y), planes = in.plane_stride](int c, ptrdiff_t x) {
         return load<u8x32>(row + c * planes + x);
       };
     });
   }
 
-  // Memory takes the stores more slowly than they can be made. With 32 pixels at a time through all
-  // stages, the rest of the work is done during that wait.
-  template <class Rows>
+  // Memory may take the stores more slowly than they can be made, so the next row's bytes are made
+  // in between, 32 pixels at a time. Working a row ahead also keeps the processor from waiting for
+  // bytes that it has just stored.
+  template <bool kPlanar, class Rows>
   [[gnu::noinline]] void stream_rgb(Rows rows) const {
-    const Lanes pattern[3] = {patterns_[0], patterns_[1], patterns_[2]};
-    const bool mirror = pass_.mirror, planar = out_.planar();
-    const ptrdiff_t width = out_.width, plane_stride = out_.channel_stride;
+    constexpr int kChannels = kPlanar ? 1 : 3;  // In a row.
+    const bool mirror = pass_.mirror;
+    const RgbPicks& picks = mirror ? kPackMirrored : kPack;
+    const ptrdiff_t width = out_.width;
     uint8_t* const bytes = runs_.row(0, kPacked);
-    for (int y = 0; y < out_.height; ++y) {
-      const auto row = rows(y);
-      uint8_t* const to = out_.at(y, 0, 0);
-      for (ptrdiff_t x = 0; x < width; x += 32) {
-        const auto pixels = [&](int c) __attribute__((always_inline)) {
-          const u8x32 made = row(c, mirror ? width - 32 - x : x);
-          return mirror ? reversed(made) : made;
-        };
-        const auto put = [&](int i, const Lanes& scale, uint8_t* place) {
-          stream(place + 32 * i, (u8x32)scale(load_floats(bytes + 8 * i)));
-        };
-        if (planar) {
-          for (int c = 0; c < 3; ++c) {
-            store(bytes, pixels(c));
-            for (int i = 0; i < 4; ++i) put(i, pattern[c], to + c * plane_stride + 4 * x);
-          }
+    // Bytes are packed and reversed in halves, so a mirror reads the halves in the other order.
+    const uint8_t* const halves[2] = {bytes + (mirror ? 16 : 0), bytes + (mirror ? 0 : 16)};
+
+    for (int c = 0; c < 3; c += kChannels) {
+      Lanes pattern[kChannels];
+      std::copy_n(&patterns_[c], kChannels, pattern);
+      const auto make = [&](const auto& row, ptrdiff_t x) __attribute__((always_inline)) {
+        const ptrdiff_t from = mirror ? width - 32 - x : x;
+        if constexpr (kPlanar) {
+          const u8x32 made = row(c, from);
+          store(bytes + x, mirror ? reversed_halves(made) : made);
         } else {
-          pack_rgb(pixels(0), pixels(1), pixels(2), bytes);
-          for (int i = 0; i < 12; ++i) put(i, pattern[i % 3], to + 12 * x);
+          const auto parts = packed_parts(row(0, from), row(1, from), row(2, from), picks);
+          for (int i = 0; i < 3; ++i) store(bytes + 3 * x + 32 * i, parts[i]);
+        }
+      };
+      const auto put = [&](uint8_t* to, ptrdiff_t x) __attribute__((always_inline)) {
+        for (int i = 0; i < 4 * kChannels; ++i) {
+          const int half = i / (2 * kChannels), part = i / 2 % kChannels;
+          const f32x8 values = load_floats(halves[half] + kChannels * x + 32 * part + i % 2 * 8);
+          stream(to + 4 * kChannels * x + 32 * i, (u8x32)pattern[i % kChannels](values));
+        }
+      };
+      for (ptrdiff_t x = 0; x < width; x += 32) make(rows(0), x);
+      for (int y = 0; y < out_.height; ++y) {
+        const auto next = rows(std::min(y + 1, out_.height - 1));
+        uint8_t* const to = out_.at(y, 0, c);
+        for (ptrdiff_t x = 0; x < width; x += 32) {
+          put(to, x);
+          make(next, x);
         }
       }
     }
