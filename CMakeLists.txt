@@ -52,7 +52,7 @@ endif()
 # native/simd/levels.h must check for every extension that these allow.
 set(flags_avx2 -mavx2 -mbmi -mbmi2 -mf16c -mlzcnt -mmovbe)
 set(flags_avx512 ${flags_avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vbmi
-  -mavx512vbmi2 -mavx512vnni -mprefer-vector-width=256)
+  -mavx512vbmi2 -mprefer-vector-width=256)
 set(flags_neon -DFEEDLINE_NEON)
 if(NOT APPLE)  # Apple's baseline has the CRC instructions.
   list(APPEND flags_neon -march=armv8-a+crc)

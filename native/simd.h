@@ -74,16 +74,6 @@ template <int kA0, int kA1, int kB0, int kB1>
 #endif
 }
 
-// sum + dot_pairs(a, b), which wraps.
-template <class V>
-[[gnu::always_inline]] inline V add_dot_pairs(V sum, i16x16 a, i16x16 b) {
-#if defined(__AVX512VNNI__)
-  return (V)_mm256_dpwssd_epi32((__m256i)sum, (__m256i)a, (__m256i)b);
-#else
-  return (V)((u32x8)sum + (u32x8)dot_pairs(a, b));
-#endif
-}
-
 // a[2i] * b[2i] + a[2i + 1] * b[2i + 1], with the bytes of b signed. The sum must fit in 16 bits.
 [[gnu::always_inline]] inline i16x16 dot_bytes(u8x32 a, u8x32 b) {
 #if defined(__AVX2__)

@@ -27,7 +27,7 @@ inline const char* best_level() {
   // Clang takes AVX-512 to include FMA.
   const bool avx512 = __builtin_cpu_supports("avx512f") && has(basic.ecx, bit_FMA) &&
                       has(structured.ebx, bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL) &&
-                      has(structured.ecx, bit_AVX512VBMI | bit_AVX512VBMI2 | bit_AVX512VNNI);
+                      has(structured.ecx, bit_AVX512VBMI | bit_AVX512VBMI2);
   return !avx2 ? "plain" : !avx512 ? "avx2" : "avx512";
 #elif defined(__aarch64__) && defined(__linux__)
   // NEON itself is always there, but that build also has the optional CRC instructions.

@@ -207,7 +207,6 @@ void digest_vectors() {
     const u16x16 a = random_bits(), b = random_bits();
     line.add_lanes(pick((u8x32)a, (u8x32)b & 0x8F));
     line.add_lanes(dot_pairs((i16x16)a, (i16x16)b));
-    line.add_lanes(add_dot_pairs((i32x8)(a ^ b), (i16x16)a, (i16x16)b));
     line.add_lanes(narrow((i32x8)a, (i32x8)b));
     line.add_lanes(narrow((i16x16)a, (i16x16)b));
     line.add_lanes(upper_halves((i32x8)a, (i32x8)b));
