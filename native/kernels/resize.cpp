@@ -41,13 +41,13 @@ template <class Make>
 template <int kPairs>
 void across_split(const Image& in, const Taps& taps, std::span<const SplitGroup> groups,
                   const Image& out) {
-  struct Sixteen {
+  struct SixteenOutputs {
     u8x32 picks;
     SplitWeights<kPairs> weights;
     int low, high;
   };
   // Two of them make 32 outputs. Narrowing works in halves, so they take the groups in turn.
-  std::vector<Sixteen> sixteens((taps.size() + 31) / 32 * 2);
+  std::vector<SixteenOutputs> sixteens((taps.size() + 31) / 32 * 2);
   for (size_t i = 0; i < sixteens.size(); ++i) {
     const size_t low = std::min(i / 2 * 4 + i % 2, groups.size() - 1);
     const size_t high = std::min(low + 2, groups.size() - 1);
@@ -55,7 +55,7 @@ void across_split(const Image& in, const Taps& taps, std::span<const SplitGroup>
       return __builtin_convertvector(load<i32x8>(&taps.first[8 * group]) - taps.first[8 * group],
                                      u16x8);
     };
-    Sixteen& own = sixteens[i];
+    SixteenOutputs& own = sixteens[i];
     own.low = taps.first[8 * low];
     own.high = taps.first[8 * high];
     const u16x8 both[] = {offsets(low), offsets(high)};
@@ -68,9 +68,9 @@ void across_split(const Image& in, const Taps& taps, std::span<const SplitGroup>
   }
 
   in_fours(in, out, [&](const Rows& from, const Rows& to) __attribute__((always_inline)) {
-    const Sixteen* next = sixteens.data();
+    const SixteenOutputs* next = sixteens.data();
     for (ptrdiff_t x = 0, width = taps.size(); x < width; x += 32, next += 2) {
-      const auto make = [&](const Sixteen& own) __attribute__((always_inline)) {
+      const auto make = [&](const SixteenOutputs& own) __attribute__((always_inline)) {
         std::array<i16x16, 4> made;
         for (int r = 0; r < 4; ++r) {
           made[r] = own.weights.apply([&](int pair) {
@@ -166,7 +166,7 @@ void across_by_dot(const Image& in, const Taps& taps, const Image& out) {
     // The four rows of an output, with a part of each sum in each half.
     const auto column = [&](ptrdiff_t x, int fetched) __attribute__((always_inline)) {
       const ptrdiff_t start = first[x];
-      // A large window has left the cache since it was decoded.
+      // A large window that did not come in strips, as of a turned photo, has left the cache.
       __builtin_prefetch(reinterpret_cast<const void*>(
           reinterpret_cast<uintptr_t>(from[fetched] + start) + ahead));
       u32x8 sums[4] = {};
@@ -211,7 +211,8 @@ void across_bytes(const Image& in, const Taps& taps, const Image& out) {
   const auto pairs_in_window = [&](int outputs) { return (16 - spread(taps, outputs)) / 2; };
   const int pairs = taps.pairs();
   const int shared = pairs_in_window(8);
-  if (const auto groups = shared > 0 ? split(taps) : std::vector<SplitGroup>(); !groups.empty()) {
+  if (const auto groups = shared > 0 ? split_weights(taps) : std::vector<SplitGroup>();
+      !groups.empty()) {
     return pairs == 1 ? across_split<1>(in, taps, groups, out)
                       : across_split<2>(in, taps, groups, out);
   }

@@ -63,7 +63,7 @@ struct SplitRow {
 // Makes output rows one at a time, so that the next op can take each from the first-level cache.
 class RowResizer {
  public:
-  explicit RowResizer(Taps taps) : taps_(std::move(taps)), split_(split(taps_)) {}
+  explicit RowResizer(Taps taps) : taps_(std::move(taps)), split_(split_weights(taps_)) {}
 
   int height() const { return taps_.size(); }
   void make_row(const Image& in, int channel, int row, uint8_t* to) const;

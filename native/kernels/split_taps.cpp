@@ -2,7 +2,7 @@
 
 namespace feedline {
 
-std::vector<SplitGroup> split(const Taps& taps) {
+std::vector<SplitGroup> split_weights(const Taps& taps) {
   using namespace simd;
   if (taps.count > 4 || taps.fraction_bits != Taps::kUsualBits) return {};
   std::vector<SplitGroup> groups(taps.groups());
@@ -19,19 +19,21 @@ std::vector<SplitGroup> split(const Taps& taps) {
     const auto remainder = [](i32x8 sum, i32x8 near) {
       return ((sum - near + 64) & 127) + near - 64;
     };
-    i32x8 rests[5] = {};
-    for (const int i : {1, 3, 4}) rests[i] = remainder(sums[i], i32x8{});
-    rests[2] = remainder(sums[2], (rests[1] + rests[3]) >> 1);
+    i32x8 remainders[5] = {};
+    for (const int i : {1, 3, 4}) remainders[i] = remainder(sums[i], i32x8{});
+    remainders[2] = remainder(sums[2], (remainders[1] + remainders[3]) >> 1);
 
-    i32x8 coarse[4], fine[4], coarse_total{}, rises{};
+    i32x8 coarse[4], fine[4], coarse_total{}, positive_fine{}, positive{};
     for (int tap = 0; tap < 4; ++tap) {
-      fine[tap] = rests[tap + 1] - rests[tap];
+      fine[tap] = remainders[tap + 1] - remainders[tap];
       coarse[tap] = (sums[tap + 1] - sums[tap] - fine[tap]) >> 7;
       coarse_total += max(coarse[tap], -coarse[tap]);
-      rises += max(fine[tap], i32x8{});
+      positive_fine += max(fine[tap], i32x8{});
+      positive += max(sums[tap + 1] - sums[tap], i32x8{});
       largest = max(largest, max(fine[tap] + 1, 1 - coarse[tap]));  // Each must fit its byte.
     }
-    largest = max(max(largest, coarse_total), max(rises, rises - rests[4]));
+    largest = max(max(largest, coarse_total), max(positive_fine, positive_fine - remainders[4]));
+    largest = max(largest, (positive + 63) >> 7);  // The two sums must also fit when joined.
 
     const auto put = [](uint16_t* to, i32x8 even, i32x8 odd) {
       store(to, __builtin_convertvector((even & 0xFF) | (odd & 0xFF) << 8, u16x8));

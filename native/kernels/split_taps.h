@@ -16,7 +16,7 @@ struct SplitGroup {
 };
 
 // Empty unless every sum fits, as it does for bilinear enlargements and reductions up to 2.
-std::vector<SplitGroup> split(const Taps& taps);
+std::vector<SplitGroup> split_weights(const Taps& taps);
 
 // The weights of the 16 outputs in a vector.
 template <int kPairs>

@@ -165,3 +165,19 @@ def test_random_resized_crop_gives_torchvisions_pixels_for_its_box():
         ]
         assert is_pillows(run(step, pixels, seed), from_pil(crops[0]))
         assert not is_pillows(run(step, pixels, seed), from_pil(crops[1]))
+
+
+@pytest.mark.parametrize("name", ["bilinear", "bicubic", "lanczos"])
+def test_narrow_windows_of_slight_resizes_do_not_overflow(simd_level, name):
+    """Their few weights may fit 16-bit sums, and overshoot most on black and white pixels."""
+    pixels = np.zeros((1, 312, 3), np.uint8)
+    pixels[:, 309:311] = 255
+    cases = [(pixels, 313, 310)]
+    rng = np.random.default_rng(0)
+    for width in rng.integers(100, 600, 40).tolist():
+        pixels = rng.integers(0, 2, (16, width, 3), np.uint8) * 255
+        cases.append((pixels, width + 1, width - int(rng.integers(0, 4))))
+    for pixels, width, left in cases:
+        resize = fl.Resize((len(pixels), width), name)
+        window = fl.Pipeline(resize, fl.Pad((-left, 0, 0, 0)))(pixels)
+        assert np.array_equal(window, fl.Pipeline(resize)(pixels)[:, left:])
