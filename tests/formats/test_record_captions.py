@@ -212,7 +212,15 @@ def test_a_column_of_tars_is_read_once_and_without_the_images(tmp_path, monkeypa
     assert all(content.startswith(b"{") for content in reads)
 
 
-def test_a_column_of_long_tfrecords_is_read_from_their_ends(tmp_path, monkeypatch):
+def test_a_column_has_no_value_from_a_damaged_tfrecord(tmp_path):
+    samples = [{"image": picture(0).ljust(200_000, b"\0"), "note": note} for note in ("ab", "yz!")]
+    path = write_tfrecord(tmp_path / "a.tfrecord", samples * 20 + [samples[0] | {"note": "last"}])
+    path.write_bytes(path.read_bytes().replace(b"last", b"lost"))
+    with pytest.warns(DataWarning):
+        assert fl.open(path, label=False).column("note")[-3:] == ["ab", "yz!", ""]
+
+
+def test_a_column_of_unchecked_tfrecords_is_read_from_their_ends(tmp_path, monkeypatch):
     image, note = picture(0).ljust(200_000, b"\0"), "x" * 90_000
     samples = [
         {"before": "a", "image": image, "after": 0.5},
@@ -221,7 +229,8 @@ def test_a_column_of_long_tfrecords_is_read_from_their_ends(tmp_path, monkeypatc
         {"note": note, "before": "d", "after": 3.5, "image": image},
         *({"after": 4.5, "before": "e", "image": image} for _ in range(4)),
     ]
-    data, lengths = fl.open(write_tfrecord(tmp_path / "a.tfrecord", samples), label=False), []
+    path, lengths = write_tfrecord(tmp_path / "a.tfrecord", samples), []
+    data = fl.open(path, label=False, check_crc=False)
     read = FileTable.read_ranges
     monkeypatch.setattr(FileTable, "read_ranges", lambda *a: lengths.extend(a[3]) or read(*a))
     assert data.column("after").tolist() == [sample["after"] for sample in samples]

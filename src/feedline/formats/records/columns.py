@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from types import NoneType
 from typing import Any, TypeGuard
 
@@ -14,7 +13,7 @@ from feedline.data.fetched import Column
 from feedline.data.source import chain, gather, take
 from feedline.formats.records.fields import Field
 from feedline.formats.records.shards import Shards, index_of_files
-from feedline.formats.records.values import Framing, Taken, Wanted
+from feedline.formats.records.values import Taken, Wanted
 from feedline.io.arena import Arena
 from feedline.io.cache.indexes import Index
 from feedline.util.progress import progress
@@ -65,20 +64,12 @@ def are_numbers(values: Sequence[Any]) -> bool:
 
 
 def whole_column(
-    shards: Shards,
-    wanted: Field,
-    finish: Callable[[Any], Column] | None = None,
-    checked: bool = False,
+    shards: Shards, wanted: Field, finish: Callable[[Any], Column] | None = None
 ) -> Checked:
-    """`finish` gives the whole column its type, where no part of it can tell.
-
-    If `checked`, no value comes from a record that fails its checksum.
-    """
-    checked &= shards.framing is Framing.TFRECORD
+    """`finish` gives the whole column its type, where no part of it can tell."""
 
     def read() -> Checked:
-        keys, arena, pieces, done = wanted.wanted, Arena(), [], 0
-        take_some = partial(shards.take, wanted=keys) if checked else shards.for_column(keys)
+        take_some, arena, pieces, done = shards.for_column(wanted.wanted), Arena(), [], 0
         bad = np.zeros(len(shards), bool)
         with progress("Reading a column", len(shards)) as advance:
             while done < len(shards):
@@ -91,7 +82,7 @@ def whole_column(
         shards.require_unchanged()  # Or else old values would be kept for the new files.
         return finish(chain(pieces)) if finish else chain(pieces), bad
 
-    found = cached_column(shards.paths, [shards.framing, shards.bounds, wanted, checked], read)
+    found = cached_column(shards.paths, [shards.framing, shards.bounds, wanted], read)
     shards.require_unchanged()
     return found
 
@@ -121,9 +112,8 @@ def stored_labels(
     classes: tuple[str, ...] | None,
     other_splits: Iterable[Shards],
 ) -> tuple[StoredLabels, tuple[str, ...] | None]:
-    # A damaged name would become a class, and shift the labels of sound samples.
-    labels, bad = whole_column(shards, origin, checked=True)
-    others = (whole_column(split, origin, checked=True)[0] for split in other_splits)
+    labels, bad = whole_column(shards, origin)
+    others = (whole_column(split, origin)[0] for split in other_splits)
     labels, classes = numbered(where, labels, classes, others)
     return StoredLabels(origin, labels, bad), classes
 

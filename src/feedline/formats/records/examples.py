@@ -247,7 +247,7 @@ class _Layout(Layout):
     def holds_captions(self, key: str) -> bool:
         if not self.has_values(key, Kind.BYTES) or not isinstance(self.label(key), Strings):
             return False
-        return are_captions(whole_column(self._shards, self.label(key), checked=True)[0])
+        return are_captions(whole_column(self._shards, self.label(key))[0])
 
     def caption(self, key: str) -> Field:
         if not self.has_values(key, Kind.BYTES):

@@ -50,7 +50,6 @@ def take_from_ends(
     if not fill(np.r_[rows, long], first, last):
         return None
     read = Read(count, Encoded(rows, room, starts, lengths), {})
-    framing = Framing.UNCHECKED_TFRECORD if framing is Framing.TFRECORD else framing
     probe = Taken(indices, read, framing, [(key, Kind.BYTES) for key in others])
     for values in (probe[key, Kind.BYTES] for key in others):
         begin, size = (values.flat - starts[values.owners, None] * [1, 0]).T

@@ -85,6 +85,8 @@ class ScannedShards(Shards):
         return self.files.read_headers(contents, *self._ranges(indices))
 
     def for_column(self, wanted: Sequence[Wanted]) -> Callable[[Indices, Arena], Taken]:
+        if self.framing is Framing.TFRECORD:  # Its checksum covers the image too.
+            return super().for_column(wanted)
         names = {name for key, _ in wanted for name in key.split(";")}
         others = [n for n, key in self._survey.items() if key.kind is Kind.BYTES and n not in names]
 

@@ -48,7 +48,7 @@ class Shards(ABC):
         return self.take(np.arange(min(PEEKED, len(self))), Arena(), wanted)
 
     def for_column(self, wanted: Sequence[Wanted]) -> Callable[[Indices, Arena], Taken]:
-        """Like `take`, but reads as little else as possible, and so may check no checksum."""
+        """Like `take`, but reads as little else as possible."""
         return partial(self.take, wanted=wanted)
 
     def first_strings(self, key: str) -> list[bytes]:
