@@ -214,14 +214,10 @@ def test_no_worker_outlives_its_script(tmp_path, end):
         assert parent.stderr.read().count("Traceback") == (end == "ctrl-c")
 
 
-def test_workers_outlast_a_signal_that_the_script_handles():
+def test_workers_leave_a_schedulers_signal_to_the_script():
     def step(sample):
         os.kill(os.getpid(), signal.SIGTERM)
         return {"blocked": len(signal.pthread_sigmask(signal.SIG_BLOCK, []))}
 
-    before = signal.signal(signal.SIGTERM, lambda *_: None)
-    try:
-        with in_processes(numbered(5), [fl.Map(step, input="sample")]) as loader:
-            assert loader.peek()["blocked"].tolist() == [0] * 5
-    finally:
-        signal.signal(signal.SIGTERM, before)
+    with in_processes(numbered(5), [fl.Map(step, input="sample")]) as loader:
+        assert loader.peek()["blocked"].tolist() == [0] * 5

@@ -44,7 +44,7 @@ _THREAD_LIMITS = (
     "OPENCV_FOR_THREADS_NUM",
     "RAYON_NUM_THREADS",
 )
-_SENT_TO_JOBS = signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2
+_SENT_TO_JOBS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2
 _CHECK_SECONDS, _END_SECONDS = 1.0, 10.0
 
 Result = Future[list[FinishedBatch] | Failure]
@@ -162,8 +162,7 @@ class _Worker:
 def _start(channel: int, files: list[int]) -> "subprocess.Popen[bytes]":
     # Ctrl-C, or a scheduler's warning to save a checkpoint, reaches the workers too, but is the
     # script's affair. They inherit this thread's mask, so none arrives before they can ignore it.
-    handled = [own for own in _SENT_TO_JOBS if callable(signal.getsignal(own))]
-    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT, *handled])
+    signal.pthread_sigmask(signal.SIG_BLOCK, _SENT_TO_JOBS)
     context = json.dumps([sys.path, [os.getpid(), channel, files[0]]], default=str)
     return subprocess.Popen(
         [sys.executable, "-Pu", "-X", "faulthandler", "-c", _PROGRAM, context, *sys.argv],
