@@ -197,3 +197,11 @@ def test_boxes_are_checked_in_parts_and_a_copy_of_the_table_is_ignored(tmp_path,
     assert data[1]["boxes"].tolist() == [[0, 0, 0.25, 0.25]] and data[1]["x2"].tolist() == [20]
     with pytest.raises(fl.SampleError, match=r"line 5: the box .* is inverted"):
         data[2]
+
+
+def test_the_columns_of_a_box_can_name_its_image(tmp_path):
+    write_images(tmp_path, ["a_1_2.jpg"])
+    path = write(tmp_path / "boxes.csv", "id,x,y,w,h,label\na,1,2,10,10,dog\n")
+    assert len(fl.open(path, image="{id}_{x}_{y}.jpg")) == 1
+    with pytest.raises(fl.errors.ArgumentError, match="It has 'id', 'x', 'y'"):
+        fl.open(path, image="{id}_{x}_{y}.jpg", label="typo")

@@ -136,9 +136,11 @@ def _read(path: str, others: list[str], split: str | None, annotations: Annotati
         table, others = rows_of_split(table, split), [*others, path]
     titles, implied = _box_columns(table, options)
     numbers, has_box = _numbers(table, titles)
-    # Their cells take as much memory as all the others.
-    table = table.without(set(map(plain, titles)) - set(map(plain, options.get("extra", ()))))
     images = _set_images(table, titles, numbers, annotations)
+    if isinstance(label := options.get("label"), str):
+        table.cells(label)  # If it is missing, the error can still list every column.
+    # The boxes' cells take as much memory as all the others.
+    table = table.without(set(map(plain, titles)) - set(map(plain, options.get("extra", ()))))
     crowd = _first(table, _CROWD_TITLES)
     is_crowd = (
         np.isin(table.cells(crowd), ("1", "True", "true", "TRUE")) if crowd else has_box & False
