@@ -88,6 +88,7 @@ def test_shrunk_files_keep_their_original_sizes(data, stored, tmp_path):
     store = fl.prepare(data, stored, to=tmp_path, longest_side=20)
     expected = last_batch(data, fl.Decode(), *LATER)
     assert_same_geometry(last_batch(store, fl.Decode(), *LATER), expected)
+    assert_same_geometry(last_batch(store, fl.Decode(), *LATER, **CACHED), expected)
 
 
 def test_geometry_follows_stores_of_stores_views_caches_and_mosaics(tmp_path):

@@ -66,8 +66,10 @@ def run_prefix(
             for (_, _, image), part in plans.segments.items()
             if image == MAIN.name and part.call and part.call.link is last
         }
-        # Targets turn with their image. Without steps, a Decode that comes later has had no say.
-        rows = work.converted if not links else work.turned if data.schema.targets else set()
+        # Targets and a store's origins turn with their image. Without steps, a Decode that comes
+        # later has had no say.
+        has_geometry = data.schema.targets or data.notes
+        rows = work.converted if not links else work.turned if has_geometry else set()
         # The cache of data that is taken for 8-bit is shared with pipelines that differ in depth.
         if work.deep and not data.deep_share():
             rows = rows | work.deep
