@@ -155,7 +155,6 @@ def test_turns_flips_and_crops_do_not_shift_the_picture(turn, resize):
         [fl.Map(np.copy), fl.Resize(30)],
         [fl.Resize(300), fl.Resize(30)],
     ],
-    ids=str,
 )
 def test_it_has_no_effect_unless_the_next_resize_halves_the_image(steps):
     assert np.array_equal(drafted(jpeg(), steps), exact(jpeg(), steps))
@@ -207,6 +206,15 @@ def test_no_setting_of_the_loader_changes_a_bit(simd_level, photos, pipeline, ca
     images(photos, pipeline, cache="index")
     indexed, hits = images(photos, pipeline, cache="index")
     assert hits and np.array_equal(indexed, expected)
+
+
+def test_views_that_run_apart_are_exact(photos):
+    later = fl.Views([[fl.Resize((20, 20))], [fl.Map(np.copy)]]), fl.PadToLargest()
+    found, expected = (
+        fl.Loader(photos, [fl.Decode(draft=draft), *later], batch_size=4).peek()["image"]
+        for draft in (True, False)
+    )
+    assert all(map(np.array_equal, found, expected))
 
 
 def test_a_cache_keeps_it_only_with_its_resize(photos, cache_folder):

@@ -25,6 +25,7 @@ from feedline.errors import ImageError
 from feedline.io.arena import Encoded
 from feedline.io.deferred import HEADER, Deferred
 from feedline.ops.op import Op
+from feedline.ops.values import Draft
 from feedline.util.rng import Ints
 
 # What Pillow has decoded waits for the program in groups of about this many bytes.
@@ -66,7 +67,18 @@ class Program(NamedTuple):
         if not self.views:
             return self if isinstance(self.output, UnequalArray) == unequal else None
         views = [part for view in self.views if (part := view.only(unequal))]
-        return self._replace(views=views) if views else None
+        if not views:
+            return None
+        part = self._replace(views=views)
+        # All views decide a draft's scale together, which two parts cannot do.
+        return part if part._outputs() == self._outputs() else part._without_draft()
+
+    def _outputs(self) -> int:
+        return sum(view._outputs() for view in self.views) or 1
+
+    def _without_draft(self) -> "Program":
+        ops = [op for op in self.ops if not isinstance(op, Draft)]
+        return self._replace(ops=ops, views=[view._without_draft() for view in self.views])
 
     def run(self, groups: list[Group], count: int) -> list[int]:
         """Gives the rows whose files the core's decoders declined."""
