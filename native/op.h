@@ -56,10 +56,11 @@ class Op {
   virtual bool allows_draft() const { return false; }
 
   // Whether each row of `wanted` comes from one row of needs(), in the same order. The op may then
-  // be applied to a band of rows at a time.
+  // be applied to a strip of rows at a time.
   virtual bool keeps_rows(Shape /*in*/, Rect /*wanted*/, int /*sample*/) const { return false; }
 
-  // For an op that begins by resizing each row. It skips that for an input of its output's width.
+  // For an op that begins by resizing each row. If its input already has the output's width, the op
+  // must skip that pass.
   virtual std::optional<Taps> taps_across(Shape /*in*/, Rect /*wanted*/, int /*sample*/) const {
     return {};
   }

@@ -12,7 +12,7 @@ namespace feedline {
 namespace {
 
 // A JPEG's window of more pixels than this would leave the cache before it is resized.
-constexpr int64_t kMostUnbanded = 1 << 20;
+constexpr int64_t kMostWithoutStrips = 1 << 20;
 
 jpeg::Decoder& own_decoder() {
   thread_local jpeg::Decoder decoder;
@@ -64,38 +64,40 @@ class Runner {
     return {};
   }
 
-  // As decoding and then `run`, but each band of rows is resized across while it is in the cache.
+  // As decoding and then `run`, but each strip of rows is resized across while it is in the cache.
   // False if the file was declined.
-  bool run_in_bands(const jpeg::Job& job, Shape shape, const EarlyResize& resize,
-                    Scratch& scratch) {
+  bool run_in_strips(const jpeg::Job& job, Shape shape, const EarlyResize& resize,
+                     Scratch& scratch) {
     const Op& resizer = *program_.instructions[resize.position].op;
     Shape narrow = resize.in;
     narrow.width = resizer.shape(resize.in, sample_).width;
     narrow.reduction.left = narrow.reduction.right = 0;
-    const Image all = scratch.image(narrow, resizer.needs(narrow, wanted_[resize.place], sample_));
+    const Rect needed = resizer.needs(narrow, wanted_[resize.place], sample_);
+    std::optional<Image> all;  // Made only once the file has proved to hold its pixels.
 
     const auto receive = [&](const jpeg::Planes& rows, int top, int height) {
+      if (!all) all = scratch.image(narrow, needed);
       const auto part_of = [&](Rect whole) {
         return Rect{whole.top + top, whole.left, height, whole.width};
       };
-      Image band{shape, part_of(job.window), rows.data, rows.row_stride, rows.plane_stride, {}};
+      Image strip{shape, part_of(job.window), rows.data, rows.row_stride, rows.plane_stride, {}};
       const Rect* wanted = wanted_.data();
       for (const Instruction& instruction :
            std::span(program_.instructions).first(resize.position)) {
         if (!instruction.when.number(sample_)) continue;
-        band = instruction.op->apply(band, part_of(*wanted++), sample_, scratch);
+        strip = instruction.op->apply(strip, part_of(*wanted++), sample_, scratch);
       }
-      band = resize_across(band, resize.taps, scratch);
+      strip = resize_across(strip, resize.taps, scratch);
       for (int c = 0; c < narrow.channels; ++c) {
         for (int y = 0; y < height; ++y) {
-          std::copy_n(band.row(c, y), all.region.width, all.row(c, all.region.top + top + y));
+          std::copy_n(strip.row(c, y), needed.width, all->row(c, needed.top + top + y));
         }
       }
     };
-    if (!own_decoder().decode_in_bands(job, receive)) return false;
+    if (!own_decoder().decode_in_strips(job, receive)) return false;
     next_ = resize.place;
     out_ = nullptr;
-    run(program_, all, scratch, resize.position);
+    run(program_, std::move(all).value(), scratch, resize.position);
     return true;
   }
 
@@ -290,10 +292,10 @@ bool run_input(Runner& runner, const Input& input, Scratch& scratch) {
   if (!shape) return false;
   const Rect window = runner.trace(input.sample, *shape);
   const auto* file = std::get_if<std::span<const uint8_t>>(&input.image);
-  if (file && int64_t{window.height} * window.width > kMostUnbanded && jpeg::probe(*file)) {
+  if (file && int64_t{window.height} * window.width > kMostWithoutStrips && jpeg::probe(*file)) {
     if (const auto resize = runner.early_resize(*shape)) {
       const jpeg::Job job{*file, window, input.seek_index, shape->reduction.halvings};
-      return runner.run_in_bands(job, *shape, *resize, scratch);
+      return runner.run_in_strips(job, *shape, *resize, scratch);
     }
   }
   std::optional<Image> image = load(input, *shape, window, scratch);

@@ -24,6 +24,6 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   const std::optional<Decoded> part = pixels(window), all = pixels(whole(scaled));
   // A failure leaves nothing behind that changes the next result.
   CHECK(all ? part == crop(*all, scaled, window) : part == pixels(window));
-  CHECK(decode_in_bands(decoder, {file, window, {}, halvings}) == part);
+  CHECK(decode_in_strips(decoder, {file, window, {}, halvings}) == part);
   return 0;
 }

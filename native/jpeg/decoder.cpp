@@ -55,7 +55,7 @@ struct Decoder::State {
     // Only now is it known that the file holds as many pixels as it claims.
     WindowBuffer buffer = start_drawing(header, job);
     while (!runs.empty()) {
-      const int end = buffer.band_end();
+      const int end = buffer.strip_end();
       const size_t count = std::ranges::lower_bound(runs, end, {}, &Run::row) - runs.begin();
       if (!decode_runs(runs.first(count), buffer)) return {};
       buffer.convert(end);
@@ -72,7 +72,7 @@ struct Decoder::State {
     WindowBuffer buffer = start_drawing(header, job);
     const Position* starts = block_starts.data();
     for (const Run& run : runs) {
-      if (run.row == buffer.band_end()) buffer.convert(run.row);
+      if (run.row == buffer.strip_end()) buffer.convert(run.row);
       eighth.draw(stream.data(), run, starts, steps, buffer);
       starts += run.count * header.sampling.blocks();
     }
@@ -113,7 +113,7 @@ struct Decoder::State {
   }
 
   // How many MCUs of a run the reader takes in one go.
-  int blocks_at_once(const Run& run) const {
+  int mcus_at_once(const Run& run) const {
     return std::min<int>(run.lead ? run.lead : run.count, reader.longest_run());
   }
 
@@ -123,7 +123,7 @@ struct Decoder::State {
     auto next = runs.begin();
     const auto start = [&](int lane, const Run& run) {
       active[lane] = run;
-      reader.start(lane, run.position, blocks_at_once(run));
+      reader.start(lane, run.position, mcus_at_once(run));
     };
     int lanes = 0, complete_rows = 0;
     while (lanes < Reader::kLanes && next != runs.end()) start(lanes++, *next++);
@@ -147,7 +147,7 @@ struct Decoder::State {
 
   // Takes what a lane has read off the front of its run.
   bool finish_blocks(int lane, Run& run, const WindowBuffer& buffer) {
-    const int count = blocks_at_once(run);
+    const int count = mcus_at_once(run);
     run.dc = reader.add_dc(lane, count, run.dc);
     bool sound = reader.position(lane) <= stream.size();
     run.position =
@@ -185,7 +185,7 @@ struct Decoder::State {
     if (block_starts.capacity() > kKeptStarts) block_starts = std::vector<Position>();
   }
 
-  const BandReceiver* receiver = nullptr;
+  const StripReceiver* receiver = nullptr;
   Bitstream stream;
   Codes codes;
   Locator locator;
@@ -209,7 +209,7 @@ std::optional<Planes> Decoder::decode(const Job& job) {
   return state_->decode(job);
 }
 
-bool Decoder::decode_in_bands(const Job& job, const BandReceiver& receiver) {
+bool Decoder::decode_in_strips(const Job& job, const StripReceiver& receiver) {
   state_->receiver = &receiver;
   return state_->decode(job).has_value();
 }

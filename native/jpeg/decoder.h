@@ -42,7 +42,7 @@ struct Planes {
 };
 
 // Takes `height` rows of a window, from its row `top` on. They last until it returns.
-using BandReceiver = std::function<void(const Planes& rows, int top, int height)>;
+using StripReceiver = std::function<void(const Planes& rows, int top, int height)>;
 
 // Holds the working memory of one thread.
 class Decoder {
@@ -55,7 +55,7 @@ class Decoder {
 
   // Hands the window over a few rows at a time, so that a large one never leaves the cache. Rows
   // may come twice, and then the later ones count. False when the file held something unexpected.
-  bool decode_in_bands(const Job& job, const BandReceiver& receiver);
+  bool decode_in_strips(const Job& job, const StripReceiver& receiver);
 
   // Gives back what an unusually large image took.
   void trim();

@@ -7,7 +7,7 @@ namespace feedline::jpeg {
 namespace {
 
 constexpr int kLine = 64;  // Of the cache.
-constexpr int kBand = 4;   // Rows of MCUs. With a seek index, each is the work of one lane.
+constexpr int kStrip = 4;  // Rows of MCUs. With a seek index, each is the work of one lane.
 static_assert(simd::kSlack <= kLine);
 
 // An odd number of cache lines, so that the rows of a block spread over the cache's sets.
@@ -40,7 +40,7 @@ Rect Layout::mcus_under(Rect window) const {
 }
 
 WindowBuffer::WindowBuffer(const Layout& layout, Rect window, Scratch<uint8_t>& memory,
-                           const BandReceiver* receiver)
+                           const StripReceiver* receiver)
     : layout_(layout), mcus_(layout.mcus_under(window)), receiver_(receiver) {
   const int down = layout.down, across = layout.across, side = layout.chroma_side;
   const Rect all_chroma{0, 0, divide_up(layout.image.height, down),
@@ -49,13 +49,13 @@ WindowBuffer::WindowBuffer(const Layout& layout, Rect window, Scratch<uint8_t>& 
   chroma_ = intersection(all_chroma.moved(-mcus_.top * side, -mcus_.left * side),
                          {0, 0, mcus_.height * side, mcus_.width * side});
   converted_ = handed_over_ = window_.top;
-  band_end_ = receiver ? std::min(kBand, mcus_.height) : mcus_.height;
-  const int spare = receiver ? 1 : 0;  // A row before each plane, for the last of the band before.
+  strip_end_ = receiver ? std::min(kStrip, mcus_.height) : mcus_.height;
+  const int spare = receiver ? 1 : 0;  // A row before each plane, for the last of the strip before.
 
   const ptrdiff_t stride = stride_for(mcus_.width * side * across);
   const ptrdiff_t chroma_stride = stride_for(mcus_.width * side + 2);
-  const size_t chroma_size = across == 1 ? 0 : chroma_stride * (spare + band_end_ * side) + kLine;
-  plane_stride_ = stride * (spare + band_end_ * side * down) + 5 * kLine;
+  const size_t chroma_size = across == 1 ? 0 : chroma_stride * (spare + strip_end_ * side) + kLine;
+  plane_stride_ = stride * (spare + strip_end_ * side * down) + 5 * kLine;
   uint8_t* next = memory.reserve(2 * kLine + layout.components * plane_stride_ + 2 * chroma_size);
   next += kLine + -reinterpret_cast<uintptr_t>(next) % kLine;
   for (int i = 0; i < layout.components; ++i, next += plane_stride_) {
@@ -96,19 +96,19 @@ void WindowBuffer::convert(int mcu_rows) {
   // With doubled rows, the last one waits for the chroma below it.
   const int ready = rows * layout_.down - (mcu_rows < mcus_.height ? layout_.down - 1 : 0);
   convert_rows(std::min(ready, window_.bottom()));
-  if (!receiver_ || mcu_rows < band_end_) return;
+  if (!receiver_ || mcu_rows < strip_end_) return;
   if (converted_ > handed_over_) {
     (*receiver_)(planes(), handed_over_ - window_.top, converted_ - handed_over_);
   }
   handed_over_ = converted_;
-  if (band_end_ < mcus_.height) start_next_band();
+  if (strip_end_ < mcus_.height) start_next_strip();
 }
 
-void WindowBuffer::start_next_band() {
-  band_end_ = std::min(band_end_ + kBand, mcus_.height);
+void WindowBuffer::start_next_strip() {
+  strip_end_ = std::min(strip_end_ + kStrip, mcus_.height);
   for (int i = 0; i < layout_.components; ++i) {
     Plane& plane = components_[i];
-    const int rows = kBand * layout_.chroma_side;
+    const int rows = kStrip * layout_.chroma_side;
     const int height = i ? rows : rows * layout_.down;
     // Chroma has a repeated sample before each row.
     const int edge = i && layout_.across == 2;

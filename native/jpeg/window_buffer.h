@@ -33,13 +33,13 @@ class WindowBuffer {
     uint8_t* block(int y, int x) const { return row(y * side) + x * side; }
   };
 
-  // Takes its memory from `memory`. With a receiver, it holds only one band of rows at a time.
+  // Takes its memory from `memory`. With a receiver, it holds only one strip of rows at a time.
   WindowBuffer(const Layout& layout, Rect window, Scratch<uint8_t>& memory,
-               const BandReceiver* receiver);
+               const StripReceiver* receiver);
 
   // There is room for the rows of MCUs before this one. `convert` makes more once they are
   // complete.
-  int band_end() const { return band_end_; }
+  int strip_end() const { return strip_end_; }
 
   // Where the samples of a component go, from the corner of the first MCU on.
   const Plane& component(int index) const { return components_[index]; }
@@ -52,7 +52,7 @@ class WindowBuffer {
 
  private:
   void convert_rows(int ready);
-  void start_next_band();
+  void start_next_strip();
   void upsample_row(int component, int y, uint8_t* out) const;
 
   Layout layout_;
@@ -60,8 +60,8 @@ class WindowBuffer {
   Rect window_;                // From the corner of the first MCU, as are all places here.
   Rect chroma_;                // The samples that are both decoded and inside the image.
   int converted_, edged_ = 0;  // The next rows of the output and of chroma.
-  const BandReceiver* receiver_;
-  int band_end_, handed_over_;
+  const StripReceiver* receiver_;
+  int strip_end_, handed_over_;
   ptrdiff_t plane_stride_;
   std::array<Plane, kMaxComponents> output_, components_;
 };

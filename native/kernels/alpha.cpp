@@ -20,7 +20,8 @@ void blend_row(uint8_t* row, ptrdiff_t width) {
 Array on_white(Array pixels, Rect region) {
   if (pixels.channels % 2) return pixels;
   const auto blend = pixels.channels == 2 ? blend_row<2> : blend_row<4>;
-  for (int y = region.top; y < region.bottom(); ++y) blend(pixels.at(y, region.left, 0), region.width);
+  for (int y = region.top; y < region.bottom(); ++y)
+    blend(pixels.at(y, region.left, 0), region.width);
   --pixels.channels;
   return pixels;
 }

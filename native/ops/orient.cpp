@@ -107,9 +107,9 @@ class Transpose : public Op {
   Image apply(const Image& in, Rect wanted, int sample, Scratch& scratch) const override {
     const Image out = scratch.image(shape(in.shape, sample), wanted);
     for (int c = 0; c < in.shape.channels; ++c) {
-      // In bands, so that the rows being read stay in cache.
-      for (int band = 0; band < wanted.width; band += 64) {
-        const Span columns{band, std::min(band + 64, wanted.width)};
+      // In strips, so that the rows being read stay in cache.
+      for (int strip = 0; strip < wanted.width; strip += 64) {
+        const Span columns{strip, std::min(strip + 64, wanted.width)};
         (in.shape.type == Type::u8 ? transpose_bytes : transpose_floats)(in, c, columns, out);
       }
     }

@@ -57,7 +57,7 @@ inline std::optional<Decoded> decode(jpeg::Decoder& decoder, const File& file, R
   return pixels;
 }
 
-inline std::optional<Decoded> decode_in_bands(jpeg::Decoder& decoder, const jpeg::Job& job) {
+inline std::optional<Decoded> decode_in_strips(jpeg::Decoder& decoder, const jpeg::Job& job) {
   const size_t height = job.window.height, width = job.window.width;
   Decoded pixels;
   const auto receive = [&](const jpeg::Planes& rows, int top, int count) {
@@ -70,7 +70,7 @@ inline std::optional<Decoded> decode_in_bands(jpeg::Decoder& decoder, const jpeg
       }
     }
   };
-  return decoder.decode_in_bands(job, receive) ? std::optional(pixels) : std::nullopt;
+  return decoder.decode_in_strips(job, receive) ? std::optional(pixels) : std::nullopt;
 }
 
 inline Decoded crop(const Decoded& all, const jpeg::Info& info, Rect window) {

@@ -37,9 +37,9 @@ bool check_windows(jpeg::Decoder& decoder, const File& file, int count, int halv
     const std::optional<Decoded> part = decode(i % 2 ? decoder : fresh, file, window, {}, halvings);
     if (all) CHECK(part == crop(*all, info, window));
     CHECK(decode(decoder, file, window, index, halvings) == part);
-    if (count == 1) continue;  // Damaged files get their bands in the fuzz target.
+    if (count == 1) continue;  // Damaged files get their strips in the fuzz target.
     const jpeg::Job job{file, window, i % 3 ? std::span<const uint8_t>() : index, halvings};
-    CHECK(decode_in_bands(i % 2 ? fresh : decoder, job) == part);
+    CHECK(decode_in_strips(i % 2 ? fresh : decoder, job) == part);
   }
   return all.has_value();
 }

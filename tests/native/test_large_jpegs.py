@@ -1,12 +1,12 @@
-"""A large window of a JPEG is resized band by band, which must change no pixel."""
+"""A large window of a JPEG is resized strip by strip, which must change no pixel."""
 
 import functools
 import io
 
 import numpy as np
 import pytest
-from PIL import Image
 from pictures import encoded, from_pil, photo
+from PIL import Image
 
 import feedline as fl
 
@@ -45,7 +45,8 @@ def test_a_seek_index_changes_nothing(cache_folder):
     data, pipeline = fl.from_sequence([jpeg()]), fl.Pipeline(fl.Decode(), STEPS[2])
     with fl.Loader(data, pipeline, batch_size=1, cache="index") as loader:
         for _ in range(2):
-            assert np.array_equal(list(loader)[0]["image"][0], pipeline(jpeg()))
+            (batch,) = loader
+            assert np.array_equal(batch["image"][0], pipeline(jpeg()))
         assert loader.stats()["cache_hits"]
 
 

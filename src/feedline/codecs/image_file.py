@@ -57,7 +57,7 @@ class ImageFile:
         self.png = png = _native.core.probe_png(data)
         self._webp = webp = _native.core.probe_webp(data)
         # Pillow takes longer to open a small file than the core takes to decode it.
-        if plain := webp or (png and png.is_plain and png):
+        if plain := webp or (png if png and png.is_plain else None):
             self.format, bands = "WEBP" if webp else "PNG", plain.shown_channels
             self.mode = "P" if png and png.channels != bands else _MODES[bands]
             self.shape, self._white = (plain.height, plain.width, bands), 255

@@ -213,6 +213,7 @@ class Concatenation(Source):
         fields |= {name: self._in_common_form(name, fields[name]) for name in self.fields}
         return Fetched(
             count,
+            # Even an empty Deferred says that the errors are not final.
             [group for group in images if len(group.rows) or isinstance(group, Deferred)],
             fields,
             {

@@ -77,8 +77,8 @@ class ChunkSize:
             sample_bytes = max(sample_bytes, min(arena.budget / count, 2 * self._sample_bytes))
         self._sample_bytes = sample_bytes
         self._planned += count
-        unread = sum(int(g.places[:, LENGTH].sum()) for g in groups if isinstance(g, Deferred))
-        is_large = sample_bytes + unread / count >= _LEAST_DEFERRED_BYTES
+        deferred = sum(int(g.places[:, LENGTH].sum()) for g in groups if isinstance(g, Deferred))
+        is_large = sample_bytes + deferred / count >= _LEAST_DEFERRED_BYTES
         self.defers = self._may_defer and chunk.is_native and is_large
         field_bytes = sum(map(_first_row_bytes, chunk.fetched[0].fields.values()))
 

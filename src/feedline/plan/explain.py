@@ -16,7 +16,7 @@ def explain(plans: Plans, segment: Segment, decodes: bool = False) -> list[str]:
     ops = [(link.label, op) for link, spec in segment.stages for op in trial_ops(link.step, spec)]
     lines += [
         f"* {link.label} is approximate: a JPEG is decoded at 1/2, 1/4 or 1/8 of its size if "
-        "the next resize shrinks it that much, and only crops and flips come before that."
+        "the next resize shrinks it that much, and no step before that pads, warps or recolours."
         for link, spec in segment.stages
         if is_draft(link.step) and spec.is_encoded
     ]

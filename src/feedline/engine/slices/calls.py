@@ -199,8 +199,9 @@ class Call:
     def _moves_pixels(self, step: Map, results: dict[int, Sample], after: Targets) -> bool:
         """As far as can be told, and only where RecordGeometry or a store needs to know."""
         later = self.step.rest.every_step()
-        asks = (isinstance(s, RecordGeometry) or (isinstance(s, Map) and s.raw) for s in later)
-        if not (after.geometry.record or any(asks)):
+        # A raw Map is the last step of a store or a cache.
+        readers = (isinstance(s, RecordGeometry) or (isinstance(s, Map) and s.raw) for s in later)
+        if not (after.geometry.record or any(readers)):
             return False
         if step.is_transform and step.input == "sample":
             return True

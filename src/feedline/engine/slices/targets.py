@@ -168,9 +168,9 @@ def require_known(origins: Origins, chain: Chain) -> None:
         looks_back = isinstance(step, TargetStep) and step.looks_back
         if looks_back and (is_lost if isinstance(step, RecordGeometry) else is_cut):
             raise SpecError(
-                f"{step} must see how the pixels were moved, and the store does not tell that of "
-                "its own steps. Prepare a new store, in another folder, from the original data "
-                "and this whole pipeline."
+                f"{step} must see how the pixels were moved, and the store does not record how "
+                "its steps moved them. Prepare a new store, in another folder, from the original "
+                "data and this whole pipeline."
             )
 
 
