@@ -15,7 +15,7 @@ using records::Window;
 
 // How many slow reads show that the storage is slow. Giving up costs more once a chunk is planned.
 constexpr int kMostSlowHeaders = 4, kMostSlowImages = 16;
-constexpr int64_t kLongestRecord = 1 << 30;
+constexpr int64_t kLongestRecord = 1 << 30;  // Sizes in an Image are ints.
 constexpr double kQuickSecondsAByte = 1e-9;
 
 // Most JPEGs' headers end in the first bytes, but EXIF data or a colour profile can make one much

@@ -103,8 +103,8 @@ struct Decoder::State {
   }
 
   // Turns `count` blocks into samples, from this row and column of a component's blocks on.
-  bool draw_blocks(int16_t* pairs, int count, const WindowBuffer& buffer, int component, int y,
-                   int x) const {
+  bool draw_blocks(const int16_t* pairs, int count, const WindowBuffer& buffer, int component,
+                   int y, int x) const {
     const WindowBuffer::Plane& plane = buffer.component(component);
     uint8_t* const samples = plane.block(y, x);
     if (plane.side == 8) return transform(pairs, count, steps[component], samples, plane.stride);

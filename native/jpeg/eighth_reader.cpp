@@ -134,6 +134,7 @@ void EighthReader::draw(const uint8_t* data, const Run& run, const Position* sta
       }
       read_ac(data, ac_[slot], count);
       transform_reduced(2, values_, count, steps[i], corner, plane.stride);
+      std::fill_n(values_, divide_up(count, 2) * BlockPair::kSize, 0);
     } else if (down == 2) {
       draw_means.operator()<2, 2>();
     } else if (across == 2) {

@@ -5,21 +5,14 @@
 
 #include "jpeg/idct.h"
 
+#include "jpeg/idct_math.h"
+
 namespace feedline::jpeg {
 namespace {
-
-using simd::i16x16, simd::i32x8, simd::u16x16, simd::u32x8, simd::u64x4, simd::u8x32;
-using simd::zip_high, simd::zip_low;
 
 constexpr int kColumnShift = 11, kRowShift = 18;
 constexpr uint32_t kColumnBias = 1 << (kColumnShift - 1);
 constexpr uint32_t kRowBias = (1 << (kRowShift - 1)) + (128 << kRowShift);
-
-// Sums wrap, because values are checked only afterwards.
-[[gnu::always_inline]] inline u32x8 weigh(i16x16 pairs, int16_t first, int16_t second) {
-  const auto weights = simd::splat<u32x8>(uint16_t(first) | uint32_t(uint16_t(second)) << 16);
-  return (u32x8)simd::dot_pairs(pairs, (i16x16)weights);
-}
 
 // Eight transforms of eight points, from the inputs (0, 4), (2, 6), (1, 3) and (5, 7). libjpeg
 // rounds only at the end, so multiplying out its butterflies changes no bit.
@@ -48,18 +41,6 @@ constexpr uint32_t kRowBias = (1 << (kRowShift - 1)) + (128 << kRowShift);
   finish(1, 4433, 9633, -2259);
   finish(2, -4433, 6437, -11362);
   finish(3, -10703, 2260, -6436);
-}
-
-// Transposes 4x4 groups of 32 bits, in halves.
-[[gnu::always_inline]] inline void transpose(const i16x16* in, i16x16* out) {
-  const auto a = (u64x4)zip_low((u32x8)in[0], (u32x8)in[1]),
-             b = (u64x4)zip_low((u32x8)in[2], (u32x8)in[3]);
-  const auto c = (u64x4)zip_high((u32x8)in[0], (u32x8)in[1]),
-             d = (u64x4)zip_high((u32x8)in[2], (u32x8)in[3]);
-  out[0] = (i16x16)zip_low(a, b);
-  out[1] = (i16x16)zip_high(a, b);
-  out[2] = (i16x16)zip_low(c, d);
-  out[3] = (i16x16)zip_high(c, d);
 }
 
 // Scales and writes four rows of both blocks, which come as one vector for each column.
@@ -147,7 +128,7 @@ constexpr BlockPair kHigh = [] {
   return high;
 }();
 
-[[gnu::always_inline]] inline u16x16 transform_pair(int16_t* pair, const BlockPair& steps,
+[[gnu::always_inline]] inline u16x16 transform_pair(const int16_t* pair, const BlockPair& steps,
                                                     uint8_t* pixels, ptrdiff_t stride) {
   const auto vector = [](const int16_t* values, int i) {
     return simd::load<u64x4>(values + 16 * i);
@@ -157,10 +138,8 @@ constexpr BlockPair kHigh = [] {
     high |= ((vector(pair, i) | vector(pair, i + 1)) & vector(kHigh.values, i)) |
             (vector(pair, i + 2) & vector(kHigh.values, i + 2)) | vector(pair, i + 3);
   }
-  const u16x16 magnitudes = simd::any(high) ? transform_all(pair, steps, pixels, stride)
-                                            : transform_low(pair, steps, pixels, stride);
-  for (int i = 0; i < BlockPair::kSize; i += 16) simd::store(pair + i, i16x16{});
-  return magnitudes;
+  return simd::any(high) ? transform_all(pair, steps, pixels, stride)
+                         : transform_low(pair, steps, pixels, stride);
 }
 
 }  // namespace
@@ -175,7 +154,7 @@ BlockPair spread_steps(Bytes quantisation) {
   return steps;
 }
 
-bool transform(int16_t* pairs, int count, const BlockPair& steps, uint8_t* pixels,
+bool transform(const int16_t* pairs, int count, const BlockPair& steps, uint8_t* pixels,
                ptrdiff_t stride) {
   // A store that misses the cache holds up all stores behind it.
   for (int row = 0; row < 8; ++row) {

@@ -30,10 +30,10 @@ inline constexpr auto kPlaces = [] {
 // A quantisation table, once for each side.
 BlockPair spread_steps(Bytes quantisation);
 
-// Writes `count` blocks side by side, and clears their coefficients. When the count is odd, the
+// Writes `count` blocks side by side. When the count is odd, the
 // first pair has only its right block. False if values grow so large that libjpeg-turbo's 16-bit
 // sums could overflow, which no picture causes.
-bool transform(int16_t* pairs, int count, const BlockPair& steps, uint8_t* pixels,
+bool transform(const int16_t* pairs, int count, const BlockPair& steps, uint8_t* pixels,
                ptrdiff_t stride);
 
 }  // namespace feedline::jpeg

@@ -1,27 +1,9 @@
 #include "jpeg/reduced_idct.h"
 
+#include "jpeg/idct_math.h"
+
 namespace feedline::jpeg {
 namespace {
-
-using simd::i16x16, simd::i32x8, simd::u16x16, simd::u32x8, simd::u64x4, simd::u8x32;
-using simd::zip_high, simd::zip_low;
-
-[[gnu::always_inline]] inline u32x8 weigh(i16x16 pairs, int16_t first, int16_t second) {
-  const auto weights = simd::splat<u32x8>(uint16_t(first) | uint32_t(uint16_t(second)) << 16);
-  return (u32x8)simd::dot_pairs(pairs, (i16x16)weights);
-}
-
-// Transposes 4x4 groups of 32 bits, in halves.
-[[gnu::always_inline]] inline void transpose(const i16x16* in, i16x16* out) {
-  const auto a = (u64x4)zip_low((u32x8)in[0], (u32x8)in[1]),
-             b = (u64x4)zip_low((u32x8)in[2], (u32x8)in[3]);
-  const auto c = (u64x4)zip_high((u32x8)in[0], (u32x8)in[1]),
-             d = (u64x4)zip_high((u32x8)in[2], (u32x8)in[3]);
-  out[0] = (i16x16)zip_low(a, b);
-  out[1] = (i16x16)zip_high(a, b);
-  out[2] = (i16x16)zip_low(c, d);
-  out[3] = (i16x16)zip_high(c, d);
-}
 
 // Eight transforms to kSide points, from the inputs (0, 4), (2, 6), (1, 3) and (5, 7). Each point
 // is the mean of two or four points of the full transform, in which some inputs cancel.
@@ -65,7 +47,7 @@ template <int kSide>
 }
 
 template <int kSide>
-void transform_row(int16_t* pair, int count, const BlockPair& steps, uint8_t* pixels,
+void transform_row(const int16_t* pair, int count, const BlockPair& steps, uint8_t* pixels,
                    ptrdiff_t stride) {
   for (int left = -(count % 2); left < count; left += 2, pair += BlockPair::kSize) {
     uint8_t both[2][4][4];
@@ -80,14 +62,13 @@ void transform_row(int16_t* pair, int count, const BlockPair& steps, uint8_t* pi
       if (left >= 0) std::memcpy(pixels + y * stride + left * kSide, both[0][y], kSide);
       std::memcpy(pixels + y * stride + (left + 1) * kSide, both[1][y], kSide);
     }
-    for (int i = 0; i < BlockPair::kSize; i += 16) simd::store(pair + i, i16x16{});
   }
 }
 
 }  // namespace
 
-void transform_reduced(int side, int16_t* pairs, int count, const BlockPair& steps, uint8_t* pixels,
-                       ptrdiff_t stride) {
+void transform_reduced(int side, const int16_t* pairs, int count, const BlockPair& steps,
+                       uint8_t* pixels, ptrdiff_t stride) {
   const auto row = side == 4 ? transform_row<4> : side == 2 ? transform_row<2> : transform_row<1>;
   row(pairs, count, steps, pixels, stride);
 }
