@@ -124,7 +124,7 @@ def floors(paths: list[Path], clock: float) -> dict[str, tuple[float, str]]:
     return {
         "Probe": (mean["header"] * copy, "Copying the headers within the cache"),
         "Unstuffing": (mean["coded"] * copy, "Copying the coded bytes within the cache"),
-        "Huffman tables": ((124 << 10) * copy, "Copying their 124 KB within the cache"),
+        "Huffman tables": ((123 << 10) * copy, "Copying their 123 KB within the cache"),
         "Skipping": (
             mean["bits passed"] / 13 * 7 * instruction,
             "7 instructions for each 13 bits up to the crop's last row",

@@ -62,10 +62,10 @@ void add_bit(int16_t* values, Mask changed, Mask negative, int bit) {
                              256, 512, 1024, 2048, 4096, 8192, 16384, 32768};
   for (int k = 0; k < 64; k += 16) {
     const auto in_top_bits = [&](Mask mask) {
-      return (i16x16)(simd::splat<simd::u16x16>(uint16_t(mask >> (48 - k))) * kToTop);
+      return (i16x16)(simd::splat<u16x16>(mask >> (48 - k)) * kToTop);
     };
     const auto old = simd::load<i16x16>(values + k);
-    const auto step = (u16x16)(in_top_bits(changed) >> 15) & uint16_t(1 << bit);
+    const auto step = (u16x16)(in_top_bits(changed) >> 15) & simd::splat<u16x16>(1 << bit);
     const auto down = (u16x16)((in_top_bits(negative) | old) >> 15);
     simd::store(values + k, (u16x16)old + ((step ^ down) - down));
   }
