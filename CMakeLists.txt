@@ -101,7 +101,7 @@ endfunction()
 
 # Parsing these headers is over half of the compile time. ccache would miss with them.
 function(precompile_headers name)
-  if(SKBUILD AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  if((SKBUILD OR FEEDLINE_NATIVE_TESTS OR FEEDLINE_THREAD_TESTS) AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
     target_precompile_headers(${name} PRIVATE ${ARGN} <algorithm> <array> <chrono> <cmath>
       <optional> <span> <stdexcept> <variant> native/op.h native/simd.h)
   endif()

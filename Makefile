@@ -46,9 +46,10 @@ test-native: $(VENV)/installed
 	$(BIN)/ctest --test-dir build/native --output-on-failure --parallel 2
 
 # No warning, and the same bits, from GCC and Clang on x86-64 and ARM. Needs .ci/run's packages.
+BUILDS ?= gcc clang gcc-arm clang-arm macos
 test-portable: $(VENV)/extra-test-portable
-	$(WITH_VENV) tests/native/compare_builds.sh $(BUILDS)
-	$(WITH_VENV) tests/native/compile_for_macos.sh
+	$(if $(filter-out macos,$(BUILDS)),$(WITH_VENV) tests/native/compare_builds.sh $(filter-out macos,$(BUILDS)))
+	$(if $(filter macos,$(BUILDS)),$(WITH_VENV) tests/native/compile_for_macos.sh)
 
 # The avx512 level gives the plain level's bits, in an emulator. Needs emulate_avx512.sh's packages.
 test-avx512: $(VENV)/installed
