@@ -55,7 +55,8 @@ def feedline_pipeline(workload: str, draft: bool = False):
     import feedline as fl
 
     if workload in ("W1", "W2"):
-        return fl.recipes.imagenet(train=workload == "W1", draft=draft)
+        options = {"draft": True} if draft else {}  # against_commit.py may run a version without.
+        return fl.recipes.imagenet(train=workload == "W1", **options)
     if workload == "W4":
         return fl.recipes.cifar10(train=True)
     if workload == "W5":
