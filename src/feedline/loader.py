@@ -250,14 +250,14 @@ class Loader:
 
     def skip(self, batches: int) -> None:
         """Start the next pass this many batches further on, without reading them."""
-        order, span = self._order(), self._place.span(self._epochs)
-        cursor, left = span.start, whole("batches", batches)
-        while left and cursor.epoch != span.end_epoch:
+        order, extent = self._order(), self._place.extent(self._epochs)
+        cursor, left = extent.start, whole("batches", batches)
+        while left and cursor.epoch != extent.end_epoch:
             cursor, taken = order.after_steps(cursor, left)
             left -= taken
             # Past the pass's last batch nothing is left of it, yet the next has not begun.
-            after = (cursor.epoch - 1, sys.maxsize) if cursor.epoch == span.end_epoch else cursor
-            self._place.restore(Checkpoint(*after, span.first_epoch))
+            after = (cursor.epoch - 1, sys.maxsize) if cursor.epoch == extent.end_epoch else cursor
+            self._place.restore(Checkpoint(*after, extent.first_epoch))
 
     def set_epoch(self, epoch: int) -> None:
         """Go to the start of this epoch, unless an unused restored position lies in it."""
@@ -265,7 +265,7 @@ class Loader:
 
     def peek(self) -> Any:
         """The batch that comes next in a new pass, without using it up."""
-        index_batches = self._order().index_batches(self._place.span(None).start, None)
+        index_batches = self._order().index_batches(self._place.extent(None).start, None)
         (finished,) = self._finished_batches(itertools.islice(index_batches, 1), ahead=False)
         if not self._bad.skip:
             self._bad.report(finished.errors)
@@ -366,9 +366,9 @@ class Loader:
         """Hands out the batches of one `for` loop, and keeps the books on each."""
         place, costs = self._place, self._costs
         nested = place.is_in_a_loop(call_stack()) or interrupts_training(place)
-        order, span = self._order(), place.span(self._epochs, nested)
-        progress = Progress(span, nested, fetches_ahead())
-        cursor, mixing, process = span.start, None, None
+        order, extent = self._order(), place.extent(self._epochs, nested)
+        progress = Progress(extent, nested, fetches_ahead())
+        cursor, mixing, process = extent.start, None, None
         with (
             contextlib.ExitStack() as ending,
             self._agreement.checking(order, self._identity, cursor, nested) as compare_ranks,
@@ -390,7 +390,7 @@ class Loader:
                 if mixing != self._mixing:
                     making.close()
                     mixing = self._mixing
-                    batches = self._finished_batches(order.index_batches(cursor, span.end_epoch))
+                    batches = self._finished_batches(order.index_batches(cursor, extent.end_epoch))
                     making.callback(batches.close)
                 finished = next(batches, None)
                 self._executor.require_open()
@@ -404,7 +404,7 @@ class Loader:
                     return place.finish(progress)
                 place.advance(progress, cursor := finished.after)
                 # Some trainers count batches and never ask for one more, so the threads end now.
-                if cursor.epoch == span.end_epoch:
+                if cursor.epoch == extent.end_epoch:
                     batches.close()
                 costs.count(finished.costs, finished.samples, waited, first=not step)
                 # No name here may keep the batch, or its memory could not be reused in time.

@@ -45,7 +45,7 @@ def order_of(data, rank=0, world=1, epoch=0, state=None, **options):
     loader.set_epoch(epoch)
     if state:
         loader.load_state_dict(state)
-    steps = list(loader._order().index_batches(loader._place.span(1).start, epoch + 1))
+    steps = list(loader._order().index_batches(loader._place.extent(1).start, epoch + 1))
     assert state or len(steps) == len(loader)
     assert [step.after.epoch for step in steps] == [epoch] * (len(steps) - 1) + [epoch + 1]
     return steps
@@ -233,7 +233,7 @@ def test_resuming_on_other_ranks_needs_the_same_global_batch(data):
 
 def test_a_short_epoch_gives_rare_buckets_their_share(data):
     loader = loader_of(data, steps_per_epoch=3)
-    steps = loader._order().index_batches(loader._place.span(1).start, 400)
+    steps = loader._order().index_batches(loader._place.extent(1).start, 400)
     times = np.bincount(np.concatenate([step.indices for step in steps]))
     assert 0.7 < times[-3:].mean() / times[:-3].mean() < 1.3
 

@@ -24,7 +24,7 @@ class Checkpoint(NamedTuple):
         return cls(epoch, 0, epoch)
 
 
-class Span(NamedTuple):
+class Extent(NamedTuple):
     """What one pass covers."""
 
     start: Cursor
@@ -36,7 +36,7 @@ class Span(NamedTuple):
 class Progress:
     """How far one pass has come."""
 
-    span: Span
+    extent: Extent
     #: It began inside a loop over another pass, and so never moves the state.
     nested: bool = False
     #: Its caller holds each batch for a step before it uses it, so the state stays one behind.
@@ -100,14 +100,14 @@ class Position:
         self.reached = self._start = checkpoint
         self.restored = self._chosen = True
 
-    def span(self, epochs: int | None, nested: bool = False) -> Span:
+    def extent(self, epochs: int | None, nested: bool = False) -> Extent:
         """The next pass. A restored one ends where the pass that was saved would have ended."""
         epoch, position, first, _ = self._start
         if nested or (self._main and not self._chosen):
             epoch, position, first, _ = Checkpoint.start_of(self._unused)
         if epochs is not None and first + epochs <= epoch:
             first = epoch
-        return Span(Cursor(epoch, position), first, None if epochs is None else first + epochs)
+        return Extent(Cursor(epoch, position), first, None if epochs is None else first + epochs)
 
     def is_in_a_loop(self, stack: list[Call]) -> bool:
         """Whether a pass that starts here lies inside a `for` loop over an open one."""
@@ -127,7 +127,7 @@ class Position:
         """A pass delivers a batch, which uses up that batch's epoch."""
         before, progress.checkpoint = (
             progress.checkpoint,
-            Checkpoint(*after, progress.span.first_epoch, not after[1]),
+            Checkpoint(*after, progress.extent.first_epoch, not after[1]),
         )
         progress.batches += 1
         unused = after.epoch + (after.position > 0)
@@ -138,8 +138,8 @@ class Position:
 
     def finish(self, progress: Progress) -> None:
         """The caller's loop has run to its end."""
-        assert progress.span.end_epoch is not None
-        if self._move(progress, progress.span.end_epoch) and not self._chosen:
+        assert progress.extent.end_epoch is not None
+        if self._move(progress, progress.extent.end_epoch) and not self._chosen:
             self.reached = self._start
 
     def end(self, progress: Progress) -> None:
@@ -168,7 +168,7 @@ class Position:
     def _lead(self) -> int:
         """The steps that others may take. A pass that has given its last batch allows one look."""
         main = self._main
-        if main and main.checkpoint and main.checkpoint.epoch != main.span.end_epoch:
+        if main and main.checkpoint and main.checkpoint.epoch != main.extent.end_epoch:
             return main.batches
         return 1
 
