@@ -18,24 +18,25 @@ Image Scratch::image(Shape shape, Rect region) {
   const size_t plane_stride = row_stride * region.height;
   const size_t size = plane_stride * shape.channels + 2 * simd::kSlack + kAlignment;
 
-  std::shared_ptr<Memory>* chosen = nullptr;
-  for (auto& buffer : buffers_) {
-    if (buffer.use_count() > 1) continue;
-    chosen = &buffer;
+  Memory* chosen = nullptr;
+  for (const auto& buffer : buffers_) {
+    if (buffer->users > 0) continue;
+    chosen = buffer.get();
     if (buffer->size >= size) break;
   }
-  if (!chosen) chosen = &buffers_.emplace_back(std::make_shared<Memory>());
-  Memory& memory = **chosen;
+  if (!chosen) chosen = buffers_.emplace_back(std::make_unique<Memory>()).get();
+  Memory& memory = *chosen;
   if (memory.size < size) memory = {std::make_unique<uint8_t[]>(size), size};
   poison_after(memory.bytes.get(), size, memory.size);
 
   uint8_t* start = memory.bytes.get() + simd::kSlack;
   start += -reinterpret_cast<uintptr_t>(start) % kAlignment;
-  return {shape, region, start, ptrdiff_t(row_stride), ptrdiff_t(plane_stride), *chosen};
+  return {shape, region, start, ptrdiff_t(row_stride), ptrdiff_t(plane_stride), chosen};
 }
 
 void Scratch::trim() {
-  std::erase_if(buffers_, [](const auto& buffer) { return buffer->size > kLargestKept; });
+  std::erase_if(buffers_,
+                [](const auto& buffer) { return buffer->size > kLargestKept && !buffer->users; });
 }
 
 }  // namespace feedline

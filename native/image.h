@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include "geometry.h"
@@ -64,6 +65,28 @@ struct Shape {
 struct Memory {
   std::unique_ptr<uint8_t[]> bytes;
   size_t size = 0;
+  int users = 0;
+};
+
+// Counts as one user of a thread's Memory. A shared_ptr would count atomically, and each atomic
+// operation waits until all streamed stores have reached memory.
+class MemoryRef {
+ public:
+  MemoryRef(Memory* memory = nullptr) : memory_(memory) {
+    if (memory_) ++memory_->users;
+  }
+  MemoryRef(const MemoryRef& other) : MemoryRef(other.memory_) {}
+  MemoryRef(MemoryRef&& other) : memory_(std::exchange(other.memory_, nullptr)) {}
+  MemoryRef& operator=(MemoryRef other) {
+    std::swap(memory_, other.memory_);
+    return *this;
+  }
+  ~MemoryRef() {
+    if (memory_) --memory_->users;
+  }
+
+ private:
+  Memory* memory_;
 };
 
 // The part `region` of an image; the rest was never computed, as nothing later reads it.
@@ -73,7 +96,7 @@ struct Image {
   Rect region;
   uint8_t* data = nullptr;
   ptrdiff_t row_stride = 0, plane_stride = 0;
-  std::shared_ptr<Memory> owner;
+  MemoryRef owner;
 
   // The pixel at (y, region.left), with y counted in the whole image.
   template <class T = uint8_t>
@@ -91,18 +114,18 @@ struct Image {
 };
 
 // One thread's working memory. A buffer is reused as soon as no Image refers to it, which keeps a
-// chain of ops inside the processor's cache.
+// chain of ops inside the processor's cache. It must outlive its images.
 class Scratch {
  public:
   // Its rows are padded, so they may be written in whole groups of 32 pixels.
   Image image(Shape shape, Rect region);
   Image image(Shape shape) { return image(shape, shape.whole()); }
 
-  // Gives back what an unusually large image took.
+  // Gives back what an unusually large image took, unless that is still in use.
   void trim();
 
  private:
-  std::vector<std::shared_ptr<Memory>> buffers_;
+  std::vector<std::unique_ptr<Memory>> buffers_;
 };
 
 }  // namespace feedline

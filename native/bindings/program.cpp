@@ -129,6 +129,7 @@ Program ProgramDescription::program(int samples, ptrdiff_t slots) const {
   made.padding = padding;
   made.streaming = !padding.empty();
   if (!batch) return made;
+  made.outputs.reserve(samples);
   for (int i = 0; i < samples; ++i) {
     made.outputs.push_back(batch->image(batch_slots->index(i, batch->size())));
   }
@@ -193,6 +194,7 @@ void Inputs::add_pixels(Vector row_array, nb::handle image_array, Vector pick_ar
   if ((first.dtype != Dtype::u8 && first.dtype != Dtype::f32) || first.channels < 1) {
     throw std::invalid_argument("pixels must be uint8 or float32, with at least one channel");
   }
+  all.reserve(all.size() + rows.size());
   for (ptrdiff_t i = 0; i < rows.size(); ++i) {
     all.push_back({int(rows.index(i, samples)), images.image(picks.index(i, images.size()))});
   }

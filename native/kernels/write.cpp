@@ -172,10 +172,9 @@ class Writer {
         planes_(out.channels),
         patterns_(std::max<size_t>(pass.scales.size(), out.channels)) {
     for (int i = 0; i < int(patterns_.size()); ++i) {
-      const int channel = i % out.channels;
-      for (int lane = 0; lane < 8; ++lane) {
-        const int entry = out.planar() ? i : i - channel + (8 * channel + lane) % out.channels;
-        const Scale scale = pass.scales.empty() ? Scale{} : pass.scales[entry];
+      const int first = i / period_ * period_;
+      for (int lane = 0, k = 8 * i % period_; lane < 8; ++lane, k = k + 1 == period_ ? 0 : k + 1) {
+        const Scale scale = pass.scales.empty() ? Scale{} : pass.scales[first + k];
         patterns_[i].centre[lane] = scale.centre;
         patterns_[i].gain[lane] = scale.gain;
         patterns_[i].bias[lane] = scale.bias;
