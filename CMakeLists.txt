@@ -52,7 +52,7 @@ endif()
 # native/simd/levels.h must check for every extension that these allow.
 set(flags_avx2 -mavx2 -mbmi -mbmi2 -mf16c -mlzcnt -mmovbe)
 set(flags_avx512 ${flags_avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vbmi
-  -mavx512vbmi2 -mprefer-vector-width=256)
+  -mavx512vbmi2 -mprefer-vector-width=256 -DFEEDLINE_AVX512)
 set(flags_neon -DFEEDLINE_NEON)
 if(NOT APPLE)  # Apple's baseline has the CRC instructions.
   list(APPEND flags_neon -march=armv8-a+crc)
@@ -86,7 +86,7 @@ endif()
 # The avx512 level compiles only these files anew, and takes the others' objects from avx2. Scalar
 # code gains nothing from it and can lose: GCC then keeps integers in vector and mask registers.
 set(wide_sources ${core_sources})
-list(FILTER wide_sources INCLUDE REGEX "/(jpeg/(colour|idct)|kernels/(resize|write))\\.cpp$")
+list(FILTER wide_sources INCLUDE REGEX "/(jpeg/(bitstream|colour|idct)|kernels/(resize|write))\\.cpp$")
 list(REMOVE_ITEM core_sources ${wide_sources})
 
 find_package(Threads REQUIRED)

@@ -4,7 +4,9 @@
 // AVX2 does natively and what a pair of 128-bit registers does for free.
 #pragma once
 
-#if defined(__AVX2__)
+#if defined(FEEDLINE_AVX512)
+#include "simd/avx512.h"
+#elif defined(__AVX2__)
 #include "simd/avx2.h"
 #elif defined(FEEDLINE_NEON)
 #include "simd/neon.h"
@@ -13,6 +15,15 @@
 #endif
 
 namespace feedline::simd {
+
+// For kernels whose code is the same at either width.
+#if defined(FEEDLINE_AVX512)
+using WideBytes = u8x64;
+using WideWords = i16x32;
+#else
+using WideBytes = u8x32;
+using WideWords = i16x16;
+#endif
 
 // One half of a shuffle: its lanes from a, its lanes from b, and a choice between the two.
 template <int kWhich, int... kFrom, class V, size_t... kLane>
@@ -82,11 +93,6 @@ template <int kA0, int kA1, int kB0, int kB1>
   const i16x16 even = (i16x16)((u16x16)b << 8) >> 8, odd = (i16x16)b >> 8;
   return (i16x16)((u16x16)a & 0xFF) * even + (i16x16)((u16x16)a >> 8) * odd;
 #endif
-}
-
-// Two bytes, repeated.
-inline u8x32 byte_pairs(int first, int second) {
-  return (u8x32)splat<u16x16>(uint8_t(first) | uint8_t(second) << 8);
 }
 
 // Rounds to the nearest bfloat16, ties to even.

@@ -6,6 +6,23 @@ namespace {
 constexpr uint8_t kRestart0 = 0xD0;
 constexpr size_t kMaxBytes = (size_t{1} << 28) - 2 * Bitstream::kPadding;
 
+#if defined(FEEDLINE_AVX512)
+// Does most of copy_to_marker, and stops at least a byte before the marker or the end.
+void copy_most(const uint8_t*& in, const uint8_t* end, uint8_t*& out) {
+  uint64_t starts_stuffed = 0;
+  for (; end - in > 65; in += 64) {
+    __builtin_prefetch(in + std::min<ptrdiff_t>(end - in, 2048));
+    const __m512i bytes = _mm512_loadu_si512(in), next = _mm512_loadu_si512(in + 1);
+    const uint64_t full = _mm512_cmpeq_epi8_mask(bytes, _mm512_set1_epi8(-1));
+    if (full & _mm512_test_epi8_mask(next, next)) break;
+    const uint64_t kept = ~(full << 1 | starts_stuffed);
+    _mm512_storeu_si512(out, _mm512_maskz_compress_epi8(kept, bytes));
+    out += std::popcount(kept);
+    starts_stuffed = full >> 63;
+  }
+  in += starts_stuffed;
+}
+#else
 // One bit for each byte, set if it is 0xFF.
 uint64_t full_bytes(simd::u8x32 bytes) { return simd::top_bits(bytes & ~(bytes + 1)); }
 
@@ -16,11 +33,9 @@ constexpr auto kLater = [] {
   return mask;
 }();
 
-// Copies data, dropping the zero after each 0xFF, until `from` is at a marker or at the last byte.
-void copy_to_marker(const uint8_t*& from, const uint8_t* end, uint8_t*& to) {
+// Does most of copy_to_marker, and stops at least a byte before the marker or the end.
+void copy_most(const uint8_t*& in, const uint8_t* end, uint8_t*& out) {
   constexpr uint64_t kLast = uint64_t{1} << 63;
-  const uint8_t* in = from;
-  uint8_t* out = to;
   // One turn handles the first 0xFF of 64 bytes, without a branch on whether there is one.
   while (end - in > 65) {
     using simd::u8x32, simd::load;
@@ -39,6 +54,14 @@ void copy_to_marker(const uint8_t*& from, const uint8_t* end, uint8_t*& to) {
       in += plain + 2, out += plain + 1;
     }
   }
+}
+#endif
+
+// Copies data, dropping the zero after each 0xFF, until `from` is at a marker or at the last byte.
+void copy_to_marker(const uint8_t*& from, const uint8_t* end, uint8_t*& to) {
+  const uint8_t* in = from;
+  uint8_t* out = to;
+  copy_most(in, end, out);
   while (end - in > 1 && (in[0] != 0xFF || in[1] == 0)) {
     *out++ = *in;
     in += *in == 0xFF ? 2 : 1;

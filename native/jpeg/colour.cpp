@@ -12,16 +12,25 @@ namespace {
 
 using namespace simd;
 
+// Two bytes, repeated.
+template <class Bytes>
+Bytes byte_pairs(int first, int second) {
+  using Words = decltype(dot_bytes(Bytes{}, Bytes{}));
+  return (Bytes)splat<Words>(int16_t(uint8_t(first) | uint8_t(second) << 8));
+}
+
 struct Rgb {
-  i16x16 red, green, blue;
+  WideWords red, green, blue;
 };
 
 // `chroma` has Cb and Cr in turn, as signed bytes. These factors are shorter than libjpeg's, and
 // give the same for every input.
-[[gnu::always_inline]] inline Rgb convert(i16x16 y, u8x32 chroma) {
-  const auto weigh = [&](int cb, int cr) { return dot_bytes(byte_pairs(cb, cr), chroma); };
+[[gnu::always_inline]] inline Rgb convert(WideWords y, WideBytes chroma) {
+  const auto weigh = [&](int cb, int cr) {
+    return dot_bytes(byte_pairs<WideBytes>(cb, cr), chroma);
+  };
   // In units of 1/128. The factors take a byte each for their whole and fractional parts.
-  const i16x16 less_green = weigh(44, 91) + (weigh(13, 105) >> 8);
+  const WideWords less_green = weigh(44, 91) + (weigh(13, 105) >> 8);
   return {y + scale(weigh(0, 2), 22971), y - scale(less_green, 256), y + scale(weigh(2, 0), 29033)};
 }
 
@@ -34,7 +43,7 @@ void upsample(const uint8_t* near, const uint8_t* far, int width, uint8_t* out) 
     const auto doubled = [&](auto zip) {
       const auto column = [&](ptrdiff_t at, int weight) {
         return dot_bytes(zip(load<u8x32>(near + at), load<u8x32>(far + at)),
-                         byte_pairs(3 * weight, weight));
+                         byte_pairs<u8x32>(3 * weight, weight));
       };
       const i16x16 centre = column(x, 3);
       const auto left = (u16x16)(centre + column(x - 1, 1) + left_bias),
@@ -48,11 +57,11 @@ void upsample(const uint8_t* near, const uint8_t* far, int width, uint8_t* out) 
 }
 
 void to_rgb(uint8_t* y, uint8_t* cb, uint8_t* cr, int width) {
-  for (ptrdiff_t x = 0; x < width; x += 32) {
-    const u8x32 luma = load<u8x32>(y + x), blue = load<u8x32>(cb + x) ^ 0x80,
-                red = load<u8x32>(cr + x) ^ 0x80;
-    const Rgb low = convert((i16x16)zip_low(luma, u8x32{}), zip_low(blue, red));
-    const Rgb high = convert((i16x16)zip_high(luma, u8x32{}), zip_high(blue, red));
+  for (ptrdiff_t x = 0; x < width; x += sizeof(WideBytes)) {
+    const WideBytes luma = load<WideBytes>(y + x), blue = load<WideBytes>(cb + x) ^ 0x80,
+                    red = load<WideBytes>(cr + x) ^ 0x80;
+    const Rgb low = convert((WideWords)zip_low(luma, WideBytes{}), zip_low(blue, red));
+    const Rgb high = convert((WideWords)zip_high(luma, WideBytes{}), zip_high(blue, red));
     store(y + x, narrow(low.red, high.red));
     store(cb + x, narrow(low.green, high.green));
     store(cr + x, narrow(low.blue, high.blue));

@@ -87,7 +87,7 @@ struct Decoder::State {
       for (int i = 0; i < header.sampling.components; ++i) {
         const Coefficients& own = progressive.component(i);
         for (int y = row * own.down; y < (row + 1) * own.down; ++y) {
-          if (!draw_blocks(own.finish_row(y), own.window.width, buffer, i, y, 0)) return {};
+          if (!draw_blocks(own.row(y), buffer, i, y, 0)) return {};
         }
       }
       buffer.convert(row + 1);
@@ -102,13 +102,12 @@ struct Decoder::State {
     return WindowBuffer(Layout(header, job.halvings), job.window, pixels, receiver);
   }
 
-  // Turns `count` blocks into samples, from this row and column of a component's blocks on.
-  bool draw_blocks(const int16_t* pairs, int count, const WindowBuffer& buffer, int component,
-                   int y, int x) const {
+  // Turns blocks into samples, from this row and column of a component's blocks on.
+  bool draw_blocks(BlockRow blocks, const WindowBuffer& buffer, int component, int y, int x) const {
     const WindowBuffer::Plane& plane = buffer.component(component);
     uint8_t* const samples = plane.block(y, x);
-    if (plane.side == 8) return transform(pairs, count, steps[component], samples, plane.stride);
-    transform_reduced(plane.side, pairs, count, steps[component], samples, plane.stride);
+    if (plane.side == 8) return transform(blocks, steps[component], samples, plane.stride);
+    transform_reduced(plane.side, blocks, steps[component], samples, plane.stride);
     return true;
   }
 
@@ -117,7 +116,7 @@ struct Decoder::State {
     return std::min<int>(run.lead ? run.lead : run.count, reader.longest_run());
   }
 
-  // Goes on after a failure, because fetching its rows is what clears the reader.
+  // Goes on after a failure, because transforming its rows is what clears the reader.
   bool decode_runs(std::span<const Run> runs, WindowBuffer& buffer) {
     Run active[Reader::kLanes];  // What is left of each lane's run.
     auto next = runs.begin();
@@ -169,8 +168,7 @@ struct Decoder::State {
     for (int i = 0; i < sampling.components; ++i) {
       const int down = i ? 1 : sampling.down, across = i ? 1 : sampling.across;
       for (int y = run.row * down; y < (run.row + 1) * down; ++y) {
-        sound &= draw_blocks(reader.row(lane, row++, count), count * across, buffer, i, y,
-                             run.column * across);
+        sound &= draw_blocks(reader.row(lane, row++, count), buffer, i, y, run.column * across);
       }
     }
     return sound;

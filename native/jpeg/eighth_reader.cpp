@@ -133,7 +133,7 @@ void EighthReader::draw(const uint8_t* data, const Run& run, const Position* sta
         values[0] = dc;
       }
       read_ac(data, ac_[slot], count);
-      transform_reduced(2, values_, count, steps[i], corner, plane.stride);
+      transform_to_2x2(values_, count, steps[i], corner, plane.stride);
       std::fill_n(values_, divide_up(count, 2) * BlockPair::kSize, 0);
     } else if (down == 2) {
       draw_means.operator()<2, 2>();

@@ -30,10 +30,33 @@ inline constexpr auto kPlaces = [] {
 // A quantisation table, once for each side.
 BlockPair spread_steps(Bytes quantisation);
 
-// Writes `count` blocks side by side. When the count is odd, the
-// first pair has only its right block. False if values grow so large that libjpeg-turbo's 16-bit
-// sums could overflow, which no picture causes.
-bool transform(const int16_t* pairs, int count, const BlockPair& steps, uint8_t* pixels,
-               ptrdiff_t stride);
+// Neighbouring blocks of one component, each with its coefficients in the order of the file.
+struct BlockRow {
+  int16_t* first;
+  int count;
+  int to_right, to_next;  // From a pair's left block to its right one, and to the next pair.
+
+  // Calls `take(left, right, x)`, where x is the left block's place in the row, and then clears
+  // both blocks. An odd count begins at x = -1, with the first block on both sides.
+  template <class Take>
+  [[gnu::always_inline]] void take_pairs(Take take) const {
+    const auto take_pair = [&](int16_t* left, int16_t* right,
+                               int x) __attribute__((always_inline)) {
+      take(left, right, x);
+      for (int k = 0; k < 64; k += 16) {
+        simd::store(left + k, simd::u16x16{}), simd::store(right + k, simd::u16x16{});
+      }
+    };
+    if (count % 2) take_pair(first, first, -1);
+    int16_t* const start = first + count % 2 * to_right;
+    for (int i = 0; i < count / 2; ++i) {
+      take_pair(start + i * to_next, start + i * to_next + to_right, count % 2 + 2 * i);
+    }
+  }
+};
+
+// Writes the blocks side by side, and clears them. False if values grow so large that
+// libjpeg-turbo's 16-bit sums could overflow, which no picture causes.
+bool transform(BlockRow blocks, const BlockPair& steps, uint8_t* pixels, ptrdiff_t stride);
 
 }  // namespace feedline::jpeg

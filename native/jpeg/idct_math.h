@@ -14,6 +14,14 @@ using simd::zip_high, simd::zip_low;
   return (u32x8)simd::dot_pairs(pairs, (i16x16)weights);
 }
 
+#if defined(FEEDLINE_AVX512)
+[[gnu::always_inline]] inline simd::u32x16 weigh(simd::i16x32 pairs, int16_t first,
+                                                 int16_t second) {
+  const auto weights = simd::u32x16{} + (uint16_t(first) | uint32_t(uint16_t(second)) << 16);
+  return (simd::u32x16)simd::dot_pairs(pairs, (simd::i16x32)weights);
+}
+#endif
+
 // Transposes 4x4 groups of 32 bits, in halves.
 [[gnu::always_inline]] inline void transpose(const i16x16* in, i16x16* out) {
   const auto a = (u64x4)zip_low((u32x8)in[0], (u32x8)in[1]),

@@ -1,7 +1,6 @@
 #include "jpeg/progressive.h"
 
 #include "jpeg/band_reader.h"
-#include "jpeg/zigzag.h"
 
 namespace feedline::jpeg {
 namespace {
@@ -65,14 +64,6 @@ template <class Read>
 }
 
 }  // namespace
-
-[[gnu::flatten]] int16_t* Coefficients::finish_row(int y) const {
-  const size_t size = pairs_across() * BlockPair::kSize;
-  int16_t* const row = values + y * size;
-  for (int16_t* pair = row; pair < row + size; pair += BlockPair::kSize)
-    reorder(pair, pair + 64, pair);
-  return row;
-}
 
 bool ProgressiveReader::read(Bytes file, Rect mcus, Bitstream& stream) {
   Parser parser;

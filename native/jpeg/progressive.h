@@ -19,8 +19,8 @@ struct Coefficients {
 
   int pairs_across() const { return divide_up(window.width, 2); }
 
-  // Puts a row of the window into the order that `transform` takes. That may be done only once.
-  int16_t* finish_row(int y) const;
+  // Counted from the window's top.
+  BlockRow row(int y) const { return {block(window.top + y, window.left), window.width, 64, 128}; }
 
   // Its values in the order of the file, which the next block's follow. Null outside the window.
   int16_t* block(int y, int x) const {

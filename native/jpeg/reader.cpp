@@ -1,7 +1,6 @@
 #include "jpeg/reader.h"
 
 #include "jpeg/unroll.h"
-#include "jpeg/zigzag.h"
 
 namespace feedline::jpeg {
 namespace {
@@ -168,27 +167,12 @@ int16_t* Reader::first_block(int lane, int count) {
   return &values_[lane][kEnd + 1 - 64 * count * sampling_.blocks()];
 }
 
-[[gnu::flatten]] int16_t* Reader::row(int lane, int row, int count) {
+BlockRow Reader::row(int lane, int row, int count) {
   const int mcu = 64 * sampling_.blocks(), across = row < sampling_.down ? sampling_.across : 1;
   const int part =
       row < sampling_.down ? row * across : sampling_.luma_blocks() + row - sampling_.down;
-  int16_t* left = first_block(lane, count) + 64 * part;
-  const int blocks = count * across, to_right = across == 2 ? 64 : mcu, to_next = 2 / across * mcu;
-  BlockPair* pair = row_;
-  const auto take_pair = [&](int16_t* first, int16_t* second) {
-    reorder(first, second, pair++->values);
-    for (int k = 0; k < 64; k += 16) {
-      simd::store(first + k, simd::u16x16{}), simd::store(second + k, simd::u16x16{});
-    }
-  };
-  if (blocks % 2) {
-    take_pair(left, left);
-    left += mcu;
-  }
-  for (int i = 0; i < blocks / 2; ++i) {
-    take_pair(left + i * to_next, left + i * to_next + to_right);
-  }
-  return row_[0].values;
+  return {first_block(lane, count) + 64 * part, count * across, across == 2 ? 64 : mcu,
+          2 / across * mcu};
 }
 
 void Reader::discard(int lane, int count) {

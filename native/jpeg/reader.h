@@ -25,10 +25,9 @@ class Reader {
   // Lets a lane that has finished and been emptied take over the work of another.
   void move(int from, int to);
 
-  // A row of blocks of a finished run of `count` MCUs, as `transform` takes it. Rows 0 up to
-  // `down` are luma; one for each other component follows. Each must be fetched exactly once, which
-  // clears it in the lane, and lasts until the next call.
-  int16_t* row(int lane, int row, int count);
+  // A row of blocks of a finished run of `count` MCUs. Rows 0 up to `down` are luma; one for
+  // each other component follows. Each must be transformed, which clears it for the next run.
+  BlockRow row(int lane, int row, int count);
 
   // Clears a finished run that is not wanted.
   void discard(int lane, int count);
@@ -76,7 +75,6 @@ class Reader {
   std::array<TableId, kEnd + 65> tables_;  // For the symbol after each cursor.
   alignas(64) std::array<Entry, kMaxComponents * kSlotRoom + TableId::room(1)> entries_{};
   alignas(64) int16_t values_[kLanes][kEnd + 65] = {};  // In the order of the file.
-  BlockPair row_[kBlocks / 2];
   std::array<Lane, kLanes> lanes_;
   Sampling sampling_;
   std::array<int, kMaxMcuBlocks> slots_{};

@@ -1,6 +1,7 @@
 #include "jpeg/reduced_idct.h"
 
 #include "jpeg/idct_math.h"
+#include "jpeg/zigzag.h"
 
 namespace feedline::jpeg {
 namespace {
@@ -46,31 +47,47 @@ template <int kSide>
   return simd::pick(bytes, simd::load_twice(kByRows));
 }
 
+// `x` is as in BlockRow::take_pairs.
 template <int kSide>
-void transform_row(const int16_t* pair, int count, const BlockPair& steps, uint8_t* pixels,
-                   ptrdiff_t stride) {
-  for (int left = -(count % 2); left < count; left += 2, pair += BlockPair::kSize) {
-    uint8_t both[2][4][4];
-    if constexpr (kSide == 1) {
-      for (const int side : {0, 1}) {
-        both[side][0][0] = mean_of_block(pair[BlockPair::place(side, 0)], steps.values[0]);
-      }
-    } else {
-      simd::store(both, transform_pair<kSide>(pair, steps));
-    }
-    for (int y = 0; y < kSide; ++y) {
-      if (left >= 0) std::memcpy(pixels + y * stride + left * kSide, both[0][y], kSide);
-      std::memcpy(pixels + y * stride + (left + 1) * kSide, both[1][y], kSide);
-    }
+[[gnu::always_inline]] inline void write_pair(u8x32 made, int x, uint8_t* pixels,
+                                              ptrdiff_t stride) {
+  uint8_t both[2][4][4];
+  simd::store(both, made);
+  for (int y = 0; y < kSide; ++y) {
+    if (x >= 0) std::memcpy(pixels + y * stride + x * kSide, both[0][y], kSide);
+    std::memcpy(pixels + y * stride + (x + 1) * kSide, both[1][y], kSide);
   }
+}
+
+template <int kSide>
+[[gnu::flatten]] void transform_row(BlockRow blocks, const BlockPair& steps, uint8_t* pixels,
+                                    ptrdiff_t stride) {
+  blocks.take_pairs(
+      [&](const int16_t* left, const int16_t* right, int x) __attribute__((always_inline)) {
+        if constexpr (kSide == 1) {
+          if (x >= 0) pixels[x] = mean_of_block(left[0], steps.values[0]);
+          pixels[x + 1] = mean_of_block(right[0], steps.values[0]);
+        } else {
+          BlockPair pair;
+          reorder(left, right, pair.values);
+          write_pair<kSide>(transform_pair<kSide>(pair.values, steps), x, pixels, stride);
+        }
+      });
 }
 
 }  // namespace
 
-void transform_reduced(int side, const int16_t* pairs, int count, const BlockPair& steps,
-                       uint8_t* pixels, ptrdiff_t stride) {
+void transform_reduced(int side, BlockRow blocks, const BlockPair& steps, uint8_t* pixels,
+                       ptrdiff_t stride) {
   const auto row = side == 4 ? transform_row<4> : side == 2 ? transform_row<2> : transform_row<1>;
-  row(pairs, count, steps, pixels, stride);
+  row(blocks, steps, pixels, stride);
+}
+
+void transform_to_2x2(const int16_t* pairs, int count, const BlockPair& steps, uint8_t* pixels,
+                      ptrdiff_t stride) {
+  for (int x = -(count % 2); x < count; x += 2, pairs += BlockPair::kSize) {
+    write_pair<2>(transform_pair<2>(pairs, steps), x, pixels, stride);
+  }
 }
 
 }  // namespace feedline::jpeg

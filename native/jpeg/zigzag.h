@@ -58,8 +58,9 @@ inline std::array<u16x16, 8> move_up(const std::array<u16x16, 8>& from) {
 
 }  // namespace zigzag
 
-// Writes a BlockPair's values, among which the blocks may lie.
-inline void reorder(const int16_t* left, const int16_t* right, int16_t* pair) {
+// Writes a BlockPair's values.
+[[gnu::always_inline]] inline void reorder(const int16_t* left, const int16_t* right,
+                                           int16_t* pair) {
   using namespace zigzag;
   std::array<u16x16, 8> rows;
   unroll<8>([&](auto i) { rows[i] = diagonals<i>(left, right); });

@@ -37,6 +37,57 @@ template <class Make>
   }
 }
 
+#if defined(FEEDLINE_AVX512)
+bool fits_split_windows(const Taps& taps) { return spread(taps, 32) + 2 <= 64; }
+
+// For split weights. Each 32 outputs find a pair of taps in one window of 64 bytes.
+template <int kPairs>
+void across_split(const Image& in, const Taps& taps, std::span<const SplitGroup> groups,
+                  const Image& out) {
+  struct Outputs {
+    u16x8 picks[4];
+    SplitWeights<kPairs, u8x64> weights;
+    int start;
+  };
+  std::vector<Outputs> all((taps.size() + 31) / 32);
+  for (size_t i = 0; i < all.size(); ++i) {
+    Outputs& own = all[i];
+    own.start = taps.first[32 * i];
+    for (size_t part = 0; part < 4; ++part) {
+      const size_t group = std::min(4 * i + part, groups.size() - 1);
+      const i32x8 offsets = load<i32x8>(&taps.first[8 * group]) - own.start;
+      own.picks[part] = __builtin_convertvector(offsets, u16x8) * 0x101 + 0x100;
+      const auto put = [&](u8x64& to, const uint16_t* from) {
+        std::memcpy(reinterpret_cast<uint8_t*>(&to) + 16 * part, from, 16);
+      };
+      for (int pair = 0; pair < kPairs; ++pair) {
+        put(own.weights.minus_coarse[pair], groups[group].minus_coarse[pair]);
+        put(own.weights.fine[pair], groups[group].fine[pair]);
+      }
+    }
+  }
+
+  in_fours(in, out, [&](const Rows& from, const Rows& to) __attribute__((always_inline)) {
+    ptrdiff_t x = 0;
+    for (const Outputs& next : all) {
+      const Outputs own = next;  // A copy stays in registers.
+      const auto make = [&](int r) __attribute__((always_inline)) {
+        return own.weights.apply([&](int pair) {
+          return pick_anywhere(load<u8x64>(from[r] + own.start + 2 * pair), load<u8x64>(own.picks));
+        });
+      };
+      for (int r = 0; r < 4; r += 2) {
+        const auto mixed = (u64x8)narrow(make(r), make(r + 1));
+        store_halves(to[r] + x, to[r + 1] + x,
+                     (u8x64)__builtin_shufflevector(mixed, mixed, 0, 2, 4, 6, 1, 3, 5, 7));
+      }
+      x += 32;
+    }
+  });
+}
+#else
+bool fits_split_windows(const Taps& taps) { return spread(taps, 8) + 2 <= 16; }
+
 // For split weights. Each eight outputs find a pair of taps in one window of 16 bytes.
 template <int kPairs>
 void across_split(const Image& in, const Taps& taps, std::span<const SplitGroup> groups,
@@ -85,6 +136,7 @@ void across_split(const Image& in, const Taps& taps, std::span<const SplitGroup>
     }
   });
 }
+#endif
 
 // For reductions up to about 4.6. A window is 16 bytes for each four outputs, or for each eight if
 // kShared. It holds kPairs pairs of their taps, and one shuffle lines up a pair of eight outputs.
@@ -211,7 +263,8 @@ void across_bytes(const Image& in, const Taps& taps, const Image& out) {
   const auto pairs_in_window = [&](int outputs) { return (16 - spread(taps, outputs)) / 2; };
   const int pairs = taps.pairs();
   const int shared = pairs_in_window(8);
-  if (const auto groups = shared > 0 ? split_weights(taps) : std::vector<SplitGroup>();
+  if (const auto groups =
+          fits_split_windows(taps) ? split_weights(taps) : std::vector<SplitGroup>();
       !groups.empty()) {
     return pairs == 1 ? across_split<1>(in, taps, groups, out)
                       : across_split<2>(in, taps, groups, out);

@@ -18,17 +18,17 @@ struct SplitGroup {
 // Empty unless every sum fits, as it does for bilinear enlargements and reductions up to 2.
 std::vector<SplitGroup> split_weights(const Taps& taps);
 
-// The weights of the 16 outputs in a vector.
-template <int kPairs>
+// The weights of the outputs in a vector, which has two bytes for each.
+template <int kPairs, class Bytes = simd::u8x32>
 struct SplitWeights {
-  simd::u8x32 minus_coarse[kPairs], fine[kPairs];
+  Bytes minus_coarse[kPairs], fine[kPairs];
 
   // `inputs(pair)` gives each output's two input pixels for that pair of taps.
   template <class Inputs>
-  [[gnu::always_inline]] simd::i16x16 apply(Inputs inputs) const {
-    simd::i16x16 minus_coarse_sum{}, fine_sum{};
+  [[gnu::always_inline]] auto apply(Inputs inputs) const {
+    decltype(simd::dot_bytes(Bytes{}, Bytes{})) minus_coarse_sum{}, fine_sum{};
     for (int pair = 0; pair < kPairs; ++pair) {
-      const simd::u8x32 pixels = inputs(pair);
+      const Bytes pixels = inputs(pair);
       minus_coarse_sum += simd::dot_bytes(pixels, minus_coarse[pair]);
       fine_sum += simd::dot_bytes(pixels, fine[pair]);
     }

@@ -1,4 +1,5 @@
-// The AVX2 and AVX-512 levels. Its comments say what each operation does on every level.
+// The AVX2 level, on which AVX-512 builds. Its comments say what each operation does on every
+// level.
 #pragma once
 
 #include <immintrin.h>
