@@ -5,6 +5,8 @@
 
 #include "jpeg/colour.h"
 
+#include <array>
+
 #include "simd.h"
 
 namespace feedline::jpeg {
@@ -13,10 +15,20 @@ namespace {
 using namespace simd;
 
 // Two bytes, repeated.
-template <class Bytes>
-Bytes byte_pairs(int first, int second) {
-  using Words = decltype(dot_bytes(Bytes{}, Bytes{}));
-  return (Bytes)splat<Words>(int16_t(uint8_t(first) | uint8_t(second) << 8));
+WideBytes byte_pairs(int first, int second) {
+  return (WideBytes)splat<WideWords>(int16_t(uint8_t(first) | uint8_t(second) << 8));
+}
+
+// Sixteen bytes of a and sixteen of b in turn.
+[[gnu::always_inline]] inline std::array<WideBytes, 2> in_turn(WideBytes a, WideBytes b) {
+#if defined(FEEDLINE_AVX512)
+  const auto x = (u64x8)a, y = (u64x8)b;
+  return {(u8x64)__builtin_shufflevector(x, y, 0, 1, 8, 9, 2, 3, 10, 11),
+          (u8x64)__builtin_shufflevector(x, y, 4, 5, 12, 13, 6, 7, 14, 15)};
+#else
+  const auto x = (u64x4)a, y = (u64x4)b;
+  return {(u8x32)shuffle<0, 1, 4, 5>(x, y), (u8x32)shuffle<2, 3, 6, 7>(x, y)};
+#endif
 }
 
 struct Rgb {
@@ -26,9 +38,7 @@ struct Rgb {
 // `chroma` has Cb and Cr in turn, as signed bytes. These factors are shorter than libjpeg's, and
 // give the same for every input.
 [[gnu::always_inline]] inline Rgb convert(WideWords y, WideBytes chroma) {
-  const auto weigh = [&](int cb, int cr) {
-    return dot_bytes(byte_pairs<WideBytes>(cb, cr), chroma);
-  };
+  const auto weigh = [&](int cb, int cr) { return dot_bytes(byte_pairs(cb, cr), chroma); };
   // In units of 1/128. The factors take a byte each for their whole and fractional parts.
   const WideWords less_green = weigh(44, 91) + (weigh(13, 105) >> 8);
   return {y + scale(weigh(0, 2), 22971), y - scale(less_green, 256), y + scale(weigh(2, 0), 29033)};
@@ -39,20 +49,21 @@ struct Rgb {
 void upsample(const uint8_t* near, const uint8_t* far, int width, uint8_t* out) {
   const int16_t left_bias = far ? 8 : 4, right_bias = far ? 7 : 8;
   if (!far) far = near;
-  for (ptrdiff_t x = 0; 2 * x < width; x += 32) {
+  constexpr ptrdiff_t kStep = sizeof(WideBytes);
+  for (ptrdiff_t x = 0; 2 * x < width; x += kStep) {
     const auto doubled = [&](auto zip) {
       const auto column = [&](ptrdiff_t at, int weight) {
-        return dot_bytes(zip(load<u8x32>(near + at), load<u8x32>(far + at)),
-                         byte_pairs<u8x32>(3 * weight, weight));
+        return dot_bytes(zip(load<WideBytes>(near + at), load<WideBytes>(far + at)),
+                         byte_pairs(3 * weight, weight));
       };
-      const i16x16 centre = column(x, 3);
-      const auto left = (u16x16)(centre + column(x - 1, 1) + left_bias),
-                 right = (u16x16)(centre + column(x + 1, 1) + right_bias);
-      return (u64x4)(left >> 4 | (right << 4 & 0xFF00));
+      const WideWords centre = column(x, 3);
+      const WideWords left = centre + column(x - 1, 1) + left_bias,
+                      right = centre + column(x + 1, 1) + right_bias;
+      return (WideBytes)(left >> 4 | (right & 0xFF0) << 4);
     };
-    const u64x4 low = doubled(zip_low), high = doubled(zip_high);
-    store(out + 2 * x, shuffle<0, 1, 4, 5>(low, high));
-    store(out + 2 * x + 32, shuffle<2, 3, 6, 7>(low, high));
+    const auto [first, second] = in_turn(doubled(zip_low), doubled(zip_high));
+    store(out + 2 * x, first);
+    if (2 * x + kStep < width) store(out + 2 * x + kStep, second);
   }
 }
 

@@ -6,7 +6,8 @@
 
 namespace feedline::jpeg {
 
-// A block's values are in the order: pair of rows, column, row. Lane i takes this coefficient.
+// For each lane of a block's two vectors, the coefficient that it holds. They are sorted by pair of
+// rows, then by column and then by row, with rows and columns in BlockPair's order.
 inline constexpr auto kCoefficientOfLane = [] {
   std::array<int, 64> coefficients{};
   for (int k = 0; k < 64; ++k) {
@@ -24,7 +25,7 @@ class PairTransform {
 
  public:
   explicit PairTransform(const BlockPair& steps) {
-    for (int half = 0; half < 2; ++half) {
+    for (int half = 0; half < 2; ++half) {  // From the left block, into the order above.
       const auto part = [&](int first) { return simd::load<u64x8>(steps.values + first); };
       steps_[half] = (u16x32)simd::permute(part(32 * half), part(64 + 32 * half), [](int lane) {
         return lane / 4 * 4 + lane / 2 % 2 * 8 + lane % 2;
@@ -53,13 +54,12 @@ class PairTransform {
   [[gnu::always_inline]] Between first_pass(const int16_t* left, const int16_t* right) {
     // Each vector has a pair of rows: eight columns of the left block, and then of the right.
     i16x32 in[4];
-    const auto take_half = [&]<int kHalf>() {
-      const u64x8 a = dequantised<kHalf>(left), b = dequantised<kHalf>(right);
-      in[2 * kHalf] = (i16x32)__builtin_shufflevector(a, b, 0, 1, 2, 3, 8, 9, 10, 11);
-      in[2 * kHalf + 1] = (i16x32)__builtin_shufflevector(a, b, 4, 5, 6, 7, 12, 13, 14, 15);
+    const auto join = [](u64x8 a, u64x8 b, i16x32* to) {
+      to[0] = (i16x32)__builtin_shufflevector(a, b, 0, 1, 2, 3, 8, 9, 10, 11);
+      to[1] = (i16x32)__builtin_shufflevector(a, b, 4, 5, 6, 7, 12, 13, 14, 15);
     };
-    take_half.template operator()<0>();
-    take_half.template operator()<1>();
+    join(dequantised<0>(left), dequantised<0>(right), in);
+    join(dequantised<1>(left), dequantised<1>(right), in + 2);
     i32x16 out[8];
     transform_points(in, kColumnBias, out);
 
@@ -111,9 +111,13 @@ class PairTransform {
       return lane % 2 * 16 + row / 2 * 8 + side * 4 + row % 2;
     };
     const auto lower = [](int lane) { return upper(lane) + 2; };
-    simd::store_quarters(pixels_, stride_, (simd::u8x64)simd::permute(first, last, upper));
-    simd::store_quarters(pixels_ + 4 * stride_, stride_,
-                         (simd::u8x64)simd::permute(first, last, lower));
+    const auto write = [&](int top, i32x16 rows) {
+      uint8_t* const to = pixels_ + top * stride_;
+      simd::store_quarters({to, to + stride_, to + 2 * stride_, to + 3 * stride_},
+                           (simd::u8x64)rows);
+    };
+    write(0, simd::permute(first, last, upper));
+    write(4, simd::permute(first, last, lower));
   }
 
   u16x32 steps_[2], magnitudes_{};

@@ -2,6 +2,8 @@
 // avx2.h. What they do "in halves" there, they do in each 16-byte quarter here.
 #pragma once
 
+#include <array>
+
 #include "simd/avx2.h"
 
 namespace feedline::simd {
@@ -24,6 +26,11 @@ template <class V, class From>
 // table[index] over the whole vector.
 inline u8x64 pick_anywhere(u8x64 table, u8x64 index) {
   return (u8x64)_mm512_maskz_permutexvar_epi8(-1, (__m512i)index, (__m512i)table);
+}
+
+// The same for the even bytes of `index`, each of which gives 16 bits.
+inline i16x32 pick_widened(u8x64 table, u8x64 index) {
+  return (i16x32)_mm512_maskz_permutexvar_epi8(0x5555555555555555, (__m512i)index, (__m512i)table);
 }
 
 inline i32x16 dot_pairs(i16x32 a, i16x32 b) {
@@ -60,11 +67,11 @@ inline void store_halves(void* low, void* high, u8x64 value) {
   store(high, _mm512_maskz_extracti64x4_epi64(-1, (__m512i)value, 1));
 }
 
-inline void store_quarters(uint8_t* to, ptrdiff_t stride, u8x64 value) {
-  store(to, _mm512_maskz_extracti32x4_epi32(-1, (__m512i)value, 0));
-  store(to + stride, _mm512_maskz_extracti32x4_epi32(-1, (__m512i)value, 1));
-  store(to + 2 * stride, _mm512_maskz_extracti32x4_epi32(-1, (__m512i)value, 2));
-  store(to + 3 * stride, _mm512_maskz_extracti32x4_epi32(-1, (__m512i)value, 3));
+inline void store_quarters(std::array<uint8_t*, 4> to, u8x64 value) {
+  store(to[0], _mm512_maskz_extracti32x4_epi32(-1, (__m512i)value, 0));
+  store(to[1], _mm512_maskz_extracti32x4_epi32(-1, (__m512i)value, 1));
+  store(to[2], _mm512_maskz_extracti32x4_epi32(-1, (__m512i)value, 2));
+  store(to[3], _mm512_maskz_extracti32x4_epi32(-1, (__m512i)value, 3));
 }
 
 }  // namespace feedline::simd

@@ -177,6 +177,20 @@ void digest_batches() {
   }
 }
 
+// The horizontal resize has a kernel for each range of reductions.
+void digest_reductions() {
+  Line line("reductions");
+  Scratch scratch;
+  for (int width = 8; width < 1400 && line.wanted(); width += 1 + width / 50) {
+    const Image in = scratch.image({5, width, 1});
+    std::generate_n(in.data, in.plane_stride, [] { return uint8_t(generator()); });
+    for (const Filter filter : {Filter::bilinear, Filter::bicubic}) {
+      const Image out = resize_across(in, Taps({width, 70, filter, true}, {0, 70}), scratch);
+      for (int y = 0; y < 5; ++y) line.add({out.row(0, y), 70});
+    }
+  }
+}
+
 void digest_mixing() {
   for (const auto& [dtype, name] : std::span(kDtypes).first(5)) {
     Line line(std::string("mixing ") + name);
@@ -293,6 +307,7 @@ int main(int count, char** arguments) {
   std::fprintf(stderr, "this processor's level: %s\n", simd::best_level());
   digest_vectors();
   digest_checksums();
+  digest_reductions();
   digest_mixing();
   digest_batches();
   for (const auto& [values, name] : kValues) {
