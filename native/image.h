@@ -114,7 +114,8 @@ struct Image {
 };
 
 // One thread's working memory. A buffer is reused as soon as no Image refers to it, which keeps a
-// chain of ops inside the processor's cache. It must outlive its images.
+// chain of ops inside the processor's cache.
+// A Scratch must outlive its images, and they must stay on its thread.
 class Scratch {
  public:
   // Its rows are padded, so they may be written in whole groups of 32 pixels.

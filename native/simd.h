@@ -16,15 +16,6 @@
 
 namespace feedline::simd {
 
-// For kernels whose code is the same at either width.
-#if defined(FEEDLINE_AVX512)
-using WideBytes = u8x64;
-using WideWords = i16x32;
-#else
-using WideBytes = u8x32;
-using WideWords = i16x16;
-#endif
-
 // One half of a shuffle: its lanes from a, its lanes from b, and a choice between the two.
 template <int kWhich, int... kFrom, class V, size_t... kLane>
 [[gnu::always_inline]] inline auto half_of_shuffle(V a, V b, std::index_sequence<kLane...>) {

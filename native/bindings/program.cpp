@@ -174,7 +174,7 @@ void Inputs::add_deferred(Vector row_array, nb::handle place_array, nb::bytes ro
   const std::span places(reinterpret_cast<const Place*>(cells.data()), rows.size());
   ImageReader& reader =
       deferred_.emplace_back(paths, places, is_encoded, is_checked, quick_seconds);
-  all.reserve(all.size() + rows.size());
+  if (all.empty()) all.reserve(rows.size());  // Later calls must leave the growth geometric.
   for (int i = 0; i < rows.size(); ++i) {
     all.push_back({int(rows.index(i, samples)), {}, {}, &reader, i});
   }
@@ -194,7 +194,7 @@ void Inputs::add_pixels(Vector row_array, nb::handle image_array, Vector pick_ar
   if ((first.dtype != Dtype::u8 && first.dtype != Dtype::f32) || first.channels < 1) {
     throw std::invalid_argument("pixels must be uint8 or float32, with at least one channel");
   }
-  all.reserve(all.size() + rows.size());
+  if (all.empty()) all.reserve(rows.size());  // Later calls must leave the growth geometric.
   for (ptrdiff_t i = 0; i < rows.size(); ++i) {
     all.push_back({int(rows.index(i, samples)), images.image(picks.index(i, images.size()))});
   }

@@ -14,13 +14,21 @@ namespace {
 
 using namespace simd;
 
+#if defined(FEEDLINE_AVX512)
+using WideBytes = u8x64;
+using WideWords = i16x32;
+#else
+using WideBytes = u8x32;
+using WideWords = i16x16;
+#endif
+
 // Two bytes, repeated.
 WideBytes byte_pairs(int first, int second) {
   return (WideBytes)splat<WideWords>(int16_t(uint8_t(first) | uint8_t(second) << 8));
 }
 
-// Sixteen bytes of a and sixteen of b in turn.
-[[gnu::always_inline]] inline std::array<WideBytes, 2> in_turn(WideBytes a, WideBytes b) {
+[[gnu::always_inline]] inline std::array<WideBytes, 2> interleave_16_bytes(WideBytes a,
+                                                                           WideBytes b) {
 #if defined(FEEDLINE_AVX512)
   const auto x = (u64x8)a, y = (u64x8)b;
   return {(u8x64)__builtin_shufflevector(x, y, 0, 1, 8, 9, 2, 3, 10, 11),
@@ -61,7 +69,7 @@ void upsample(const uint8_t* near, const uint8_t* far, int width, uint8_t* out) 
                       right = centre + column(x + 1, 1) + right_bias;
       return (WideBytes)(left >> 4 | (right & 0xFF0) << 4);
     };
-    const auto [first, second] = in_turn(doubled(zip_low), doubled(zip_high));
+    const auto [first, second] = interleave_16_bytes(doubled(zip_low), doubled(zip_high));
     store(out + 2 * x, first);
     if (2 * x + kStep < width) store(out + 2 * x + kStep, second);
   }

@@ -30,12 +30,12 @@ BlockPair spread_steps(Bytes quantisation) {
     for (int x = 0; x < 8 * blocks.count; x += 64) __builtin_prefetch(pixels + row * stride + x, 1);
   }
   PairTransform transform_pair(steps);
-  uint8_t odd[8][16];  // For a first pair that has only its right block.
-  blocks.take_pairs([&](const int16_t* left, const int16_t* right, int x)
-                        __attribute__((always_inline)) {
-                          x < 0 ? transform_pair(left, right, odd[0], 16)
-                                : transform_pair(left, right, pixels + 8 * x, stride);
-                        });
+  uint8_t odd[8][16];  // An odd count's first block is transformed twice, and one copy is kept.
+  blocks.consume_pairs([&](const int16_t* left, const int16_t* right, int x)
+                           __attribute__((always_inline)) {
+                             x < 0 ? transform_pair(left, right, odd[0], 16)
+                                   : transform_pair(left, right, pixels + 8 * x, stride);
+                           });
   const bool sound = transform_pair.finish();
   if (blocks.count % 2) {
     for (int row = 0; row < 8; ++row) std::memcpy(pixels + row * stride, odd[row] + 8, 8);

@@ -34,12 +34,12 @@ BlockPair spread_steps(Bytes quantisation);
 struct BlockRow {
   int16_t* first;
   int count;
-  int to_right, to_next;  // From a pair's left block to its right one, and to the next pair.
+  int right_offset, pair_stride;  // In coefficients, from a left block.
 
   // Calls `take(left, right, x)`, where x is the left block's place in the row, and then clears
   // both blocks. An odd count begins at x = -1, with the first block on both sides.
   template <class Take>
-  [[gnu::always_inline]] void take_pairs(Take take) const {
+  [[gnu::always_inline]] void consume_pairs(Take take) const {
     const auto take_pair = [&](int16_t* left, int16_t* right,
                                int x) __attribute__((always_inline)) {
       take(left, right, x);
@@ -48,9 +48,9 @@ struct BlockRow {
       }
     };
     if (count % 2) take_pair(first, first, -1);
-    int16_t* const start = first + count % 2 * to_right;
+    int16_t* const start = first + count % 2 * right_offset;
     for (int i = 0; i < count / 2; ++i) {
-      take_pair(start + i * to_next, start + i * to_next + to_right, count % 2 + 2 * i);
+      take_pair(start + i * pair_stride, start + i * pair_stride + right_offset, count % 2 + 2 * i);
     }
   }
 };

@@ -1,4 +1,5 @@
-// The inverse DCT of two blocks in vectors of 32 bytes.
+// The inverse DCT of two blocks in vectors of 32 bytes. Only idct.cpp may include it, since
+// idct_512.h defines the same names.
 #pragma once
 
 #include "jpeg/idct_points.h"
@@ -6,7 +7,7 @@
 
 namespace feedline::jpeg {
 
-// The same when inputs 4 to 7 are zero, from the inputs (0, 2) and (1, 3).
+// As transform_points, when inputs 4 to 7 are zero, from the inputs (0, 2) and (1, 3).
 [[gnu::always_inline]] inline void transform_low_points(i16x16 evens, i16x16 odds, uint32_t bias,
                                                         i32x8* out) {
   const auto finish = [&](int point, int16_t second, int16_t first, int16_t third) {
@@ -125,7 +126,7 @@ class PairTransform {
                                    : transform_low(pair.values, steps_, pixels, stride);
   }
 
-  // False if a value may have overflowed.
+  // Call it before reading the pixels. False if a value may have overflowed.
   bool finish() const { return !simd::any((u64x4)(magnitudes_ >> 14)); }
 
  private:

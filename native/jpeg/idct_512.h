@@ -1,5 +1,5 @@
-// The inverse DCT of two blocks in vectors of 64 bytes. A block fills two of them, so one
-// permutation takes each half from the order of the file into that of the transform.
+// The inverse DCT of two blocks in vectors of 64 bytes. A block fills two vectors, so two
+// permutations take it from the file's order to the transform's. Only idct.cpp may include this.
 #pragma once
 
 #include "jpeg/idct_points.h"
@@ -33,8 +33,8 @@ class PairTransform {
     }
   }
 
-  // A pair's second pass comes after the next pair's first. Each pass is one long chain of
-  // instructions, and the processor can then overlap two of them.
+  // A pair's second pass is put off until the next call or finish(). Each pass is a long chain of
+  // instructions, and the processor can then overlap it with the next pair's first pass.
   [[gnu::always_inline]] void operator()(const int16_t* left, const int16_t* right, uint8_t* pixels,
                                          ptrdiff_t stride) {
     const Between next = first_pass(left, right);

@@ -17,7 +17,8 @@ using simd::zip_high, simd::zip_low;
 #if defined(FEEDLINE_AVX512)
 [[gnu::always_inline]] inline simd::u32x16 weigh(simd::i16x32 pairs, int16_t first,
                                                  int16_t second) {
-  const auto weights = simd::u32x16{} + (uint16_t(first) | uint32_t(uint16_t(second)) << 16);
+  const auto weights =
+      simd::splat<simd::u32x16>(uint16_t(first) | uint32_t(uint16_t(second)) << 16);
   return (simd::u32x16)simd::dot_pairs(pairs, (simd::i16x32)weights);
 }
 #endif

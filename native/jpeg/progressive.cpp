@@ -84,13 +84,13 @@ bool ProgressiveReader::read(Bytes file, Rect mcus, Bitstream& stream) {
 void ProgressiveReader::lay_out(const Header& header, Rect mcus) {
   const Sampling& sampling = header.sampling;
   const auto components = std::span(components_).first(sampling.components);
-  const auto pairs_of = [](const Coefficients& own) {
-    return size_t(own.window.height) * own.pairs_across();
+  const auto kept_of = [](const Coefficients& own) {
+    return size_t(own.window.height) * own.window.width;
   };
   const auto blocks_of = [](const Coefficients& own) {
     return size_t(own.window.bottom()) * own.columns;
   };
-  size_t pairs = 0, blocks = 0;
+  size_t kept = 0, blocks = 0;
   for (Coefficients& own : components) {
     const bool is_luma = &own == components.data();
     const int down = own.down = is_luma ? sampling.down : 1;
@@ -98,15 +98,15 @@ void ProgressiveReader::lay_out(const Header& header, Rect mcus) {
     own.rows = is_luma ? divide_up(header.height, 8) : header.mcu_rows();
     own.columns = is_luma ? divide_up(header.width, 8) : header.mcu_columns();
     own.window = {mcus.top * down, mcus.left * across, mcus.height * down, mcus.width * across};
-    pairs += pairs_of(own), blocks += blocks_of(own);
+    kept += kept_of(own), blocks += blocks_of(own);
   }
-  BlockPair* next_pair = pairs_.reserve(pairs);
+  Block* next_kept = values_.reserve(kept);
   uint64_t* next_block = nonzero_.reserve(blocks);
-  std::memset(next_pair, 0, pairs * sizeof *next_pair);
+  std::memset(next_kept, 0, kept * sizeof *next_kept);
   std::memset(next_block, 0, blocks * sizeof *next_block);
   for (Coefficients& own : components) {
-    own.values = next_pair->values, own.nonzero = next_block;
-    next_pair += pairs_of(own), next_block += blocks_of(own);
+    own.values = next_kept->values, own.nonzero = next_block;
+    next_kept += kept_of(own), next_block += blocks_of(own);
   }
 }
 

@@ -17,8 +17,6 @@ struct Coefficients {
   // That is all that a later scan needs to know in order to pass over a block.
   uint64_t* nonzero;
 
-  int pairs_across() const { return divide_up(window.width, 2); }
-
   // Counted from the window's top.
   BlockRow row(int y) const { return {block(window.top + y, window.left), window.width, 64, 128}; }
 
@@ -26,8 +24,7 @@ struct Coefficients {
   int16_t* block(int y, int x) const {
     if (unsigned(y - window.top) >= unsigned(window.height)) return nullptr;
     if (unsigned(x - window.left) >= unsigned(window.width)) return nullptr;
-    return values + size_t(y - window.top) * pairs_across() * BlockPair::kSize +
-           64 * (x - window.left + window.width % 2);
+    return values + 64 * (size_t(y - window.top) * window.width + (x - window.left));
   }
 };
 
@@ -41,14 +38,18 @@ class ProgressiveReader {
 
   const Coefficients& component(int index) const { return components_[index]; }
 
-  void trim() { pairs_.trim(), nonzero_.trim(); }
+  void trim() { values_.trim(), nonzero_.trim(); }
 
  private:
   void lay_out(const Header& header, Rect mcus);
   Bytes read_scan(const Header& header, Rect mcus, Bitstream& stream);
 
   std::array<Coefficients, kMaxComponents> components_;
-  Scratch<BlockPair> pairs_;
+  struct alignas(64) Block {
+    int16_t values[64];
+  };
+
+  Scratch<Block> values_;
   Scratch<uint64_t> nonzero_;
 };
 

@@ -10,7 +10,7 @@ namespace feedline::jpeg {
 class Reader {
  public:
   static constexpr int kLanes = 5;
-  static constexpr int kBlocks = 48;  // Of a run, at most: an even number of MCUs of any sampling.
+  static constexpr int kBlocks = 48;  // Of a run, at most: whole MCUs of any sampling.
 
   // `codes` must last until the next call.
   void prepare(const Codes& codes);

@@ -47,7 +47,7 @@ template <int kSide>
   return simd::pick(bytes, simd::load_twice(kByRows));
 }
 
-// `x` is as in BlockRow::take_pairs.
+// `x` is as in BlockRow::consume_pairs.
 template <int kSide>
 [[gnu::always_inline]] inline void write_pair(u8x32 made, int x, uint8_t* pixels,
                                               ptrdiff_t stride) {
@@ -62,7 +62,7 @@ template <int kSide>
 template <int kSide>
 [[gnu::flatten]] void transform_row(BlockRow blocks, const BlockPair& steps, uint8_t* pixels,
                                     ptrdiff_t stride) {
-  blocks.take_pairs(
+  blocks.consume_pairs(
       [&](const int16_t* left, const int16_t* right, int x) __attribute__((always_inline)) {
         if constexpr (kSide == 1) {
           if (x >= 0) pixels[x] = mean_of_block(left[0], steps.values[0]);

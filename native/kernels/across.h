@@ -1,4 +1,5 @@
-// What the forms of the horizontal resize of bytes share. Only resize.cpp includes them.
+// The parts of the horizontal resize that across_256.h and across_512.h share. Those two define the
+// same names, so only resize.cpp may include them.
 #pragma once
 
 #include <array>
@@ -10,7 +11,7 @@ namespace feedline::across {
 
 using namespace simd;
 
-// The largest distance from the first input of an output to that of the first in its group.
+// How far apart the first inputs of `group` neighbouring outputs lie, at most.
 inline int spread(const Taps& taps, int group) {
   int most = 0;
   for (int i = 0; i < taps.size(); i += group) {

@@ -112,7 +112,7 @@ void by_shuffle(const Image& in, const Taps& taps, const Image& out) {
   });
 }
 
-inline void by_whole_weights(const Image& in, const Taps& taps, const Image& out) {
+inline void by_unsplit_weights(const Image& in, const Taps& taps, const Image& out) {
   const auto pairs_in_window = [&](int outputs) { return (16 - spread(taps, outputs)) / 2; };
   const int pairs = taps.pairs();
   if (std::max(pairs, 2) <= std::min(pairs_in_window(8), 3) &&

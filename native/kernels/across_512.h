@@ -53,29 +53,30 @@ void by_split(const Image& in, const Taps& taps, std::span<const SplitGroup> gro
   });
 }
 
-// For bilinear reductions up to about 12. A vector has 16 / kParts outputs, whose taps all lie in
-// one window of 64 bytes. Each step gives an output kParts pairs of taps, one in each of its lanes.
-template <int kParts>
+// For any filter whose taps fit, such as bilinear up to a reduction of 12. The taps of a vector's
+// outputs all lie in one window of 64 bytes. Each step gives every lane a pair of taps.
+template <int kLanesPerOutput>
 void by_shuffle(const Image& in, const Taps& taps, const Image& out) {
-  constexpr int kOutputs = 16 / kParts;
+  constexpr int kOutputs = 16 / kLanesPerOutput;
   struct Lanes {
     alignas(64) uint32_t values[16];
   };
-  const int pairs = taps.pairs(), steps = (pairs + kParts - 1) / kParts;
-  const int vectors = (taps.size() + 15) / 16 * kParts;
+  const int pairs = taps.pairs(), steps = (pairs + kLanesPerOutput - 1) / kLanesPerOutput;
+  const int vectors = (taps.size() + 15) / 16 * kLanesPerOutput;
   std::vector<int> starts(vectors);
   std::vector<Lanes> picks(vectors), weights(size_t(vectors) * steps);
   for (size_t i = 0; i < size_t(vectors) * kOutputs; ++i) {
     const size_t output = std::min<size_t>(i, taps.size() - 1), vector = i / kOutputs;
-    const size_t lane = i % kOutputs * kParts;
+    const size_t lane = i % kOutputs * kLanesPerOutput;
     if (lane == 0) starts[vector] = taps.first[output];
-    for (int part = 0; part < kParts; ++part) {
+    for (int part = 0; part < kLanesPerOutput; ++part) {
       const int offset = taps.first[output] - starts[vector] + 2 * part;
       picks[vector].values[lane + part] = offset * 0x10001 + 0x10000;
     }
     const int32_t* const own = taps.fixed(output);
     for (size_t pair = 0; pair < size_t(pairs); ++pair) {
-      weights[vector * steps + pair / kParts].values[lane + pair % kParts] = own[8 * pair];
+      weights[vector * steps + pair / kLanesPerOutput].values[lane + pair % kLanesPerOutput] =
+          own[8 * pair];
     }
   }
 
@@ -90,24 +91,25 @@ void by_shuffle(const Image& in, const Taps& taps, const Image& out) {
   };
   const int bits = taps.fraction_bits;
   in_fours(in, out, [&](const Rows& from, const Rows& to) __attribute__((always_inline)) {
-    const auto one = [&](ptrdiff_t vector) __attribute__((always_inline)) {
+    const auto sums_of = [&](ptrdiff_t vector) __attribute__((always_inline)) {
       Sums sums{};
-      u8x64 own = load<u8x64>(&picks[vector]), inputs[4];
+      u8x64 indexes = load<u8x64>(&picks[vector]), inputs[4];
       for (int r = 0; r < 4; ++r) inputs[r] = load<u8x64>(from[r] + starts[vector]);
       const auto add = [&](ptrdiff_t step) __attribute__((always_inline)) {
         const auto weight = load<i16x32>(&weights[vector * steps + step]);
         for (int r = 0; r < 4; ++r)
-          sums[r] += (u32x16)dot_pairs(pick_widened(inputs[r], own), weight);
-        own += uint8_t{2 * kParts};
+          sums[r] += (u32x16)dot_pairs(pick_widened(inputs[r], indexes), weight);
+        indexes += uint8_t{2 * kLanesPerOutput};
       };
       add(0);
       for (ptrdiff_t step = 1; step < steps; ++step) add(step);
       return sums;
     };
-    for (ptrdiff_t x = 0, first = 0; first < vectors; x += 16, first += kParts) {
-      Sums sums = one(first);
-      if constexpr (kParts >= 2) sums = folded(sums, one(first + 1));
-      if constexpr (kParts == 4) sums = folded(sums, folded(one(first + 2), one(first + 3)));
+    for (ptrdiff_t x = 0, first = 0; first < vectors; x += 16, first += kLanesPerOutput) {
+      Sums sums = sums_of(first);
+      if constexpr (kLanesPerOutput >= 2) sums = folded(sums, sums_of(first + 1));
+      if constexpr (kLanesPerOutput == 4)
+        sums = folded(sums, folded(sums_of(first + 2), sums_of(first + 3)));
       const auto row = [&](int r) { return (i32x16)(sums[r] + (1 << (bits - 1))) >> bits; };
       const auto mixed = (u32x16)narrow(narrow(row(0), row(1)), narrow(row(2), row(3)));
       const u32x16 rows = permute(mixed, mixed, [](int lane) { return lane % 4 * 4 + lane / 4; });
@@ -116,8 +118,8 @@ void by_shuffle(const Image& in, const Taps& taps, const Image& out) {
   });
 }
 
-inline void by_whole_weights(const Image& in, const Taps& taps, const Image& out) {
-  const auto fits = [&](int parts) { return spread(taps, 16 / parts) + taps.count <= 64; };
+inline void by_unsplit_weights(const Image& in, const Taps& taps, const Image& out) {
+  const auto fits = [&](int lanes) { return spread(taps, 16 / lanes) + taps.count <= 64; };
   if (fits(1)) return by_shuffle<1>(in, taps, out);
   if (fits(2)) return by_shuffle<2>(in, taps, out);
   if (fits(4)) return by_shuffle<4>(in, taps, out);

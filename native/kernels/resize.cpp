@@ -28,7 +28,7 @@ void across_floats(const Image& in, const Taps& taps, const Image& out) {
 void across_bytes(const Image& in, const Taps& taps, const Image& out) {
   std::vector<SplitGroup> groups;
   if (across::fits_split_windows(taps)) groups = split_weights(taps);
-  if (groups.empty()) return across::by_whole_weights(in, taps, out);
+  if (groups.empty()) return across::by_unsplit_weights(in, taps, out);
   taps.pairs() == 1 ? across::by_split<1>(in, taps, groups, out)
                     : across::by_split<2>(in, taps, groups, out);
 }

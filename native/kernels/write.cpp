@@ -173,6 +173,7 @@ class Writer {
         patterns_(std::max<size_t>(pass.scales.size(), out.channels)) {
     for (int i = 0; i < int(patterns_.size()); ++i) {
       const int first = i / period_ * period_;
+      // k is (8 * i + lane) % period_, without a division for each lane.
       for (int lane = 0, k = 8 * i % period_; lane < 8; ++lane, k = k + 1 == period_ ? 0 : k + 1) {
         const Scale scale = pass.scales.empty() ? Scale{} : pass.scales[first + k];
         patterns_[i].centre[lane] = scale.centre;

@@ -1,5 +1,6 @@
 // Vectors of 64 bytes, for the few kernels that have an AVX-512 form. The operations are those of
 // avx2.h. What they do "in halves" there, they do in each 16-byte quarter here.
+// Some intrinsics get a mask of all ones, as GCC 12 wrongly warns about their unmasked forms.
 #pragma once
 
 #include <array>
@@ -28,7 +29,7 @@ inline u8x64 pick_anywhere(u8x64 table, u8x64 index) {
   return (u8x64)_mm512_maskz_permutexvar_epi8(-1, (__m512i)index, (__m512i)table);
 }
 
-// The same for the even bytes of `index`, each of which gives 16 bits.
+// Widens table[index[2i]] to 16 bits. The odd bytes of `index` are ignored.
 inline i16x32 pick_widened(u8x64 table, u8x64 index) {
   return (i16x32)_mm512_maskz_permutexvar_epi8(0x5555555555555555, (__m512i)index, (__m512i)table);
 }

@@ -48,7 +48,7 @@ inline V splat(T value) {
   V lanes;
   using Lane = std::remove_reference_t<decltype(lanes[0])>;
   // From the loop, GCC sometimes inserts one lane at a time. Unlike adding, this keeps -0.0.
-  if constexpr (sizeof(V) <= kRegisterBytes) return Lane(value) - V{};
+  if constexpr (kRegisterBytes >= 32 || sizeof(V) <= 16) return Lane(value) - V{};
   for (size_t i = 0; i < sizeof(V) / sizeof(Lane); ++i) lanes[i] = value;
   return lanes;
 }

@@ -22,7 +22,7 @@ int plain_sum(const uint8_t* row, const Taps& taps, int output) {
 void check(const Axis& axis) {
   const Span wanted{between(0, 3), axis.out_size - between(0, 3)}, read = reach(axis, wanted);
   const Taps taps(axis, wanted);
-  Scratch scratch;  // A new one allocates exactly, so the sanitizer sees any step outside it.
+  Scratch scratch;  // A new one is small, so the sanitizer sees reads well past the slack.
   const Image in = scratch.image({between(1, 5), read.end - read.start, 1});
   for (ptrdiff_t i = 0; i < in.plane_stride; ++i) {
     in.data[i] = uint8_t(between(0, 2) ? generator() : 255);
