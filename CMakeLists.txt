@@ -86,7 +86,7 @@ endif()
 # The avx512 level compiles only these files anew, and takes the others' objects from avx2. Scalar
 # code gains nothing from it and can lose: GCC then keeps integers in vector and mask registers.
 set(wide_sources ${core_sources})
-list(FILTER wide_sources INCLUDE REGEX "/(jpeg/(bitstream|colour|idct)|kernels/(resize|write))\\.cpp$")
+list(FILTER wide_sources INCLUDE REGEX "/(jpeg/(colour|idct)|kernels/(resize|write))\\.cpp$")
 list(REMOVE_ITEM core_sources ${wide_sources})
 
 find_package(Threads REQUIRED)

@@ -6,23 +6,6 @@ namespace {
 constexpr uint8_t kRestart0 = 0xD0;
 constexpr size_t kMaxBytes = (size_t{1} << 28) - 2 * Bitstream::kPadding;
 
-#if defined(FEEDLINE_AVX512)
-// Copies 64 bytes at a time. It never passes a marker, and leaves at least the last byte.
-void copy_by_vectors(const uint8_t*& in, const uint8_t* end, uint8_t*& out) {
-  uint64_t zero_carried = 0;  // 1 if the 64 bytes before ended in 0xFF.
-  for (; end - in > 65; in += 64) {
-    __builtin_prefetch(in + std::min<ptrdiff_t>(end - in, 2048));
-    const __m512i bytes = _mm512_loadu_si512(in), next = _mm512_loadu_si512(in + 1);
-    const uint64_t is_ff = _mm512_cmpeq_epi8_mask(bytes, _mm512_set1_epi8(-1));
-    if (is_ff & _mm512_test_epi8_mask(next, next)) break;
-    const uint64_t kept = ~(is_ff << 1 | zero_carried);
-    _mm512_storeu_si512(out, _mm512_maskz_compress_epi8(kept, bytes));
-    out += std::popcount(kept);
-    zero_carried = is_ff >> 63;
-  }
-  in += zero_carried;
-}
-#else
 // One bit for each byte, set if it is 0xFF.
 uint64_t full_bytes(simd::u8x32 bytes) { return simd::top_bits(bytes & ~(bytes + 1)); }
 
@@ -33,9 +16,11 @@ constexpr auto kLater = [] {
   return mask;
 }();
 
-// Copies 64 bytes at a time. It never passes a marker, and leaves at least the last byte.
-void copy_by_vectors(const uint8_t*& in, const uint8_t* end, uint8_t*& out) {
+// Copies data, dropping the zero after each 0xFF, until `from` is at a marker or at the last byte.
+void copy_to_marker(const uint8_t*& from, const uint8_t* end, uint8_t*& to) {
   constexpr uint64_t kLast = uint64_t{1} << 63;
+  const uint8_t* in = from;
+  uint8_t* out = to;
   // One turn handles the first 0xFF of 64 bytes, without a branch on whether there is one.
   while (end - in > 65) {
     using simd::u8x32, simd::load;
@@ -54,14 +39,6 @@ void copy_by_vectors(const uint8_t*& in, const uint8_t* end, uint8_t*& out) {
       in += plain + 2, out += plain + 1;
     }
   }
-}
-#endif
-
-// Copies data, dropping the zero after each 0xFF, until `from` is at a marker or at the last byte.
-void copy_to_marker(const uint8_t*& from, const uint8_t* end, uint8_t*& to) {
-  const uint8_t* in = from;
-  uint8_t* out = to;
-  copy_by_vectors(in, end, out);
   while (end - in > 1 && (in[0] != 0xFF || in[1] == 0)) {
     *out++ = *in;
     in += *in == 0xFF ? 2 : 1;
