@@ -52,8 +52,8 @@ def rows(results: dict[str, Facts]) -> Iterator[Row]:
 
 def table(results: dict[str, Facts]) -> str:
     lines = [
-        "| Workload | feedline | Fastest peer | Ratio | To torchvision | CPU µs an image | MB "
-        "| First batch, s |",
+        "| Workload | feedline | Fastest peer | Ratio | Ratio to torchvision | CPU µs an image "
+        "| MB | First batch, s |",
         "|---|--:|--:|--:|--:|--:|--:|--:|",
         *(f"| {' | '.join(row.cells())} |" for row in rows(results)),
         "",
