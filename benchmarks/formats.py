@@ -23,7 +23,9 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 from record_files import write_parquet, write_tar, write_tfds, write_tfrecord
 
 DATA = Path(__file__).resolve().parents[2] / "shared/data/imagenet500"
-BATCH, SHARDS, WARM_UP_BATCHES = 64, 4, 3
+BATCH, SHARDS = 64, 4
+# Chunks have their full length by then. Until that, a loader reads more than it delivers.
+WARM_UP_BATCHES = 80
 #: The formats that must come within a tenth of the folder.
 HELD_TO_TARGET, TARGET = ("TFRecord", "TFDS tfrecord", "WebDataset", "Zip, stored"), 0.9
 
@@ -106,7 +108,7 @@ def main() -> None:
     parser.add_argument("--data", type=Path, default=DATA, help="a folder of class folders")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--batches", type=int, default=21, help="timed in each run")
+    parser.add_argument("--batches", type=int, default=64, help="timed in each run")
     args = parser.parse_args()
     run = partial(images_per_second, batches=args.batches, threads=args.threads)
 
