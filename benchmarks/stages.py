@@ -27,18 +27,18 @@ BATCH, BATCHES, SIDE, HERTZ = 64, 80, 224, 4000
 INSTRUCTIONS_A_CYCLE, PRODUCTS_A_CYCLE = 4, 32  # The latter in two vectors of 16 bits.
 #: The first pattern that fits a library and function names its stage.
 STAGES = {
-    "Probe": r"jpeg::.*(parse_header|Parser|probe|orientation)",
+    "Headers": r"jpeg::.*(parse_header|Parser|probe|orientation)",
     "Unstuffing": r"copy_to_marker|Bitstream::(load|append)",
     "Huffman tables": r"::prepare|Builder|lay_out|Codes?::assign",
-    "Skipping": r"Skipper::|Locator::|dc_slowly",
+    "Finding the crop's blocks": r"Skipper::|Locator::|dc_slowly",
     "Huffman decoding": r"jpeg::Reader::|Decoder::",
-    "IDCT": r"jpeg::(transform|spread_steps)",
+    "Inverse DCT": r"jpeg::(transform|spread_steps)",
     "Colour": r"to_rgb|upsample|WindowBuffer::",
-    "Resize down and write": r"Writer|Pass::|RowResizer",
-    "Resize across": r"across|Taps::|split_weights|Resample|reach",
-    "Fetch, and the kernel's other work": r"^\[kernel|records::",
+    "Vertical resize, and writing": r"Writer|Pass::|RowResizer",
+    "Horizontal resize": r"across|Taps::|split_weights|Resample|reach",
+    "Reading, and the operating system's other work": r"^\[kernel|records::",
     "Pillow, for unusual files": r"^(libjpeg|_imaging)",
-    "Draw, and Python's other work": r"^(libpython|python|_multiarray)",
+    "Random parameters, and Python's other work": r"^(libpython|python|_multiarray)",
     "The rest": "",
 }
 # Each product waits three cycles for the one before, on Intel's cores and on AMD's.
@@ -122,10 +122,10 @@ def floors(paths: list[Path], clock: float) -> dict[str, tuple[float, str]]:
     write = least(lambda: ctypes.memset(batches.ctypes.data, 0, batches.nbytes)) / len(batches)
     instruction, product = 1 / (clock * INSTRUCTIONS_A_CYCLE), 1 / (clock * PRODUCTS_A_CYCLE)
     return {
-        "Probe": (mean["header"] * copy, "Copying the headers within the cache"),
+        "Headers": (mean["header"] * copy, "Copying the headers within the cache"),
         "Unstuffing": (mean["coded"] * copy, "Copying the coded bytes within the cache"),
         "Huffman tables": ((123 << 10) * copy, "Copying their 123 KB within the cache"),
-        "Skipping": (
+        "Finding the crop's blocks": (
             mean["bits passed"] / 13 * 7 * instruction,
             "7 instructions for each 13 bits up to the crop's last row",
         ),
@@ -133,11 +133,11 @@ def floors(paths: list[Path], clock: float) -> dict[str, tuple[float, str]]:
             mean["bits read"] / 12 * 13 * instruction,
             "13 instructions for each 12 bits of the crop",
         ),
-        "IDCT": (mean["samples"] * 12 * product, "12 products a sample"),
+        "Inverse DCT": (mean["samples"] * 12 * product, "12 products a sample"),
         "Colour": (3 * mean["pixels"] * copy, "Copying the crop within the cache"),
-        "Resize across": (mean["taps across"] * product, "A product for each tap"),
-        "Resize down and write": (write, "`memset` of the output in reused batches"),
-        "Fetch, and the kernel's other work": (
+        "Horizontal resize": (mean["taps across"] * product, "A product for each tap"),
+        "Vertical resize, and writing": (write, "`memset` of the output in reused batches"),
+        "Reading, and the operating system's other work": (
             least(read_all) / len(paths),
             "Reading each file into one buffer",
         ),
