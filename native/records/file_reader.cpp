@@ -33,6 +33,16 @@ uint64_t stamp_of(const struct stat& status) {
   return hash | 1;
 }
 
+// Where each range starts if they lie end to end. One that can never be read takes no room.
+void place_ranges(std::span<const int64_t> lengths, int64_t size_limit, size_t room,
+                  std::span<int64_t> starts) {
+  size_t next = 0;
+  for (size_t i = 0; i < lengths.size(); ++i) {
+    starts[i] = next;
+    if (lengths[i] > 0 && lengths[i] <= size_limit) next = std::min(next + lengths[i], room + 1);
+  }
+}
+
 }  // namespace
 
 int64_t OpenFile::switch_to(int64_t file) {
@@ -120,27 +130,25 @@ size_t read_files(const PathTable& paths, const ReadList& reads, int64_t size_li
     throw std::invalid_argument("each read needs a place for its results");
   }
 
+  place_ranges(reads.lengths, size_limit, room.size(), results.starts);
   Requests requests(count);
-  std::atomic<size_t> used = 0;
+  std::atomic<size_t> used_by_whole_files = 0;
   const auto read_one = [&](OpenFile& file, size_t i) -> int64_t {
     int64_t& fault = results.faults[i] = file.switch_to(reads.files[i]);
     const int64_t offset = whole ? 0 : reads.offsets[i];
     const int64_t length = !whole ? reads.lengths[i] : fault ? 0 : file.size();
-    results.starts[i] = 0;
     results.lengths[i] = length;
+    if (!fault && !file.holds(offset, length)) fault = kCutShort;
+    if (!fault && length > size_limit) fault = kTooLarge;
     if (fault) return 0;
-    if (!file.holds(offset, length)) {
-      fault = kCutShort;
-    } else if (length > size_limit) {
-      fault = kTooLarge;
-    } else if (const size_t start = used.fetch_add(length); start + length > room.size()) {
+    if (whole) results.starts[i] = used_by_whole_files.fetch_add(length);
+    const size_t start = results.starts[i];
+    if (start + length > room.size()) {
       requests.stop_at(i);
-    } else {
-      results.starts[i] = start;
-      fault = file.read(offset, room.subspan(start, length));
-      return length;
+      return 0;
     }
-    return 0;
+    fault = file.read(offset, room.subspan(start, length));
+    return length;
   };
   make_requests(requests, [&] {
     return [&, file = std::make_shared<OpenFile>(paths)](size_t i) { return read_one(*file, i); };

@@ -30,7 +30,7 @@ struct ReadList {
   bool is_whole() const;
 };
 
-// One entry for each read. A failed read keeps the length it asked for.
+// One entry for each read. A failed read keeps the length it asked for, and has no start.
 struct ReadResults {
   std::span<int64_t> starts;
   std::span<int64_t> lengths;
@@ -71,8 +71,10 @@ class OpenFile {
 };
 
 // Reads into `room` and returns how many reads were served, failed ones included. It stops at the
-// first that does not fit, and leaves that one's length in `results`. From slow storage many are
-// read at once, and then do not lie in `room` in their order.
+// first that does not fit, and leaves that one's length in `results`.
+//
+// Ranges lie end to end in their order, with a gap where one failed. Whole files lie in the order
+// in which they were opened, which may be any, since many are read at once from slow storage.
 //
 // It uses pread, since a mapped file that shrinks or loses its server kills the process.
 size_t read_files(const PathTable& paths, const ReadList& reads, int64_t size_limit,

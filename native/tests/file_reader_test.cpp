@@ -36,10 +36,11 @@ int main() {
           CHECK(count == 3 && faults[0] == kCutShort && faults[2] == kCutShort);
           continue;
         }
-        CHECK(count == (space < length ? 0 : space < 2 * length ? 2 : 3));
+        // The missing file leaves a gap of one byte.
+        CHECK(count == (space < length ? 0 : space < 2 * length + 1 ? 2 : 3));
         if (count < 3) continue;
-        CHECK(faults[1] == ENOENT && faults[2] == 0 && starts[2] == length);
-        CHECK(std::equal(room.begin() + length, room.begin() + 2 * length, &content[offset]));
+        CHECK(faults[1] == ENOENT && faults[2] == 0 && starts[2] == length + 1);
+        CHECK(std::equal(&content[offset], &content[offset] + length, room.begin() + starts[2]));
       }
     }
   }

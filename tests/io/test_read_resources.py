@@ -1,19 +1,15 @@
 """Reading ahead takes a bounded amount of memory and of file handles."""
 
-import subprocess
-import sys
-from pathlib import Path
-
 import numpy as np
-import pytest
 from pictures import jpegs
+from slow_files import run_with_slow_files
 
 import feedline as fl
 from feedline.io.arena import Arena, ArenaPool
 
 SMALL, LARGE = Arena.budget, 8 * Arena.budget
 FEW_HANDLES = """
-import ctypes, os, resource, sys
+import os, resource, sys
 import feedline as fl
 
 data = fl.open(sys.argv[1])
@@ -21,7 +17,7 @@ loader = fl.Loader(data, fl.Pipeline(fl.Decode(), fl.Resize((8, 8))), batch_size
 expected = next(iter(loader))["image"].copy()
 resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128))
 taken = [os.dup(0) for _ in range(128 - 3 - len(os.listdir("/proc/self/fd")))]
-ctypes.CDLL(None).delay_files_below(os.fsencode(sys.argv[1]), 3000)
+slow_down(sys.argv[1])
 assert (next(iter(loader))["image"] == expected).all()
 """
 
@@ -65,11 +61,5 @@ def test_arenas_that_a_burst_needed_are_freed():
     assert kept[0] in pool._arenas and arena is not kept[0]
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="it needs LD_PRELOAD and /proc")
-def test_slow_files_are_read_by_a_process_that_has_few_handles_left(tmp_path, monkeypatch):
-    source, library = Path(__file__).parents[2] / "benchmarks/slow_open.c", tmp_path / "slow.so"
-    subprocess.run(["cc", "-shared", "-fPIC", source, "-o", library, "-ldl"], check=True)
-    monkeypatch.setenv("LD_PRELOAD", str(library))
-    command = [sys.executable, "-c", FEW_HANDLES, folder_of(tmp_path / "data", 400)]
-    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+def test_slow_files_are_read_by_a_process_that_has_few_handles_left(tmp_path):
+    run_with_slow_files(tmp_path, FEW_HANDLES, folder_of(tmp_path / "data", 400))

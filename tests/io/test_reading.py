@@ -41,10 +41,13 @@ def test_faults_of_one_file(files, monkeypatch):
         assert cause in read.errors[row]
 
 
-def test_ranges_that_lie_take_no_memory(files):
+def test_ranges_that_lie_never_enlarge_the_arena(files):
     offsets, lengths = np.array([2, 8, 0, -1, 2**62, 4]), np.array([3, 3, 2**62, 1, 2**62, 2])
-    read = files.read_ranges(np.array([0, 0, 0, 0, 0, 2]), offsets, lengths, Arena(8))
+    read = files.read_ranges(np.array([0, 0, 0, 0, 0, 2]), offsets, lengths, Arena(9))
     assert read.as_bytes() == [b"234", b"", b"", b"", b"", b"ef"]
+    assert len(read.data.buffer) == 9
+    first = files.read_ranges(np.array([0, 2]), np.array([0, 4]), np.array([2**29, 2]), Arena(9))
+    assert (list(first.errors), len(first.data.buffer)) == ([0], 9)
     assert sorted(read.errors) == [1, 2, 3, 4]
     with pytest.raises(StorageError, match="gone"):
         files.read_ranges(np.array([4]), offsets[:1], lengths[:1], Arena())

@@ -11,6 +11,7 @@ from numbered import contents
 from record_files import labelled, write_array_record, write_parquet, write_tfrecord
 from servers import KEY, SECRET
 from shard_data import SAMPLE_BYTES, SAMPLES, batches_of, bytes_asked, loader_of, write_shards
+from slow_files import run_with_slow_files
 from typer.testing import CliRunner
 
 import feedline as fl
@@ -18,6 +19,21 @@ from feedline.cli import app
 from feedline.io.cache import downloads
 
 ON_DISK = 20_480  # One sample, in whole blocks.
+SLOW_DISK = """
+import sys
+from numbered import contents
+from shard_data import SAMPLES, batches_of, loader_of
+import feedline as fl
+
+url, folder = sys.argv[1:]
+data = fl.open([f"{url}/{shard}.tfrecord" for shard in range(4)], cache_dir=folder)
+expected = batches_of(data)
+slow_down(folder)
+with loader_of(data) as loader:
+    assert contents(loader) == expected
+    storage = loader.stats()["storage"]
+assert (storage["requests"], storage["disk_cache_hits"]) == (0, SAMPLES), storage
+"""
 
 
 @pytest.fixture
@@ -52,6 +68,12 @@ def test_later_epochs_and_runs_make_no_request(open_shards, local_shards, proxy,
     assert not proxy.requests
     everything = b"".join(file.read_bytes() for file in folder.rglob("*") if file.is_file())
     assert KEY.encode() not in everything and SECRET.encode() not in everything
+
+
+def test_a_slow_disk_serves_every_sample(web, tmp_path, folder):
+    """The core then reads many files at once, and they arrive in any order."""
+    write_shards(tmp_path)
+    run_with_slow_files(tmp_path, SLOW_DISK, web.url, folder)
 
 
 def test_nothing_is_kept_unless_asked(open_shards, folder, monkeypatch):

@@ -188,12 +188,12 @@ class RangeCache:
         sizes = np.full(len(rows), CHECKSUM_BYTES)
         rows = read(rows, ranges.lengths.copy(), sizes, stored.view(np.uint8))
         starts, found = starts[rows], ranges.take(rows)
-        # The reader fills its room without gaps, so each unbroken run of hits takes one call.
+        # The reader puts ranges end to end, so each unbroken run of hits takes one call.
         breaks = np.flatnonzero(starts[1:] != (starts + found.lengths)[:-1]) + 1
         for run in np.split(np.arange(len(rows)), breaks) if len(rows) else ():
             read(rows[run], np.zeros_like(run), found.lengths[run], room[starts[run[0]] :])
         sound = np.zeros(len(stored), bool)
-        sound[rows] = stored[: len(rows)] == self._checksums(found, room, starts)
+        sound[rows] = stored[rows] == self._checksums(found, room, starts)
         return sound
 
     def add(self, room: NDArray[np.uint8], starts: Ints, ranges: Ranges) -> None:
