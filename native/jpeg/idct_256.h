@@ -24,11 +24,8 @@ namespace feedline::jpeg {
 // Scales and writes four rows of both blocks, which come as one vector for each column.
 [[gnu::always_inline]] inline void write_rows(const i32x8* columns, uint8_t* row,
                                               ptrdiff_t stride) {
-  const auto two = [&](int x) {
-    return simd::upper_halves(columns[x], columns[x + 1]) >> (kRowShift - 16);
-  };
-  const auto a = (u16x16)simd::narrow(two(0), two(4)), b = (u16x16)simd::narrow(two(2), two(6));
-  const auto left = (u32x8)zip_low(a, b), right = (u32x8)zip_high(a, b);
+  const auto pixels = to_pixels<u16x16>(columns);
+  const auto left = (u32x8)pixels[0], right = (u32x8)pixels[1];
   const auto write = [&](int y, u32x8 rows) {
     const u64x4 joined = simd::shuffle<0, 2, 1, 3>((u64x4)rows, (u64x4)rows);
     simd::store_halves(row + y * stride, row + (y + 1) * stride, (u8x32)joined);

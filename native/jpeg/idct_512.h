@@ -100,12 +100,7 @@ class PairTransform {
   [[gnu::always_inline]] void second_pass() const {
     i32x16 columns[8];
     transform_points(between_.data(), kRowBias, columns);
-    const auto two = [&](int x) {
-      return simd::upper_halves(columns[x], columns[x + 1]) >> (kRowShift - 16);
-    };
-    const auto a = (u16x32)simd::narrow(two(0), two(4)), b = (u16x32)simd::narrow(two(2), two(6));
-    // A lane of these has the first or the last four pixels of a row of a block.
-    const auto first = (i32x16)zip_low(a, b), last = (i32x16)zip_high(a, b);
+    const auto [first, last] = to_pixels<u16x32>(columns);
     static constexpr auto upper = [](int lane) {
       const int row = lane / 4, side = lane / 2 % 2;
       return lane % 2 * 16 + row / 2 * 8 + side * 4 + row % 2;

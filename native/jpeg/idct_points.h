@@ -1,6 +1,8 @@
 // One pass of the full-size inverse DCT, for vectors of any width.
 #pragma once
 
+#include <array>
+
 #include "jpeg/idct_math.h"
 
 namespace feedline::jpeg {
@@ -23,6 +25,17 @@ template <class Pairs, class Sums>
   finish(3, sum - outer, weigh(in[2], 2260, -6436) + weigh(in[3], 9633, -11363));
   finish(1, gap + inner, weigh(in[2], 9633, -2259) + weigh(in[3], -11362, -6436));
   finish(2, gap - inner, weigh(in[2], 6437, -11362) + weigh(in[3], 2261, 9633));
+}
+
+// Scales the second pass's eight columns to bytes. A 32-bit lane of the first vector then has the
+// first four pixels of a row, and the same lane of the second vector has the last four.
+template <class Shorts, class Sums>
+[[gnu::always_inline]] inline std::array<Sums, 2> to_pixels(const Sums* columns) {
+  const auto two = [&](int x) {
+    return simd::upper_halves(columns[x], columns[x + 1]) >> (kRowShift - 16);
+  };
+  const auto a = (Shorts)simd::narrow(two(0), two(4)), b = (Shorts)simd::narrow(two(2), two(6));
+  return {(Sums)zip_low(a, b), (Sums)zip_high(a, b)};
 }
 
 }  // namespace feedline::jpeg
