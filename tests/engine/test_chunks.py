@@ -307,6 +307,17 @@ def test_samples_that_do_not_fit_in_a_chunk_go_in_the_next(
     assert outcome(loader_of(data, threads=2, **options, **caching)) == expected
 
 
+@pytest.mark.parametrize("budget", [20_000, 40_000])
+def test_mosaics_of_samples_from_a_full_cache_and_from_the_data(tmp_path, budget):
+    """The boxes of the cached ones are read after the others' files, and must not replace those."""
+    data = records(tmp_path, {8: b"no image"})
+    steps = [fl.Decode(), fl.Mosaic(60), fl.Resize((32, 32))]
+    options = {"on_error": "skip", "epochs": 4}
+    cached = loader_of(data, steps, cache="concatenated", cache_budget=budget, **options)
+    assert outcome(cached) == outcome(loader_of(data, steps, **options))
+    assert 0 < cached.stats()["cache_hits"] < cached.stats()["samples"]
+
+
 def test_a_failure_of_the_storage_comes_after_the_batches_before_it(tmp_path):
     records(tmp_path)
     data = fl.open(tmp_path).select([*np.arange(2000) % 20, 30, 0, 1, 2, 3])

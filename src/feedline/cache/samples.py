@@ -48,7 +48,8 @@ class CachedReader(Reader):
             if len(wanted) > _MOST_FILLED_AT_ONCE:
                 end, wanted = wanted[_MOST_FILLED_AT_ONCE], wanted[:_MOST_FILLED_AT_ONCE]
                 indices, stamps = indices[:end], stamps[:end]
-            self.fill(indices[wanted], stamps[wanted], thread_arena())
+            with thread_arena() as scratch:
+                self.fill(indices[wanted], stamps[wanted], scratch)
             found = self._blobs.find(indices, stamps)
             hits[repeats(indices, wanted)] = True
 
@@ -103,7 +104,8 @@ class CachedReader(Reader):
             return {name: take(column, indices) for name, column in self._columns.items()}, {}
         parts, errors, start = [], dict[int, str](), 0
         while start < len(indices):
-            fetched = self.data.fetch(indices[start:], thread_arena())
+            with thread_arena() as scratch:  # Only the images point into it.
+                fetched = self.data.fetch(indices[start:], scratch)
             parts.append(fetched.fields)
             errors |= {start + row: cause for row, cause in fetched.errors.items()}
             start += fetched.count

@@ -133,6 +133,7 @@ class Fetched:
     `fields` has `count` rows of everything else, with filler in bad rows: an array where all
     samples agree in shape, else a list. Masks, maps and further images are files as bytes, or
     arrays. Boxes are float32 [k, 4] arrays, and values for each box are [k, ...] arrays.
+    Only `images` may point into the arena.
     """
 
     count: int

@@ -298,23 +298,23 @@ class BatchBuilder(BatchSettings):
 
     def _fill(self, job: Job, slots: Ints, draws: Draws) -> tuple[SliceResult, int]:
         """Makes the samples in these slots. Gives the last result of them, and the cache's hits."""
-        arena, limit, done, hits = thread_arena(), slice_limit(self.data, self.plans), 0, 0
-        while done < len(slots):
-            started = time.perf_counter()
-            parts = self.read(job.sources[slots[done:][:limit]], arena, job.size)
-            seconds = (time.perf_counter() - started) / len(parts)
-            for part in parts:
-                rows = part.rows + done
-                own = slots[rows], draws.take(rows)
-                work, result = self.plan(part.plans, part.fetched, job.arrays, *own)
-                job.arrays.make_room()
-                work.write()
-                job.arrays.results.append(result)
-                result.costs.add(fetch=seconds)
-                hits += 0 if part.hits is None else int(part.hits.sum())
-            done += sum(len(part.rows) for part in parts)
+        limit, done, hits = slice_limit(self.data, self.plans), 0, 0
+        with thread_arena() as arena:
+            while done < len(slots):
+                started = time.perf_counter()
+                parts = self.read(job.sources[slots[done:][:limit]], arena, job.size)
+                seconds = (time.perf_counter() - started) / len(parts)
+                for part in parts:
+                    rows = part.rows + done
+                    own = slots[rows], draws.take(rows)
+                    work, result = self.plan(part.plans, part.fetched, job.arrays, *own)
+                    job.arrays.make_room()
+                    work.write()
+                    job.arrays.results.append(result)
+                    result.costs.add(fetch=seconds)
+                    hits += 0 if part.hits is None else int(part.hits.sum())
+                done += sum(len(part.rows) for part in parts)
         self.active_reader.require_intact()
-        arena.trim()
         return result, hits
 
     def _substitute(self, job: Job, slot: int) -> None:

@@ -1,7 +1,9 @@
 """The memory that files are read into, and where they lie in it."""
 
+import contextlib
 import threading
 import weakref
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -103,11 +105,16 @@ def shared_arenas() -> ArenaPool:
 _thread = threading.local()
 
 
-def thread_arena() -> Arena:
-    if not hasattr(_thread, "arena"):
-        _thread.arena = Arena()
-    arena: Arena = _thread.arena
-    return arena
+@contextlib.contextmanager
+def thread_arena() -> Iterator[Arena]:
+    """Lends one of this thread's arenas. A nested block gets another, so it overwrites nothing."""
+    free: list[Arena] = vars(_thread).setdefault("free", [])
+    arena = free.pop() if free else Arena()
+    try:
+        yield arena
+    finally:
+        arena.trim()
+        free.append(arena)
 
 
 @dataclass(frozen=True)

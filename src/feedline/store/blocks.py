@@ -109,20 +109,23 @@ class BlockEncoder:
 
     def make(self, span: range, names: Names) -> tuple[Block, list[bytes]]:
         block, records, indices = Block(span.start, span.stop), [], np.arange(span.start, span.stop)
-        for prepared in (
-            run_prefix(self.data, self.links, self.depth, indices, thread_arena())
-            if self.links
-            else untouched(self.data, indices)
-        ):
-            errors = dict(prepared.errors)
-            for index, sample in sorted(prepared.samples.items()):
-                try:
-                    records.append(self._add(block, sample, names[index], prepared.origins[index]))
-                except ImageError as error:
-                    errors[index] = str(error)
-            block.errors += sorted(errors.items())
-            if prepared.samples and (spec := ENCODED if self.lossy else prepared.spec):
-                place_in(block.specs, spec_to_json(spec))
+        with thread_arena() as arena:
+            for prepared in (
+                run_prefix(self.data, self.links, self.depth, indices, arena)
+                if self.links
+                else untouched(self.data, indices)
+            ):
+                errors = dict(prepared.errors)
+                for index, sample in sorted(prepared.samples.items()):
+                    try:
+                        records.append(
+                            self._add(block, sample, names[index], prepared.origins[index])
+                        )
+                    except ImageError as error:
+                        errors[index] = str(error)
+                block.errors += sorted(errors.items())
+                if prepared.samples and (spec := ENCODED if self.lossy else prepared.spec):
+                    place_in(block.specs, spec_to_json(spec))
         return block, records
 
     def make_in_order(
@@ -170,11 +173,13 @@ class BlockEncoder:
 def untouched(data: Dataset, indices: Indices) -> Iterator[Prepared]:
     """The samples as they are stored."""
     while len(indices):
-        fetched = data.fetch(indices, thread_arena())
+        with thread_arena() as arena:
+            fetched = data.fetch(indices, arena)
+            images = fetched.copied_images()
         samples = {
             int(indices[row]): {"image": _storable(image, data.spec)}
             | {name: column[row] for name, column in fetched.fields.items()}
-            for row, image in fetched.copied_images().items()
+            for row, image in images.items()
         }
         errors = {int(indices[row]): cause for row, cause in fetched.errors.items()}
         taken = indices[: fetched.count]
