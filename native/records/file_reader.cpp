@@ -6,9 +6,11 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <chrono>
 #include <memory>
 #include <stdexcept>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "records/overlap.h"
@@ -33,14 +35,25 @@ uint64_t stamp_of(const struct stat& status) {
   return hash | 1;
 }
 
-// Where each range starts if they lie end to end. One that can never be read takes no room.
-void place_ranges(std::span<const int64_t> lengths, int64_t size_limit, size_t room,
-                  std::span<int64_t> starts) {
+constexpr int kMostWaitsForAHandle = 1000;
+constexpr std::chrono::milliseconds kWaitForAHandle{1};
+
+void place_end_to_end(std::span<const int64_t> lengths, int64_t size_limit, size_t room_size,
+                      std::span<int64_t> starts) {
+  const size_t outside = room_size + 1;  // Counting stops here, so that it cannot overflow.
   size_t next = 0;
   for (size_t i = 0; i < lengths.size(); ++i) {
     starts[i] = next;
-    if (lengths[i] > 0 && lengths[i] <= size_limit) next = std::min(next + lengths[i], room + 1);
+    if (lengths[i] > 0 && lengths[i] <= size_limit) next = std::min(next + lengths[i], outside);
   }
+}
+
+// Gives the start of `length` more bytes. If they do not fit, it leaves the room to other files.
+size_t take_room(std::atomic<size_t>& used, size_t length, size_t room_size) {
+  size_t start = used;
+  while (start + length <= room_size && !used.compare_exchange_weak(start, start + length))
+    continue;
+  return start;
 }
 
 }  // namespace
@@ -130,7 +143,7 @@ size_t read_files(const PathTable& paths, const ReadList& reads, int64_t size_li
     throw std::invalid_argument("each read needs a place for its results");
   }
 
-  place_ranges(reads.lengths, size_limit, room.size(), results.starts);
+  if (!whole) place_end_to_end(reads.lengths, size_limit, room.size(), results.starts);
   Requests requests(count);
   std::atomic<size_t> used_by_whole_files = 0;
   const auto read_one = [&](OpenFile& file, size_t i) -> int64_t {
@@ -141,7 +154,7 @@ size_t read_files(const PathTable& paths, const ReadList& reads, int64_t size_li
     if (!fault && !file.holds(offset, length)) fault = kCutShort;
     if (!fault && length > size_limit) fault = kTooLarge;
     if (fault) return 0;
-    if (whole) results.starts[i] = used_by_whole_files.fetch_add(length);
+    if (whole) results.starts[i] = take_room(used_by_whole_files, length, room.size());
     const size_t start = results.starts[i];
     if (start + length > room.size()) {
       requests.stop_at(i);
@@ -153,10 +166,15 @@ size_t read_files(const PathTable& paths, const ReadList& reads, int64_t size_li
   make_requests(requests, [&] {
     return [&, file = std::make_shared<OpenFile>(paths)](size_t i) { return read_one(*file, i); };
   });
-  // The helpers may have taken the process's last handles, which are free again now.
+  // Helpers may have taken the process's last handles, and those of other calls may hold them yet.
   OpenFile file(paths);
+  int waits = 0;
   for (size_t i = 0; i < requests.end(); ++i) {
     if (results.faults[i] == EMFILE) read_one(file, i);
+    for (; results.faults[i] == EMFILE && waits < kMostWaitsForAHandle; ++waits) {
+      std::this_thread::sleep_for(kWaitForAHandle);
+      read_one(file, i);
+    }
   }
   return requests.end();
 }

@@ -30,7 +30,7 @@ struct ReadList {
   bool is_whole() const;
 };
 
-// One entry for each read. A failed read keeps the length it asked for, and has no start.
+// One entry for each read. A failed read keeps its length, and its start means nothing.
 struct ReadResults {
   std::span<int64_t> starts;
   std::span<int64_t> lengths;
@@ -73,8 +73,8 @@ class OpenFile {
 // Reads into `room` and returns how many reads were served, failed ones included. It stops at the
 // first that does not fit, and leaves that one's length in `results`.
 //
-// Ranges lie end to end in their order, with a gap where one failed. Whole files lie in the order
-// in which they were opened, which may be any, since many are read at once from slow storage.
+// Ranges lie end to end in their order. One that fails leaves a gap, unless its length is negative
+// or over the limit. Whole files lie in any order, since many are read at once from slow storage.
 //
 // It uses pread, since a mapped file that shrinks or loses its server kills the process.
 size_t read_files(const PathTable& paths, const ReadList& reads, int64_t size_limit,

@@ -1,6 +1,7 @@
 """Reading ahead takes a bounded amount of memory and of file handles."""
 
 import numpy as np
+import pytest
 from pictures import jpegs
 from slow_files import run_with_slow_files
 
@@ -13,12 +14,13 @@ import os, resource, sys
 import feedline as fl
 
 data = fl.open(sys.argv[1])
-loader = fl.Loader(data, fl.Pipeline(fl.Decode(), fl.Resize((8, 8))), batch_size=200, threads=1)
-expected = next(iter(loader))["image"].copy()
+pipeline = fl.Pipeline(fl.Decode(), fl.Resize((8, 8)))
+loader = fl.Loader(data, pipeline, batch_size=200, threads=int(sys.argv[2]))
+expected = [batch["image"].tobytes() for batch in loader]
 resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128))
-taken = [os.dup(0) for _ in range(128 - 3 - len(os.listdir("/proc/self/fd")))]
+taken = [os.dup(0) for _ in range(128 - 2 - loader.threads - len(os.listdir("/proc/self/fd")))]
 slow_down(sys.argv[1])
-assert (next(iter(loader))["image"] == expected).all()
+assert [batch["image"].tobytes() for batch in loader] == expected
 """
 
 
@@ -61,5 +63,6 @@ def test_arenas_that_a_burst_needed_are_freed():
     assert kept[0] in pool._arenas and arena is not kept[0]
 
 
-def test_slow_files_are_read_by_a_process_that_has_few_handles_left(tmp_path):
-    run_with_slow_files(tmp_path, FEW_HANDLES, folder_of(tmp_path / "data", 400))
+@pytest.mark.parametrize("threads", ["1", "4"])
+def test_slow_files_are_read_by_a_process_that_has_few_handles_left(tmp_path, threads):
+    run_with_slow_files(tmp_path, FEW_HANDLES, folder_of(tmp_path / "data", 800), threads)

@@ -41,18 +41,22 @@ def test_faults_of_one_file(files, monkeypatch):
         assert cause in read.errors[row]
 
 
-def test_ranges_that_lie_never_enlarge_the_arena(files):
+def test_ranges_outside_their_file_fail_alone(files):
     offsets, lengths = np.array([2, 8, 0, -1, 2**62, 4]), np.array([3, 3, 2**62, 1, 2**62, 2])
-    read = files.read_ranges(np.array([0, 0, 0, 0, 0, 2]), offsets, lengths, Arena(9))
+    arena = Arena(3 + 3 + 1 + 2)  # The lengths that are within the limit.
+    read = files.read_ranges(np.array([0, 0, 0, 0, 0, 2]), offsets, lengths, arena)
     assert read.as_bytes() == [b"234", b"", b"", b"", b"", b"ef"]
-    assert len(read.data.buffer) == 9
-    first = files.read_ranges(np.array([0, 2]), np.array([0, 4]), np.array([2**29, 2]), Arena(9))
-    assert (list(first.errors), len(first.data.buffer)) == ([0], 9)
     assert sorted(read.errors) == [1, 2, 3, 4]
     with pytest.raises(StorageError, match="gone"):
         files.read_ranges(np.array([4]), offsets[:1], lengths[:1], Arena())
     with pytest.raises(IndexError):
         files.read_whole(np.array([5]), Arena())
+
+
+@pytest.mark.parametrize("length", [2**29, 2**62])
+def test_a_false_length_takes_no_memory(files, length):
+    read = files.read_ranges(np.array([0, 2]), np.array([0, 4]), np.array([length, 2]), Arena(8))
+    assert (list(read.errors), len(read.data.buffer)) == ([0], 8)
 
 
 def test_no_handle_stays_open(files):

@@ -176,24 +176,25 @@ class RangeCache:
 
     def read_into(self, room: NDArray[np.uint8], starts: Ints, ranges: Ranges) -> NDArray[np.bool_]:
         """Puts each range at its start in `room`, and tells which of them were there and sound."""
-        prefix, names, bounds, rows = self._table(ranges)
+        prefix, names, bounds, everything = self._table(ranges)
 
         def read(rows: Ints, offsets: Ints, lengths: Ints, into: NDArray[np.uint8]) -> Ints:
+            """Puts these parts of files end to end, and gives the rows that could be read."""
             results = np.empty((3, len(rows)), np.int64)
             spans = rows, offsets, lengths, len(room) + CHECKSUM_BYTES, into, results
-            _native.core.read_files(prefix, names, bounds, *spans)
-            return np.flatnonzero(results[2] == 0)
+            count, _ = _native.core.read_files(prefix, names, bounds, *spans)
+            return rows[np.flatnonzero(results[2, :count] == 0)]
 
-        stored = np.empty(len(rows), "<u4")
-        sizes = np.full(len(rows), CHECKSUM_BYTES)
-        rows = read(rows, ranges.lengths.copy(), sizes, stored.view(np.uint8))
-        starts, found = starts[rows], ranges.take(rows)
-        # The reader puts ranges end to end, so each unbroken run of hits takes one call.
+        checksums = np.empty(len(everything), "<u4")
+        sizes = np.full(len(everything), CHECKSUM_BYTES)
+        there = read(everything, ranges.lengths.copy(), sizes, checksums.view(np.uint8))
+        starts, found = starts[there], ranges.take(there)
+        # Each run of neighbours in `room` takes one call.
         breaks = np.flatnonzero(starts[1:] != (starts + found.lengths)[:-1]) + 1
-        for run in np.split(np.arange(len(rows)), breaks) if len(rows) else ():
-            read(rows[run], np.zeros_like(run), found.lengths[run], room[starts[run[0]] :])
-        sound = np.zeros(len(stored), bool)
-        sound[rows] = stored[rows] == self._checksums(found, room, starts)
+        for run in np.split(np.arange(len(there)), breaks) if len(there) else ():
+            read(there[run], np.zeros_like(run), found.lengths[run], room[starts[run[0]] :])
+        sound = np.zeros(len(everything), bool)
+        sound[there] = checksums[there] == self._checksums(found, room, starts)
         return sound
 
     def add(self, room: NDArray[np.uint8], starts: Ints, ranges: Ranges) -> None:
