@@ -12,6 +12,7 @@ from shard_data import batches_of, write_shards
 
 import feedline as fl
 from feedline.errors import StorageError
+from feedline.io.remote import failures
 
 TOKEN = "hf_madeUp"
 
@@ -107,7 +108,8 @@ def test_a_rate_limit_is_waited_out_beyond_the_usual_patience(part, impatient, h
     assert len(refused) == 1
 
 
-def test_a_long_wait_is_announced_once(impatient, open_data, hub, caplog):
+def test_a_long_wait_is_announced_once(open_data, hub, caplog, monkeypatch):
+    monkeypatch.setattr(failures, "STALL_SECONDS", 0.5)  # Any longer wait is announced.
     data = open_data()
     hub.signature, _ = "sealed-2", ration(hub, "/resolve/", 0.5)
     assert batches_of(data[::8])
