@@ -109,23 +109,16 @@ class BlockEncoder:
 
     def make(self, span: range, names: Names) -> tuple[Block, list[bytes]]:
         block, records, indices = Block(span.start, span.stop), [], np.arange(span.start, span.stop)
-        with thread_arena() as arena:
-            for prepared in (
-                run_prefix(self.data, self.links, self.depth, indices, arena)
-                if self.links
-                else untouched(self.data, indices)
-            ):
-                errors = dict(prepared.errors)
-                for index, sample in sorted(prepared.samples.items()):
-                    try:
-                        records.append(
-                            self._add(block, sample, names[index], prepared.origins[index])
-                        )
-                    except ImageError as error:
-                        errors[index] = str(error)
-                block.errors += sorted(errors.items())
-                if prepared.samples and (spec := ENCODED if self.lossy else prepared.spec):
-                    place_in(block.specs, spec_to_json(spec))
+        for prepared in self._prepared(indices):
+            errors = dict(prepared.errors)
+            for index, sample in sorted(prepared.samples.items()):
+                try:
+                    records.append(self._add(block, sample, names[index], prepared.origins[index]))
+                except ImageError as error:
+                    errors[index] = str(error)
+            block.errors += sorted(errors.items())
+            if prepared.samples and (spec := ENCODED if self.lossy else prepared.spec):
+                place_in(block.specs, spec_to_json(spec))
         return block, records
 
     def make_in_order(
@@ -142,6 +135,13 @@ class BlockEncoder:
                 block, records = pending.popleft().result()
                 ahead = min(2 * threads + 2, max(_BYTES_AHEAD // (sum(block.length) + 1), 2))
                 yield block, records
+
+    def _prepared(self, indices: Indices) -> Iterator[Prepared]:
+        if self.links:
+            with thread_arena() as arena:
+                yield from run_prefix(self.data, self.links, self.depth, indices, arena)
+        else:
+            yield from untouched(self.data, indices)
 
     def _add(self, block: Block, sample: Sample, name: str, origin: Any) -> bytes:
         schema = self.schema.for_names(sample)
