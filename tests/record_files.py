@@ -1,5 +1,6 @@
 """Writes small files in the record formats, with none of feedline's code."""
 
+import gzip
 import io
 import json
 import struct
@@ -148,3 +149,24 @@ def write_samples(path, columns):
     with pa.ipc.new_stream(str(write(path, b"")), table.schema) as file:
         file.write_table(table, max_chunksize=3)
     return path
+
+
+def as_members(samples):
+    return [
+        member
+        for i, sample in enumerate(samples)
+        for member in [(f"{i}.jpg", sample["image"]), (f"{i}.cls", str(sample["label"]))]
+    ]
+
+
+def as_columns(samples):
+    return {key: [sample[key] for sample in samples] for key in samples[0]}
+
+
+SHARD_WRITERS = {
+    "tfrecord": write_tfrecord,
+    "gzip": lambda path, samples: write_tfrecord(path, samples, gzip.compress),
+    "array_record": write_array_record,
+    "tar": lambda path, samples: write_tar(path, as_members(samples)),
+    "parquet": lambda path, samples: write_parquet(path, as_columns(samples), row_group_size=3),
+}

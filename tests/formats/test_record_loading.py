@@ -1,19 +1,18 @@
 """Record formats under the loader."""
 
 import base64
-import gzip
 import io
 
 import numpy as np
 import pytest
 from PIL import Image
 from record_files import (
+    SHARD_WRITERS,
+    as_columns,
     labelled,
     picture,
     write,
     write_array_record,
-    write_parquet,
-    write_tar,
     write_tfrecord,
 )
 
@@ -23,46 +22,25 @@ from feedline.errors import DataWarning, SampleError
 DECODE = fl.Pipeline(fl.Decode())
 
 
-def members(samples):
-    return [
-        member
-        for i, sample in enumerate(samples)
-        for member in [(f"{i}.jpg", sample["image"]), (f"{i}.cls", str(sample["label"]))]
-    ]
-
-
-def columns(samples):
-    return {key: [sample[key] for sample in samples] for key in samples[0]}
-
-
-WRITERS = {
-    "tfrecord": write_tfrecord,
-    "gzip": lambda path, samples: write_tfrecord(path, samples, gzip.compress),
-    "array_record": write_array_record,
-    "tar": lambda path, samples: write_tar(path, members(samples)),
-    "parquet": lambda path, samples: write_parquet(path, columns(samples), row_group_size=3),
-}
-
-
-@pytest.mark.parametrize("format", WRITERS)
+@pytest.mark.parametrize("format", SHARD_WRITERS)
 def test_every_format_gives_the_batches_of_the_same_files(tmp_path, format):
     samples = labelled(20)
-    WRITERS[format](tmp_path / "0", samples[:9])
-    WRITERS[format](tmp_path / "1", samples[9:])
+    SHARD_WRITERS[format](tmp_path / "0", samples[:9])
+    SHARD_WRITERS[format](tmp_path / "1", samples[9:])
     options = {"batch_size": 8, "shuffle": True, "threads": 3}
     pipeline = fl.Pipeline(fl.Decode(), fl.RandomResizedCrop(8))
     np.testing.assert_equal(
         list(fl.Loader(fl.open(tmp_path), pipeline, **options)),
-        list(fl.Loader(fl.from_arrays(**columns(samples)), pipeline, **options)),
+        list(fl.Loader(fl.from_arrays(**as_columns(samples)), pipeline, **options)),
     )
 
 
 @pytest.mark.filterwarnings("ignore:.*skip")
-@pytest.mark.parametrize("format", WRITERS)
+@pytest.mark.parametrize("format", SHARD_WRITERS)
 def test_an_empty_image_keeps_the_ranks_in_step(tmp_path, format):
     samples = labelled(16)
     samples[5]["image"] = b""
-    data = fl.open(WRITERS[format](tmp_path / "a", samples))
+    data = fl.open(SHARD_WRITERS[format](tmp_path / "a", samples))
     with pytest.raises(SampleError, match=r"sample 5 .*/a, record 5.*empty"):
         list(fl.Loader(data, DECODE, batch_size=4))
     for last, seen in {"drop": 16, "pad": 15}.items():

@@ -3,14 +3,7 @@
 import numpy as np
 from archive_files import PACKERS
 from pictures import encoded
-from record_files import (
-    picture,
-    write,
-    write_array_record,
-    write_parquet,
-    write_tar,
-    write_tfrecord,
-)
+from record_files import SHARD_WRITERS, as_columns, picture, write, write_parquet
 from slow_files import run_with_slow_files
 
 import feedline as fl
@@ -50,12 +43,10 @@ def test_every_kind_of_dataset_gives_the_batches_of_a_quick_disk(tmp_path):
     for shard in range(4):
         own = range(shard, COUNT, 4)
         samples = [{"image": images[n], "label": n} for n in own]
-        members = [m for n in own for m in [(f"{n}.jpg", images[n]), (f"{n}.cls", str(n))]]
-        write_tfrecord(root / f"tfrecord/{shard}.tfrecord", samples)
-        write_array_record(root / f"array_record/{shard}.array_record", samples)
-        write_tar(root / f"webdataset/{shard}.tar", members)
-        columns = {"image": [images[n] for n in own], "label": list(own)}
-        write_parquet(root / f"parquet/{shard}.parquet", columns, compression="none")
+        for name, write_shard in SHARD_WRITERS.items():
+            write_shard(root / name / str(shard), samples)
+        # Only uncompressed Parquet is read in place.
+        write_parquet(root / f"plain/{shard}.parquet", as_columns(samples), compression="none")
         records = b"".join(bytes([n % 10]) + bytes([n]) * 3072 for n in own)
         write(root / f"cifar/data_batch_{shard + 1}.bin", records)
     for name in ("stored.zip", "deflated.zip"):
